@@ -1,0 +1,1 @@
+"""A node autoscaler that asks the real kube-scheduler."""

@@ -1,0 +1,1 @@
+"""The machine provider protocol, and MCM behind it."""

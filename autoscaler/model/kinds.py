@@ -1,0 +1,108 @@
+"""The Kubernetes kinds that we know, where they live in the API, and helpers for their raw JSON."""
+
+from dataclasses import dataclass
+from typing import Any
+
+Obj = dict[str, Any]
+
+PREFIX = "shadowscale.dev/"
+CA_PREFIX = "cluster-autoscaler.kubernetes.io/"
+ZONE = "topology.kubernetes.io/zone"
+HOST = "kubernetes.io/hostname"
+GPU = "nvidia.com/gpu"
+
+
+@dataclass(frozen=True, eq=False)
+class Kind:
+    api_version: str
+    name: str
+    plural: str
+    namespaced: bool
+
+    @property
+    def group(self) -> str:
+        return self.api_version.rpartition("/")[0]
+
+    def path(self, namespace: str | None = None, name: str | None = None) -> str:
+        root = f"/apis/{self.api_version}" if self.group else f"/api/{self.api_version}"
+        scope = f"/namespaces/{namespace}" if namespace and self.namespaced else ""
+        return f"{root}{scope}/{self.plural}" + (f"/{name}" if name else "")
+
+
+_KNOWN: dict[tuple[str, str], Kind] = {}
+
+
+def _kind(api_version: str, name: str, plural: str = "", *, namespaced: bool = True) -> Kind:
+    kind = Kind(api_version, name, plural or name.lower() + "s", namespaced)
+    _KNOWN[kind.group, name] = kind
+    return kind
+
+
+POD = _kind("v1", "Pod")
+NODE = _kind("v1", "Node", namespaced=False)
+NAMESPACE = _kind("v1", "Namespace", namespaced=False)
+SERVICE = _kind("v1", "Service")
+EVENT = _kind("v1", "Event")
+CONFIG_MAP = _kind("v1", "ConfigMap")
+LIMIT_RANGE = _kind("v1", "LimitRange")
+REPLICATION_CONTROLLER = _kind("v1", "ReplicationController")
+VOLUME = _kind("v1", "PersistentVolume", namespaced=False)
+CLAIM = _kind("v1", "PersistentVolumeClaim")
+DAEMON_SET = _kind("apps/v1", "DaemonSet")
+DEPLOYMENT = _kind("apps/v1", "Deployment")
+REPLICA_SET = _kind("apps/v1", "ReplicaSet")
+STATEFUL_SET = _kind("apps/v1", "StatefulSet")
+JOB = _kind("batch/v1", "Job")
+LEASE = _kind("coordination.k8s.io/v1", "Lease")
+BUDGET = _kind("policy/v1", "PodDisruptionBudget")
+PRIORITY_CLASS = _kind("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses", namespaced=False)
+RUNTIME_CLASS = _kind("node.k8s.io/v1", "RuntimeClass", "runtimeclasses", namespaced=False)
+STORAGE_CLASS = _kind("storage.k8s.io/v1", "StorageClass", "storageclasses", namespaced=False)
+CSI_NODE = _kind("storage.k8s.io/v1", "CSINode", namespaced=False)
+CSI_DRIVER = _kind("storage.k8s.io/v1", "CSIDriver", namespaced=False)
+STORAGE_CAPACITY = _kind("storage.k8s.io/v1", "CSIStorageCapacity", "csistoragecapacities")
+ATTACHMENT = _kind("storage.k8s.io/v1", "VolumeAttachment", namespaced=False)
+RESOURCE_CLAIM = _kind("resource.k8s.io/v1", "ResourceClaim")
+RESOURCE_SLICE = _kind("resource.k8s.io/v1", "ResourceSlice", namespaced=False)
+DEVICE_CLASS = _kind("resource.k8s.io/v1", "DeviceClass", "deviceclasses", namespaced=False)
+MACHINE_CLASS = _kind("machine.sapcloud.io/v1alpha1", "MachineClass", "machineclasses")
+MACHINE_DEPLOYMENT = _kind("machine.sapcloud.io/v1alpha1", "MachineDeployment")
+MACHINE_SET = _kind("machine.sapcloud.io/v1alpha1", "MachineSet")
+MACHINE = _kind("machine.sapcloud.io/v1alpha1", "Machine")
+RESERVATION = _kind("shadowscale.dev/v1alpha1", "Reservation")
+KOORDINATOR_RESERVATION = _kind("scheduling.koordinator.sh/v1alpha1", "Reservation", namespaced=False)
+
+
+def kind_of(obj: Obj) -> Kind | None:
+    """The object's kind in any version of its group, or None for one that is no business of ours."""
+    return _KNOWN.get((str(obj.get("apiVersion", "")).rpartition("/")[0], str(obj.get("kind"))))
+
+
+def key_of(obj: Obj) -> str:
+    """`namespace/name`, or the bare name of a cluster-scoped object."""
+    meta = obj["metadata"]
+    return f"{meta['namespace']}/{meta['name']}" if meta.get("namespace") else str(meta["name"])
+
+
+def dig(obj: Any, *path: str, default: Any = None) -> Any:
+    """The value at `path`, or `default` where a step is missing or null."""
+    for step in path:
+        obj = obj.get(step) if isinstance(obj, dict) else None
+    return default if obj is None else obj
+
+
+def labels_of(obj: Obj) -> dict[str, str]:
+    return obj["metadata"].get("labels") or {}
+
+
+def annotations_of(obj: Obj) -> dict[str, str]:
+    return obj["metadata"].get("annotations") or {}
+
+
+def controller_of(obj: Obj) -> Obj | None:
+    return next((ref for ref in obj["metadata"].get("ownerReferences") or () if ref.get("controller")), None)
+
+
+def condition_of(obj: Obj, name: str) -> Obj:
+    """The status condition of that type, or an empty one."""
+    return next((c for c in dig(obj, "status", "conditions", default=()) if c.get("type") == name), {})

@@ -1,0 +1,96 @@
+"""What to buy, move and remove, and why the rest stays as it is. A plan is a value: making one changes nothing."""
+
+from typing import Literal
+
+import msgspec
+
+from autoscaler.model.errors import InputError
+from autoscaler.model.pools import Load
+from autoscaler.model.reasons import Notice, Reason
+
+PLAN_VERSION = 1
+
+
+class _Value(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
+    pass
+
+
+class PoolChange(_Value, frozen=True, kw_only=True):
+    observed: int
+    target: int
+    resource_version: str = ""
+    price: float = 0.0
+
+
+class Purchase(_Value, frozen=True, kw_only=True):
+    pool: str
+    node: str
+    """A made-up name, which `placements` refers to."""
+    purpose: Literal["pods", "minimum", "replacement"] = "pods"
+    load: Load = {}
+
+
+class Removal(_Value, frozen=True, kw_only=True):
+    pool: str
+    machine: str
+    node: str
+    cause: Literal["empty", "repack", "replacement", "unready", "requested"] = "empty"
+    """A `replacement` may go only once the purchases of that purpose are ready."""
+
+
+class Cost(_Value, frozen=True, kw_only=True):
+    """Per hour, over the machines of managed pools."""
+
+    before: float = 0.0
+    after: float = 0.0
+    bound: float = 0.0
+    """A lower bound on `after`; docs/planning.md says what it assumes."""
+    estimated: bool = False
+    """Whether a price in these sums was guessed from a machine's size."""
+
+
+class Plan(_Value, frozen=True, kw_only=True):
+    version: int = PLAN_VERSION
+    id: str = ""
+    pools: dict[str, PoolChange] = {}
+    create: list[Purchase] = []
+    remove: list[Removal] = []
+    placements: dict[str, str] = {}
+    """Pod to node, for pending pods and pods that must move."""
+    unplaced: dict[str, Reason] = {}
+    kept: dict[str, Reason] = {}
+    cost: Cost = Cost()
+    warnings: list[Notice] = []
+    arriving: dict[str, str] = {}
+    """Node to pool, for machines that are paid for but not usable yet. The Node may not exist."""
+    reserved: dict[str, str] = {}
+    """Like `placements`, for the stand-in pods of unused reserved room."""
+    unreserved: dict[str, Reason] = {}
+    """Like `unplaced`, for those stand-ins."""
+
+    def to_json(self) -> bytes:
+        return msgspec.json.encode(self)
+
+    @classmethod
+    def from_json(cls, data: bytes | str) -> "Plan":
+        try:
+            plan = msgspec.json.decode(data, type=cls)
+        except msgspec.DecodeError as error:
+            raise InputError(f"not a plan: {error}") from error
+        if plan.version > PLAN_VERSION:
+            raise InputError(f"the plan has format version {plan.version}; this release reads up to {PLAN_VERSION}")
+        return plan
+
+
+class Stage(_Value, frozen=True, kw_only=True):
+    """One step of a drain: open a node, if one is named, then evict these pods in this order."""
+
+    opens: str = ""
+    pods: list[str] = []
+
+
+class DrainProof(_Value, frozen=True, kw_only=True):
+    nodes: list[str] = []
+    """The nodes that can be drained together."""
+    stages: list[Stage] = []
+    refused: dict[str, Reason] = {}

@@ -1,0 +1,226 @@
+"""Pods in a compact form: what replicas have in common is stored once, as their Shape."""
+
+import hashlib
+from dataclasses import dataclass
+from typing import NamedTuple
+from weakref import WeakValueDictionary
+
+import msgspec
+
+from autoscaler.model import schemas
+from autoscaler.model.errors import InputError
+from autoscaler.model.kinds import CA_PREFIX, Obj, controller_of, dig
+from autoscaler.model.quantities import Resources, larger, parse_resources, spell_resources, total
+from autoscaler.model.selectors import required_node_terms
+from autoscaler.model.times import parse_time, spell_time
+
+DEFAULT_SCHEDULER = "default-scheduler"
+
+
+class Owner(NamedTuple):
+    api_version: str
+    kind: str
+    name: str
+    uid: str
+
+    def to_reference(self) -> Obj:
+        return {
+            "apiVersion": self.api_version,
+            "kind": self.kind,
+            "name": self.name,
+            "uid": self.uid,
+            "controller": True,
+        }
+
+
+@dataclass(frozen=True, eq=False)
+class Shape:
+    """All of a pod but its identity, place and state. Equal shapes are one object, and nobody changes it."""
+
+    digest: str
+    namespace: str
+    labels: dict[str, str]
+    annotations: dict[str, str]
+    owner: Owner | None
+    spec: Obj
+    claim_statuses: list[Obj]
+    requests: Resources
+    """What the scheduler charges a node for the pod, including `pods: 1`."""
+
+    @property
+    def priority(self) -> int:
+        return int(self.spec.get("priority", 0))
+
+    @property
+    def scheduler(self) -> str:
+        return self.spec.get("schedulerName") or DEFAULT_SCHEDULER
+
+    @property
+    def is_daemon(self) -> bool:
+        """Whether the pod belongs to its node, and so never moves to another."""
+        return (
+            (self.owner is not None and self.owner.kind == "DaemonSet")
+            or self.annotations.get(CA_PREFIX + "daemonset-pod") == "true"
+            or schemas.MIRROR in self.annotations
+        )
+
+
+class Pod(msgspec.Struct, frozen=True, gc=False):
+    key: str
+    uid: str
+    shape: Shape
+    node: str = ""
+    phase: str = "Pending"
+    ready: bool = False
+    nominated: str = ""
+    created: float = 0.0
+    started: float = 0.0
+    deleted: float = 0.0
+    """The deletion timestamp, which is the end of the grace period. 0 unless terminating."""
+    unschedulable_since: float = 0.0
+    """When the cluster's own scheduler refused the pod. 0 if it has not."""
+    refusal: str = ""
+    """That scheduler's message."""
+    resource_version: str = ""
+
+    @property
+    def name(self) -> str:
+        return self.key.partition("/")[2]
+
+    @property
+    def is_finished(self) -> bool:
+        return self.phase in ("Succeeded", "Failed")
+
+    @property
+    def is_pending(self) -> bool:
+        return not (self.node or self.deleted or self.is_finished)
+
+    def to_object(self) -> Obj:
+        shape = self.shape
+        conditions: list[Obj] = [{"type": "Ready", "status": "True"}] if self.ready else []
+        if self.unschedulable_since:
+            refused = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": self.refusal}
+            conditions.append({**refused, "lastTransitionTime": _time(self.unschedulable_since)})
+        return {
+            "apiVersion": "v1",
+            "kind": "Pod",
+            "metadata": _present(
+                name=self.name,
+                namespace=shape.namespace,
+                uid=self.uid,
+                labels=shape.labels,
+                annotations=shape.annotations,
+                ownerReferences=shape.owner and [shape.owner.to_reference()],
+                creationTimestamp=_time(self.created),
+                deletionTimestamp=_time(self.deleted),
+            ),
+            "spec": shape.spec | _present(nodeName=self.node),
+            "status": _present(
+                phase=self.phase,
+                startTime=_time(self.started),
+                nominatedNodeName=self.nominated,
+                conditions=conditions,
+                resourceClaimStatuses=shape.claim_statuses,
+            ),
+        }
+
+
+def _present(**fields: object) -> Obj:
+    return {name: value for name, value in fields.items() if value}
+
+
+def _time(seconds: float) -> str:
+    return spell_time(seconds) if seconds else ""
+
+
+def _container_requests(container: Obj) -> Resources:
+    return parse_resources(dig(container, "resources", "requests"))
+
+
+def _requests(spec: Obj) -> Resources:
+    """Sidecars run beside everything that starts after them; other init containers run one at a time."""
+    sidecars: Resources = {}
+    starting: Resources = {}
+    for container in spec.get("initContainers", ()):
+        running = total([sidecars, _container_requests(container)])
+        starting = larger(starting, running)
+        if container.get("restartPolicy") == "Always":
+            sidecars = running
+    steady = total([sidecars, *map(_container_requests, spec.get("containers", ()))])
+    whole = larger(steady, starting) | _container_requests(spec)
+    summed = total([whole, parse_resources(spec.get("overhead")), {"pods": 1}])
+    return {name: value for name, value in summed.items() if value}
+
+
+def _default_containers(spec: Obj, granted: list[Obj]) -> None:
+    """Do what the API server does to a pod, and charge a resized container the larger of its two sizes."""
+    sizes = {status.get("name"): _container_requests(status) for status in granted}
+    for container in (*spec.get("initContainers", ()), *spec.get("containers", ())):
+        asked = parse_resources(dig(container, "resources", "limits")) | _container_requests(container)
+        if requests := larger(asked, sizes.get(container.get("name"), {})):
+            container.setdefault("resources", {})["requests"] = spell_resources(requests)
+        ports = container.pop("ports", ())
+        if spec.get("hostNetwork"):
+            ports = [{"hostPort": port.get("containerPort", 0), **port} for port in ports]
+        if on_host := [{"protocol": "TCP", **port} for port in ports if port.get("hostPort")]:
+            container["ports"] = on_host
+
+
+_shapes: WeakValueDictionary[bytes, Shape] = WeakValueDictionary()
+_encode = msgspec.json.Encoder(order="sorted").encode
+
+
+def _shape(meta: Obj, reference: Obj | None, spec: Obj, status: Obj) -> Shape:
+    owner = reference and Owner(*(reference.get(field, "") for field in ("apiVersion", "kind", "name", "uid")))
+    granted = [*status.get("containerStatuses", ()), *status.get("initContainerStatuses", ())]
+    claims = status.get("resourceClaimStatuses", [])
+    common = (meta["namespace"], meta.get("labels", {}), meta.get("annotations", {}), owner or None, spec, claims)
+    spelt = hashlib.blake2b(_encode((common, granted)), digest_size=16).digest()
+    if (shape := _shapes.get(spelt)) is None:
+        schemas.normalise(spec, "spec")
+        schemas.normalise(granted, "status.containerStatuses")
+        _default_containers(spec, granted)
+        digest = hashlib.blake2b(_encode(common), digest_size=16).digest()
+        shape = _shapes.get(digest) or Shape(digest.hex(), *common, _requests(spec))
+        _shapes[spelt] = _shapes[digest] = shape
+    return shape
+
+
+def _seconds(holder: Obj, field: str) -> float:
+    try:
+        return parse_time(holder[field]) if field in holder else 0.0
+    except InputError as error:
+        raise InputError(f"{field}: {error}") from None
+
+
+def pod_from(trimmed: Obj) -> Pod:
+    """Takes over the result of `schemas.trim`."""
+    meta, spec, status = trimmed["metadata"], trimmed.get("spec", {}), trimmed.get("status", {})
+    node, reference = spec.pop("nodeName", ""), controller_of(trimmed)
+    if volumes := [volume for volume in spec.pop("volumes", ()) if len(volume) > 1]:
+        spec["volumes"] = volumes  # The rest are tokens and the like, whose random names would make each pod unique.
+    if node and reference and reference.get("kind") == "DaemonSet" and required_node_terms(spec):
+        del spec["affinity"]["nodeAffinity"]  # It only names the node, and would make each pod unique too.
+    created = _seconds(meta, "creationTimestamp")
+    ready, since, refusal = False, 0.0, ""
+    for condition in status.get("conditions", ()):
+        if condition.get("type") == "Ready":
+            ready = condition.get("status") == "True"
+        elif condition.get("type") == "PodScheduled" and condition.get("reason") == "Unschedulable":
+            since, refusal = _seconds(condition, "lastTransitionTime") or created or 1.0, condition.get("message", "")
+    key = f"{meta['namespace']}/{meta['name']}"
+    return Pod(
+        key=key,
+        uid=meta.get("uid") or key,
+        shape=_shape(meta, reference, spec, status),
+        node=node,
+        phase=status.get("phase", "Running" if node else "Pending"),
+        ready=ready,
+        nominated=status.get("nominatedNodeName", ""),
+        created=created,
+        started=_seconds(status, "startTime"),
+        deleted=_seconds(meta, "deletionTimestamp"),
+        unschedulable_since=since,
+        refusal=refusal,
+        resource_version=meta.get("resourceVersion", ""),
+    )

@@ -1,0 +1,73 @@
+"""Pools and machines, in terms that hold for any machine provider."""
+
+from enum import StrEnum
+
+import msgspec
+
+from autoscaler.model.kinds import Obj
+from autoscaler.model.quantities import Resources
+from autoscaler.model.reasons import Reason
+
+Load = dict[str, int]
+"""The pods that one machine was bought for: how many of each class, by a stable class id."""
+
+
+class MachineState(StrEnum):
+    ARRIVING = "Arriving"
+    """Ordered and still expected, with or without a Node. The only state that counts as room to come."""
+    RUNNING = "Running"
+    UNHEALTHY = "Unhealthy"
+    """It ran once, and is not healthy now."""
+    FAILING = "Failing"
+    """The cloud refuses to create it, or it is overdue."""
+    FAILED = "Failed"
+    """The provider has given up on it. It still fills a place in the pool's size."""
+    LEAVING = "Leaving"
+    """Named for deletion, or being deleted. It no longer fills a place in the pool's size."""
+
+
+class Machine(msgspec.Struct, frozen=True, kw_only=True):
+    name: str
+    state: MachineState
+    uid: str = ""
+    node: str = ""
+    """The Node's name, which may be known before the Node exists."""
+    created: float = 0.0
+    outdated: bool = False
+    """Made from an older template of the pool, so it says nothing about new machines."""
+    keep: Reason | None = None
+    """Why the provider cannot be relied on to remove exactly this machine."""
+
+
+class Pool(msgspec.Struct, frozen=True, kw_only=True):
+    """A place where one machine type is ordered in one zone."""
+
+    name: str
+    capacity: Resources
+    """Millicores of `cpu`, bytes of `memory`, `pods`, and any other resource."""
+    price: float
+    max_size: int
+    min_size: int = 0
+    size: int = 0
+    """How many machines are ordered. Those beyond `machines` count as on their way."""
+    machines: tuple[Machine, ...] = ()
+    price_is_estimate: bool = False
+    priority: int = 0
+    instance_type: str = ""
+    zone: str = ""
+    reserved: Resources = {}
+    labels: dict[str, str] = {}
+    """All labels of a new node but its host name, well-known ones included."""
+    taints: tuple[Obj, ...] = ()
+    startup_taints: tuple[str, ...] = ()
+    volume_limits: dict[str, int] = {}
+    loads: tuple[Load, ...] = ()
+    """What the latest machines were bought for, so that a new process finds the same packing and buys no more."""
+    no_growth: Reason | None = None
+    no_shrink: Reason | None = None
+    utilization_threshold: float | None = None
+    gpu_utilization_threshold: float | None = None
+    unneeded_time: float | None = None
+    unready_time: float | None = None
+    provision_time: float | None = None
+    resource_version: str = ""

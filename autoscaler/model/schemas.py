@@ -1,0 +1,322 @@
+"""Which fields of each kind we keep, and their types.
+
+Trimming to these fields saves memory, keeps environment values and credentials out of snapshots and the shadow API,
+and stops one mistyped object from breaking the scheduler's list of all the others.
+"""
+
+from typing import Any, TypedDict, cast
+
+import msgspec
+
+from autoscaler.model import kinds
+from autoscaler.model.errors import InputError
+from autoscaler.model.kinds import Kind, Obj
+from autoscaler.model.quantities import parse_resources, spell_resources
+from autoscaler.model.times import parse_time
+
+
+def _of(**fields: Any) -> Any:
+    return cast(Any, TypedDict)("Fields", fields, total=False)
+
+
+def _list(**fields: Any) -> Any:
+    return cast(Any, list)[_of(**fields)]
+
+
+_TEXTS = dict[str, str]
+_QUANTITY = str | int | float
+_QUANTITIES = dict[str, _QUANTITY]
+_RESOURCES = _of(requests=_QUANTITIES, limits=_QUANTITIES)
+_REQUIREMENTS = _list(key=str, operator=str, values=list[str])
+_SELECTOR = _of(matchLabels=_TEXTS, matchExpressions=_REQUIREMENTS)
+_NODE_TERM = {"matchExpressions": _REQUIREMENTS, "matchFields": _REQUIREMENTS}
+_NODE_SELECTOR = _of(nodeSelectorTerms=_list(**_NODE_TERM))
+_POD_TERM = {
+    "labelSelector": _SELECTOR,
+    "namespaceSelector": _SELECTOR,
+    "namespaces": list[str],
+    "topologyKey": str,
+    "matchLabelKeys": list[str],
+    "mismatchLabelKeys": list[str],
+}
+_POD_AFFINITY = _of(
+    requiredDuringSchedulingIgnoredDuringExecution=_list(**_POD_TERM),
+    preferredDuringSchedulingIgnoredDuringExecution=_list(weight=int, podAffinityTerm=_of(**_POD_TERM)),
+)
+_TOLERATIONS = _list(key=str, operator=str, value=str, effect=str, tolerationSeconds=int)
+_CONDITIONS = _list(type=str, status=str, reason=str, message=str, lastTransitionTime=str)
+_CONTAINERS = _list(
+    name=str,
+    image=str,
+    restartPolicy=str,
+    resources=_of(requests=_QUANTITIES, limits=_QUANTITIES, claims=_list(name=str, request=str)),
+    ports=_list(containerPort=int, hostPort=int, hostIP=str, protocol=str),
+)
+_META = _of(
+    name=str,
+    namespace=str,
+    uid=str,
+    resourceVersion=str,
+    generation=int,
+    creationTimestamp=str,
+    deletionTimestamp=str,
+    labels=_TEXTS,
+    annotations=_TEXTS,
+    ownerReferences=_list(apiVersion=str, kind=str, name=str, uid=str, controller=bool),
+)
+_CLAIM_SPEC = _of(
+    accessModes=list[str],
+    resources=_RESOURCES,
+    selector=_SELECTOR,
+    storageClassName=str,
+    volumeMode=str,
+    volumeName=str,
+    volumeAttributesClassName=str,
+)
+_DISKS = {
+    "awsElasticBlockStore": _of(volumeID=str, readOnly=bool),
+    "azureDisk": _of(diskName=str, diskURI=str),
+    "cinder": _of(volumeID=str),
+    "csi": _of(driver=str, volumeHandle=str),
+    "gcePersistentDisk": _of(pdName=str, readOnly=bool),
+    "hostPath": _of(path=str),
+    "iscsi": _of(iqn=str, lun=int, targetPortal=str, readOnly=bool),
+    "portworxVolume": _of(volumeID=str),
+    "rbd": _of(monitors=list[str], image=str, pool=str, readOnly=bool),
+    "vsphereVolume": _of(volumePath=str),
+}
+_POD_SPEC = _of(
+    affinity=_of(
+        nodeAffinity=_of(
+            requiredDuringSchedulingIgnoredDuringExecution=_NODE_SELECTOR,
+            preferredDuringSchedulingIgnoredDuringExecution=_list(weight=int, preference=_of(**_NODE_TERM)),
+        ),
+        podAffinity=_POD_AFFINITY,
+        podAntiAffinity=_POD_AFFINITY,
+    ),
+    containers=_CONTAINERS,
+    initContainers=_CONTAINERS,
+    hostNetwork=bool,
+    nodeName=str,
+    nodeSelector=_TEXTS,
+    overhead=_QUANTITIES,
+    preemptionPolicy=str,
+    priority=int,
+    priorityClassName=str,
+    resourceClaims=_list(name=str, resourceClaimName=str, resourceClaimTemplateName=str),
+    resources=_RESOURCES,
+    runtimeClassName=str,
+    schedulerName=str,
+    schedulingGates=_list(name=str),
+    terminationGracePeriodSeconds=int,
+    tolerations=_TOLERATIONS,
+    topologySpreadConstraints=_list(
+        maxSkew=int,
+        minDomains=int,
+        topologyKey=str,
+        whenUnsatisfiable=str,
+        labelSelector=_SELECTOR,
+        matchLabelKeys=list[str],
+        nodeAffinityPolicy=str,
+        nodeTaintsPolicy=str,
+    ),
+    volumes=_list(
+        name=str,
+        emptyDir=_of(medium=str),
+        ephemeral=_of(volumeClaimTemplate=_of(spec=_CLAIM_SPEC)),
+        persistentVolumeClaim=_of(claimName=str, readOnly=bool),
+        **_DISKS,
+    ),
+)
+_TEMPLATE = _of(metadata=_META, spec=_POD_SPEC)
+_WORKLOAD = {"replicas": int, "selector": _SELECTOR, "template": _TEMPLATE}
+_GRANTED = _list(name=str, resources=_of(requests=_QUANTITIES))
+
+_BODIES: dict[Kind, dict[str, Any]] = {
+    kinds.POD: {
+        "spec": _POD_SPEC,
+        "status": _of(
+            phase=str,
+            startTime=str,
+            nominatedNodeName=str,
+            conditions=_CONDITIONS,
+            containerStatuses=_GRANTED,
+            initContainerStatuses=_GRANTED,
+            resourceClaimStatuses=_list(name=str, resourceClaimName=str),
+        ),
+    },
+    kinds.NODE: {
+        "spec": _of(providerID=str, unschedulable=bool, taints=_list(key=str, value=str, effect=str)),
+        "status": _of(
+            capacity=_QUANTITIES,
+            allocatable=_QUANTITIES,
+            conditions=_CONDITIONS,
+            declaredFeatures=list[str],
+            nodeInfo=_of(kubeletVersion=str),
+        ),
+    },
+    kinds.NAMESPACE: {},
+    kinds.SERVICE: {"spec": _of(selector=_TEXTS)},
+    kinds.CONFIG_MAP: {"data": _of(priorities=str)},
+    kinds.LIMIT_RANGE: {
+        "spec": _of(
+            limits=_list(type=str, default=_QUANTITIES, defaultRequest=_QUANTITIES, max=_QUANTITIES, min=_QUANTITIES)
+        )
+    },
+    kinds.REPLICATION_CONTROLLER: {"spec": _of(replicas=int, selector=_TEXTS)},
+    kinds.REPLICA_SET: {"spec": _of(replicas=int, selector=_SELECTOR)},
+    kinds.DEPLOYMENT: {"spec": _of(**_WORKLOAD), "status": _of(replicas=int, availableReplicas=int)},
+    kinds.DAEMON_SET: {"spec": _of(selector=_SELECTOR, template=_TEMPLATE)},
+    kinds.STATEFUL_SET: {"spec": _of(**_WORKLOAD, volumeClaimTemplates=_list(metadata=_META, spec=_CLAIM_SPEC))},
+    kinds.JOB: {
+        "spec": _of(parallelism=int, completions=int, suspend=bool, template=_TEMPLATE),
+        "status": _of(startTime=str, conditions=_CONDITIONS),
+    },
+    kinds.BUDGET: {
+        "spec": _of(selector=_SELECTOR, unhealthyPodEvictionPolicy=str),
+        "status": _of(observedGeneration=int, disruptionsAllowed=int, currentHealthy=int, desiredHealthy=int),
+    },
+    kinds.PRIORITY_CLASS: {"value": int, "globalDefault": bool, "preemptionPolicy": str},
+    kinds.RUNTIME_CLASS: {
+        "overhead": _of(podFixed=_QUANTITIES),
+        "scheduling": _of(nodeSelector=_TEXTS, tolerations=_TOLERATIONS),
+    },
+    kinds.CLAIM: {"spec": _CLAIM_SPEC, "status": _of(phase=str)},
+    kinds.VOLUME: {
+        "spec": _of(
+            accessModes=list[str],
+            capacity=_QUANTITIES,
+            claimRef=_of(namespace=str, name=str, uid=str),
+            local=_of(path=str),
+            nodeAffinity=_of(required=_NODE_SELECTOR),
+            storageClassName=str,
+            volumeAttributesClassName=str,
+            volumeMode=str,
+            **_DISKS,
+        ),
+        "status": _of(phase=str),
+    },
+    kinds.STORAGE_CLASS: {
+        "provisioner": str,
+        "volumeBindingMode": str,
+        "allowedTopologies": _list(matchLabelExpressions=_list(key=str, values=list[str])),
+    },
+    kinds.CSI_NODE: {
+        "spec": _of(drivers=_list(name=str, nodeID=str, topologyKeys=list[str], allocatable=_of(count=int)))
+    },
+    kinds.CSI_DRIVER: {"spec": _of(attachRequired=bool, storageCapacity=bool)},
+    kinds.STORAGE_CAPACITY: {
+        "storageClassName": str,
+        "nodeTopology": _SELECTOR,
+        "capacity": _QUANTITY,
+        "maximumVolumeSize": _QUANTITY,
+    },
+    kinds.ATTACHMENT: {"spec": _of(attacher=str, nodeName=str, source=_of(persistentVolumeName=str))},
+    kinds.MACHINE_CLASS: {"provider": str, "nodeTemplate": Any},
+}
+# Custom and fast-moving kinds keep their whole body; the code that reads them says what is wrong with it.
+_OPEN_BODY = {"spec": dict[str, Any], "status": dict[str, Any]}
+_TYPES = {kind: _of(metadata=_META, **body) for kind, body in _BODIES.items()}
+_OPEN_TYPE = _of(metadata=_META, **_OPEN_BODY)
+
+# Annotations are free text, and kubectl's last-applied one repeats the whole object, environment and all.
+_ANNOTATION_DOMAINS = (
+    "shadowscale.dev",
+    "cluster-autoscaler.kubernetes.io",
+    "karpenter.sh",
+    "koordinator.sh",
+    "gardener.cloud",
+    "sapcloud.io",
+    "deployment.kubernetes.io",
+    "pv.kubernetes.io",
+    "resource.kubernetes.io",
+    "volume.kubernetes.io",
+    "volume.beta.kubernetes.io",
+    "storage.alpha.kubernetes.io",
+    "storageclass.kubernetes.io",
+)
+MIRROR = "kubernetes.io/config.mirror"
+_QUANTITY_MAPS = {"requests", "limits", "overhead", "capacity", "allocatable", "podFixed"}
+_QUANTITY_MAPS |= {"default", "defaultRequest", "max", "min"}
+
+
+def _without_nulls(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_nulls(item) for key, item in value.items() if item is not None}
+    return [_without_nulls(item) for item in value if item is not None] if isinstance(value, list) else value
+
+
+def _convert(obj: Obj, schema: Any) -> Obj:
+    try:
+        return cast(Obj, msgspec.convert(obj, schema))
+    except msgspec.ValidationError:
+        pass  # Go reads null as absent. Nulls are rare, so only now is it worth looking for them.
+    try:
+        return cast(Obj, msgspec.convert(_without_nulls(obj), schema))
+    except msgspec.ValidationError as error:
+        cause, _, where = str(error).partition(" - at `$.")
+        raise InputError(f"{where.rstrip('`')}: {cause}" if where else cause) from None
+
+
+def _trim_meta(meta: Obj) -> None:
+    if annotations := meta.pop("annotations", None):
+        meta["annotations"] = {
+            key: value
+            for key, value in annotations.items()
+            if key.partition("/")[0].endswith(_ANNOTATION_DOMAINS) or key == MIRROR
+        }
+    for field in ("creationTimestamp", "deletionTimestamp"):
+        if field in meta:
+            try:
+                parse_time(meta[field])
+            except InputError as error:
+                raise InputError(f"metadata.{field}: {error}") from None
+
+
+def normalise(value: Any, path: str) -> None:
+    """Give every quantity below `value` one spelling, in place, and check times and embedded metadata."""
+    items = value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ()
+    for key, item in items:
+        where = f"{path}[{key}]" if isinstance(key, int) else f"{path}.{key}".lstrip(".")
+        try:
+            if key in _QUANTITY_MAPS and isinstance(item, dict):
+                value[key] = spell_resources(parse_resources(item))
+            elif key in ("capacity", "maximumVolumeSize"):
+                parse_resources({"storage": item})
+            elif key in ("lastTransitionTime", "startTime"):
+                parse_time(item)
+            elif key == "metadata":
+                _trim_meta(item)
+        except InputError as error:
+            raise InputError(f"{where}: {error}") from None
+        if key not in ("metadata", "matchLabels", "nodeSelector", "selector"):
+            normalise(item, where)
+
+
+def trim_template(template: Obj, path: str) -> Obj:
+    """A checked, trimmed copy of a pod template that stands at `path` of a custom resource."""
+    try:
+        trimmed = _convert(template, _TEMPLATE)
+    except InputError as error:
+        raise InputError(f"{path}.{error}") from None
+    normalise(trimmed, path)
+    return trimmed
+
+
+def trim(kind: Kind, obj: Obj) -> Obj:
+    """A checked copy with only the fields that we read. Raises InputError naming the field."""
+    trimmed = _convert(obj, _TYPES.get(kind, _OPEN_TYPE))
+    meta = trimmed.setdefault("metadata", {})
+    if not meta.get("name"):
+        raise InputError("metadata.name: missing")
+    if not kind.namespaced:
+        meta.pop("namespace", None)
+    elif not meta.get("namespace"):
+        meta["namespace"] = "default"
+    _trim_meta(meta)
+    if kind in (kinds.RESERVATION, kinds.KOORDINATOR_RESERVATION):
+        if template := kinds.dig(trimmed, "spec", "template"):
+            trimmed["spec"]["template"] = trim_template(template, "spec.template")
+    elif kind in _TYPES and kind not in (kinds.POD, kinds.MACHINE_CLASS, kinds.CSI_NODE):
+        normalise(trimmed, "")  # Pods are many and alike: theirs is done once for each shape.
+    return {"apiVersion": kind.api_version, "kind": kind.name, **trimmed}

@@ -1,0 +1,67 @@
+"""Label selectors and tolerations, for pre-filtering and for rules outside the scheduler (budgets, DaemonSets)."""
+
+from collections.abc import Iterable, Mapping
+
+from autoscaler.model.kinds import Obj, dig
+
+
+def _holds(requirement: Obj, labels: Mapping[str, str]) -> bool:
+    value, values = labels.get(requirement.get("key", "")), requirement.get("values") or []
+    match requirement.get("operator"):
+        case "In":
+            return value in values
+        case "NotIn":
+            return value not in values
+        case "Exists":
+            return value is not None
+        case "DoesNotExist":
+            return value is None
+        case "Gt" | "Lt" as operator:
+            try:
+                difference = int(value or "") - int(values[0])
+            except (ValueError, IndexError):
+                return False
+            return difference > 0 if operator == "Gt" else difference < 0
+    return False
+
+
+def selects(selector: Obj | None, labels: Mapping[str, str]) -> bool:
+    """A missing selector matches nothing, an empty one everything."""
+    return (
+        selector is not None
+        and all(labels.get(key) == value for key, value in (selector.get("matchLabels") or {}).items())
+        and all(_holds(requirement, labels) for requirement in selector.get("matchExpressions") or ())
+    )
+
+
+def required_node_terms(spec: Obj) -> list[Obj]:
+    path = ("affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution", "nodeSelectorTerms")
+    return list(dig(spec, *path, default=()))
+
+
+def wants_node(spec: Obj, name: str, labels: Mapping[str, str]) -> bool:
+    """Whether the pod's node selector and required node affinity allow the node."""
+    terms = required_node_terms(spec)
+    return selects({"matchLabels": spec.get("nodeSelector")}, labels) and (
+        not terms
+        or any(
+            term
+            and selects(term, labels)
+            and all(_holds(f, {"metadata.name": name}) for f in term.get("matchFields", ()))
+            for term in terms
+        )
+    )
+
+
+def tolerates(spec: Obj, taints: Iterable[Obj]) -> bool:
+    """Whether the pod tolerates every taint that would keep it off a node."""
+    return all(
+        any(
+            toleration.get("effect") in (None, "", taint.get("effect"))
+            and toleration.get("key") in (None, "", taint.get("key"))
+            and (toleration.get("operator") == "Exists" or toleration.get("value", "") == taint.get("value", ""))
+            for toleration in spec.get("tolerations", ())
+        )
+        for taint in taints
+        if taint.get("effect") != "PreferNoSchedule"
+    )

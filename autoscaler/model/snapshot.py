@@ -1,0 +1,88 @@
+"""A cluster at one moment: the only input of a plan."""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+
+from autoscaler.model import kinds, schemas
+from autoscaler.model.errors import InputError
+from autoscaler.model.kinds import Kind, Obj, dig
+from autoscaler.model.pods import Pod, pod_from
+
+
+@dataclass
+class Snapshot:
+    """Objects of the target and the control cluster, trimmed. They are replaced, never changed in place."""
+
+    taken_at: float = field(default_factory=time.time)
+    kubernetes_version: str = ""
+    """Such as `1.34`. Empty when unknown."""
+    pods: dict[str, Pod] = field(default_factory=dict, repr=False)
+    objects: dict[Kind, dict[str, Obj]] = field(default_factory=dict, repr=False)
+    """Everything but pods, by kind and then by `key_of`."""
+    unreadable: set[Kind] = field(default_factory=set)
+    """Kinds that we were not allowed to list, so that finding none of them proves nothing."""
+    rejected: dict[tuple[Kind, str], "Rejected"] = field(default_factory=dict)
+
+    def of(self, kind: Kind) -> Mapping[str, Obj]:
+        return self.objects.get(kind, {})
+
+    def add(self, obj: Obj, kind: Kind | None = None) -> None:
+        """Add or replace an object. An unrelated kind is skipped, and a malformed object is noted in `rejected`."""
+        kind = kind or kinds.kind_of(obj)
+        if kind is None or kind in (kinds.EVENT, kinds.LEASE):
+            return
+        try:
+            trimmed = schemas.trim(kind, obj)
+            key = kinds.key_of(trimmed)
+            if kind is kinds.POD:
+                self.pods[key] = pod_from(trimmed)
+            elif kind is not kinds.CONFIG_MAP or key == PRIORITY_CONFIG_MAP:
+                self.objects.setdefault(kind, {})[key] = trimmed
+            self.rejected.pop((kind, key), None)
+        except InputError as error:
+            scope = f"{dig(obj, 'metadata', 'namespace', default='default')}/" if kind.namespaced else ""
+            key = f"{scope}{dig(obj, 'metadata', 'name', default='(unnamed)')}"
+            self.discard(kind, key)
+            self.rejected[kind, key] = Rejected(str(error), str(dig(obj, "spec", "nodeName", default="")))
+
+    def discard(self, kind: Kind, key: str) -> None:
+        (self.pods if kind is kinds.POD else self.objects.get(kind, {})).pop(key, None)
+        self.rejected.pop((kind, key), None)
+
+    def copy(self) -> "Snapshot":
+        """A snapshot that later changes to this one do not reach. The objects themselves are shared."""
+        return replace(
+            self,
+            pods=dict(self.pods),
+            objects={kind: dict(objects) for kind, objects in self.objects.items()},
+            unreadable=set(self.unreadable),
+            rejected=dict(self.rejected),
+        )
+
+    def items(self) -> Iterator[Obj]:
+        """Every readable object, in a form that `add` takes back."""
+        for objects in self.objects.values():
+            yield from objects.values()
+        for pod in self.pods.values():
+            yield pod.to_object()
+
+    def pods_by_node(self) -> defaultdict[str, list[Pod]]:
+        """The pods that take up room on each node."""
+        result: defaultdict[str, list[Pod]] = defaultdict(list)
+        for pod in self.pods.values():
+            if pod.node and not pod.is_finished:
+                result[pod.node].append(pod)
+        return result
+
+
+@dataclass(frozen=True)
+class Rejected:
+    """Why an object could not be read, and the node that it is on, if any."""
+
+    cause: str
+    node: str = ""
+
+
+PRIORITY_CONFIG_MAP = "kube-system/cluster-autoscaler-priority-expander"

@@ -1,0 +1,1 @@
+"""Finds or fetches the Kubernetes binaries."""
