@@ -20,7 +20,6 @@ _PACKAGES = {
     "kubectl": "kubernetes-client",
     "etcd": "etcd",
     "prometheus": "prometheus",
-    "promtool": "prometheus",
     "kustomize": "kustomize",
 }
 _MINOR = re.compile(r"v?1\.(\d{1,3})(?:[.+-].*)?")
