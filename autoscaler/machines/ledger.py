@@ -1,0 +1,92 @@
+"""What we remember about a pool. It is stored with the pool's size, in one write, so a new leader finds both."""
+
+import random
+from dataclasses import dataclass
+
+import msgspec
+
+from autoscaler.model.errors import InputError
+from autoscaler.model.pools import Load
+
+LEDGER_VERSION = 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class Terms:
+    """How we deal with the provider. Times are seconds, and the defaults are Gardener's."""
+
+    provision_time: float = 20 * 60
+    initial_backoff: float = 5 * 60
+    max_backoff: float = 30 * 60
+    backoff_reset: float = 3 * 3600
+    mcm_version: str = ""
+    """Such as `v0.62.1`. Empty means the tag of MCM's image."""
+
+
+class _Record(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, rename="camel"):
+    pass
+
+
+class Order(_Record, frozen=True, kw_only=True):
+    """One purchase that has not fully arrived."""
+
+    plan: str
+    at: float
+    count: int
+    newest: float = 0.0
+    """When the pool's youngest machine was made, by the provider's clock. The order's machines are no older."""
+    twins: tuple[str, ...] = ()
+    """Machines that were made in that same second, and are not the order's."""
+
+
+class Backoff(_Record, frozen=True, kw_only=True):
+    at: float
+    until: float
+    failures: int
+    code: str
+    message: str
+
+
+class Replacement(_Record, frozen=True, kw_only=True):
+    """Machines bought to take over from others. Every pool that sells some of them holds a copy."""
+
+    plan: str
+    nodes: dict[str, str]
+    """The nodes to be replaced, and their UIDs."""
+    counts: dict[str, int]
+    """How many machines each pool adds."""
+
+
+class Ledger(_Record, frozen=True, kw_only=True):
+    version: int
+    grown: float = 0.0
+    shrunk: float = 0.0
+    orders: tuple[Order, ...] = ()
+    loads: tuple[Load, ...] = ()
+    backoff: Backoff | None = None
+    replacement: Replacement | None = None
+    replace_after: float = 0.0
+    """No replacement starts before this time, because the last one did not work out."""
+
+    def to_json(self) -> str:
+        return msgspec.json.encode(self).decode()
+
+    @classmethod
+    def from_json(cls, text: str) -> "Ledger":
+        try:
+            ledger = msgspec.json.decode(text, type=cls)
+        except msgspec.DecodeError as error:
+            raise InputError(f"{error}; remove the annotation to start afresh") from None
+        if ledger.version > LEDGER_VERSION:
+            raise InputError(f"it has format version {ledger.version}; this release reads up to {LEDGER_VERSION}")
+        return ledger
+
+
+EMPTY = Ledger(version=LEDGER_VERSION)
+
+
+def next_backoff(last: Backoff | None, code: str, message: str, now: float, terms: Terms) -> Backoff:
+    """Doubles with each failure. Jitter keeps a fleet of clusters from asking the cloud again all at once."""
+    failures = last.failures + 1 if last and now - last.at < terms.backoff_reset else 1
+    pause = min(terms.initial_backoff * 2 ** min(failures - 1, 30), terms.max_backoff) * random.uniform(0.8, 1.0)
+    return Backoff(at=round(now, 3), until=round(now + pause, 3), failures=failures, code=code, message=message[:500])

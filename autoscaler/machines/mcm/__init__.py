@@ -1,0 +1,1 @@
+"""Gardener's machine-controller-manager (MCM) as a machine provider."""

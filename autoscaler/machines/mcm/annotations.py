@@ -1,0 +1,98 @@
+"""The annotations by which users and Gardener describe a pool, each with its parser."""
+
+import math
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from autoscaler.model.errors import InputError
+from autoscaler.model.kinds import PREFIX
+from autoscaler.model.quantities import Resources, parse_resources
+from autoscaler.model.times import parse_duration
+
+GARDENER = "autoscaler.gardener.cloud/"
+
+
+def _integer(text: str) -> int:
+    if not re.fullmatch(r"[+-]?[0-9]{1,10}", text):
+        raise InputError(f"{text!r} is not a whole number")
+    return int(text)
+
+
+def _count(text: str) -> int:
+    if (count := _integer(text)) < 0:
+        raise InputError(f"{text!r} is negative")
+    return count
+
+
+def _number(text: str) -> float:
+    try:
+        number = float(text)
+    except ValueError:
+        number = math.nan
+    if not 0 <= number < math.inf:
+        raise InputError(f"{text!r} is not a number of 0 or more (such as 0.25)")
+    return number
+
+
+def _share(text: str) -> float:
+    if (share := _number(text)) > 1:
+        raise InputError(f"{text!r} is not between 0 and 1")
+    return share
+
+
+def _words(text: str) -> tuple[str, ...]:
+    return tuple(word.strip() for word in re.split(r"[,\n]", text) if word.strip())
+
+
+def _pairs(text: str) -> dict[str, str]:
+    pairs: dict[str, str] = {}
+    for word in _words(text):
+        if not (found := re.fullmatch(r"([\w./-]+)\s*=\s*([^\s=;]*)", word)):
+            raise InputError(f"{word!r} is not key=value (separate several by commas)")
+        if found[1] in pairs:
+            raise InputError(f"{found[1]} is given twice")
+        pairs[found[1]] = found[2]
+    return pairs
+
+
+def _resources(text: str) -> Resources:
+    return parse_resources(_pairs(text))
+
+
+def _paused(text: str) -> str:
+    if text.lower() not in ("true", "false", "scale-up", "scale-down"):
+        raise InputError(f"{text!r} is not true, false, scale-up or scale-down")
+    return text.lower()
+
+
+PARSERS: dict[str, Callable[[str], Any]] = {
+    PREFIX + "max-size": _count,
+    PREFIX + "min-size": _count,
+    PREFIX + "price": _number,
+    PREFIX + "priority": _integer,
+    PREFIX + "reserved": _resources,
+    PREFIX + "capacity": _resources,
+    PREFIX + "labels": _pairs,
+    PREFIX + "volume-limits": lambda text: {driver: _count(count) for driver, count in _pairs(text).items()},
+    PREFIX + "startup-taints": _words,
+    PREFIX + "paused": _paused,
+    GARDENER + "scale-down-utilization-threshold": _share,
+    GARDENER + "scale-down-gpu-utilization-threshold": _share,
+    GARDENER + "scale-down-unneeded-time": parse_duration,
+    GARDENER + "scale-down-unready-time": parse_duration,
+    GARDENER + "max-node-provision-time": parse_duration,
+}
+
+
+def parse(annotations: Mapping[str, str], key: str, parser: Callable[[str], Any]) -> Any:
+    """The annotation's value, or None without it."""
+    try:
+        return parser(annotations[key].strip()) if key in annotations else None
+    except InputError as error:
+        raise InputError(f"annotation {key}: {error}") from None
+
+
+def read_annotations(annotations: Mapping[str, str]) -> dict[str, Any]:
+    """The values that are given, by key without its prefix."""
+    return {key.partition("/")[2]: parse(annotations, key, PARSERS[key]) for key in PARSERS if key in annotations}
