@@ -33,6 +33,8 @@ class Order(_Record, frozen=True, kw_only=True):
     plan: str
     at: float
     count: int
+    for_pods: bool = True
+    """False for one that only fills the pool up to its minimum."""
     newest: float = 0.0
     """When the pool's youngest machine was made, by the provider's clock. The order's machines are no older."""
     twins: tuple[str, ...] = ()
@@ -51,6 +53,8 @@ class Replacement(_Record, frozen=True, kw_only=True):
     """Machines bought to take over from others. Every pool that sells some of them holds a copy."""
 
     plan: str
+    at: float
+    saving: float
     nodes: dict[str, str]
     """The nodes to be replaced, and their UIDs."""
     counts: dict[str, int]
@@ -65,8 +69,9 @@ class Ledger(_Record, frozen=True, kw_only=True):
     loads: tuple[Load, ...] = ()
     backoff: Backoff | None = None
     replacement: Replacement | None = None
-    replace_after: float = 0.0
-    """No replacement starts before this time, because the last one did not work out."""
+    replacement_backoff: Backoff | None = None
+    epoch: int = 0
+    """Raised only to change the object, so that a write decided on its earlier version fails."""
 
     def to_json(self) -> str:
         return msgspec.json.encode(self).decode()

@@ -135,7 +135,7 @@ class Group:
         return Member(obj, body, outdated or bool(owner and _identity(owner.spec.template) != _identity(template)))
 
     def _find_named(self) -> None:
-        listed = {entry.partition("~")[0].strip() for entry in self.entries}
+        listed = set(map(objects.entry_name, self.entries))
         surplus = len(self.live) > self.size
         for member in self.live:
             marked = member.goes_first and (surplus or objects.MARKED in member.annotations)

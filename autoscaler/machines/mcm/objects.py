@@ -139,6 +139,11 @@ class ClassBody(_Fields, frozen=True):
 Body = TypeVar("Body", bound=_Fields)
 
 
+def entry_name(entry: str) -> str:
+    """The Machine in an entry of TRIGGER, which is `name` or `name~time`."""
+    return entry.partition("~")[0].strip()
+
+
 def read(obj: Obj, body: type[Body]) -> Body:
     """Raises InputError naming the field."""
     result: Body = schemas._convert(obj, body)  # type: ignore[assignment]

@@ -1,0 +1,18 @@
+"""`shadowscale cleanup`: takes our marks off a cluster, before going back to another autoscaler."""
+
+import asyncio
+
+import typer
+
+from autoscaler.cli.flags import Clusters
+
+
+def cleanup(clusters: Clusters) -> None:
+    """Remove every taint, nomination and mark that the daemon left."""
+    from autoscaler.daemon.cleanup import clean_up
+
+    async def work() -> None:
+        async with clusters.connect() as (target, control, namespace):
+            await clean_up(target, control, namespace, typer.echo)
+
+    asyncio.run(work())

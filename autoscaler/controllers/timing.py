@@ -1,0 +1,31 @@
+"""How fast the daemon moves towards a plan. Times are seconds; where Gardener has a default, it is ours."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, kw_only=True)
+class Timing:
+    batch_window: float = 1.0
+    """Planning starts once no further pod has turned unschedulable for this long, or after five times as long."""
+    scan_interval: float = 10.0
+    """The longest that any other change waits for a round. With no change there is no round."""
+    hand_over_time: float = 15.0
+    """How long nominations are kept up once a node is usable. The scheduler retries a pod within 10 seconds."""
+
+    unneeded_time: float = 30 * 60
+    unready_time: float = 20 * 60
+    unused_time: float = 60.0
+    """Replaces the unneeded time, if shorter, for a machine that we bought and that never got a pod."""
+    delay_after_add: float = 60 * 60
+    delay_after_delete: float = 0.0
+    delay_after_failure: float = 3 * 60
+
+    max_scale_down_parallelism: int = 10
+    max_drain_parallelism: int = 1
+    delay_after_taint: float = 5.0
+    """Time for the scheduler to see the taint, and for bindings that were under way to land."""
+    max_pod_eviction_time: float = 2 * 60
+    max_graceful_termination: int = 600
+    node_deletion_delay_timeout: float = 2 * 60
+    evict_daemons_of_empty_nodes: bool = False
+    evict_daemons_of_occupied_nodes: bool = True

@@ -1,0 +1,141 @@
+"""The daemon's life: serve HTTP, fill the caches, and run the controllers for as long as it leads."""
+
+import asyncio
+import signal
+from collections.abc import AsyncIterator, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+
+import structlog
+from aiohttp import web
+
+from autoscaler.cluster.cache import ClusterCache
+from autoscaler.cluster.client import Client
+from autoscaler.controllers import advising, events, scaling
+from autoscaler.controllers.context import Context, Controller
+from autoscaler.controllers.journal import Errored, Leading
+from autoscaler.daemon import health, logs
+from autoscaler.daemon.election import Election
+from autoscaler.daemon.settings import Settings
+from autoscaler.machines.mcm.provider import McmProvider
+from autoscaler.model import kinds
+from autoscaler.model.errors import ClusterError, InputError
+from autoscaler.planning.planner import Planner
+
+_log = structlog.get_logger()
+
+CONTROLLERS: dict[str, Controller] = {
+    "events": events.run,
+    "scaling": scaling.run,
+}
+# Each adds routes or subscribes to the journal, on every replica and in every mode.
+_OBSERVERS = (health.install,)
+
+_WITHOUT = {
+    kinds.DEPLOYMENT: "pausing while MCM is down, and reading its release",
+    kinds.CONFIG_MAP: "pool priorities from the priority expander's ConfigMap",
+    kinds.LIMIT_RANGE: "default requests for daemons that have no pod yet",
+    kinds.PRIORITY_CLASS: "priorities of daemons and reservations that have no pod yet",
+    kinds.RUNTIME_CLASS: "overhead of daemons and reservations that have no pod yet",
+    kinds.RESERVATION: "reservations",
+    kinds.KOORDINATOR_RESERVATION: "counting Koordinator's reservations",
+}
+
+
+async def serve(settings: Settings) -> None:
+    """Runs until SIGTERM or SIGINT."""
+    logs.configure(settings.log_level)
+    work = asyncio.create_task(_serve(settings), name="daemon")
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, work.cancel)
+    with suppress(asyncio.CancelledError):
+        await work
+
+
+async def _serve(settings: Settings) -> None:
+    async with AsyncExitStack() as stack:
+        enter = stack.enter_async_context
+        target = await enter(Client.connect(settings.target_kubeconfig))
+        control = await enter(Client.connect(settings.control_kubeconfig))
+        namespace = settings.namespace or control.namespace
+        cache = await enter(ClusterCache(target, control, namespace))
+        context = Context(
+            options=settings.options,
+            timing=settings.timing,
+            target=target,
+            cache=cache,
+            provider=McmProvider(control, namespace, settings.options, settings.terms, cache=cache),
+            planner=await enter(Planner(settings.options)),
+            quick_planner=await enter(Planner(settings.options)),
+            status_config_map=settings.status_config_map,
+        )
+        context.journal.subscribe(logs.JournalLog())
+        await enter(_listening(context, settings))
+        await cache.wait_synced()
+        _name_missing_features(context)
+        if settings.recommend_only:
+            target.write_guard = control.write_guard = _refuse_writes
+            await _supervise(context, "advising", advising.run)
+        else:
+            election = Election(await enter(Client.connect(settings.target_kubeconfig)), settings.lease)
+            target.write_guard = control.write_guard = election.fence
+            stack.push_async_callback(election.resign)
+            while True:
+                await election.win(lambda: context.brake("OtherAutoscaler", election.rival))
+                await _lead(context, election, CONTROLLERS)
+
+
+def _refuse_writes() -> None:
+    raise ClusterError("the write was not sent: --recommend-only changes nothing")
+
+
+def _name_missing_features(context: Context) -> None:
+    for kind in sorted(context.cache.live.unreadable, key=lambda kind: kind.plural):
+        resource = f"{kind.plural}.{kind.group}".rstrip(".")
+        context.disable(_WITHOUT.get(kind, f"scheduling rules that read {kind.plural}"), f"may not watch {resource}")
+
+
+@asynccontextmanager
+async def _listening(context: Context, settings: Settings) -> AsyncIterator[None]:
+    host, colon, port = settings.address.rpartition(":")
+    if not (colon and port.isdecimal() and int(port) < 2**16):
+        raise InputError(f"--address: {settings.address!r} is not HOST:PORT (such as 127.0.0.1:8085 or :8085)")
+    app = web.Application()
+    for install in _OBSERVERS:
+        install(context, settings, app)
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
+    await runner.setup()
+    try:
+        try:
+            await web.TCPSite(runner, host.strip("[]") or None, int(port)).start()
+        except OSError as error:
+            raise InputError(f"--address: cannot listen on {settings.address}: {error.strerror}") from None
+        _log.info("listening", address=f"{host}:{runner.addresses[0][1]}", recommend_only=settings.recommend_only)
+        yield
+    finally:
+        await runner.cleanup()
+
+
+async def _lead(context: Context, election: Election, controllers: Mapping[str, Controller]) -> None:
+    context.leader = True
+    context.journal.record(Leading(leader=True))
+    try:
+        async with asyncio.TaskGroup() as group:
+            tasks = [group.create_task(_supervise(context, name, run), name=name) for name, run in controllers.items()]
+            await election.hold()
+            for task in tasks:
+                task.cancel()
+    finally:
+        context.leader, context.latest = False, None
+        context.failing_since.clear()
+        context.journal.record(Leading(leader=False))
+
+
+async def _supervise(context: Context, name: str, run: Controller) -> None:
+    """One controller's bug must not stop the others."""
+    while True:
+        _log.info("controller started", controller=name)
+        try:
+            return await run(context)
+        except Exception as error:
+            context.journal.record(Errored(activity=name, error=error))
+        await asyncio.sleep(5)

@@ -1,0 +1,319 @@
+"""The writes to MCM. Each is decided on a fresh read and sent as one patch that fails if anything changed since."""
+
+import asyncio
+import math
+import time
+from collections import Counter
+from collections.abc import Awaitable, Callable, Collection, Sequence
+from contextlib import suppress
+
+import msgspec
+from msgspec.structs import replace
+
+from autoscaler.cluster.cache import ClusterCache
+from autoscaler.cluster.client import ApiError, Client
+from autoscaler.machines.clock import Clock
+from autoscaler.machines.ledger import EMPTY, Ledger, Order, Replacement, Terms
+from autoscaler.machines.mcm import manager, objects
+from autoscaler.machines.mcm.group import Family, Group, Member
+from autoscaler.machines.mcm.pools import Inventory, take_inventory
+from autoscaler.machines.provider import Failure, Refused
+from autoscaler.model import kinds
+from autoscaler.model.errors import ClusterError, InputError
+from autoscaler.model.kinds import MACHINE, MACHINE_DEPLOYMENT, Kind, Obj, annotations_of, dig, labels_of
+from autoscaler.model.options import Options
+from autoscaler.model.plan import Purchase
+from autoscaler.model.pools import Load, Pool
+from autoscaler.model.reasons import Notice
+from autoscaler.model.snapshot import Snapshot
+from autoscaler.model.times import spell_time
+
+_TRIES = 8
+_MOST_ORDERS = 50
+# All of an object's annotations together may take 256 KiB.
+_MOST_LOAD_BYTES = 96 * 1024
+# Below MCM's default of 3, so first among the surplus, but unlike 1 it never deletes a machine by itself.
+_NEXT_IN_LINE = "2"
+
+
+class McmProvider:
+    def __init__(
+        self,
+        client: Client,
+        namespace: str,
+        options: Options,
+        terms: Terms | None = None,
+        *,
+        cache: ClusterCache | None = None,
+    ) -> None:
+        """With a cache, a write returns only once the cache shows it."""
+        self.terms = terms or Terms()
+        self._client, self._namespace, self._options, self._cache = client, namespace, options, cache
+        self._removing = asyncio.Lock()
+
+    def inventory(self, snapshot: Snapshot) -> Inventory:
+        return take_inventory(snapshot, self._options, self.terms)
+
+    def list_pools(self, snapshot: Snapshot) -> tuple[list[Pool], list[Notice]]:
+        inventory = self.inventory(snapshot)
+        return list(inventory.pools.values()), inventory.notices
+
+    def failures(self, snapshot: Snapshot) -> list[Failure]:
+        return [failure for group in self.inventory(snapshot).groups.values() for failure in group.failures]
+
+    async def provision(
+        self, pool: Pool, purchases: Sequence[Purchase], plan_id: str, *, replacement: Replacement | None = None
+    ) -> None:
+        now, newest = round(time.time(), 3), max((machine.created for machine in pool.machines), default=0.0)
+        order = Order(
+            plan=plan_id,
+            at=now,
+            count=len(purchases),
+            for_pods=any(purchase.purpose != "minimum" for purchase in purchases),
+            newest=newest,
+            twins=tuple(machine.name for machine in pool.machines if machine.created == newest),
+        )
+
+        async def decide(group: Group) -> Obj:
+            if group.size != pool.size:
+                raise Refused(f"pool {pool.name} now has size {group.size}, not {pool.size}")
+            if reason := group.no_growth():
+                raise Refused(reason.message)
+            if group.size + order.count > pool.max_size:
+                raise Refused(f"pool {pool.name} would exceed its maximum of {pool.max_size}")
+            if group.awaited:  # MCM might never see the lower size, and keep the drained machine for ever.
+                raise Refused(f"MCM has not yet begun to delete Machine {group.awaited[0]}")
+            ledger = replace(
+                group.ledger,
+                grown=now,
+                orders=(*group.ledger.orders, order)[-_MOST_ORDERS:],
+                loads=_latest([*group.ledger.loads, *(purchase.load for purchase in purchases if purchase.load)]),
+                replacement=replacement or group.ledger.replacement,
+            )
+            return _patch(ledger) | {"spec": {"replicas": group.size + order.count}}
+
+        if purchases:
+            await self._change(pool.name, decide, machines=False)
+
+    async def deprovision(
+        self,
+        pool: Pool,
+        machines: Sequence[str],
+        *,
+        withdrawing: bool = False,
+        confirm: Callable[[], Awaitable[None]] | None = None,
+    ) -> None:
+        """`withdrawing` takes only machines that are still failing. `confirm` has the last word, by raising."""
+        lined_up: set[str] = set()
+
+        async def decide(group: Group) -> Obj | None:
+            if not (victims := _victims(group, pool, machines, withdrawing)):
+                return None
+            # MCM may see the lower size before it sees the mark. This makes it pick the same machine even then.
+            lined_up.update(victim.name for victim in victims)
+            await asyncio.gather(*map(self._put_next_in_line, victims))
+            if confirm:
+                await confirm()
+            return _removal(group, victims, withdrawing)
+
+        async with self._removing:
+            try:
+                await self._change(pool.name, decide)
+            except Refused:
+                if lined_up:
+                    await self._reprieve((), lined_up)
+                raise
+
+    async def note(self, pool: str, change: Callable[[Ledger], Ledger]) -> None:
+        """Change the pool's ledger and nothing else."""
+
+        async def decide(group: Group) -> Obj | None:
+            return None if (ledger := change(group.ledger)) == group.ledger else _patch(ledger)
+
+        await self._change(pool, decide, machines=False)
+
+    async def sign(self, machine: str, plan_id: str) -> None:
+        await self._annotate(machine, {objects.BOUGHT_BY: plan_id})
+
+    async def catch_up(self) -> None:
+        """Wait until the cache shows every write so far, an earlier leader's and those whose answer was lost."""
+        for obj in await self._client.list(MACHINE_DEPLOYMENT, self._namespace):
+            await self._seen(MACHINE_DEPLOYMENT, obj)
+
+    async def reprieve(self, pools: Collection[str]) -> set[str]:
+        """Call off removals that were begun in these pools. Returns the nodes for which it is too late."""
+        async with self._removing:
+            return await self._reprieve(pools, None)
+
+    async def forget(self) -> tuple[list[str], set[str]]:
+        """Remove all that we wrote but sizes. Returns the objects changed, and the nodes that MCM is deleting."""
+        deployments = await self._client.list(MACHINE_DEPLOYMENT, self._namespace)
+        doomed = await self.reprieve([obj["metadata"]["name"] for obj in deployments if _has(obj, objects.STATE)])
+        changed = []
+        # MCM copies a MachineDeployment's annotations to its MachineSet, and never takes them off.
+        for kind, key in (
+            (MACHINE_DEPLOYMENT, objects.STATE),
+            (kinds.MACHINE_SET, objects.STATE),
+            (MACHINE, objects.BOUGHT_BY),
+        ):
+            for obj in await self._client.list(kind, self._namespace):
+                if _has(obj, key):
+                    await self._annotate(obj["metadata"]["name"], {key: None}, kind=kind)
+                    changed.append(f"{kind.name} {obj['metadata']['name']}")
+        return changed, doomed
+
+    async def _reprieve(self, pools: Collection[str], machines: Collection[str] | None) -> set[str]:
+        listed = set()
+        for obj in await self._client.list(MACHINE_DEPLOYMENT, self._namespace):
+            if obj["metadata"]["name"] in pools:
+                obj = await self._outdate(obj)
+            listed |= set(map(objects.entry_name, annotations_of(obj).get(objects.TRIGGER, "").split(",")))
+        doomed = set()
+        for obj in await self._client.list(MACHINE, self._namespace):
+            meta, annotations = obj["metadata"], annotations_of(obj)
+            if meta["name"] in listed or "deletionTimestamp" in meta or objects.MARKED in annotations:
+                doomed.add(labels_of(obj).get("node", ""))
+            elif objects.FORMER_PRIORITY in annotations and (machines is None or meta["name"] in machines):
+                restored: dict[str, str | None] = {objects.FORMER_PRIORITY: None}
+                if annotations.get(objects.PRIORITY) == _NEXT_IN_LINE:
+                    restored[objects.PRIORITY] = annotations[objects.FORMER_PRIORITY] or None
+                await self._annotate(meta["name"], restored)
+        return doomed
+
+    async def _outdate(self, obj: Obj) -> Obj:
+        """A removal whose answer was lost, or that a frozen leader is about to send, must fail from now on."""
+        name = obj["metadata"]["name"]
+        for _ in range(_TRIES):
+            try:
+                ledger = Ledger.from_json(annotations_of(obj).get(objects.STATE) or EMPTY.to_json())
+            except InputError:
+                return obj  # No removal is ever decided on such an object.
+            if written := await self._write(obj, _patch(replace(ledger, epoch=ledger.epoch + 1))):
+                return written
+            obj = await self._client.get(MACHINE_DEPLOYMENT, self._namespace, name)
+        raise ClusterError(f"MachineDeployment {name} kept changing")
+
+    async def _put_next_in_line(self, member: Member) -> None:
+        if not member.goes_first and objects.FORMER_PRIORITY not in member.annotations:
+            former = member.annotations.get(objects.PRIORITY, "")
+            await self._annotate(member.name, {objects.PRIORITY: _NEXT_IN_LINE, objects.FORMER_PRIORITY: former})
+
+    async def _annotate(self, name: str, annotations: dict[str, str | None], *, kind: Kind = MACHINE) -> None:
+        try:
+            written = await self._client.patch(kind, self._namespace, name, {"metadata": {"annotations": annotations}})
+            await self._seen(kind, written)
+        except ApiError as error:
+            if error.status != 404:
+                raise
+
+    async def _change(
+        self, name: str, decide: Callable[[Group], Awaitable[Obj | None]], *, machines: bool = True
+    ) -> None:
+        """Conflicts are routine, because MCM rewrites the status at every change of a machine."""
+        for _ in range(_TRIES):
+            group = await self._read(name, machines)
+            patch = await decide(group)
+            if patch is None:
+                return await self._seen(MACHINE_DEPLOYMENT, group.obj)
+            if await self._write(group.obj, patch):
+                return None
+        raise Refused(f"pool {name} kept changing")
+
+    async def _write(self, seen: Obj, patch: Obj) -> Obj | None:
+        """None if the object has changed since it was seen."""
+        patch["metadata"]["resourceVersion"] = seen["metadata"]["resourceVersion"]
+        try:
+            written = await self._client.patch(MACHINE_DEPLOYMENT, self._namespace, seen["metadata"]["name"], patch)
+        except ApiError as error:
+            if error.status == 409:
+                return None
+            raise
+        await self._seen(MACHINE_DEPLOYMENT, written)
+        return written
+
+    async def _seen(self, kind: Kind, written: Obj) -> None:
+        if self._cache:
+            await self._cache.wait_for_write(kind, written)
+
+    async def _read(self, name: str, machines: bool) -> Group:
+        """Without `machines`, they are read only if one is named for deletion."""
+        try:
+            raw = await self._client.get(MACHINE_DEPLOYMENT, self._namespace, name)
+        except ApiError as error:
+            raise Refused(f"pool {name} is gone") if error.status == 404 else error from None
+        found = [raw]
+        if machines or annotations_of(raw).get(objects.TRIGGER):
+            # After the MachineDeployment: MCM takes a name off its list only once that Machine is being deleted.
+            selector = ",".join(map("=".join, dig(raw, "spec", "selector", "matchLabels", default={}).items()))
+            for kind in (kinds.MACHINE_SET, MACHINE):
+                found += await self._client.list(kind, self._namespace, label_selector=selector)
+        snapshot = Snapshot()
+        if self._cache:
+            snapshot.objects = {kind: dict(self._cache.live.of(kind)) for kind in (kinds.NODE, kinds.DEPLOYMENT)}
+        else:
+            with suppress(ApiError):
+                found.append(await self._client.get(kinds.DEPLOYMENT, self._namespace, manager.NAME))
+        for obj in found:
+            snapshot.add(obj)
+        try:
+            for (kind, key), rejected in snapshot.rejected.items():
+                raise InputError(f"{kind.name} {key}: {rejected.cause}")
+            obj = snapshot.of(MACHINE_DEPLOYMENT)[kinds.key_of(raw)]
+            return Group(obj, snapshot, Family(snapshot), self.terms, Clock(time.time()))
+        except InputError as error:
+            raise Refused(f"pool {name} is left alone: {error}") from None
+
+
+def _has(obj: Obj, annotation: str) -> bool:
+    return annotation in annotations_of(obj)
+
+
+def _patch(ledger: Ledger, annotations: dict[str, str] | None = None) -> Obj:
+    return {"metadata": {"annotations": {objects.STATE: ledger.to_json(), **(annotations or {})}}}
+
+
+def _latest(loads: list[Load]) -> tuple[Load, ...]:
+    room = _MOST_LOAD_BYTES
+    return tuple(reversed([load for load in reversed(loads) if (room := room - len(msgspec.json.encode(load))) >= 0]))
+
+
+def _victims(group: Group, pool: Pool, names: Collection[str], withdrawing: bool) -> list[Member]:
+    """The machines to lower the size for. Raises Refused unless MCM is sure to delete those and no other."""
+    victims = [m for m in group.live if m.name in names and (not m.named or m.name in group.stranded)]
+    if not victims:
+        return []
+    if reason := group.no_shrink(withdrawing=withdrawing):
+        raise Refused(reason.message)
+    now, planned = {m.name: m for m in group.machines()}, {m.name: m.uid for m in pool.machines}
+    failing = {failure.machine for failure in group.failures} | group.stranded
+    for victim in victims:
+        machine = now[victim.name]
+        if machine.uid != planned.get(machine.name):
+            raise Refused(f"Machine {machine.name} is not the one that was planned")
+        if machine.keep:
+            raise Refused(machine.keep.message)
+        if withdrawing and machine.name not in failing:
+            raise Refused(f"Machine {machine.name} has recovered")
+    size = group.size - len(victims)
+    if size < pool.min_size:
+        raise Refused(f"pool {pool.name} would fall below its minimum of {pool.min_size}")
+    if sum(not member.named and member.name not in names for member in group.live) > size:
+        raise Refused(f"pool {pool.name} has more machines than its size, so MCM is about to pick one itself")
+    return victims
+
+
+def _removal(group: Group, victims: list[Member], withdrawing: bool) -> Obj:
+    now = time.time()
+    stamp = spell_time(max(math.floor(now), math.ceil(group.stamp)))
+    names = [victim.name for victim in victims]
+    entries = [entry for entry in group.entries if objects.entry_name(entry) not in names]
+    entries += [group.manager.entry(name, stamp) for name in names]
+    lost = Counter(victim.order for victim in victims)
+    orders = [replace(order, count=order.count - lost[order]) for order in group.ledger.orders]
+    ledger = replace(
+        group.ledger,
+        orders=tuple(order for order in orders if order.count > 0),
+        shrunk=group.ledger.shrunk if withdrawing else round(now, 3),
+    )
+    patch = _patch(ledger, {objects.TRIGGER: ",".join(entries), objects.STAMP: stamp})
+    return patch | {"spec": {"replicas": group.size - len(victims)}}
