@@ -1,8 +1,10 @@
 """Which objects make up a snapshot of a live cluster, and how to read them once."""
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from autoscaler.cluster.client import ApiError, Client
 from autoscaler.model import kinds
@@ -41,6 +43,18 @@ class Source:
         yield self.kind
         for version in _OLDER_VERSIONS.get(self.kind.group, ()):
             yield replace(self.kind, api_version=f"{self.kind.group}/{version}")
+
+
+@asynccontextmanager
+async def connect(
+    target_kubeconfig: Path | None, control_kubeconfig: Path | None, namespace: str | None
+) -> AsyncIterator[tuple[Client, Client, str]]:
+    """The target, the control cluster (by default the same), and the machines' namespace (by default its context's)."""
+    async with AsyncExitStack() as stack:
+        target = control = await stack.enter_async_context(Client.connect(target_kubeconfig))
+        if control_kubeconfig not in (None, target_kubeconfig):
+            control = await stack.enter_async_context(Client.connect(control_kubeconfig))
+        yield target, control, namespace or control.namespace
 
 
 def sources(target: Client, control: Client, namespace: str) -> list[Source]:

@@ -1,0 +1,5 @@
+"""`python -m autoscaler` is the `shadowscale` command."""
+
+from autoscaler.cli.main import main
+
+main()

@@ -1,0 +1,144 @@
+"""The flags that several commands share.
+
+A command asks for a group of them by taking a parameter of type `Options` or `Clusters`; `spread` does the rest.
+"""
+
+import functools
+import inspect
+import math
+import re
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from autoscaler.model.errors import InputError
+from autoscaler.model.options import Consolidate, Options
+
+if TYPE_CHECKING:
+    from autoscaler.cluster.client import Client
+
+
+def _flag(panel: str, metavar: str | None, text: str, **more: Any) -> Any:
+    return typer.Option(metavar=metavar, help=text, rich_help_panel=panel, **more)
+
+
+_cluster = functools.partial(_flag, "Cluster")
+_planning = functools.partial(_flag, "Planning")
+_scheduler = functools.partial(_flag, "Scheduler")
+
+Files = Annotated[
+    list[Path] | None,
+    typer.Option(
+        "--filename", "-f", metavar="FILE", help="YAML or JSON from kubectl, a snapshot, a folder, or - for stdin."
+    ),
+]
+
+
+@dataclass(frozen=True)
+class Clusters:
+    target_kubeconfig: Annotated[Path | None, _cluster("FILE", "The cluster with the nodes and pods.")] = None
+    control_kubeconfig: Annotated[Path | None, _cluster("FILE", "The cluster with the machines, if another.")] = None
+    namespace: Annotated[str | None, _cluster("NAME", "The machines' namespace. Default: the context's.")] = None
+
+    @asynccontextmanager
+    async def connect(self) -> AsyncIterator[tuple["Client", "Client", str]]:
+        """The target, the control cluster, and the namespace of the machines."""
+        from autoscaler.cluster.sources import connect
+
+        async with connect(self.target_kubeconfig, self.control_kubeconfig, self.namespace) as connected:
+            yield connected
+
+
+def build_options(
+    consolidate: Annotated[Consolidate, _planning(None, "Which nodes may go.")] = Options.consolidate,
+    prices: Annotated[Path | None, _planning("FILE", "Hourly price by instance type, as YAML or JSON.")] = None,
+    nodes: Annotated[list[str] | None, _planning("MIN:MAX:POOL", "Manage this pool, within these limits.")] = None,
+    max_nodes_total: Annotated[int, _planning("N", "Most nodes in the cluster; 0 is no limit.", min=0)] = 0,
+    min_saving: Annotated[
+        float, _planning("SHARE", "What a replacement must save.", min=0, max=1)
+    ] = Options.min_saving,
+    time_budget: Annotated[float, _planning("SECONDS", "For the packer, per problem.", min=0)] = Options.time_budget,
+    scheduler_config: Annotated[Path | None, _scheduler("FILE", "The cluster's KubeSchedulerConfiguration.")] = None,
+    scheduler_feature_gates: Annotated[str, _scheduler("GATES", "Such as A=true,B=false.")] = "",
+    call_extenders: Annotated[
+        bool, typer.Option("--call-extenders", help="Let extenders filter and score.", rich_help_panel="Scheduler")
+    ] = False,
+    kubernetes_version: Annotated[str, _scheduler("MINOR", "Such as 1.34. Default: the cluster's.")] = "",
+    binaries: Annotated[Path | None, _scheduler("DIR", "Look for kube-scheduler here first.")] = None,
+) -> Options:
+    minor = re.fullmatch(r"v?(1\.\d+)(\.\d+.*)?", kubernetes_version)
+    if kubernetes_version and not minor:
+        raise InputError(f"--kubernetes-version: {kubernetes_version!r} is not a version (such as 1.34)")
+    if scheduler_config and not scheduler_config.exists():
+        raise InputError(f"--scheduler-config: {scheduler_config}: No such file")
+    for flag, number in (("--min-saving", min_saving), ("--time-budget", time_budget)):
+        if not math.isfinite(number):
+            raise InputError(f"{flag}: {number} is not a number")
+    return Options(
+        consolidate=consolidate,
+        prices=read_prices(prices) if prices else {},
+        pool_limits=dict(map(parse_nodes, nodes or ())),
+        max_nodes_total=max_nodes_total,
+        min_saving=min_saving,
+        time_budget=time_budget,
+        scheduler_config=scheduler_config,
+        scheduler_feature_gates=scheduler_feature_gates,
+        call_extenders=call_extenders,
+        kubernetes_version=minor[1] if minor else "",
+        binaries=binaries,
+    )
+
+
+def parse_nodes(text: str) -> tuple[str, tuple[int, int]]:
+    """The pool and its limits. Gardener writes the pool as `namespace.name`, and a namespace holds no dot."""
+    found = re.fullmatch(r"([0-9]{1,9}):([0-9]{1,9}):(?:[^.:]+\.)?([^:]+)", text)
+    if not found or int(found[1]) > int(found[2]):
+        raise InputError(f"--nodes: {text!r} is not MIN:MAX:POOL with MIN at most MAX (such as 0:10:workers-a)")
+    return found[3], (int(found[1]), int(found[2]))
+
+
+def read_prices(path: Path) -> dict[str, float]:
+    from autoscaler.cluster.documents import read_documents
+    from autoscaler.cluster.text import Broken, opened
+
+    prices = {}
+    with opened(path) as data:
+        for part in read_documents(data):
+            if not isinstance(part.value, dict | None):
+                raise Broken(part.line, "expected a price for each instance type, such as `m5.large: 0.096`")
+            for name, value in (part.value or {}).items():
+                if not re.fullmatch(r"(\d{1,12}\.?\d*|\.\d+)(e-\d+)?", str(value).strip()):
+                    line = data.count(b"\n", 0, max(data.find(name.encode()), 0)) + 1
+                    raise Broken(line, f"{name}: {value!r} is not a price (such as 0.096)")
+                prices[name] = float(value)
+    return prices
+
+
+_GROUPS: dict[Any, Callable[..., Any]] = {Options: build_options, Clusters: Clusters}
+
+
+def spread(command: Callable[..., None]) -> Callable[..., None]:
+    """The command as typer should see it: with each group's flags in the place of the group's parameter."""
+    parameters: list[inspect.Parameter] = []
+    groups: dict[str, tuple[Callable[..., Any], list[str]]] = {}
+    for name, parameter in inspect.signature(command, eval_str=True).parameters.items():
+        if isinstance(parameter.annotation, type) and (build := _GROUPS.get(parameter.annotation)):
+            flags = inspect.signature(build).parameters
+            groups[name] = (build, list(flags))
+            parameters += flags.values()
+        else:
+            parameters.append(parameter)
+
+    @functools.wraps(command)
+    def gathered(**given: Any) -> None:
+        built = {name: build(**{flag: given.pop(flag) for flag in flags}) for name, (build, flags) in groups.items()}
+        command(**given, **built)
+
+    keywords = [parameter.replace(kind=inspect.Parameter.KEYWORD_ONLY) for parameter in parameters]
+    gathered.__signature__ = inspect.Signature(keywords)  # type: ignore[attr-defined]
+    gathered.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return gathered

@@ -1,0 +1,1 @@
+"""What the `autoscaler` package exports, and the commands build on."""

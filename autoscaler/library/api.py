@@ -1,0 +1,75 @@
+"""A snapshot in, a plan out. Nothing here writes to a cluster."""
+
+import asyncio
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from autoscaler.cluster.files import read_files, write_snapshot
+from autoscaler.machines.mcm.pools import read_pools
+from autoscaler.machines.provider import Provider
+from autoscaler.model.options import Options
+from autoscaler.model.plan import Plan
+from autoscaler.model.pools import Pool
+from autoscaler.model.reasons import Notice
+from autoscaler.model.snapshot import Snapshot
+from autoscaler.planning.planner import Planner
+
+File = str | os.PathLike[str]
+
+
+def load(*files: File, base: Snapshot | None = None) -> Snapshot:
+    """Read files or folders as `shadowscale plan -f` does, on top of a copy of `base`."""
+    return read_files(map(Path, files), base)
+
+
+def save(snapshot: Snapshot, file: File) -> None:
+    with open(file, "wb") as opened:
+        write_snapshot(snapshot, opened)
+
+
+async def observe_async(
+    target_kubeconfig: File | None = None, control_kubeconfig: File | None = None, namespace: str | None = None
+) -> Snapshot:
+    """Read a live cluster once. The arguments mean what the flags of the same names do."""
+    from autoscaler.cluster.sources import connect, read_snapshot  # A plan from files needs no HTTP client.
+
+    target, control = (Path(file) if file else None for file in (target_kubeconfig, control_kubeconfig))
+    async with connect(target, control, namespace) as connected:
+        return await read_snapshot(*connected)
+
+
+def observe(
+    target_kubeconfig: File | None = None, control_kubeconfig: File | None = None, namespace: str | None = None
+) -> Snapshot:
+    """`observe_async`, for code that runs no event loop."""
+    _refuse_inside_loop("observe")
+    return asyncio.run(observe_async(target_kubeconfig, control_kubeconfig, namespace))
+
+
+async def plan_async(snapshot: Snapshot, options: Options | None = None, *, provider: Provider | None = None) -> Plan:
+    """Plan with a scheduler that lives for this call. Without a provider, the pools are the snapshot's MCM objects."""
+    options = options or Options()
+    async with Planner(options) as planner:
+        return await planner.plan(snapshot, *pools_of(snapshot, options, provider))
+
+
+def plan(snapshot: Snapshot, options: Options | None = None, *, provider: Provider | None = None) -> Plan:
+    """`plan_async`, for code that runs no event loop."""
+    _refuse_inside_loop("plan")
+    return asyncio.run(plan_async(snapshot, options, provider=provider))
+
+
+def pools_of(
+    snapshot: Snapshot, options: Options, provider: Provider | None = None
+) -> tuple[list[Pool], Sequence[Notice]]:
+    pools, notices = provider.list_pools(snapshot) if provider else read_pools(snapshot, options)
+    return pools, (*snapshot.notices, *notices)
+
+
+def _refuse_inside_loop(name: str) -> None:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return
+    raise RuntimeError(f"{name}() cannot run inside an event loop; use `await {name}_async()`")
