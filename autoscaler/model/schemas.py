@@ -246,7 +246,8 @@ def _without_nulls(value: Any) -> Any:
     return [_without_nulls(item) for item in value if item is not None] if isinstance(value, list) else value
 
 
-def _convert(obj: Obj, schema: Any) -> Obj:
+def convert(obj: Obj, schema: Any) -> Obj:
+    """`obj` checked against a msgspec type. Raises InputError naming the field."""
     try:
         return cast(Obj, msgspec.convert(obj, schema))
     except msgspec.ValidationError:
@@ -296,7 +297,7 @@ def normalise(value: Any, path: str) -> None:
 def trim_template(template: Obj, path: str) -> Obj:
     """A checked, trimmed copy of a pod template that stands at `path` of a custom resource."""
     try:
-        trimmed = _convert(template, _TEMPLATE)
+        trimmed = convert(template, _TEMPLATE)
     except InputError as error:
         raise InputError(f"{path}.{error}") from None
     normalise(trimmed, path)
@@ -305,7 +306,7 @@ def trim_template(template: Obj, path: str) -> Obj:
 
 def trim(kind: Kind, obj: Obj) -> Obj:
     """A checked copy with only the fields that we read. Raises InputError naming the field."""
-    trimmed = _convert(obj, _TYPES.get(kind, _OPEN_TYPE))
+    trimmed = convert(obj, _TYPES.get(kind, _OPEN_TYPE))
     meta = trimmed.setdefault("metadata", {})
     if not meta.get("name"):
         raise InputError("metadata.name: missing")

@@ -9,6 +9,7 @@ from autoscaler.model import kinds, schemas
 from autoscaler.model.errors import InputError
 from autoscaler.model.kinds import Kind, Obj, dig
 from autoscaler.model.pods import Pod, pod_from
+from autoscaler.model.reasons import Notice
 
 
 @dataclass
@@ -24,6 +25,8 @@ class Snapshot:
     unreadable: set[Kind] = field(default_factory=set)
     """Kinds that we were not allowed to list, so that finding none of them proves nothing."""
     rejected: dict[tuple[Kind, str], "Rejected"] = field(default_factory=dict)
+    notices: tuple[Notice, ...] = ()
+    """Warnings from loading."""
 
     def of(self, kind: Kind) -> Mapping[str, Obj]:
         return self.objects.get(kind, {})

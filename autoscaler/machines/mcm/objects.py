@@ -146,5 +146,5 @@ def entry_name(entry: str) -> str:
 
 def read(obj: Obj, body: type[Body]) -> Body:
     """Raises InputError naming the field."""
-    result: Body = schemas._convert(obj, body)  # type: ignore[assignment]
+    result: Body = schemas.convert(obj, body)  # type: ignore[assignment]
     return result

@@ -1,0 +1,64 @@
+"""One run of the unmodified kube-scheduler, as our child."""
+
+import json
+import os
+import re
+import tempfile
+from pathlib import Path
+
+from autoscaler.model.errors import InputError, SchedulerError, ShadowscaleError
+from autoscaler.model.options import Options
+from autoscaler.shadow.api import ShadowApi
+from autoscaler.shadow.config import SchedulerConfig
+from autoscaler.toolchain.binaries import Binary
+from autoscaler.toolchain.children import spawn
+
+# How a Go command reports that it will not start. Nothing in our part of the command line or the file causes that.
+_REFUSED_TO_START = re.compile(r'"command failed" err="(.*)"|^Error: (.*)', re.MULTILINE)
+# When idle, these versions retry a refused pod at once. We would turn its binding down, but it takes time to undo.
+_IGNORE_BACKOFF = ("1.33", "1.34")
+
+
+class SchedulerProcess:
+    def __init__(self, binary: Binary, config: SchedulerConfig, options: Options, api: ShadowApi) -> None:
+        self._options = options
+        self._token = api.token
+        self._folder = tempfile.TemporaryDirectory(prefix="shadowscale-")
+        folder = Path(self._folder.name)
+        self._log = folder / "scheduler.log"
+        kubeconfig = {
+            "apiVersion": "v1",
+            "kind": "Config",
+            "clusters": [{"name": "shadow", "cluster": {"server": api.url}}],
+            "contexts": [{"name": "shadow", "context": {"cluster": "shadow"}}],
+            "current-context": "shadow",
+        }
+        (folder / "kubeconfig").write_text(json.dumps(kubeconfig))
+        (folder / "config").write_text(json.dumps(config.render(folder / "kubeconfig", api.url), default=str))
+        argv = [str(binary.path), f"--config={folder / 'config'}", "--secure-port=0"]
+        if binary.minor in _IGNORE_BACKOFF:
+            argv.append("--feature-gates=SchedulerPopFromBackoffQ=false")
+        if options.scheduler_feature_gates:
+            argv.append(f"--feature-gates={options.scheduler_feature_gates}")
+        # Not our own environment: that may name the real cluster (KUBERNETES_SERVICE_HOST, KUBECONFIG).
+        environment = {"PATH": os.defpath, "KUBE_FEATURE_WatchListClient": "false"}
+        self._child = spawn(argv, self._log, env=environment)
+
+    @property
+    def is_alive(self) -> bool:
+        return self._child.poll() is None
+
+    def cause_of_death(self) -> ShadowscaleError:
+        log = self._log.read_text(errors="replace").replace(self._token, "***")
+        options = self._options
+        if (refusal := _REFUSED_TO_START.search(log)) and (options.scheduler_config or options.scheduler_feature_gates):
+            culprit = "--scheduler-feature-gates" if "feature" in refusal[0] else options.scheduler_config
+            cause = (refusal[1] or refusal[2]).replace('\\"', '"')
+            return InputError(f"{culprit}: kube-scheduler refuses it: {cause}")
+        last_words = " ".join(log.splitlines()[-2:])[-500:]
+        return SchedulerError(f"kube-scheduler ended with status {self._child.returncode}: {last_words}")
+
+    def stop(self) -> None:
+        self._child.kill()  # It holds nothing worth a graceful exit, and may be hung.
+        self._child.wait()
+        self._folder.cleanup()
