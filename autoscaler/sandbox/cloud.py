@@ -1,0 +1,155 @@
+"""The simulated cloud: grants or refuses VMs, and plays the kubelet that registers each one's Node."""
+
+from contextlib import suppress
+
+from autoscaler.cluster.client import ApiError
+from autoscaler.model import kinds
+from autoscaler.model.kinds import GPU, HOST, PREFIX, ZONE, Obj, annotations_of, condition_of, dig
+from autoscaler.model.nodes import GARDENER_STARTUP_TAINT, taints_of
+from autoscaler.model.quantities import Resources, parse_resources, spell_resources
+from autoscaler.sandbox.faults import faults_of
+from autoscaler.sandbox.mcm.terms import now
+from autoscaler.sandbox.stores import name_of
+from autoscaler.sandbox.world import Vm, World
+
+DISK_DRIVER = "disk.sandbox.shadowscale.dev"
+
+_KUBELET_RESERVES = {"cpu": "80m", "memory": "1124Mi"}
+_STARTUP_TAINT = {"key": GARDENER_STARTUP_TAINT, "effect": "NoSchedule"}
+_NOT_READY_TAINT = {"key": "node.kubernetes.io/not-ready", "effect": "NoSchedule"}
+
+
+def node_name(machine: Obj) -> str:
+    """Unrelated to the Machine's name, as on most clouds."""
+    return f"vm-{machine['metadata']['uid'][-12:]}"
+
+
+def create_vm(world: World, machine: Obj, hardware: Obj) -> tuple[str, str] | None:
+    """Returns MCM's error code and description when the call fails."""
+    pool, name = world.pool_of(machine), node_name(machine)
+    faults, said = world.faults(pool), "Cloud provider message - "
+    if name not in world.vms:
+        if faults.unauthenticated:
+            return "Unauthenticated", f"{said}the credentials have expired"
+        if faults.internal:
+            return "Internal", f"{said}an internal error occurred"
+        if _is_sold_out(world, hardware):
+            return "ResourceExhausted", f"{said}no {hardware.get('instanceType')} left in zone {hardware.get('zone')}"
+        if faults.quota is not None and sum(vm.pool == pool for vm in world.vms.values()) >= faults.quota:
+            return "ResourceExhausted", f"{said}the quota of {faults.quota} is used up"
+        template = dig(machine, "spec", "nodeTemplate", default={})
+        boot = world.random.uniform(*world.timing.boot)
+        world.vms[name] = Vm(
+            node=name, pool=pool, hardware=hardware, template=template, created=world.clock.now(), boot=boot
+        )
+    return ("Uninitialized", "Provider error: the VM could not be initialized") if faults.init_error else None
+
+
+def _is_sold_out(world: World, hardware: Obj) -> bool:
+    sold_out = [pool for pool in world.pools.all() if faults_of(pool).stock_out]
+    return any(
+        all(
+            world.hardware_of(dig(pool, "spec", "template", "spec")).get(k) == hardware.get(k)
+            for k in ("instanceType", "zone")
+        )
+        for pool in sold_out
+    )
+
+
+def with_condition(node: Obj, name: str, status: str, reason: str) -> list[Obj]:
+    conditions: list[Obj] = dig(node, "status", "conditions", default=[])
+    if condition_of(node, name).get("status") == status:
+        return conditions
+    new = {"type": name, "status": status, "reason": reason, "lastTransitionTime": now(), "lastHeartbeatTime": now()}
+    return [*(condition for condition in conditions if condition["type"] != name), new]
+
+
+async def run_vm(world: World, name: str) -> float | None:
+    if not (vm := world.vms.get(name)):
+        if (node := world.nodes.get(name)) and dig(node, "spec", "providerID", default="").startswith("sandbox://vm/"):
+            await world.nodes.delete(node)  # It registered just as its VM was deleted.
+        return None
+    faults = world.faults(vm.pool)
+    if vm.registered is None:
+        if faults.never_join or faults.init_error:
+            return None
+        if wait := world.clock.left(vm.created, vm.boot + faults.slow_boot):
+            return wait
+        await _register(world, name, vm)
+        vm.registered = world.clock.now()
+    if not (node := world.nodes.get(name)):
+        return None
+
+    starting = world.clock.left(vm.registered, world.timing.startup)
+    no_devices = world.clock.left(vm.registered, world.timing.startup + world.timing.devices + faults.late_gpu)
+    ready = not (faults.not_ready or faults_of(node).not_ready)
+    vm.started |= not starting and not faults.stuck_taint
+    status = {"conditions": with_condition(node, "Ready", str(ready), "KubeletReady" if ready else "KubeletNotReady")}
+    node = await world.nodes.set_status(node, status | _resources(world, vm, devices=not no_devices))
+
+    dropped = [_NOT_READY_TAINT] * ready + [_STARTUP_TAINT] * vm.started
+    taints = [taint for taint in taints_of(node) if taint not in dropped]
+    taints += [_NOT_READY_TAINT] * (not ready and _NOT_READY_TAINT not in taints)
+    await world.nodes.patch(node, {"spec": {"taints": taints or None}})
+    return starting or no_devices or None
+
+
+def _declared(world: World, vm: Vm, annotation: str) -> dict[str, str]:
+    """What a pool's annotation promises about its nodes. The sandbox makes it true."""
+    pool = world.pools.get(vm.pool)
+    text = annotations_of(pool).get(PREFIX + annotation, "") if pool else ""
+    return {
+        key.strip(): value.strip() for key, is_pair, value in (e.partition("=") for e in text.split(",")) if is_pair
+    }
+
+
+def _resources(world: World, vm: Vm, *, devices: bool) -> Obj:
+    declared = {"pods": "110", **vm.hardware["capacity"], **(vm.hardware.get("virtualCapacity") or {})}
+    declared[GPU] = declared.pop("gpu")
+    capacity: Resources = {
+        name: int(value * world.faults(vm.pool).small_node) if name in ("cpu", "memory") else value
+        for name, value in parse_resources(declared | _declared(world, vm, "capacity")).items()
+        if value and (devices or "/" not in name)
+    }
+    reserved = parse_resources(_KUBELET_RESERVES | _declared(world, vm, "reserved"))
+    allocatable = {name: max(0, value - reserved.get(name, 0)) for name, value in capacity.items()}
+    # Hardware does not change under a running node, so only what it lacks is added.
+    known = dig(world.nodes.get(vm.node), "status", "capacity", default={})
+    return {
+        field: {name: value for name, value in spell_resources(resources).items() if name not in known}
+        for field, resources in (("capacity", capacity), ("allocatable", allocatable))
+    }
+
+
+async def _register(world: World, name: str, vm: Vm) -> None:
+    hardware = vm.hardware
+    labels = {
+        HOST: name,
+        ZONE: hardware.get("zone"),
+        "topology.kubernetes.io/region": hardware.get("region"),
+        "node.kubernetes.io/instance-type": hardware.get("instanceType"),
+        "kubernetes.io/os": "linux",
+        "kubernetes.io/arch": hardware.get("architecture") or "amd64",
+        **dig(vm.template, "metadata", "labels", default={}),
+        **_declared(world, vm, "labels"),
+    }
+    node = world.nodes.get(name) or await world.nodes.create(
+        {
+            "metadata": {"name": name, "labels": {k: v for k, v in labels.items() if v not in (None, "no-zone")}},
+            "spec": {"providerID": f"sandbox://vm/{name}", "taints": [*taints_of(vm.template), _STARTUP_TAINT]},
+            "status": {
+                "conditions": with_condition({}, "Ready", "True", "KubeletReady"),
+                **_resources(world, vm, devices=False),
+            },
+        }
+    )
+    limits = {DISK_DRIVER: "", **_declared(world, vm, "volume-limits")}
+    drivers = [
+        {"name": driver, "nodeID": name, "topologyKeys": [ZONE]}
+        | ({"allocatable": {"count": int(limit)}} if limit.isdecimal() else {})
+        for driver, limit in limits.items()
+    ]
+    owner = {"apiVersion": "v1", "kind": "Node", "name": name_of(node), "uid": node["metadata"]["uid"]}
+    with suppress(ApiError):  # It exists already, if the first answer was lost.
+        meta = {"name": name, "ownerReferences": [owner]}
+        await world.target.create(kinds.CSI_NODE, {"metadata": meta, "spec": {"drivers": drivers}})

@@ -1,0 +1,92 @@
+"""The annotation that makes a pool, a node or a pod misbehave."""
+
+import difflib
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import structlog
+
+from autoscaler.model.errors import InputError
+from autoscaler.model.kinds import Obj, annotations_of
+from autoscaler.model.times import parse_duration
+
+FAULT = "sandbox.shadowscale.dev/fault"
+
+_log = structlog.get_logger()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Faults:
+    """docs/sandbox.md says what each one does."""
+
+    stock_out: bool = False
+    quota: int | None = None
+    internal: bool = False
+    unauthenticated: bool = False
+    init_error: bool = False
+    never_join: bool = False
+    stuck_taint: bool = False
+    not_ready: bool = False
+    small_node: float = 1.0
+    slow_boot: float = 0.0
+    late_gpu: float = 0.0
+    slow_delete: float = 0.0
+    slow_stop: float = 0.0
+    finish: float | None = None
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal():
+        raise InputError(f"{text!r} is not a count")
+    return int(text)
+
+
+def _share(text: str) -> float:
+    if not (text.replace(".", "", 1).isdecimal() and 0 < float(text) <= 1):
+        raise InputError(f"{text!r} is not a share (such as 0.5)")
+    return float(text)
+
+
+def _switch(text: str) -> bool:
+    if text:
+        raise InputError("it takes no value")
+    return True
+
+
+_SWITCHES = ("stock-out", "internal", "unauthenticated", "init-error", "never-join", "stuck-taint", "not-ready")
+_READERS: dict[str, Callable[[str], object]] = {
+    **dict.fromkeys(_SWITCHES, _switch),
+    **dict.fromkeys(("slow-boot", "late-gpu", "slow-delete", "slow-stop", "finish"), parse_duration),
+    "quota": _count,
+    "small-node": _share,
+}
+
+
+def parse_faults(text: str) -> Faults:
+    values: dict[str, Any] = {}
+    for entry in filter(str.strip, text.split(",")):
+        name, _, value = (part.strip() for part in entry.partition("="))
+        if name not in _READERS:
+            close = difflib.get_close_matches(name, _READERS, 1)
+            raise InputError(f"{name!r} is not a fault; try {' or '.join(close or _READERS)}")
+        try:
+            values[name.replace("-", "_")] = _READERS[name](value)
+        except InputError as error:
+            raise InputError(f"{name}: {error}") from None
+    return Faults(**values)
+
+
+def faults_of(obj: Obj | None) -> Faults:
+    text = annotations_of(obj).get(FAULT) if obj else None
+    return _read(text, f"{obj['kind']} {obj['metadata']['name']}") if obj and text else Faults()
+
+
+@lru_cache(maxsize=4096)  # Which also keeps the warning to one.
+def _read(text: str, owner: str) -> Faults:
+    try:
+        return parse_faults(text)
+    except InputError as error:
+        _log.warning("the sandbox ignores an annotation", object=owner, annotation=FAULT, cause=str(error))
+        return Faults()

@@ -1,0 +1,91 @@
+"""A record of every Machine made and deleted, every change of replicas and every eviction, for checks afterwards."""
+
+import time
+from dataclasses import dataclass
+
+from autoscaler.model.kinds import Obj, condition_of, dig, key_of, labels_of
+from autoscaler.sandbox.mcm.terms import phase_of, replicas_of
+from autoscaler.sandbox.pods import workload_on
+from autoscaler.sandbox.stores import is_deleting, name_of
+from autoscaler.sandbox.world import World
+
+
+@dataclass(frozen=True, kw_only=True)
+class MachineRecord:
+    at: float
+    pool: str
+    machine: str
+    node: str
+    phase: str
+    pods: tuple[str, ...]
+    """Those that were on its node and not yet stopping, daemons aside."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Resize:
+    at: float
+    pool: str
+    before: int
+    after: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Eviction:
+    at: float
+    pod: str
+    node: str
+
+
+class History:
+    def __init__(self, world: World) -> None:
+        self.created: list[MachineRecord] = []
+        self.deleted: list[MachineRecord] = []
+        """As they were when their deletion began."""
+        self.resizes: list[Resize] = []
+        self.evictions: list[Eviction] = []
+        self._world = world
+        self._seen: set[tuple[str, str]] = set()
+        self._sizes: dict[str, int] = {}
+        world.machines.listeners.append(self._machine)
+        world.pools.listeners.append(self._pool)
+        world.pods.listeners.append(self._pod)
+
+    def clear(self) -> None:
+        for records in (self.created, self.deleted, self.resizes, self.evictions):
+            records.clear()
+
+    def _is_first(self, obj: Obj, event: str) -> bool:
+        count = len(self._seen)
+        self._seen.add((obj["metadata"]["uid"], event))
+        return len(self._seen) > count
+
+    def _machine(self, machine: Obj) -> None:
+        if self._is_first(machine, "created"):
+            self.created.append(self._record(machine))
+        if is_deleting(machine) and self._is_first(machine, "deleted"):
+            self.deleted.append(self._record(machine))
+
+    def _record(self, machine: Obj) -> MachineRecord:
+        node = labels_of(machine).get("node", "")
+        pods = workload_on(self._world, node) if node else []
+        return MachineRecord(
+            at=time.time(),
+            pool=self._world.pool_of(machine),
+            machine=name_of(machine),
+            node=node,
+            phase=phase_of(machine),
+            pods=tuple(key_of(pod) for pod in pods if not is_deleting(pod)),
+        )
+
+    def _pool(self, pool: Obj) -> None:
+        uid, size = pool["metadata"]["uid"], replicas_of(pool)
+        if (before := self._sizes.get(uid, size)) != size:
+            self.resizes.append(Resize(at=time.time(), pool=name_of(pool), before=before, after=size))
+        self._sizes[uid] = size
+
+    def _pod(self, pod: Obj) -> None:
+        evicted = condition_of(pod, "DisruptionTarget").get("reason") == "EvictionByEvictionAPI"
+        if evicted and self._is_first(pod, "evicted"):
+            self.evictions.append(
+                Eviction(at=time.time(), pod=key_of(pod), node=dig(pod, "spec", "nodeName", default=""))
+            )

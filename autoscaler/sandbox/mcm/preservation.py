@@ -1,0 +1,57 @@
+"""Keeps a Machine for inspection, even a failed one, which then still fills its place in the pool."""
+
+import time
+
+from autoscaler.model.kinds import Obj, annotations_of, dig
+from autoscaler.model.times import spell_time
+from autoscaler.sandbox.mcm.deletion import drain, set_node_condition
+from autoscaler.sandbox.mcm.terms import PRESERVE, SCALE_DOWN_DISABLED, expiry_of, phase_of, release
+from autoscaler.sandbox.world import World
+
+_DURATION = 96 * 3600
+
+
+def _wish(world: World, machine: Obj) -> str:
+    if not release(world.mcm_version).preserves:
+        return ""
+    node = world.node_of(machine)
+    return (annotations_of(node).get(PRESERVE) if node else "") or annotations_of(machine).get(PRESERVE, "")
+
+
+def _new_expiry() -> str:
+    return spell_time(time.time() + _DURATION)
+
+
+async def claim_preservation(world: World, machine: Obj) -> tuple[Obj, str]:
+    """For a Machine that is about to fail: the time until which it is preserved, or none."""
+    pool = world.pool_of(machine)
+    places = dig(world.pools.get(pool), "spec", "autoPreserveFailedMachineMax", default=0)
+    taken = sum(annotations_of(m).get(PRESERVE) == "auto-preserved" for m in world.machines_of(pool))
+    if release(world.mcm_version).preserves and not _wish(world, machine) and taken < places:
+        machine = await world.machines.patch(machine, {"metadata": {"annotations": {PRESERVE: "auto-preserved"}}})
+    wanted = _wish(world, machine) in ("now", "when-failed", "auto-preserved")
+    return machine, expiry_of(machine) or (_new_expiry() if wanted else "")
+
+
+async def sync_preservation(world: World, machine: Obj) -> float | None:
+    wish, failed = _wish(world, machine), phase_of(machine) == "Failed"
+    if not expiry_of(machine):
+        if wish != "now":
+            return None
+        machine = await world.machines.set_status(machine, {"currentStatus": {"preserveExpiryTime": _new_expiry()}})
+    left = world.left(machine, "preserved", _DURATION)
+    goes_on = left and (wish == "now" or (failed and wish in ("when-failed", "auto-preserved")))
+    notes: Obj = (
+        dict.fromkeys(SCALE_DOWN_DISABLED, "true") if goes_on else dict.fromkeys([*SCALE_DOWN_DISABLED, PRESERVE])
+    )
+    if node := world.node_of(machine):
+        node = await world.nodes.patch(node, {"metadata": {"annotations": notes}})
+        node = await set_node_condition(world, node, "Preserved", str(bool(goes_on)), "PreservedByMCM")
+        if goes_on and failed and await drain(world, node, force=False):
+            return 1.0
+    if goes_on:
+        return left
+    machine = await world.machines.patch(machine, {"metadata": {"annotations": {PRESERVE: None}}})
+    await world.machines.set_status(machine, {"currentStatus": {"preserveExpiryTime": None}})
+    world.forget(machine, "preserved")
+    return None

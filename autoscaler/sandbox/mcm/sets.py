@@ -1,0 +1,91 @@
+"""The MachineSet step: creates Machines, and chooses which to delete."""
+
+import asyncio
+
+from autoscaler.model.kinds import Obj, annotations_of, dig
+from autoscaler.model.times import parse_time
+from autoscaler.sandbox.mcm import terms
+from autoscaler.sandbox.mcm.status import set_status
+from autoscaler.sandbox.mcm.terms import MARKED, PRIORITY, Release, expiry_of, phase_of, replicas_of
+from autoscaler.sandbox.mcm.trigger import RFC_3339
+from autoscaler.sandbox.stores import is_deleting
+from autoscaler.sandbox.world import World
+
+_MOST_PER_PASS = 100
+_PHASE_RANKS = {"Failed": 1, "CrashLoopBackOff": 2, "Unknown": 3, "Pending": 4, "Available": 5, "Running": 6}
+_PUSHED_FIELDS = ("nodeTemplate", "creationTimeout", "healthTimeout", "drainTimeout")
+
+
+async def sync_set(world: World, name: str) -> None:
+    if not (machine_set := world.sets.get(name)):
+        return
+    mcm, machines = terms.release(world.mcm_version), world.machines.under(name)
+    if is_deleting(machine_set):
+        await _delete(world, machines)
+        if not machines:
+            await terms.let_go(world.sets, machine_set)
+        return
+
+    counted = [machine for machine in machines if mcm.counts_terminating or phase_of(machine) != "Terminating"]
+    missing = replicas_of(machine_set) - len(counted)
+    if missing <= 0:
+        surplus = sorted(counted, key=lambda machine: _victim_order(world, machine))[:-missing]
+        await _delete(world, surplus + [m for m in counted if _is_condemned(m, machine_set, mcm) and m not in surplus])
+    elif not terms.is_frozen(machine_set):
+        await _create(world, machine_set, min(missing, _MOST_PER_PASS))
+
+    template = machine_set["spec"]["template"]["spec"]
+    for machine in world.machines.under(name):
+        if not is_deleting(machine) and any(machine["spec"].get(f) != template.get(f) for f in _PUSHED_FIELDS):
+            spec = {key: value for key, value in machine["spec"].items() if key not in _PUSHED_FIELDS}
+            await world.machines.replace({**machine, "spec": spec | template})
+    await world.sets.set_status(machine_set, set_status(machine_set, world.machines.under(name)), guarded=False)
+
+
+def _priority(machine: Obj) -> int:
+    try:
+        return int(annotations_of(machine).get(PRIORITY, "3"))
+    except ValueError:
+        return 3
+
+
+def _time(obj: Obj, annotation: str) -> float | None:
+    text = annotations_of(obj).get(annotation, "")
+    return parse_time(text) if RFC_3339.fullmatch(text) else None
+
+
+def _victim_order(world: World, machine: Obj) -> tuple[object, ...]:
+    by_user = annotations_of(machine).get(terms.PRESERVE) != "auto-preserved"
+    preservation = (1 + by_user, expiry_of(machine)) if expiry_of(machine) else (0, "")
+    marked = _time(machine, MARKED)
+    # Timestamps have whole seconds; within one, the order in which we saw the Machines tells the oldest.
+    age = machine["metadata"]["creationTimestamp"], world.since(machine, "created")
+    return preservation, _priority(machine), marked is None, marked or 0, _PHASE_RANKS.get(phase_of(machine), 0), age
+
+
+def _is_condemned(machine: Obj, machine_set: Obj, mcm: Release) -> bool:
+    if phase_of(machine) == "Failed" and not expiry_of(machine):
+        return True
+    if _priority(machine) != 1:
+        return False
+    marked, stamp = _time(machine, MARKED), _time(machine_set, terms.STAMP)
+    return mcm.deletes_priority_one_at_once or (mcm.reads_stamps and bool(marked and stamp and marked <= stamp))
+
+
+async def _delete(world: World, machines: list[Obj]) -> None:
+    victims = [machine for machine in machines if not is_deleting(machine)]
+    await asyncio.gather(*map(world.machines.delete, victims[:_MOST_PER_PASS]))
+
+
+async def _create(world: World, machine_set: Obj, count: int) -> None:
+    template = machine_set["spec"]["template"]
+    meta = {"generateName": f"{machine_set['metadata']['name']}-", **terms.owned_by(machine_set)}
+    machine = {"metadata": dig(template, "metadata", default={}) | meta, "spec": template["spec"]}
+    batch = 1
+    while count:
+        results = await asyncio.gather(*(world.machines.create(machine) for _ in range(batch)), return_exceptions=True)
+        for result in results:
+            if isinstance(result, BaseException):
+                raise result
+        count -= batch
+        batch = min(2 * batch, count)

@@ -1,0 +1,101 @@
+"""MCM's keys, what differs between its releases, and small readers of its objects."""
+
+import math
+import re
+import time
+from dataclasses import dataclass
+
+from autoscaler.model.errors import InputError
+from autoscaler.model.kinds import CA_PREFIX, Obj, dig
+from autoscaler.model.times import spell_time
+from autoscaler.sandbox.stores import Store
+
+TRIGGER = "node.machine.sapcloud.io/trigger-deletion-by-mcm"
+STAMP = "machine.sapcloud.io/last-deployment-replica-change-by-scaler-time"
+PRIORITY = "machinepriority.machine.sapcloud.io"
+MARKED = "machine.sapcloud.io/marked-for-deletion-time"
+PRESERVE = "node.machine.sapcloud.io/preserve"
+UNFREEZE = "safety.machine.sapcloud.io/unfreeze"
+FINALIZER = "machine.sapcloud.io/machine-controller-manager"
+MACHINE_LABEL = "node.gardener.cloud/machine-name"
+DESIRED = "deployment.kubernetes.io/desired-replicas"
+DISABLED_BY_MCM = CA_PREFIX + "scale-down-disabled-by-mcm"
+SCALE_DOWN_DISABLED = (CA_PREFIX + "scale-down-disabled", DISABLED_BY_MCM)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Release:
+    reads_trigger: bool
+    reads_stamps: bool
+    deletes_priority_one_at_once: bool
+    counts_terminating: bool
+    follows_node_deletion: bool
+    preserves: bool
+    exhausted_retry: float
+
+
+def release(tag: str) -> Release:
+    if not (found := re.match(r"v?(\d+)\.(\d+)\.(\d+)", tag)):
+        raise InputError(f"{tag!r} is not a version of MCM (such as v0.62.1)")
+    v = tuple(int(part) for part in found.groups())
+    counts_terminating = (0, 60, 3) <= v < (0, 61, 0) or (0, 61, 2) <= v < (0, 62, 0)
+    return Release(
+        reads_trigger=v >= (0, 56, 0),
+        reads_stamps=v >= (0, 61, 3),
+        deletes_priority_one_at_once=(0, 57, 1) <= v < (0, 61, 2) and not counts_terminating,
+        counts_terminating=counts_terminating,
+        follows_node_deletion=v >= (0, 61, 0),
+        preserves=v >= (0, 62, 0),
+        exhausted_retry=600 if v >= (0, 58, 0) else 180,
+    )
+
+
+def now() -> str:
+    return spell_time(time.time())
+
+
+def replicas_of(obj: Obj) -> int:
+    return int(dig(obj, "spec", "replicas", default=0))
+
+
+def phase_of(machine: Obj) -> str:
+    return str(dig(machine, "status", "currentStatus", "phase", default=""))
+
+
+def expiry_of(machine: Obj) -> str:
+    """Empty unless the Machine is preserved."""
+    return str(dig(machine, "status", "currentStatus", "preserveExpiryTime", default=""))
+
+
+def is_frozen(obj: Obj) -> bool:
+    return bool(dig(obj, "metadata", "labels", "freeze") == "True")
+
+
+def allowance(pool: Obj, field: str) -> int:
+    """`maxSurge` or `maxUnavailable`, as a count."""
+    value = dig(pool, "spec", "strategy", "rollingUpdate", field, default=0)
+    if isinstance(value, str) and value.endswith("%"):
+        share = int(value[:-1]) * replicas_of(pool) / 100
+        return math.ceil(share) if field == "maxSurge" else math.floor(share)
+    return int(value)
+
+
+def owned_by(owner: Obj) -> Obj:
+    meta = owner["metadata"]
+    reference = {"apiVersion": owner["apiVersion"], "kind": owner["kind"], "name": meta["name"], "uid": meta["uid"]}
+    return {
+        "ownerReferences": [{**reference, "controller": True, "blockOwnerDeletion": True}],
+        "finalizers": [FINALIZER],
+    }
+
+
+async def hold(store: Store, obj: Obj) -> Obj:
+    finalizers = obj["metadata"].get("finalizers", [])
+    if FINALIZER in finalizers:
+        return obj
+    return await store.patch(obj, {"metadata": {"finalizers": [*finalizers, FINALIZER]}})
+
+
+async def let_go(store: Store, obj: Obj) -> None:
+    others = [finalizer for finalizer in obj["metadata"].get("finalizers", []) if finalizer != FINALIZER]
+    await store.patch(obj, {"metadata": {"finalizers": others or None}})

@@ -1,0 +1,124 @@
+"""Wires the simulated parts to the objects that wake them."""
+
+import asyncio
+from functools import partial
+
+import structlog
+
+from autoscaler.model.errors import InputError
+from autoscaler.model.kinds import Obj, dig, key_of, labels_of
+from autoscaler.sandbox import cloud, pods, volumes
+from autoscaler.sandbox.mcm import safety
+from autoscaler.sandbox.mcm.deployments import sync_deployment
+from autoscaler.sandbox.mcm.machines import sync_machine
+from autoscaler.sandbox.mcm.sets import sync_set
+from autoscaler.sandbox.mcm.terms import release, replicas_of
+from autoscaler.sandbox.steps import Step
+from autoscaler.sandbox.stores import is_deleting, name_of
+from autoscaler.sandbox.world import World, owner_name
+
+MCM = "machine-controller-manager"
+
+_log = structlog.get_logger()
+
+
+class StandIns:
+    """MCM follows its own Deployment: it stops at zero replicas, and behaves as the release in the image's tag."""
+
+    def __init__(self, world: World, *, has_controllers: bool) -> None:
+        """Where no kube-controller-manager serves the control cluster, we write that Deployment's status too."""
+        self._world, self._has_controllers = world, has_controllers
+        self.mcm_is_up = False
+        # These three look at a whole pool, so a short lag lets one pass cover many changes.
+        self.deployments = Step("deployments", partial(sync_deployment, world), lag=0.05)
+        self.sets = Step("sets", self._sync_set, lag=0.05)
+        self.safety = Step("safety", partial(safety.sync_freeze, world), lag=0.1)
+        self.machines = Step("machines", partial(sync_machine, world))
+        self.nodes = Step("nodes", partial(cloud.run_vm, world))
+        self.pods = Step("pods", partial(pods.run_pod, world))
+        self.claims = Step("claims", partial(volumes.provision, world))
+        self.volumes = Step("volumes", partial(volumes.reclaim, world))
+        self.process = Step("process", self._follow_deployment)
+        self.mcm = [self.deployments, self.sets, self.safety, self.machines]
+        self.all = [*self.mcm, self.nodes, self.pods, self.claims, self.volumes, self.process]
+        self._faults: dict[str, object] = {}
+        self._machine_of_node: dict[str, str] = {}
+
+        world.classes.listeners.append(self._on_class)
+        world.pools.listeners.append(self._on_pool)
+        world.sets.listeners.append(self._on_set)
+        world.machines.listeners.append(self._on_machine)
+        world.nodes.listeners.append(self._on_node)
+        world.storage_classes.listeners.append(self._on_storage_class)
+        world.pods.listeners.append(lambda pod: self.pods.wake(key_of(pod)))
+        world.claims.listeners.append(lambda claim: self.claims.wake(key_of(claim)))
+        world.volumes.listeners.append(lambda volume: self.volumes.wake(name_of(volume)))
+        world.deployments.listeners.append(lambda _: self.process.wake(MCM))
+
+    async def _sync_set(self, name: str) -> None:
+        machine_set = self._world.sets.get(name)
+        while machine_set and owner_name(machine_set) in self.deployments.active and not self._world.timing.write_gap:
+            await asyncio.sleep(0.005)
+        await sync_set(self._world, name)
+
+    async def _follow_deployment(self, name: str) -> None:
+        deployment = self._world.deployments.get(name)
+        self.mcm_is_up = bool(deployment and replicas_of(deployment) and not is_deleting(deployment))
+        for step in self.mcm:
+            (step.resume if self.mcm_is_up else step.pause)(MCM)
+        if not deployment:
+            return
+        tag = deployment["spec"]["template"]["spec"]["containers"][0]["image"].rpartition(":")[2]
+        try:
+            release(tag)
+            self._world.mcm_version = tag
+        except InputError as error:
+            _log.warning("the sandbox keeps its version of MCM", version=self._world.mcm_version, cause=str(error))
+        if not self._has_controllers:
+            counts = ("replicas", "updatedReplicas", "readyReplicas", "availableReplicas")
+            status = dict.fromkeys(counts, replicas_of(deployment) or None)
+            await self._world.deployments.set_status(
+                deployment, status | {"observedGeneration": deployment["metadata"]["generation"]}
+            )
+
+    def _on_class(self, machine_class: Obj) -> None:
+        for machine in self._world.machines.all():
+            if dig(machine, "spec", "class", "name") == name_of(machine_class):
+                self.machines.wake(name_of(machine))
+
+    def _on_pool(self, pool: Obj) -> None:
+        name, faults = name_of(pool), self._world.faults(name_of(pool))
+        self.deployments.wake(name)
+        self.safety.wake(name)
+        if self._faults.setdefault(name, faults) != faults:
+            self._faults[name] = faults
+            for machine in self._world.machines_of(name):
+                self.machines.wake(name_of(machine))
+                self.nodes.wake(labels_of(machine).get("node", ""))
+
+    def _on_set(self, machine_set: Obj) -> None:
+        self.sets.wake(name_of(machine_set))
+        self.deployments.wake(owner_name(machine_set))
+
+    def _on_machine(self, machine: Obj) -> None:
+        world, name = self._world, self._world.pool_of(machine)
+        if "created" not in world.marks[machine["metadata"]["uid"]] and (pool := world.pools.get(name)):
+            world.forget(pool, safety.CHECKED)
+        world.since(machine, "created")
+        if node := labels_of(machine).get("node"):
+            self._machine_of_node[node] = name_of(machine)
+            self.nodes.wake(node)
+        self.machines.wake(name_of(machine))
+        self.sets.wake(owner_name(machine))
+        self.deployments.wake(name)
+        self.safety.wake(name)
+
+    def _on_node(self, node: Obj) -> None:
+        self.nodes.wake(name_of(node))
+        self.machines.wake(self._machine_of_node.get(name_of(node), ""))
+        for pod in self._world.pods.under(name_of(node)):
+            self.pods.wake(key_of(pod))
+
+    def _on_storage_class(self, _: Obj) -> None:
+        for key in self._world.claims.objects:
+            self.claims.wake(key)

@@ -1,0 +1,114 @@
+"""Work queues that a test can pause or slow down, and a clock that it can push forward."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+
+import structlog
+
+from autoscaler.cluster.client import ApiError
+from autoscaler.model.errors import ClusterError, InputError
+
+_log = structlog.get_logger()
+
+Act = Callable[[str], Awaitable[float | None]]
+"""Brings one object in order, and returns the seconds after which to look again, if it should."""
+
+
+class Clock:
+    """Runs at real speed, and can skip. It decides timeouts only: the timestamps in objects stay real."""
+
+    def __init__(self) -> None:
+        self.skipped = 0.0
+
+    def now(self) -> float:
+        return time.monotonic() + self.skipped
+
+    def left(self, since: float, duration: float) -> float:
+        return max(0.0, since + duration - self.now())
+
+
+class Step:
+    def __init__(self, name: str, act: Act, *, workers: int = 8, lag: float = 0.0) -> None:
+        self.name = name
+        self.lag = lag
+        """Seconds between a change and this step's look at it."""
+        self.active: set[str] = set()
+        self.crashes: list[str] = []
+        self._act, self._workers = act, workers
+        self._queue: asyncio.Queue[str] = asyncio.Queue()
+        self._due: set[str] = set()
+        self._timers: dict[str, asyncio.TimerHandle] = {}
+        self._complaints: dict[str, str] = {}
+        self._holders: set[str] = set()
+        self._open = asyncio.Event()
+        self._open.set()
+
+    def wake(self, key: str) -> None:
+        if key and key not in self._due:
+            self._due.add(key)
+            if key not in self.active:
+                self._enqueue(key)
+
+    def wake_sleepers(self) -> None:
+        for key in list(self._timers):
+            self.wake(key)
+
+    @property
+    def is_idle(self) -> bool:
+        return not self.active and not (self._due and self._open.is_set())
+
+    def pause(self, holder: str = "") -> None:
+        """Passes that are under way still end. Changes are remembered for later."""
+        self._holders.add(holder)
+        self._open.clear()
+
+    def resume(self, holder: str = "") -> None:
+        self._holders.discard(holder)
+        if not self._holders:
+            self._open.set()
+
+    async def run(self) -> None:
+        try:
+            await asyncio.gather(*(self._work() for _ in range(self._workers)))
+        finally:
+            for timer in self._timers.values():
+                timer.cancel()
+
+    def _enqueue(self, key: str) -> None:
+        asyncio.get_running_loop().call_later(self.lag, self._queue.put_nowait, key)
+
+    async def _work(self) -> None:
+        while True:
+            key = await self._queue.get()
+            await self._open.wait()
+            self._due.discard(key)
+            self.active.add(key)
+            if timer := self._timers.pop(key, None):
+                timer.cancel()
+            again = await self._try(key)
+            self.active.discard(key)
+            if key in self._due:
+                self._enqueue(key)
+            elif again is not None:
+                self._timers[key] = asyncio.get_running_loop().call_later(again, self.wake, key)
+
+    async def _try(self, key: str) -> float | None:
+        try:
+            return await self._act(key)
+        except ClusterError as error:
+            status = error.status if isinstance(error, ApiError) else 0
+            if status in (400, 422):
+                self._complain(key, error)
+            return 0.05 if status == 409 else 0.5
+        except InputError as error:
+            self._complain(key, error)
+        except Exception as error:  # MCM's kinds have no schema here, so any shape of object can arrive.
+            self.crashes.append(f"{self.name} {key}: {error!r}")
+            self._complain(key, InputError(f"it is malformed: {error!r}"))
+        return None
+
+    def _complain(self, key: str, error: Exception) -> None:
+        if self._complaints.get(key) != str(error):
+            self._complaints[key] = str(error)
+            _log.warning("the sandbox skips an object", step=self.name, object=key, cause=str(error))

@@ -1,0 +1,123 @@
+"""Whole objects of one kind, kept fresh by a watch and by the answers to our own writes."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import suppress
+
+from autoscaler.cluster.client import ApiError, Client
+from autoscaler.cluster.sources import Source
+from autoscaler.cluster.watch import Watch
+from autoscaler.model.kinds import Kind, Obj, key_of
+
+
+def name_of(obj: Obj) -> str:
+    return str(obj["metadata"]["name"])
+
+
+def is_deleting(obj: Obj) -> bool:
+    return "deletionTimestamp" in obj["metadata"]
+
+
+def _version(obj: Obj) -> int:
+    return int(obj["metadata"]["resourceVersion"])
+
+
+def _changes(patch: object, present: object) -> bool:
+    if isinstance(patch, dict):
+        return any(
+            _changes(value, present.get(key) if isinstance(present, dict) else None) for key, value in patch.items()
+        )
+    return patch != present
+
+
+class Store:
+    """Objects go by their bare name when the store is limited to a namespace, and else by `namespace/name`."""
+
+    def __init__(
+        self, client: Client, kind: Kind, namespace: str | None = None, group: Callable[[Obj], str] = lambda _: ""
+    ) -> None:
+        self.objects: dict[str, Obj] = {}
+        self.listeners: list[Callable[[Obj], None]] = []
+        """Each gets every version of every object, and the last version once more when the object is gone."""
+        self.watch = Watch(Source(client, kind, namespace, required=True), self._heard, self._forget)
+        self._client, self._kind, self._namespace, self._group = client, kind, namespace, group
+        self._groups: defaultdict[str, dict[str, Obj]] = defaultdict(dict)
+        self._heard_up_to = 0
+
+    def get(self, key: str) -> Obj | None:
+        return self.objects.get(key)
+
+    def all(self) -> list[Obj]:
+        return list(self.objects.values())
+
+    def under(self, group: str) -> list[Obj]:
+        return list(self._groups[group].values())
+
+    async def create(self, obj: Obj) -> Obj:
+        scope = {"namespace": self._namespace} if self._namespace else {}
+        return self._wrote(await self._client.create(self._kind, {**obj, "metadata": obj["metadata"] | scope}))
+
+    async def patch(self, obj: Obj, patch: Obj, *, subresource: str = "", guarded: bool = True) -> Obj:
+        """A merge patch, sent only if it changes something. A guarded one fails when `obj` is out of date."""
+        if not _changes(patch, obj):
+            return obj
+        meta = obj["metadata"]
+        guard = "resourceVersion" if guarded else "uid"
+        patch = {**patch, "metadata": {**patch.get("metadata", {}), guard: meta[guard]}}
+        answer = await self._client.patch(
+            self._kind, meta.get("namespace"), meta["name"], patch, subresource=subresource
+        )
+        return self._wrote(answer)
+
+    async def replace(self, obj: Obj) -> Obj:
+        return self._wrote(await self._client.update(self._kind, obj))
+
+    async def set_status(self, obj: Obj, status: Obj, *, guarded: bool = True) -> Obj:
+        return await self.patch(obj, {"status": status}, subresource="status", guarded=guarded)
+
+    async def delete(self, obj: Obj, grace_period: int | None = None) -> None:
+        meta = obj["metadata"]
+        try:
+            answer = await self._client.delete(
+                self._kind, meta.get("namespace"), meta["name"], uid=meta["uid"], grace_period=grace_period
+            )
+        except ApiError as error:
+            if error.status != 404:
+                raise
+        else:
+            if answer.get("kind") == self._kind.name:
+                self._wrote(answer)
+
+    def _key(self, obj: Obj) -> str:
+        return name_of(obj) if self._namespace else key_of(obj)
+
+    def _wrote(self, obj: Obj) -> Obj:
+        # Once the watch is past this version it knows better: the object may be gone by now.
+        if _version(obj) > self._heard_up_to:
+            self._keep(obj)
+        return obj
+
+    def _keep(self, obj: Obj) -> None:
+        key = self._key(obj)
+        if old := self.objects.get(key):
+            if _version(old) > _version(obj):
+                return
+            del self._groups[self._group(old)][key]
+        obj["metadata"].pop("managedFields", None)
+        self.objects[key] = self._groups[self._group(obj)][key] = obj
+
+    def _heard(self, obj: Obj) -> None:
+        self._heard_up_to = max(self._heard_up_to, _version(obj))
+        self._keep(obj)
+        self._tell(obj)
+
+    def _forget(self, key: str) -> None:
+        key = key.partition("/")[2] if self._namespace else key
+        if old := self.objects.pop(key, None):
+            del self._groups[self._group(old)][key]
+            self._tell(old)
+
+    def _tell(self, obj: Obj) -> None:
+        for listener in self.listeners:
+            with suppress(KeyError, TypeError, AttributeError):  # The step that owns a malformed object reports it.
+                listener(obj)

@@ -1,0 +1,110 @@
+"""What all the stand-ins share: the objects, the simulated cloud's machines, the clock and the pace."""
+
+import random
+from collections import defaultdict
+from dataclasses import dataclass
+
+from autoscaler.cluster.client import Client
+from autoscaler.model import kinds
+from autoscaler.model.kinds import Obj, controller_of, dig
+from autoscaler.sandbox.faults import Faults, faults_of
+from autoscaler.sandbox.steps import Clock
+from autoscaler.sandbox.stores import Store
+
+NEWEST_MCM = "v0.62.1"
+
+
+@dataclass(kw_only=True)
+class Timing:
+    """Seconds. Changes take effect at once."""
+
+    create: float = 0.2
+    """The cloud call that makes a machine, or refuses to."""
+    boot: tuple[float, float] = (0.3, 1.2)
+    """From then until its Node registers: a random time in this range."""
+    startup: float = 1.5
+    """How long the startup taint stands."""
+    devices: float = 0.3
+    """From then until GPUs and other extended resources appear."""
+    delete: float = 0.2
+    write_gap: float = 0.0
+    """Between the writes by which a MachineDeployment reaches its MachineSet. At 0 the set never acts between them."""
+
+
+@dataclass(kw_only=True)
+class Vm:
+    """A machine in the cloud. It boots and runs whether MCM is up or not."""
+
+    node: str
+    pool: str
+    hardware: Obj
+    """The MachineClass's nodeTemplate."""
+    template: Obj
+    """The Machine's."""
+    created: float
+    boot: float
+    registered: float | None = None
+    started: bool = False
+
+
+def owner_name(obj: Obj) -> str:
+    return str((controller_of(obj) or {}).get("name", ""))
+
+
+def _host(pod: Obj) -> str:
+    return str(dig(pod, "spec", "nodeName", default=""))
+
+
+class World:
+    def __init__(self, target: Client, control: Client, namespace: str, timing: Timing, seed: int) -> None:
+        self.target, self.timing = target, timing
+        self.clock = Clock()
+        self.random = random.Random(seed)
+        self.mcm_version = NEWEST_MCM
+        self.vms: dict[str, Vm] = {}
+        """By Node name."""
+        self.marks: defaultdict[str, dict[str, float]] = defaultdict(dict)
+        """By an object's uid: the clock's time of things that happened to it."""
+        self.classes = Store(control, kinds.MACHINE_CLASS, namespace)
+        self.pools = Store(control, kinds.MACHINE_DEPLOYMENT, namespace)
+        self.sets = Store(control, kinds.MACHINE_SET, namespace, owner_name)
+        self.machines = Store(control, kinds.MACHINE, namespace, owner_name)
+        self.deployments = Store(control, kinds.DEPLOYMENT, namespace)
+        self.nodes = Store(target, kinds.NODE)
+        self.pods = Store(target, kinds.POD, group=_host)
+        self.claims = Store(target, kinds.CLAIM)
+        self.volumes = Store(target, kinds.VOLUME)
+        self.storage_classes = Store(target, kinds.STORAGE_CLASS)
+
+    @property
+    def stores(self) -> list[Store]:
+        return [value for value in vars(self).values() if isinstance(value, Store)]
+
+    def since(self, obj: Obj, event: str) -> float:
+        """When the event was first mentioned for this object."""
+        return self.marks[obj["metadata"]["uid"]].setdefault(event, self.clock.now())
+
+    def left(self, obj: Obj, event: str, duration: float) -> float:
+        return self.clock.left(self.since(obj, event), duration)
+
+    def forget(self, obj: Obj, event: str) -> None:
+        self.marks[obj["metadata"]["uid"]].pop(event, None)
+
+    def pool_of(self, machine: Obj) -> str:
+        machine_set = self.sets.get(owner_name(machine))
+        return owner_name(machine_set) if machine_set else str(kinds.labels_of(machine).get("name", ""))
+
+    def machines_of(self, pool: str) -> list[Obj]:
+        return [
+            m for machine_set in self.sets.under(pool) for m in self.machines.under(machine_set["metadata"]["name"])
+        ]
+
+    def node_of(self, machine: Obj) -> Obj | None:
+        return self.nodes.get(kinds.labels_of(machine).get("node", ""))
+
+    def hardware_of(self, machine_spec: Obj) -> Obj:
+        machine_class = self.classes.get(dig(machine_spec, "class", "name", default=""))
+        return dict(dig(machine_class, "nodeTemplate", default={}))
+
+    def faults(self, pool: str) -> Faults:
+        return faults_of(self.pools.get(pool))

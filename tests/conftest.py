@@ -1,0 +1,64 @@
+"""Fixtures for tests on the sandbox. Each worker starts one control plane, and empties it before every test."""
+
+import asyncio
+import contextlib
+
+import pytest
+
+from autoscaler.sandbox.control_plane import ControlPlane
+from autoscaler.sandbox.daemon_process import DaemonProcess
+from tests.support import SharedPlane
+
+
+def _shared(folder, **settings):
+    with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
+        stack = contextlib.AsyncExitStack()
+        yield SharedPlane(runner.run(stack.enter_async_context(ControlPlane(folder, **settings))))
+        runner.run(stack.aclose())
+
+
+@pytest.fixture(scope="session")
+def shared_plane(tmp_path_factory):
+    yield from _shared(tmp_path_factory.mktemp("plane"))
+
+
+@pytest.fixture(scope="module")
+def shared_split_plane(tmp_path_factory):
+    yield from _shared(tmp_path_factory.mktemp("split"), split=True)
+
+
+@pytest.fixture
+async def sandbox(shared_plane):
+    """An empty cluster with MCM running in it."""
+    async with shared_plane.sandbox() as sandbox:
+        yield sandbox
+
+
+@pytest.fixture
+async def split_sandbox(shared_split_plane):
+    """The same with MCM's objects in a second API server."""
+    async with shared_split_plane.sandbox() as sandbox:
+        yield sandbox
+
+
+@pytest.fixture
+def daemons():
+    """Daemons put in this list are killed after the test, and their logs are shown if it failed."""
+    started = []
+    yield started
+    for daemon in started:
+        daemon.kill()
+        print(f"--- daemon at {daemon.url}\n{daemon.log[-12000:]}")
+
+
+@pytest.fixture
+def start_daemon(sandbox, daemons):
+    """`await start_daemon("--flag=value", ...)` runs `shadowscale run` on the `sandbox`, until it is ready."""
+
+    async def start(*flags, wait=True, **settings):
+        daemons.append(daemon := DaemonProcess.run(sandbox, *flags, **settings))
+        if wait:
+            await daemon.wait_until_ready()
+        return daemon
+
+    return start
