@@ -14,10 +14,9 @@ from pathlib import Path
 
 import httpx
 from filelock import FileLock
-from rattler import Gateway, RepoDataRecord
+from rattler import Gateway, RepoDataRecord, Subdir
 from rattler.exceptions import GatewayError
 from rattler.package_streaming import extract
-from rattler.platform import Platform
 from rich.console import Console
 from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn
 
@@ -52,7 +51,7 @@ def fetch(package: str, minor: str, programs: list[str], home: Path) -> None:
 
 async def _newest(package: str, minor: str, index: Path) -> RepoDataRecord:
     channel = os.environ.get(CHANNEL_VARIABLE) or "conda-forge"
-    platform = Platform.current()
+    platform = Subdir.current()
     query = Gateway(cache_dir=index).query([channel], [platform], [package], recursive=False)
     records = [record for found in await asyncio.wait_for(query, _INDEX_TIMEOUT) for record in found]
     if minor:
