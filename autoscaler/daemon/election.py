@@ -86,6 +86,15 @@ class Election:
                     self._lease["spec"] |= {"holderIdentity": "", "leaseDurationSeconds": 1}
                     await self._client.update(LEASE, self._lease)
 
+    async def held_by_a_replica(self) -> str | None:
+        """The time of the last renewal, for as long as one of our replicas may still be leading."""
+        await self._read()
+        return str(self._lease["spec"].get("renewTime")) if self.holder.startswith(_OURS) and self._is_held() else None
+
+    def _is_held(self) -> bool:
+        duration = dig(self._lease, "spec", "leaseDurationSeconds", default=self._settings.duration)
+        return bool(time.monotonic() - self._seen_at < duration)
+
     async def _read(self) -> None:
         try:
             lease = await self._client.get(LEASE, self._settings.namespace, self._settings.name)
@@ -102,8 +111,7 @@ class Election:
         await self._read()
         if self.holder and self.holder != self.identity:
             self._renewed = (-math.inf, -math.inf)
-            duration = dig(self._lease, "spec", "leaseDurationSeconds", default=self._settings.duration)
-            if time.monotonic() - self._seen_at < duration:
+            if self._is_held():
                 return
         await self._write()
 

@@ -10,10 +10,11 @@ from aiohttp import web
 
 from autoscaler.cluster.cache import ClusterCache
 from autoscaler.cluster.client import Client
-from autoscaler.controllers import advising, events, scaling
+from autoscaler.cluster.sources import connect
+from autoscaler.controllers import advising, events, reservations, scaling
 from autoscaler.controllers.context import Context, Controller
 from autoscaler.controllers.journal import Errored, Leading
-from autoscaler.daemon import health, logs
+from autoscaler.daemon import health, logs, pages
 from autoscaler.daemon.election import Election
 from autoscaler.daemon.settings import Settings
 from autoscaler.machines.mcm.provider import McmProvider
@@ -26,9 +27,10 @@ _log = structlog.get_logger()
 CONTROLLERS: dict[str, Controller] = {
     "events": events.run,
     "scaling": scaling.run,
+    "reservations": reservations.run,
 }
 # Each adds routes or subscribes to the journal, on every replica and in every mode.
-_OBSERVERS = (health.install,)
+_OBSERVERS = (health.install, pages.install)
 
 _WITHOUT = {
     kinds.DEPLOYMENT: "pausing while MCM is down, and reading its release",
@@ -54,9 +56,9 @@ async def serve(settings: Settings) -> None:
 async def _serve(settings: Settings) -> None:
     async with AsyncExitStack() as stack:
         enter = stack.enter_async_context
-        target = await enter(Client.connect(settings.target_kubeconfig))
-        control = await enter(Client.connect(settings.control_kubeconfig))
-        namespace = settings.namespace or control.namespace
+        target, control, namespace = await enter(
+            connect(settings.target_kubeconfig, settings.control_kubeconfig, settings.namespace)
+        )
         cache = await enter(ClusterCache(target, control, namespace))
         context = Context(
             options=settings.options,

@@ -29,7 +29,7 @@ class LeaseSettings:
 class Settings:
     target_kubeconfig: Path | None = None
     control_kubeconfig: Path | None = None
-    """As `Client.connect` takes them: None does not stand for the other one."""
+    """None means the target cluster."""
     namespace: str = ""
     """Where the machine objects are. Empty means the control credentials' own."""
     address: str = "127.0.0.1:8085"

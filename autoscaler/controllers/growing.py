@@ -1,0 +1,168 @@
+"""The quick loop: takes back machines that failed, plans for the waiting pods, buys, and hands the pods over."""
+
+import time
+from collections import defaultdict
+from contextlib import suppress
+
+import structlog
+from msgspec.structs import replace
+
+from autoscaler.controllers import failures
+from autoscaler.controllers.board import Board
+from autoscaler.controllers.handover import HandOver
+from autoscaler.controllers.journal import Bought
+from autoscaler.controllers.publishing import Publisher
+from autoscaler.controllers.replacing import find_replacement
+from autoscaler.controllers.runaway import Expectations
+from autoscaler.machines.clock import Clock
+from autoscaler.machines.mcm.objects import BOUGHT_BY
+from autoscaler.machines.mcm.pools import Inventory
+from autoscaler.machines.provider import Refused
+from autoscaler.model import kinds
+from autoscaler.model.plan import Plan
+from autoscaler.model.pods import Pod
+from autoscaler.model.pools import MachineState, Pool
+from autoscaler.model.snapshot import Snapshot
+from autoscaler.planning.planner import Pacing
+
+_log = structlog.get_logger()
+_RETRY = 2.0
+
+
+class Growing:
+    def __init__(self, board: Board, handover: HandOver, publisher: Publisher) -> None:
+        self._board, self._context, self._tracker = board, board.context, board.tracker
+        self._handover, self._publisher = handover, publisher
+        self._expected = Expectations(board.tracker)
+        self._had_demand = False
+
+    async def run(self) -> None:
+        while True:
+            await self._tracker.growing.wait()
+            await self._context.wait_until_fresh()
+            in_doubt = "growing" in self._context.failing_since
+            with self._context.attempt("growing"):
+                async with self._board.ordering:
+                    if in_doubt:  # A purchase may have gone through without our hearing of it.
+                        await self._context.provider.catch_up()
+                    await self._round()
+            if "growing" in self._context.failing_since:
+                self._tracker.growing.ring_in(
+                    min(_RETRY + time.monotonic() - self._context.failing_since["growing"], 30)
+                )
+
+    async def _round(self) -> None:
+        self._expected.forget_served()
+        await self._handle_failures()
+        started, clock, inventory = time.monotonic(), Clock(time.time()), self._tracker.inventory()
+        self._tracker.growing.follow(inventory.clock)
+        demand = self._has_demand(inventory)
+        if not demand and not self._had_demand:
+            return
+        snapshot, pools = self._tracker.observe(clock, self._board.successors), list(inventory.pools.values())
+        replacement = find_replacement(inventory, snapshot)
+        leaving = {*self._board.draining, *(replacement.old if replacement else ())}
+        plan = await self._context.quick_planner.plan(
+            snapshot, pools, inventory.notices, Pacing(shrink=False, leaving=leaving)
+        )
+        self._had_demand = demand
+        if plan.arriving.keys() != set(self._tracker.arriving):
+            self._tracker.changed()
+        self._tracker.arriving = plan.arriving
+        self._board.needed = {node for key, node in plan.placements.items() if key in self._tracker.waiting}
+        self._publisher.quick(plan, pools, snapshot, time.monotonic() - started)
+        try:
+            if not self._context.cache.problems():
+                await self._buy(plan, snapshot, inventory, leaving | set(replacement.fresh if replacement else ()))
+        finally:
+            await self._handover.follow(plan, inventory, clock)
+        await self._close_orders(plan, inventory)
+        self._tracker.note_timers(plan, snapshot, clock, shrinking=False)
+        self._tracker.growing.follow(clock)
+
+    def _has_demand(self, inventory: Inventory) -> bool:
+        live = self._context.cache.live
+        return bool(
+            self._tracker.waiting
+            or self._handover.active
+            or live.of(kinds.RESERVATION)
+            or live.of(kinds.KOORDINATOR_RESERVATION)
+            or any(pool.size < pool.min_size for pool in inventory.pools.values())
+            or any(group.ledger.orders or group.ledger.loads for group in inventory.groups.values())
+        )
+
+    async def _handle_failures(self) -> None:
+        for name, group in self._tracker.inventory().groups.items():
+            pool = self._tracker.inventory().pools.get(name)
+            if pool is None or not (group.failures or group.stranded):
+                continue
+            try:
+                if group.failures and not failures.is_backed_off(group):
+                    # After a restart we may not know whom the machine was for, and then all waiting pods are told.
+                    await failures.note_failure(
+                        self._board, pool, group, self._expected.pods(name) or self._tracker.waiting
+                    )
+                self._expected.drop(name)
+                await failures.withdraw(self._board, pool, group)
+            except Refused as refusal:
+                self._postpone(refusal)
+
+    def _postpone(self, refusal: Refused) -> None:
+        _log.info("postponed", cause=str(refusal))
+        self._tracker.growing.ring_in(_RETRY)
+
+    async def _buy(self, plan: Plan, snapshot: Snapshot, inventory: Inventory, busy: set[str]) -> None:
+        pods_on: defaultdict[str, list[Pod]] = defaultdict(list)
+        for key, node in plan.placements.items():
+            if (pod := snapshot.pods.get(key)) and pod.is_pending:
+                pods_on[node].append(pod)
+        for node, name in plan.arriving.items():
+            self._expected.expect(name, pods_on[node])
+        for pool in inventory.pools.values():
+            purchases = [purchase for purchase in plan.create if purchase.pool == pool.name]
+            pods = [pod for purchase in purchases for pod in pods_on[purchase.node]]
+            try:
+                if await self._runs_away(pool, inventory, plan, pods, busy) or not purchases:
+                    continue
+                await self._context.provider.provision(pool, purchases, plan.id)
+            except Refused as refusal:
+                self._postpone(refusal)
+                continue
+            self._expected.expect(pool.name, pods, plan.id)
+            purpose = "pods" if any(purchase.purpose == "pods" for purchase in purchases) else "minimum"
+            self._context.journal.record(
+                Bought(plan=plan.id, pool=pool, count=len(purchases), purpose=purpose, pods=pods)
+            )
+
+    async def _runs_away(self, pool: Pool, inventory: Inventory, plan: Plan, pods: list[Pod], busy: set[str]) -> bool:
+        group, idle = inventory.groups[pool.name], self._expected.idle_nodes(pool, plan, busy)
+        usable = [node for node in idle if node not in plan.arriving]
+        wanted = any(purchase.pool == pool.name and purchase.purpose == "pods" for purchase in plan.create)
+        keys = [pod.key for pod in pods] or (self._expected.let_down(pool, plan) if usable else [])
+        if failures.is_backed_off(group):
+            return True
+        if usable and (keys or wanted):
+            problem = f"new node {usable[0]} does not take the pods that it was bought for"
+        elif idle and wanted:
+            return True  # It may still gain what it lacks.
+        elif pod := self._expected.struck_out(pool, group, plan, pods):
+            problem = f"none of the nodes bought for pod {pod.key} has taken it"
+        else:
+            return False
+        self._expected.drop(pool.name)
+        await failures.back_off(self._board, pool, plan.id, "Unused", f"{problem}; run `shadowscale doctor`", keys)
+        return True
+
+    async def _close_orders(self, plan: Plan, planned_with: Inventory) -> None:
+        """Forget what has arrived in full, so that a machine which MCM makes later is not timed by an old order."""
+        busy = {*plan.arriving.values(), *(purchase.pool for purchase in plan.create)}
+        inventory = self._tracker.inventory()
+        for name, group in inventory.groups.items():
+            ledger, pool = group.ledger, inventory.pools[name]
+            if name in busy or not (ledger.orders or ledger.loads) or name not in planned_with.pools:
+                continue
+            states = [machine.state for machine in pool.machines if machine.state is not MachineState.LEAVING]
+            unsigned = any(m.order and m.phase == "Running" and BOUGHT_BY not in m.annotations for m in group.live)
+            if len(states) >= pool.size and not (group.failures or unsigned or MachineState.ARRIVING in states):
+                with suppress(Refused):
+                    await self._context.provider.note(name, lambda ledger: replace(ledger, orders=(), loads=()))

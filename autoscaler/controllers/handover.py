@@ -1,0 +1,197 @@
+"""Moves waiting pods to the nodes that were bought for them, by nomination. We never bind a pod.
+
+The scheduler keeps a nominated pod's room free and tries that node first, but forgets the nomination whenever the pod
+fails to schedule. So it is set as soon as the Node registers, and renewed until shortly after the node is usable.
+"""
+
+import asyncio
+import time
+from dataclasses import dataclass
+
+from autoscaler.cluster.cache import Change
+from autoscaler.controllers.alarm import Alarm
+from autoscaler.controllers.board import Board
+from autoscaler.controllers.journal import Joined, Landed, Nominated
+from autoscaler.controllers.marks import AWAITING, Nominator, annotate, edit_node, for_each, is_forbidden
+from autoscaler.machines.clock import Clock
+from autoscaler.machines.mcm.objects import BOUGHT_BY
+from autoscaler.machines.mcm.pools import Inventory
+from autoscaler.model.errors import ClusterError
+from autoscaler.model.kinds import NODE, POD, annotations_of
+from autoscaler.model.plan import Plan
+from autoscaler.model.pods import Pod
+
+_FEATURE = "moving pods to their planned nodes"
+_RENEWAL_PAUSE = 0.05
+_FORBIDDEN_PAUSE = 60.0
+
+
+@dataclass
+class _Wish:
+    plan: str
+    node: str
+    since: float = 0.0
+
+
+class HandOver:
+    def __init__(self, board: Board) -> None:
+        self._board, self._context, self._tracker = board, board.context, board.tracker
+        self._live = board.context.cache.live
+        self._nominator = Nominator(board.context.target)
+        self._alarm = Alarm()
+        self._wishes: dict[str, _Wish] = {}
+        self._usable_since: dict[str, float] = {}
+        self._ours = {name for name, node in self._live.of(NODE).items() if AWAITING in annotations_of(node)}
+        """The nodes whose nominations are ours."""
+        self._writing = asyncio.Lock()
+
+    @property
+    def active(self) -> bool:
+        return bool(self._ours)
+
+    async def run(self) -> None:
+        unsubscribe = self._context.cache.subscribe(self._changed)
+        try:
+            while True:
+                await self._alarm.wait()
+                await self._context.wait_until_fresh()
+                pause = 1.0
+                with self._context.attempt("nominating"):
+                    pause = await self._renew()
+                if "nominating" in self._context.failing_since or pause == _FORBIDDEN_PAUSE:
+                    self._alarm.ring()
+                await asyncio.sleep(pause)
+        finally:
+            unsubscribe()
+
+    async def follow(self, plan: Plan, inventory: Inventory, clock: Clock) -> None:
+        """Take a new plan's placements as the wishes."""
+        nodes = self._live.of(NODE)
+        for name in list(self._ours):
+            if name in plan.arriving:
+                self._usable_since.pop(name, None)
+            else:
+                self._usable_since.setdefault(name, clock.now)
+        over = {
+            name
+            for name, since in self._usable_since.items()
+            if clock.passed(since + self._context.timing.hand_over_time)
+        }
+        wishes = {}
+        for key in self._tracker.waiting & plan.placements.keys():
+            node, wish = plan.placements[key], self._wishes.get(key)
+            if node in nodes and (node in plan.arriving or (node in self._ours and node not in over)):
+                wishes[key] = wish if wish and wish.node == node else _Wish(plan.id, node)
+        try:
+            await self._greet(inventory, {wish.node for wish in wishes.values()})
+        finally:
+            self._wishes = {key: wish for key, wish in wishes.items() if wish.node in self._ours}
+            self._alarm.ring()
+        await self._finish(plan, clock)
+
+    async def _greet(self, inventory: Inventory, wished: set[str]) -> None:
+        """Mark new Nodes, before the first nomination, and link them and their Machines to their plan."""
+        nodes = self._live.of(NODE)
+        marks: dict[str, dict[str, str | None]] = {name: {AWAITING: "true"} for name in wished - self._ours}
+        joined: dict[str, Joined] = {}
+        for name, group in inventory.groups.items():
+            orders = {m.name: m.order for m in group.live if m.order and BOUGHT_BY not in m.annotations}
+            for machine in inventory.pools[name].machines:
+                if (order := orders.get(machine.name)) and machine.node in nodes:
+                    awaiting = {AWAITING: "true"} if order.for_pods else {}
+                    marks[machine.node] = {**marks.get(machine.node, {}), BOUGHT_BY: order.plan, **awaiting}
+                    joined[machine.node] = Joined(
+                        plan=order.plan,
+                        pool=inventory.pools[name],
+                        machine=machine.name,
+                        node=machine.node,
+                        seconds=time.time() - order.at,
+                    )
+
+        async def greet(name: str) -> None:
+            if await self._annotate(name, marks[name]) and AWAITING in marks[name]:
+                self._ours.add(name)
+            if name in joined:
+                await self._context.provider.sign(joined[name].machine, joined[name].plan)
+                self._context.journal.record(joined[name])
+
+        await for_each(marks, greet)
+
+    async def _finish(self, plan: Plan, clock: Clock) -> None:
+        """Take the mark off nodes that have their pods. One that never got any keeps it, to be released early."""
+        nodes, wished = self._live.of(NODE), {wish.node for wish in self._wishes.values()}
+        reserved, patience = set(plan.reserved.values()), self._context.provider.terms.provision_time
+        done = {name for name in self._ours if name not in nodes} | {
+            name
+            for name, since in self._usable_since.items()
+            if name not in wished
+            and (name in reserved or not self._tracker.never_used(name) or clock.passed(since + patience))
+        }
+        if done:
+            await self._renew()
+            done -= {self._live.pods[key].nominated for key in self._tracker.waiting}
+
+        async def unmark(name: str) -> None:
+            await self._annotate(name, {AWAITING: None})
+            self._ours.discard(name)
+            self._usable_since.pop(name, None)
+
+        await for_each(done, unmark)
+
+    async def _annotate(self, name: str, annotations: dict[str, str | None]) -> bool:
+        try:
+            node = await edit_node(self._context.target, name, lambda node: annotate(node, annotations))
+        except ClusterError as error:
+            if not is_forbidden(error):
+                raise
+            self._context.disable(_FEATURE, error)
+            return False
+        if node:
+            await self._context.cache.wait_for_write(NODE, node)
+        return node is not None
+
+    async def _renew(self) -> float:
+        """Make the pods' nominations match the wishes. Returns how long to pause."""
+        async with self._writing:
+            try:
+                await for_each([key for key in self._tracker.waiting if self._is_wrong(key)], self._write)
+            except ClusterError as error:
+                if not is_forbidden(error):
+                    raise
+                self._context.disable(_FEATURE, error)
+                return _FORBIDDEN_PAUSE
+        return _RENEWAL_PAUSE
+
+    def _is_wrong(self, key: str) -> bool:
+        pod, wish = self._live.pods[key], self._wishes.get(key)
+        if pod.nominated and pod.nominated not in self._ours:
+            return False  # The scheduler is preempting for it.
+        return pod.nominated != (wish.node if wish else "")
+
+    async def _write(self, key: str) -> None:
+        if key not in self._tracker.waiting or not self._is_wrong(key):
+            return
+        pod, wish = self._live.pods[key], self._wishes.get(key)
+        written = await self._nominator.write(key, pod.resource_version, wish.node if wish else "")
+        if written is None:
+            self._alarm.ring()
+            return
+        self._context.disabled.pop(_FEATURE, None)
+        if wish and not wish.since:
+            wish.since = time.time()
+            self._context.journal.record(Nominated(plan=wish.plan, pod=pod, node=wish.node))
+        await self._context.cache.wait_for_write(POD, written)
+        if not wish:
+            self._tracker.growing.ring_in(0.2)  # The last plan took it as placed.
+
+    def _changed(self, change: Change) -> None:
+        if change.kind is not POD or not (wish := self._wishes.get(change.key)):
+            return
+        pod = change.new
+        if isinstance(pod, Pod) and pod.is_pending:
+            self._alarm.ring()
+            return
+        del self._wishes[change.key]
+        self._tracker.growing.ring_in(1)
+        if isinstance(pod, Pod) and pod.node and wish.since:
+            self._context.journal.record(Landed(pod=pod, planned_node=wish.node, seconds=time.time() - wish.since))

@@ -1,0 +1,108 @@
+"""Our writes to Nodes and Pods. They need only what cluster-autoscaler's role allows: update, but not patch."""
+
+import asyncio
+import copy
+import time
+from collections.abc import Awaitable, Callable, Collection, Iterable
+from typing import TypeVar
+
+from autoscaler.cluster.client import ApiError, Client
+from autoscaler.model.errors import ClusterError
+from autoscaler.model.kinds import NODE, POD, PREFIX, Obj, dig
+from autoscaler.model.nodes import CLOSED_TAINT, DRAIN_TAINT, taints_of
+
+AWAITING = PREFIX + "awaiting-pods"
+"""On a new Node until it has had a pod. Nominations to such a node are ours: it holds nothing to preempt."""
+TAINTED = PREFIX + "tainted"
+"""On a Node that has one of our taints. The value is its pool."""
+# Steers evicted pods away from the nodes that are next.
+CANDIDATE_TAINT = "DeletionCandidateOfClusterAutoscaler"
+TAINTS = {DRAIN_TAINT: "NoSchedule", CLOSED_TAINT: "NoSchedule", CANDIDATE_TAINT: "PreferNoSchedule"}
+
+_TRIES = 8
+_AT_ONCE = 16
+_Item = TypeVar("_Item")
+
+
+async def for_each(items: Iterable[_Item], act: Callable[[_Item], Awaitable[object]]) -> None:
+    """A few at a time. One item's error does not stop the rest; the first is raised at the end."""
+    queue, errors = iter(list(items)), []
+
+    async def work() -> None:
+        for item in queue:
+            try:
+                await act(item)
+            except ClusterError as error:
+                errors.append(error)
+
+    await asyncio.gather(*(work() for _ in range(_AT_ONCE)))
+    if errors:
+        raise errors[0]
+
+
+def is_forbidden(error: Exception) -> bool:
+    return isinstance(error, ApiError) and error.status == 403
+
+
+def annotate(node: Obj, annotations: dict[str, str | None]) -> None:
+    """None removes one."""
+    merged = (node["metadata"].get("annotations") or {}) | annotations
+    node["metadata"]["annotations"] = {key: value for key, value in merged.items() if value is not None}
+
+
+def our_taints(node: Obj) -> set[str]:
+    return {taint["key"] for taint in taints_of(node) if taint.get("key") in TAINTS}
+
+
+def set_taints(node: Obj, keys: Collection[str], pool: str) -> None:
+    """Leave exactly these of our taints. Cluster-autoscaler reads the value as the time of tainting."""
+    added = [{"key": key, "value": str(int(time.time())), "effect": TAINTS[key]} for key in {*keys} - our_taints(node)]
+    kept = [taint for taint in taints_of(node) if taint["key"] not in TAINTS or taint["key"] in keys]
+    node.setdefault("spec", {})["taints"] = kept + added
+    annotate(node, {TAINTED: pool if keys else None})
+
+
+async def edit_node(client: Client, name: str, edit: Callable[[Obj], None]) -> Obj | None:
+    """The Node afterwards, or None if it is gone."""
+    for _ in range(_TRIES):
+        try:
+            node = await client.get(NODE, None, name)
+            node["metadata"].setdefault("annotations", {})
+            node.setdefault("spec", {}).setdefault("taints", [])
+            edited = copy.deepcopy(node)
+            edit(edited)
+            return node if edited == node else await client.update(NODE, edited)
+        except ApiError as error:
+            if error.status == 404:
+                return None
+            if error.status != 409:
+                raise
+    raise ClusterError(f"Node {name} kept changing")
+
+
+class Nominator:
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._may_patch = True
+
+    async def write(self, key: str, version: str, node: str) -> Obj | None:
+        """Set or, with no node, clear the nomination. None if the pod is no longer at that resource version."""
+        namespace, _, name = key.partition("/")
+        try:
+            if self._may_patch:  # One request instead of two.
+                patch = {"metadata": {"resourceVersion": version}, "status": {"nominatedNodeName": node or None}}
+                try:
+                    return await self._client.patch(POD, namespace, name, patch, subresource="status")
+                except ApiError as error:
+                    if not is_forbidden(error):
+                        raise
+                    self._may_patch = False
+            pod = await self._client.get(POD, namespace, name)
+            if dig(pod, "metadata", "resourceVersion") != version:
+                return None
+            pod.setdefault("status", {})["nominatedNodeName"] = node
+            return await self._client.update(POD, pod, subresource="status")
+        except ApiError as error:
+            if error.status in (404, 409):
+                return None
+            raise

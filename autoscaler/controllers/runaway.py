@@ -1,0 +1,68 @@
+"""Notices when a pool's real nodes do not take the pods that its template would, before it is bought from for ever."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection
+
+from autoscaler.controllers.tracker import Tracker
+from autoscaler.machines.mcm.group import Group
+from autoscaler.model.plan import Plan
+from autoscaler.model.pods import Pod, Shape
+from autoscaler.model.pools import MachineState, Pool
+
+# Once may be bad luck: a more important pod can take the room.
+_STRIKES = 2
+
+
+class Expectations:
+    """Which pods each pool's machines were bought for."""
+
+    def __init__(self, tracker: Tracker) -> None:
+        self._tracker = tracker
+        self._pods: defaultdict[str, dict[str, tuple[Shape, str]]] = defaultdict(dict)
+        """By pool and pod: its shape, and the plan that last bought for it, if that was ours."""
+        self._strikes: Counter[tuple[str, Shape]] = Counter()
+
+    def pods(self, pool: str) -> Collection[str]:
+        return self._pods[pool].keys()
+
+    def expect(self, pool: str, pods: list[Pod], plan: str = "") -> None:
+        for pod in pods:
+            if plan or pod.key not in self._pods[pool]:
+                self._pods[pool][pod.key] = pod.shape, plan
+
+    def drop(self, pool: str) -> None:
+        self._pods.pop(pool, None)
+
+    def forget_served(self) -> None:
+        for pool, pods in self._pods.items():
+            for key in pods.keys() - self._tracker.waiting:
+                self._strikes.pop((pool, pods.pop(key)[0]), None)
+        if not self._tracker.waiting:
+            self._strikes.clear()
+
+    def idle_nodes(self, pool: Pool, plan: Plan, busy: Collection[str]) -> list[str]:
+        """Nodes that we bought, that never had a pod, and for which the plan has no use either."""
+        fine = (MachineState.ARRIVING, MachineState.RUNNING)
+        idle = {
+            m.node for m in pool.machines if m.state in fine and not m.outdated and self._tracker.never_used(m.node)
+        }
+        return sorted(idle.difference(busy, plan.placements.values(), plan.reserved.values())) if idle else []
+
+    def let_down(self, pool: Pool, plan: Plan) -> list[str]:
+        """The pods that the pool's machines were for, and that now need yet another machine or get none."""
+        to_come = {purchase.node for purchase in plan.create}
+        to_come |= {node for node, owner in plan.arriving.items() if owner != pool.name}
+        return [key for key in self.pods(pool.name) if key in plan.unplaced or plan.placements.get(key) in to_come]
+
+    def struck_out(self, pool: Pool, group: Group, plan: Plan, pods: list[Pod]) -> Pod | None:
+        """Call it before each purchase. Returns a pod that has been passed over by too many of the pool's machines."""
+        usable = {m.name for m in pool.machines if m.state is MachineState.RUNNING and m.node not in plan.arriving}
+        arrived = Counter(member.order for member in group.live if member.name in usable)
+        awaited = {order.plan for order in group.ledger.orders if arrived[order] < order.count} | {""}
+        known = self._pods[pool.name]
+        again = {pod.shape: pod for pod in pods if pod.key in known and known[pod.key][1] not in awaited}
+        for pod in pods:
+            if pod.shape in again:
+                known[pod.key] = pod.shape, ""  # One strike for one purchase, however often the next is refused.
+        self._strikes.update((pool.name, shape) for shape in again)
+        return next((pod for shape, pod in again.items() if self._strikes[pool.name, shape] >= _STRIKES), None)

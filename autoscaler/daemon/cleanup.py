@@ -1,0 +1,69 @@
+"""Takes everything of ours off a cluster, so that nothing misleads the next autoscaler. Sizes stay as they are."""
+
+import asyncio
+from collections.abc import Callable
+
+from autoscaler.cluster.client import Client
+from autoscaler.controllers.marks import AWAITING, TAINTED, Nominator, annotate, edit_node, for_each, set_taints
+from autoscaler.daemon.election import Election
+from autoscaler.daemon.settings import LeaseSettings
+from autoscaler.machines.mcm.objects import BOUGHT_BY
+from autoscaler.machines.mcm.provider import McmProvider
+from autoscaler.model.errors import ClusterError
+from autoscaler.model.kinds import NODE, POD, Obj, annotations_of, dig, key_of
+from autoscaler.model.options import Options
+
+_MARKS = (AWAITING, TAINTED, BOUGHT_BY)
+
+
+async def clean_up(target: Client, control: Client, namespace: str, say: Callable[[str], None]) -> None:
+    """It can be run again if it is cut short: the marks that say what is ours go last."""
+    await _wait_for_the_daemon_to_stop(target, say)
+    changed, doomed = await McmProvider(control, namespace, Options()).forget()
+    marked = {
+        node["metadata"]["name"]: node for node in await target.list(NODE) if annotations_of(node).keys() & _MARKS
+    }
+    awaiting = {name for name, node in marked.items() if AWAITING in annotations_of(node)}
+    changed += await _clear_nominations(target, awaiting)
+
+    def unmark(node: Obj) -> None:
+        # A node that MCM is deleting keeps its taint, as it would under cluster-autoscaler.
+        if TAINTED in annotations_of(node) and node["metadata"]["name"] not in doomed:
+            set_taints(node, (), "")
+        annotate(node, dict.fromkeys(_MARKS))
+
+    await for_each(marked, lambda name: edit_node(target, name, unmark))
+    changed += [f"Node {name}" for name in marked]
+    for name in changed:
+        say(f"Cleaned {name}")
+    for name in sorted(doomed & marked.keys()):
+        say(f"Node {name} is being deleted by MCM; that cannot be undone")
+    if not changed:
+        say("Nothing to clean")
+
+
+async def _wait_for_the_daemon_to_stop(target: Client, say: Callable[[str], None]) -> None:
+    election, first = Election(target, LeaseSettings()), None
+    while (renewal := await election.held_by_a_replica()) is not None:
+        if first is None:
+            say(f"Waiting to see whether {election.holder} still runs")
+        elif renewal != first:
+            raise ClusterError(f"{election.holder} is still running, and would put its marks back; stop it first")
+        first = renewal
+        await asyncio.sleep(0.5)
+
+
+async def _clear_nominations(target: Client, nodes: set[str]) -> list[str]:
+    """Cluster-autoscaler takes a nominated pod for one that is about to preempt, and buys nothing for it."""
+    nominator, cleared = Nominator(target), set()
+
+    async def clear(pod: Obj) -> None:
+        if await nominator.write(key_of(pod), pod["metadata"]["resourceVersion"], ""):
+            cleared.add(f"Pod {key_of(pod)}")
+
+    for _ in range(10):
+        pending = await target.list(POD, field_selector="spec.nodeName=") if nodes else []
+        if not (ours := [pod for pod in pending if dig(pod, "status", "nominatedNodeName") in nodes]):
+            return sorted(cleared)
+        await for_each(ours, clear)
+    raise ClusterError("pods keep being nominated; is the daemon still running?")
