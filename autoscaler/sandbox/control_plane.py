@@ -5,6 +5,7 @@ import base64
 import json
 import random
 import secrets
+import shlex
 import shutil
 import socket
 import subprocess
@@ -115,6 +116,7 @@ class ControlPlane:
         self.target = ApiServer("target", self._state / "target")
         self.control = ApiServer("control", self._state / "control") if split else self.target
         self._etcd = f"http://127.0.0.1:{free_port()}"
+        self._published = self.folder / "kubectl", self.folder / "kubeconfig"
         self._children: dict[str, subprocess.Popen[bytes]] = {}
         self._lock = FileLock(self.folder / "sandbox.lock", thread_local=False)
 
@@ -123,9 +125,13 @@ class ControlPlane:
         return [self.target] if self.control is self.target else [self.target, self.control]
 
     async def __aenter__(self) -> Self:
+        for path in self._published:
+            if path.exists() and not self._state.exists():
+                raise InputError(f"{path} would be overwritten; give the sandbox a folder of its own")
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
             self._lock.acquire(timeout=0)
+            self._unpublish()
             shutil.rmtree(self._state, ignore_errors=True)
             self._state.mkdir(mode=0o700)
         except Timeout:
@@ -144,8 +150,21 @@ class ControlPlane:
 
     async def __aexit__(self, *_: object) -> None:
         self._kill(*self._children)
+        self._unpublish()
         shutil.rmtree(self._state / "etcd", ignore_errors=True)
         self._lock.release()
+
+    def publish(self) -> tuple[Path, Path]:
+        """Put a kubectl and a kubeconfig for this cluster into the folder, until we stop."""
+        kubectl, kubeconfig = self._published
+        kubectl.touch(mode=0o755)
+        command = shlex.join([str(self.kubectl), f"--kubeconfig={kubeconfig}", f"--cache-dir={self._state / 'cache'}"])
+        kubectl.write_text(f'#!/bin/sh\nexec {command} "$@"\n')
+        return kubectl, self.target.write_kubeconfig(kubeconfig)
+
+    def _unpublish(self) -> None:
+        for path in self._published:
+            path.unlink(missing_ok=True)
 
     def check(self) -> None:
         """Raise if one of the programs has ended."""

@@ -31,6 +31,8 @@ async def run_pod(world: World, key: str) -> float | None:
     if not pod or not (host := dig(pod, "spec", "nodeName")):
         return None
     node, faults = world.nodes.get(host), faults_of(pod)
+    if dig(node, "status", "nodeInfo", "containerRuntimeVersion"):
+        return None  # A real kubelet's, as in a kind cluster.
     orphaned = not node and host != CONTROL_HOST
     if orphaned or is_deleting(pod):
         stopping = min(faults.slow_stop, dig(pod, "metadata", "deletionGracePeriodSeconds", default=0))

@@ -14,7 +14,7 @@ from autoscaler.sandbox.mcm.machines import sync_machine
 from autoscaler.sandbox.mcm.sets import sync_set
 from autoscaler.sandbox.mcm.terms import release, replicas_of
 from autoscaler.sandbox.steps import Step
-from autoscaler.sandbox.stores import is_deleting, name_of
+from autoscaler.sandbox.stores import name_of
 from autoscaler.sandbox.world import World, owner_name
 
 MCM = "machine-controller-manager"
@@ -63,7 +63,7 @@ class StandIns:
 
     async def _follow_deployment(self, name: str) -> None:
         deployment = self._world.deployments.get(name)
-        self.mcm_is_up = bool(deployment and replicas_of(deployment) and not is_deleting(deployment))
+        self.mcm_is_up = not deployment or replicas_of(deployment) > 0
         for step in self.mcm:
             (step.resume if self.mcm_is_up else step.pause)(MCM)
         if not deployment:
