@@ -17,9 +17,10 @@ from autoscaler.cluster.text import MAX_DEPTH, TOO_DEEP, Broken, Part
 # Aliases may add this many characters, and this multiple of the file's size.
 _ALIAS_ALLOWANCE, _ALIAS_FACTOR = 5_000_000, 20
 
+# To kubectl `y` and `n` are booleans too. PyYAML writes those names and labels unquoted, so here they stay text.
 _WORDS: dict[str, bool | None] = {
-    **dict.fromkeys(["y", "Y", "yes", "Yes", "YES", "true", "True", "TRUE", "on", "On", "ON"], True),
-    **dict.fromkeys(["n", "N", "no", "No", "NO", "false", "False", "FALSE", "off", "Off", "OFF"], False),
+    **dict.fromkeys(["yes", "Yes", "YES", "true", "True", "TRUE", "on", "On", "ON"], True),
+    **dict.fromkeys(["no", "No", "NO", "false", "False", "FALSE", "off", "Off", "OFF"], False),
     **dict.fromkeys(["", "~", "null", "Null", "NULL"]),
 }
 _INTEGER = re.compile(r"[-+]?(?:0[xX][0-9a-fA-F]{1,16}|0[oO][0-7]{1,21}|0[bB][01]{1,63}|[1-9][0-9]{0,18})")
@@ -35,7 +36,8 @@ def read_yaml(data: bytes) -> Iterator[Part]:
         start = error.context_mark
         context = f" ({error.context} that starts on line {start.line + 1})" if start else ""
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise Broken(line, f"broken YAML: {error.problem}{context}") from None
+        too_deep = "nesting depth" in str(error.problem)  # The scanner reads ahead, and may meet its own limit first.
+        raise Broken(line, TOO_DEEP if too_deep else f"broken YAML: {error.problem}{context}") from None
     except yaml.reader.ReaderError as error:
         raise Broken(data.count(b"\n", 0, error.position) + 1, f"not UTF-8 text: {error.reason}") from None
 

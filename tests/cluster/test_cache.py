@@ -1,0 +1,177 @@
+"""Watches and the cache, against a real API server."""
+
+import asyncio
+import json
+from contextlib import asynccontextmanager
+
+import pytest
+
+from autoscaler.cluster import sources, watch
+from autoscaler.cluster.cache import ClusterCache
+from autoscaler.cluster.client import Client
+from autoscaler.cluster.sources import Source, read_snapshot
+from autoscaler.cluster.watch import Watch
+from autoscaler.model import kinds
+from autoscaler.model.errors import ClusterError
+from autoscaler.model.kinds import Kind, key_of
+from autoscaler.sandbox import gardener
+from autoscaler.sandbox.builders import make
+from autoscaler.sandbox.sandbox import CLUSTER_ROLE_BINDING
+from tests.reservations.samples import install_crd, reservation
+from tests.support import eventually, steadily
+
+
+@asynccontextmanager
+async def caching(sandbox, target, control):
+    async with sources.connect(target, control, sandbox.namespace) as connected, ClusterCache(*connected) as cache:
+        await cache.wait_synced()
+        yield cache
+
+
+@asynccontextmanager
+async def watching(kubeconfig, kind=kinds.CONFIG_MAP, *, required=True, **settings):
+    objects = {}
+    async with Client.connect(kubeconfig) as client:
+        source = Source(client, kind, "default", required=required)
+        watcher = Watch(source, lambda obj: objects.update({key_of(obj): obj}), objects.pop, **settings)
+        task = asyncio.create_task(watcher.run())
+        await watcher.synced.wait()
+        try:
+            yield watcher, objects
+        finally:
+            task.cancel()
+            await asyncio.gather(task, return_exceptions=True)
+
+
+async def test_under_gardeners_role_the_cache_equals_a_fresh_read_of_two_clusters(split_sandbox):
+    sandbox = split_sandbox
+    target, control = await gardener.kubeconfigs(sandbox)
+    async with caching(sandbox, target, control) as cache:
+        await sandbox.add_pool("p", replicas=1)
+        await sandbox.deploy("web", 2)
+        await sandbox.wait_for_pods("web", 2)
+
+        async def agrees():
+            async with sources.connect(target, control, sandbox.namespace) as connected:
+                read = await read_snapshot(*connected)
+            return (read.pods, read.objects, read.unreadable) == (
+                cache.live.pods,
+                cache.live.objects,
+                cache.live.unreadable,
+            )
+
+        await eventually(agrees)
+        snapshot = cache.snapshot()
+    assert (len(snapshot.pods), len(snapshot.of(kinds.MACHINE)), len(snapshot.of(kinds.DEPLOYMENT))) == (2, 1, 1)
+    assert {kinds.LIMIT_RANGE, kinds.PRIORITY_CLASS, kinds.RESERVATION} <= snapshot.unreadable
+    assert kinds.BUDGET not in snapshot.unreadable
+    assert snapshot.kubernetes_version == sandbox.plane.minor
+
+
+async def test_an_idle_cache_sends_only_watches_also_for_forbidden_and_absent_kinds(sandbox, relay):
+    resources = {"": ["*"], "apps": ["*"], "policy": ["*"], kinds.MACHINE.group: ["*"], "shadowscale.dev": ["*"]}
+    rules = [
+        {"apiGroups": [group], "resources": names, "verbs": ["list", "watch"]} for group, names in resources.items()
+    ]
+    token = json.loads((await sandbox.grant("reader", {None: rules})).read_text())["users"][0]["user"]["token"]
+    async with caching(sandbox, relay.kubeconfig(token), None) as cache:
+        assert (cache.watches[kinds.JOB].missing, cache.watches[kinds.RESERVATION].missing) == (403, 404)
+        relay.requests.clear()
+        await eventually(lambda: {"jobs", "reservations"} <= {url.name for _, url in relay.requests})
+        assert relay.lists() == []
+        assert (cache.problems(), cache.stale_for) == ({}, 0)
+
+
+async def test_subscribers_hear_of_changes_to_kept_fields_only(sandbox):
+    async with caching(sandbox, sandbox.plane.target.kubeconfig, None) as cache:
+        changes = []
+        cache.subscribe(lambda change: 1 / 0)
+        cache.subscribe(lambda change: change.key == "n" and changes.append(change))
+        await sandbox.apply(make(kinds.NAMESPACE, "n"))
+        for meta in ({"annotations": {"example.com/noise": "1"}}, {"labels": {"team": "a"}}):
+            written = await sandbox.target.patch(kinds.NAMESPACE, None, "n", {"metadata": meta})
+            await cache.wait_for_write(kinds.NAMESPACE, written)
+            assert (
+                cache.live.of(kinds.NAMESPACE)["n"]["metadata"]["resourceVersion"]
+                == written["metadata"]["resourceVersion"]
+            )
+    added, labelled = changes
+    assert added.old is None
+    assert ("team" in labelled.old["metadata"]["labels"], labelled.new["metadata"]["labels"]["team"]) == (False, "a")
+
+
+async def test_a_crd_that_is_installed_later_is_noticed(sandbox):
+    async with caching(sandbox, sandbox.plane.target.kubeconfig, None) as cache:
+        await install_crd(sandbox)
+        await sandbox.apply(reservation("r"))
+        await eventually(lambda: "default/r" in cache.live.of(kinds.RESERVATION))
+        assert not cache.live.unreadable
+
+
+async def test_a_silently_dead_watch_is_replaced_and_resumed(sandbox, relay):
+    async with watching(relay.kubeconfig(), silence=1) as (_, objects):
+        relay.silence_open_watches()
+        await sandbox.apply(make(kinds.CONFIG_MAP, "late"))
+        await eventually(lambda: "default/late" in objects)
+    assert len(relay.lists()) == 1
+
+
+async def test_waiting_for_a_write_does_not_wait_out_a_dead_watch(sandbox, relay):
+    async with watching(relay.kubeconfig(), silence=3600) as (watcher, objects):
+        relay.silence_open_watches()
+        written = await sandbox.target.create(kinds.CONFIG_MAP, make(kinds.CONFIG_MAP, "mine"))
+        await watcher.caught_up(written["metadata"]["resourceVersion"], timeout=60)
+        assert "default/mine" in objects
+        with pytest.raises(ClusterError, match="has not shown a write"):
+            await watcher.caught_up("9" * 15, timeout=0.1)
+
+
+async def test_a_restart_shows_as_staleness_and_what_was_missed_is_made_up(sandbox, relay):
+    await sandbox.apply(make(kinds.CONFIG_MAP, "doomed"))
+    async with (
+        caching(sandbox, sandbox.plane.target.kubeconfig, None) as cache,
+        watching(relay.kubeconfig(), silence=3600) as (deaf, objects),
+    ):
+        relay.silence_open_watches()
+        await sandbox.target.delete(kinds.CONFIG_MAP, "default", "doomed")
+        sandbox.plane.stop_api()
+        await eventually(lambda: kinds.POD in cache.problems() and cache.stale_for > 0)
+        await sandbox.restart_api()
+        await sandbox.apply(make(kinds.NAMESPACE, "after"))
+        await eventually(lambda: "after" in cache.live.of(kinds.NAMESPACE) and not cache.problems())
+
+        # The new server has no history from before its start, so it answers the deaf watch's version with 410.
+        assert "default/doomed" in objects
+        written = await sandbox.target.create(kinds.CONFIG_MAP, make(kinds.CONFIG_MAP, "new"))
+        await deaf.caught_up(written["metadata"]["resourceVersion"], timeout=60)
+        assert list(objects) == ["default/new"]
+    assert len(relay.lists()) == 2
+
+
+async def test_a_refusal_is_doubted_before_known_objects_are_dropped(sandbox, monkeypatch):
+    await sandbox.apply(make(kinds.CONFIG_MAP, "kept"))
+    rules = [{"apiGroups": [""], "resources": ["configmaps"], "verbs": ["list", "watch"]}]
+    kubeconfig = await sandbox.grant("reader", {None: rules})
+    async with watching(kubeconfig, required=False, silence=0.5) as (watcher, objects):
+        await eventually(lambda: objects)
+        await sandbox.target.delete(CLUSTER_ROLE_BINDING, None, "reader")
+        await eventually(lambda: "403" in watcher.problem)
+        await steadily(lambda: "default/kept" in objects, 0.5)
+        monkeypatch.setattr(watch, "_DOUBT_REFUSALS_FOR", 0)
+        await eventually(lambda: watcher.missing == 403)
+        assert (objects, watcher.problem) == ({}, "")
+
+
+async def test_a_kind_is_read_in_the_version_that_the_server_offers(sandbox, monkeypatch):
+    monkeypatch.setitem(sources._OLDER_VERSIONS, "policy", ("v1beta9", "v1"))
+    await sandbox.apply(make(kinds.BUDGET, "b", spec={"minAvailable": 1}))
+    future = Kind("policy/v9", kinds.BUDGET.name, kinds.BUDGET.plural, True)
+    async with watching(sandbox.plane.target.kubeconfig, future) as (_, objects):
+        await sandbox.apply(make(kinds.BUDGET, "c", spec={"minAvailable": 1}))
+        await eventually(lambda: sorted(objects) == ["default/b", "default/c"])
+
+
+async def test_a_cluster_without_machines_is_named_as_the_wrong_control_cluster(split_sandbox):
+    async with sources.connect(split_sandbox.plane.target.kubeconfig, None, None) as connected:
+        with pytest.raises(ClusterError, match=r"no machineclasses\..*; does --control-kubeconfig"):
+            await read_snapshot(*connected)

@@ -1,0 +1,200 @@
+"""Requests and credentials, against a real API server."""
+
+import base64
+import json
+import ssl
+import sys
+
+import pytest
+import trustme
+
+from autoscaler.cluster import client as client_module
+from autoscaler.cluster import credentials
+from autoscaler.cluster.client import ApiError, Client
+from autoscaler.model import kinds
+from autoscaler.model.errors import ClusterError, InputError
+from autoscaler.sandbox.builders import make
+from tests.cluster.relay import Relay, write_kubeconfig
+from tests.support import eventually, name_of
+
+PLUGIN = """
+import json, os, sys
+request = json.loads(os.environ["KUBERNETES_EXEC_INFO"])
+with open(sys.argv[1], "a") as runs:
+    print(request["spec"]["cluster"]["server"], file=runs)
+status = {"token": os.environ["ISSUE"], "expirationTimestamp": sys.argv[2]}
+print(json.dumps({"apiVersion": request["apiVersion"], "kind": "ExecCredential", "status": status}))
+"""
+
+
+def cluster_of(sandbox):
+    return {"server": sandbox.plane.target.url, "certificate-authority": str(sandbox.plane.target.certificate)}
+
+
+async def whoami(client):
+    review = await client.request("POST", "/apis/authentication.k8s.io/v1/selfsubjectreviews", {})
+    return review["status"]["userInfo"]["username"]
+
+
+async def token_of(sandbox, account):
+    return json.loads((await sandbox.grant(account, {})).read_text())["users"][0]["user"]["token"]
+
+
+async def test_a_long_list_comes_in_pages(sandbox, relay, monkeypatch):
+    monkeypatch.setattr(client_module, "PAGE_SIZE", 2)
+    await sandbox.apply(*(make(kinds.CONFIG_MAP, f"c{i}", meta={"labels": {"a": "b"}}) for i in range(5)))
+    async with Client.connect(relay.kubeconfig()) as client:
+        found = await client.list(kinds.CONFIG_MAP, "default", label_selector="a=b")
+    assert [(obj["kind"], obj["metadata"]["name"]) for obj in found] == [("ConfigMap", f"c{i}") for i in range(5)]
+    assert len(relay.lists()) == 3
+
+
+async def test_a_write_whose_answer_is_lost_is_not_sent_again(sandbox, relay):
+    async with Client.connect(relay.kubeconfig()) as client:
+        made = await client.create(kinds.CONFIG_MAP, make(kinds.CONFIG_MAP, "once"))
+        relay.cut_answers = True
+        with pytest.raises(ClusterError):
+            await client.update(kinds.CONFIG_MAP, made | {"data": {"a": "1"}})
+    assert [method for method, _ in relay.requests] == ["POST", "PUT"]
+    assert (await sandbox.target.get(kinds.CONFIG_MAP, "default", "once"))["data"] == {"a": "1"}
+
+
+async def test_the_guard_stops_every_write_and_no_read(relay):
+    def refuse():
+        raise ClusterError("not the leader")
+
+    async with Client.connect(relay.kubeconfig()) as client:
+        client.write_guard = refuse
+        obj = make(kinds.CONFIG_MAP, "x", "default")
+        for write in (
+            client.create(kinds.CONFIG_MAP, obj),
+            client.update(kinds.CONFIG_MAP, obj),
+            client.patch(kinds.CONFIG_MAP, "default", "x", {}),
+            client.delete(kinds.CONFIG_MAP, "default", "x"),
+            client.evict("default", "x"),
+        ):
+            with pytest.raises(ClusterError, match="not the leader"):
+                await write
+        with pytest.raises(ApiError) as missing:
+            await client.get(kinds.CONFIG_MAP, "default", "x")
+    assert (missing.value.status, missing.value.reason) == (404, "NotFound")
+    assert [method for method, _ in relay.requests] == ["GET"]
+
+
+async def test_status_429_is_tried_again_but_not_for_an_eviction(sandbox, relay):
+    await sandbox.add_pool("p", replicas=1)
+    await sandbox.deploy("web", 1)
+    name = name_of((await sandbox.wait_for_pods("web", 1))[0])
+    await sandbox.apply(make(kinds.BUDGET, "b", spec={"minAvailable": 1, "selector": {}}))
+
+    async def counted():
+        return (await sandbox.target.get(kinds.BUDGET, "default", "b"))["status"]["currentHealthy"]
+
+    await eventually(counted)
+    eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}}
+    async with Client.connect(relay.kubeconfig()) as client:
+        with pytest.raises(ApiError, match=r"429 .*disruption budget"):
+            await client.evict("default", name)
+        assert len(relay.requests) == 1
+        with pytest.raises(ApiError, match="429"):
+            await client.request("POST", kinds.POD.path("default", name) + "/eviction", eviction, attempts=3)
+        assert len(relay.requests) == 1 + 3
+
+
+async def test_a_rotated_token_file_is_read_again(sandbox, tmp_path, monkeypatch):
+    (tmp_path / "token").write_text("expired\n")
+    async with Client.connect(write_kubeconfig(tmp_path / "k", cluster_of(sandbox), {"tokenFile": "token"})) as client:
+        with pytest.raises(ApiError, match="401"):
+            await whoami(client)
+        monkeypatch.setattr(client_module, "_REREAD_CREDENTIALS_AFTER", 0)
+        (tmp_path / "token").write_text(await token_of(sandbox, "first"))
+        assert (await whoami(client)).endswith(":first")
+        (tmp_path / "token").write_text(await token_of(sandbox, "second"))
+        assert (await whoami(client)).endswith(":second")
+        (tmp_path / "token").unlink()
+        assert (await whoami(client)).endswith(":second")
+
+
+async def test_a_client_certificate_and_a_rotated_ca_bundle(sandbox, tmp_path):
+    old, new = trustme.CA(), trustme.CA()
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.verify_mode = ssl.CERT_REQUIRED
+    new.issue_cert("api.example").configure_cert(tls)
+    new.configure_trust(tls)
+    mine = new.issue_cert("me.example")
+    mine.private_key_pem.write_to_path(tmp_path / "key")
+    certificate = base64.b64encode(mine.cert_chain_pems[0].bytes()).decode()
+    user = {"token": sandbox.plane.target.token, "client-certificate-data": certificate, "client-key": "key"}
+    old.cert_pem.write_to_path(tmp_path / "ca")
+    async with Relay(sandbox.plane.target, tmp_path, tls) as relay:
+        cluster = {"server": relay.url, "certificate-authority": "ca", "tls-server-name": "api.example"}
+        async with Client.connect(write_kubeconfig(tmp_path / "k", cluster, user)) as client:
+            with pytest.raises(ClusterError, match="certificate verify failed"):
+                await whoami(client)
+            new.cert_pem.write_to_path(tmp_path / "ca", append=True)
+            assert await whoami(client) == "admin"
+
+
+@pytest.mark.parametrize(("expiry", "runs"), [("2999-01-01T00:00:00Z", 1), ("2001-01-01T00:00:00Z", 3)])
+async def test_a_credential_plugin_runs_again_only_when_its_token_expires(sandbox, tmp_path, monkeypatch, expiry, runs):
+    monkeypatch.setattr(client_module, "_REREAD_CREDENTIALS_AFTER", 0)
+    plugin = {
+        "apiVersion": "client.authentication.k8s.io/v1",
+        "command": sys.executable,
+        "args": ["-c", PLUGIN, str(tmp_path / "runs"), expiry],
+        "env": [{"name": "ISSUE", "value": sandbox.plane.target.token}],
+        "provideClusterInfo": True,
+    }
+    async with Client.connect(write_kubeconfig(tmp_path / "k", cluster_of(sandbox), {"exec": plugin})) as client:
+        assert [await whoami(client), await whoami(client)] == ["admin"] * 2
+    assert (tmp_path / "runs").read_text().split() == [sandbox.plane.target.url] * runs
+
+
+async def test_a_kubeconfig_that_impersonates_does_not_get_its_users_own_rights(sandbox, tmp_path):
+    user = {"token": sandbox.plane.target.token, "as": "viewer"}
+    async with Client.connect(write_kubeconfig(tmp_path / "k", cluster_of(sandbox), user)) as client:
+        assert await whoami(client) == "viewer"
+
+
+async def test_in_a_pod_the_service_account_is_used(sandbox, tmp_path, monkeypatch):
+    (tmp_path / "token").write_text(await token_of(sandbox, "mounted"))
+    (tmp_path / "namespace").write_text("shoot--a--b")
+    (tmp_path / "ca.crt").write_bytes(sandbox.plane.target.certificate.read_bytes())
+    monkeypatch.setattr(credentials, "SERVICE_ACCOUNT", tmp_path)
+    monkeypatch.delenv("KUBECONFIG", raising=False)
+    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
+    monkeypatch.setenv("KUBERNETES_SERVICE_PORT", str(sandbox.plane.target.port))
+    async with Client.connect(None) as client:
+        assert (client.namespace, await whoami(client)) == ("shoot--a--b", "system:serviceaccount:kube-system:mounted")
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("", "current-context is not set"),
+        ("- a", "not a kubeconfig"),
+        ("users:\n- user: {token: hunter2 : : }\n", ":2: not a kubeconfig"),
+        ("current-context: gone", "no context named 'gone'"),
+    ],
+)
+def test_a_broken_kubeconfig_is_named_and_never_quoted(tmp_path, text, cause):
+    (tmp_path / "k").write_text(text)
+    with pytest.raises(InputError, match=cause) as error:
+        Client.connect(tmp_path / "k")
+    assert str(tmp_path / "k") in str(error.value) and "hunter2" not in str(error.value)
+
+
+@pytest.mark.parametrize(
+    ("user", "cause"),
+    [
+        ({"exec": {"command": "./absent", "installHint": "Install it."}}, "cannot run the credential plugin .*Install"),
+        ({"exec": {"command": sys.executable, "args": ["-c", "exit(3)"]}}, "failed with exit code 3"),
+        ({"exec": {"command": sys.executable, "args": ["-c", "print(1)"]}}, "did not print an ExecCredential"),
+        ({"tokenFile": "absent"}, "No such file"),
+        ({"auth-provider": {"name": "gcp"}}, "use a credential plugin"),
+    ],
+)
+async def test_unusable_credentials_say_why(sandbox, tmp_path, user, cause):
+    with pytest.raises((InputError, ClusterError), match=cause):
+        async with Client.connect(write_kubeconfig(tmp_path / "k", cluster_of(sandbox), user)):
+            pass
