@@ -1,1 +1,51 @@
-"""A node autoscaler that asks the real kube-scheduler."""
+"""A node autoscaler that asks the real kube-scheduler. The names in `__all__` are its library; all else is private."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+__all__ = [
+    "ClusterError",
+    "Consolidate",
+    "Failure",
+    "InputError",
+    "Machine",
+    "MachineState",
+    "Notice",
+    "Options",
+    "Plan",
+    "Pool",
+    "Provider",
+    "Purchase",
+    "Refused",
+    "ShadowscaleError",
+    "Snapshot",
+    "load",
+    "mcm_provider",
+    "observe",
+    "observe_async",
+    "plan",
+    "plan_async",
+    "save",
+]
+
+if TYPE_CHECKING:
+    from autoscaler.library.api import load, mcm_provider, observe, observe_async, plan, plan_async, save
+    from autoscaler.machines.provider import Failure, Provider, Refused
+    from autoscaler.model.errors import ClusterError, InputError, ShadowscaleError
+    from autoscaler.model.options import Consolidate, Options
+    from autoscaler.model.plan import Plan, Purchase
+    from autoscaler.model.pools import Machine, MachineState, Pool
+    from autoscaler.model.reasons import Notice
+    from autoscaler.model.snapshot import Snapshot
+else:
+    _HOMES = ("model.errors", "model.options", "model.plan", "model.pools", "machines.provider", "library.api")
+
+    def __getattr__(name):
+        # Every command imports this package, and most need neither the planner nor its solver.
+        for home in _HOMES if name in __all__ else ():
+            if hasattr(module := import_module(f"autoscaler.{home}"), name):
+                return getattr(module, name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__():
+        return __all__

@@ -37,7 +37,7 @@ for module, name in (
     ("plan", "plan"),
     ("run", "run"),
     ("explain", "explain"),
-    ("compare", "compare"),
+    ("explain", "compare"),
     ("plan", "snapshot"),
     ("doctor", "doctor"),
     ("cleanup", "cleanup"),

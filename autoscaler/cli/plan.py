@@ -64,5 +64,5 @@ async def _render(cluster: "Snapshot", options: Options, output: Output) -> byte
     if output is Output.HTML:
         from autoscaler.report.page import page
 
-        return page(made, cluster, pools, what_if=what_if)
+        return page(made, cluster, pools, what_if)
     return plan_text(made, cluster, pools, what_if).encode()

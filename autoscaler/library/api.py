@@ -1,8 +1,9 @@
-"""A snapshot in, a plan out. Nothing here writes to a cluster."""
+"""A snapshot in, a plan out. Planning writes nothing to a cluster."""
 
 import asyncio
 import os
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
 from pathlib import Path
 
 from autoscaler.cluster.files import read_files, write_snapshot
@@ -58,6 +59,18 @@ def plan(snapshot: Snapshot, options: Options | None = None, *, provider: Provid
     """`plan_async`, for code that runs no event loop."""
     _refuse_inside_loop("plan")
     return asyncio.run(plan_async(snapshot, options, provider=provider))
+
+
+@asynccontextmanager
+async def mcm_provider(
+    control_kubeconfig: File | None = None, namespace: str | None = None, options: Options | None = None
+) -> AsyncIterator[Provider]:
+    """The provider for machine-controller-manager. Only its `provision` and `deprovision` write."""
+    from autoscaler.cluster.client import Client
+    from autoscaler.machines.mcm.provider import McmProvider
+
+    async with Client.connect(Path(control_kubeconfig) if control_kubeconfig else None) as client:
+        yield McmProvider(client, namespace or client.namespace, options or Options())
 
 
 def pools_of(

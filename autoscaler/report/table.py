@@ -39,7 +39,7 @@ def plan_text(plan: Plan, snapshot: Snapshot, pools: Sequence[Pool], what_if: Se
         _section("Pods that stay pending", plan.unplaced),
         _section("Reserved room that cannot be had", plan.unreserved),
         _section("Nodes that stay", plan.kept),
-        _warnings(plan),
+        warning_lines(plan),
     )
 
 
@@ -117,5 +117,5 @@ def _section(title: str, reasons: Mapping[str, Reason]) -> list[str]:
     return lines
 
 
-def _warnings(plan: Plan) -> list[str]:
+def warning_lines(plan: Plan) -> list[str]:
     return _cut(["Warnings", *(f"  {w.object}: {w.message}" for w in plan.warnings)]) if plan.warnings else []

@@ -1,0 +1,45 @@
+"""Reads what a daemon has recorded: from its state folder, or from its HTTP address."""
+
+import sys
+from http.client import HTTPConnection, HTTPException
+from pathlib import Path
+
+from autoscaler.model.errors import ClusterError, InputError
+from autoscaler.model.plan import Plan
+from autoscaler.report.decisions import CURRENT, Decision, parse_log, read_log
+from autoscaler.report.words import printable
+
+
+def read_decisions(state_dir: Path | None, address: str) -> list[Decision]:
+    if state_dir and not (state_dir / CURRENT).is_file():
+        raise InputError(f"--state-dir: {state_dir} holds no {CURRENT}")
+    if state_dir:
+        records = list(read_log(state_dir))
+    else:
+        records = list(parse_log((_get(address, "/decisions") or b"").splitlines(), address)) if address else []
+    if faults := [record for record in records if isinstance(record, str)]:
+        print(
+            printable(f"warning: skipped {len(faults)} of {len(records)} records; first {faults[0]}"), file=sys.stderr
+        )
+    return [record for record in records if isinstance(record, Decision)]
+
+
+def read_plan(address: str) -> Plan | None:
+    """The daemon's current plan, if it has one."""
+    body = _get(address, "/plan")
+    return Plan.from_json(body) if body else None
+
+
+def _get(address: str, path: str) -> bytes | None:
+    host, _, port = address.removeprefix("http://").rstrip("/").rpartition(":")
+    if not (port.isdecimal() and int(port) < 2**16) or "/" in host:
+        raise InputError(f"--address: {address!r} is not HOST:PORT (such as 127.0.0.1:8085)")
+    try:
+        connection = HTTPConnection(host.strip("[]") or "127.0.0.1", int(port), timeout=30)
+        connection.request("GET", path, headers={"Connection": "close"})
+        with connection.getresponse() as response:
+            if response.status not in (200, 503):
+                raise ClusterError(f"{address}{path} answered {response.status}; is this a shadowscale daemon?")
+            return response.read() if response.status == 200 else None
+    except (OSError, HTTPException, UnicodeError) as error:
+        raise ClusterError(f"cannot reach a daemon at {address}: {error}") from None

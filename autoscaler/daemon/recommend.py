@@ -1,0 +1,84 @@
+"""Recommend-only mode's record: what we would have done, and what the autoscaler in charge did."""
+
+import time
+
+from autoscaler.cluster import cache
+from autoscaler.controllers import journal
+from autoscaler.controllers.context import Context
+from autoscaler.daemon.decisions import DecisionLog
+from autoscaler.model import kinds
+from autoscaler.model.kinds import dig
+from autoscaler.model.snapshot import Snapshot
+from autoscaler.report.comparison import HEARTBEAT, spell_changes
+from autoscaler.report.decisions import Change, Standing
+
+
+class Recorder:
+    def __init__(self, context: Context, log: DecisionLog) -> None:
+        self._context, self._log = context, log
+        self._last: object = None
+        self._written = 0.0
+        context.journal.subscribe(self._on_happening)
+        context.cache.subscribe(self._on_change)
+
+    def beat(self) -> None:
+        """A record that we are still watching, so that `compare` can tell a quiet time from a gap."""
+        if time.time() - self._written >= HEARTBEAT and self._context.latest and not self._context.cache.problems():
+            self._written = time.time()
+            self._log.record("Watching", "")
+
+    def _on_happening(self, planned: journal.Happening) -> None:
+        if not isinstance(planned, journal.Planned):
+            return
+        plan = planned.plan
+        changes = {
+            name: Change(machines=pool.target - pool.observed, price=pool.price)
+            for name, pool in plan.pools.items()
+            if pool.target != pool.observed
+        }
+        waiting = _waiting(planned.snapshot)
+        sizes = sum(pool.observed for pool in plan.pools.values()), sum(pool.target for pool in plan.pools.values())
+        observed = Standing(machines=sizes[0], price=round(plan.cost.before, 6), pending=len(waiting))
+        wanted = Standing(
+            machines=sizes[1], price=round(plan.cost.after, 6), pending=len(waiting.keys() & plan.unplaced.keys())
+        )
+        if (changes, observed, wanted) == self._last:
+            return
+        self._last, self._written = (changes, observed, wanted), time.time()
+        new = {purchase.node for purchase in plan.create}
+        needy = [key for key in waiting if plan.placements.get(key) in new]
+        self._log.record(
+            "Recommended",
+            f"would change {spell_changes(changes)}",
+            plan=plan.id,
+            pods=tuple(needy[:10]),
+            changes=changes,
+            seen=round(planned.snapshot.taken_at, 3),
+            waiting_since=min((waiting[key] for key in needy), default=0.0),
+            observed=observed,
+            planned=wanted,
+            estimated=plan.cost.estimated,
+        )
+
+    def _on_change(self, change: cache.Change) -> None:
+        latest = self._context.latest
+        if change.kind is not kinds.MACHINE_DEPLOYMENT or not (latest and change.old and change.new):
+            return
+        name = change.key.partition("/")[2]
+        old, new = (dig(obj, "spec", "replicas", default=0) for obj in (change.old, change.new))
+        if old == new or not (pool := next((pool for pool in latest.pools if pool.name == name), None)):
+            return
+        unplanned = _waiting(self._context.cache.live).items() - _waiting(latest.snapshot).items() if new > old else ()
+        self._log.record(
+            "Observed",
+            f"pool {name} went from {old} to {new}",
+            pool=name,
+            changes={name: Change(machines=new - old, price=pool.price)},
+            waiting_since=min((since for _, since in unplanned), default=0.0),
+            estimated=pool.price_is_estimate,
+        )
+
+
+def _waiting(snapshot: Snapshot) -> dict[str, float]:
+    """The pods that the cluster's scheduler has refused, and since when."""
+    return {p.key: p.unschedulable_since for p in snapshot.pods.values() if p.unschedulable_since and p.is_pending}
