@@ -63,4 +63,4 @@ def without_marker(message: str) -> str:
     """The scheduler's message as it would read had the marker node not been there."""
     message = re.sub(r"(?<=^0/)\d+|\d+(?= node\(s\) were unschedulable)", lambda count: str(int(count[0]) - 1), message)
     none = re.escape("0 node(s) were unschedulable")
-    return re.sub(rf"\b{none}, |[,:] {none}", "", message).strip()
+    return re.sub(rf"\b{none}, |[,:] {none}(?!,)", "", message).strip()

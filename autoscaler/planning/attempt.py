@@ -1,0 +1,182 @@
+"""One attempt at finding nodes for some classes of pods: ask, propose, prove, repair, trim."""
+
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass
+
+from autoscaler.model.reasons import Code, Reason
+from autoscaler.planning.bench import Bench
+from autoscaler.planning.bundles import make_bundles
+from autoscaler.planning.census import Census
+from autoscaler.planning.classes import PodClass, Waiting
+from autoscaler.planning.limits import find_limits
+from autoscaler.planning.market import Market
+from autoscaler.planning.places import Places
+from autoscaler.planning.proof import Trial, prove
+from autoscaler.planning.proposal import Proposal
+from autoscaler.planning.quotas import find_quotas
+from autoscaler.planning.recall import recall
+from autoscaler.planning.sites import Site, Sites, Standing
+
+_PROPOSALS = 5
+_LAST_RESORT_BATCH = 128
+
+
+@dataclass
+class Task:
+    """What all attempts at one problem share."""
+
+    bench: Bench
+    sites: Sites
+    classes: Sequence[PodClass]
+    checkpoint: Callable[[], None]
+    may_buy: bool = True
+
+    def __post_init__(self) -> None:
+        self.survey = self.bench.survey
+        self.class_of = {pod.key: pod_class for pod_class in self.classes for pod in pod_class.pods}
+        self.templates = {template.site.name: template.site for template in self.survey.templates.values()}
+        families = {pod_class.family: pod_class.pods[0] for pod_class in self.classes}
+        verdicts = self.bench.ask(self.sites | self.templates, list(families.values()), alone=True)
+        self._rows = {family: frozenset(verdict.row) for family, verdict in zip(families, verdicts, strict=True)}
+
+    def allows(self, pod_class: PodClass, site: Site) -> bool:
+        name = site.name if site.name in self.sites else self.survey.templates[site.pool].site.name
+        return name in self._rows[pod_class.family]
+
+
+@dataclass(frozen=True)
+class Tactics:
+    turns: Sequence[Sequence[PodClass]]
+    """Each turn's classes are settled before the next turn begins."""
+    strict_hosts: bool = False
+    recalls: bool = True
+
+
+class Attempt:
+    def __init__(self, task: Task, tactics: Tactics) -> None:
+        self._task, self._tactics = task, tactics
+        self.sites = task.sites
+        self.unplaced: dict[str, Reason] = {}
+        self.recalled = False
+        self._refused: set[tuple[object, str]] = set()
+        for turn in tactics.turns:
+            self._settle(turn)
+        self.sites = self._trimmed()
+
+    @property
+    def had_refusals(self) -> bool:
+        return bool(self._refused)
+
+    def was_limited(self, pod_class: PodClass) -> bool:
+        reason = self.unplaced.get(pod_class.pods[-1].key)
+        return reason is not None and reason.reason is Code.LIMIT_REACHED
+
+    def market(self) -> Market:
+        return Market(self._task.survey, self.sites, is_open=self._task.may_buy)
+
+    def _waiting(self, classes: Iterable[PodClass]) -> Waiting:
+        placed = {pod.key for site in self.sites.values() for pod in site.guests}
+        return {c: pods for c in classes if (pods := [pod for pod in c.pods if pod.key not in placed])}
+
+    def _allows(self, pod_class: PodClass, site: Site) -> bool:
+        return self._task.allows(pod_class, site) and (pod_class.family, site.name) not in self._refused
+
+    def _trimmed(self) -> Sites:
+        return {name: site for name, site in self.sites.items() if site.guests or name in self._task.sites}
+
+    def _prove(self, trials: Sequence[Trial]) -> int:
+        """Returns how many pods landed."""
+        proof = prove(self._task.bench, self.sites, trials, self._task.class_of)
+        self.sites = proof.sites
+        self.sites = self._trimmed()
+        self._refused |= {(self._task.class_of[pod.key].family, name) for pod, name in proof.refused}
+        return len(trials) - len(proof.refused)
+
+    def _settle(self, classes: Sequence[PodClass]) -> None:
+        task = self._task
+        self._prove([(pod, pod.nominated) for c in classes for pod in c.pods if pod.nominated in self.sites])
+        if self._tactics.recalls:
+            self.recalled |= bool(self._prove(recall(task.survey, self.sites, self._waiting(classes), self._allows)))
+        self._refused.clear()
+        for _ in range(_PROPOSALS):
+            if not (waiting := self._waiting(classes)) or not self._prove(self._propose(waiting)):
+                break
+        while (waiting := self._waiting(classes)) and self._last_resort(waiting):
+            pass
+
+    def _propose(self, waiting: Waiting) -> list[Trial]:
+        task, market = self._task, self.market()
+        places = Places(task.survey, self.sites.values(), market.headroom, [c.size for c in waiting])
+        if not places.sites:
+            return []
+        census = Census(self.sites, task.survey.namespaces)
+        limits = find_limits(waiting, places, census, self._allows, strict_hosts=self._tactics.strict_hosts)
+        bundles = make_bundles(waiting, limits, places, census)
+        proposal = Proposal(bundles, find_quotas(bundles, places, census), places)
+        trials = []
+        self.sites = dict(self.sites)
+        for one in proposal.solve(market.sizes, market.allowance, task.survey.options.time_budget, task.checkpoint):
+            site = places.sites[one.place]
+            if places.is_pool[one.place]:
+                site = market.new_site(site.pool)
+                self.sites[site.name] = site
+            trials += [(pod, site.name) for pod in one.pods]
+        return trials
+
+    def _last_resort(self, waiting: Waiting) -> bool:
+        """Needs no understanding of the rule in the way: offer a node of each pool in turn, and keep it if pods land.
+
+        It also overrules our arithmetic, so that no pod is given up without the scheduler's word.
+        """
+        task, progress = self._task, False
+        verdicts = task.bench.ask(self.sites | task.templates, [pods[0] for pods in waiting.values()])
+        for (pod_class, pods), verdict in zip(waiting.items(), verdicts, strict=True):
+            pools = {task.templates[name].pool for name in verdict.row if name in task.templates}
+            fits_now = len(pools) < len(verdict.row)
+            if pod_class.rules.spreads:
+                # Showing all templates opened domains, perhaps unusable ones, that one node at a time does not.
+                fits_now, candidates = True, {s.pool for s in task.templates.values() if task.allows(pod_class, s)}
+            else:
+                candidates = pools
+            message = ""
+            if fits_now:
+                landed, message = self._offer(pod_class, None)
+                progress |= landed
+            progress |= self._offer_pools(pod_class, candidates)
+            if not progress:
+                reason = self._why(pools, message if verdict.row else verdict.message)
+                self.unplaced |= {pod.key: reason for pod in pods}
+        if progress:
+            self.unplaced = {key: why for key, why in self.unplaced.items() if task.class_of[key] not in waiting}
+        return progress
+
+    def _offer_pools(self, pod_class: PodClass, pools: Collection[str]) -> bool:
+        progress = False
+        for pool in self.market().on_sale() if pools else ():
+            while pool in pools and self.market().headroom[pool] and self._offer(pod_class, pool)[0]:
+                progress = True
+        return progress
+
+    def _offer(self, pod_class: PodClass, pool: str | None) -> tuple[bool, str]:
+        """Let the scheduler place the class's pods unguided, with one more node of `pool`. Also returns its message."""
+        pods = self._waiting([pod_class]).get(pod_class, [])[:_LAST_RESORT_BATCH]
+        offered = [self.market().new_site(pool)] if pool and pods else []
+        self.sites, verdicts = self._task.bench.place(
+            self.sites | {s.name: s for s in offered}, [(p, "") for p in pods[:1]]
+        )
+        if landed := bool(verdicts and verdicts[0].node):
+            self.sites, _ = self._task.bench.place(self.sites, [(pod, "") for pod in pods[1:]])
+        self.sites = self._trimmed()
+        return landed, verdicts[0].message if verdicts else ""
+
+    def _why(self, pools: Collection[str], message: str) -> Reason:
+        """`pools` are those whose new node would take the pod."""
+        market = self.market()
+        if limits := list(dict.fromkeys(filter(None, map(market.limit, sorted(pools))))):
+            more = f"; and {len(limits) - 5} more" if len(limits) > 5 else ""
+            return Reason(Code.LIMIT_REACHED, f"a new machine would help, but {'; '.join(limits[:5])}{more}")
+        return Reason(Code.UNSCHEDULABLE, message or "the scheduler accepts it on no node that can be added")
+
+
+def has_new_sites(sites: Sites) -> bool:
+    return any(site.standing is Standing.NEW for site in sites.values())

@@ -1,0 +1,209 @@
+"""Where proposals meet the scheduler: shows it sites, sending only what changed, and puts pods on trial."""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field
+
+from autoscaler.model import kinds
+from autoscaler.model.kinds import Kind, Obj, dig, key_of
+from autoscaler.model.nodes import CLOSED_TAINT, DRAIN_TAINT, taints_of
+from autoscaler.model.pods import Pod, Shape
+from autoscaler.model.quantities import spell_resources
+from autoscaler.planning.folding import Focus
+from autoscaler.planning.rules import containers_of
+from autoscaler.planning.sites import Site, Sites, Standing, requests_of
+from autoscaler.planning.survey import Survey
+from autoscaler.planning.volumes import claim_keys, claim_name
+from autoscaler.shadow.scheduler import Scheduler, Verdict
+
+_MIRRORED = (kinds.VOLUME, kinds.STORAGE_CLASS, kinds.CSI_DRIVER, kinds.STORAGE_CAPACITY, kinds.ATTACHMENT)
+_FOR_SCORING = (kinds.SERVICE, kinds.REPLICATION_CONTROLLER, kinds.REPLICA_SET, kinds.STATEFUL_SET)
+_FOR_DEVICES = (kinds.RESOURCE_CLAIM, kinds.DEVICE_CLASS)
+
+
+@dataclass
+class _Shown:
+    site: Site | None = None
+    node: Obj = field(default_factory=dict)
+    companions: Sequence[tuple[Kind, Obj]] = ()
+    seats: dict[Pod, str] = field(default_factory=dict)
+    folded: Sequence[Pod] = ()
+    lump: str = ""
+
+
+class Bench:
+    def __init__(self, start: Callable[[], Scheduler], survey: Survey) -> None:
+        """`start` is called when the scheduler is first needed, which for many plans is never."""
+        self._start = start
+        self._scheduler: Scheduler | None = None
+        self._shown: dict[str, _Shown] = {}
+        self._with_devices = False
+        self.survey = survey
+        self._focus = Focus(survey, (), scoring=False)
+        self._is_current = False
+
+    def close(self) -> None:
+        if self._scheduler:
+            self._scheduler.close()
+
+    def focus(self, survey: Survey, on_trial: Collection[Shape], *, scoring: bool) -> None:
+        """Name the pods that the following trials may involve."""
+        focus = Focus(survey, on_trial, scoring=scoring)
+        with_devices = any(shape.spec.get("resourceClaims") for shape in on_trial)
+        if (focus.identity, with_devices) != (self._focus.identity, self._with_devices):
+            for shown in self._shown.values():
+                shown.site = None
+        self._focus, self._with_devices, self.survey, self._is_current = focus, with_devices, survey, False
+
+    def place(self, sites: Sites, trials: Sequence[tuple[Pod, str]]) -> tuple[Sites, list[Verdict]]:
+        """Schedule each pod in turn, first on the node named with it, if any. Returns the sites with those bound."""
+        if not trials:
+            return sites, []
+        scheduler = self._show(sites)
+        verdicts = scheduler.place([{**_pod(pod), "status": {"nominatedNodeName": hint}} for pod, hint in trials])
+        landed = defaultdict(list)
+        for (pod, _), verdict in zip(trials, verdicts, strict=True):
+            if verdict.node:
+                landed[verdict.node].append(pod)
+                self._shown[verdict.node].seats[pod] = verdict.key
+        sites = sites | {name: sites[name].hosting(pods) for name, pods in landed.items()}
+        for name in landed:
+            self._shown[name].site = sites[name]
+        return sites, verdicts
+
+    def ask(self, sites: Sites, pods: Sequence[Pod], *, alone: bool = False) -> list[Verdict]:
+        """Every node that each pod could use. With `alone`, whatever its size and whatever other pods are near."""
+        return self._show(sites).ask([_alone(_pod(pod)) if alone else _pod(pod) for pod in pods]) if pods else []
+
+    def _show(self, sites: Sites) -> Scheduler:
+        scheduler = self._scheduler = self._scheduler or self._start()
+        if not self._is_current:
+            self._mirror(scheduler)
+        for name in self._shown.keys() - sites.keys():
+            shown = self._shown.pop(name)
+            self._set_pods(scheduler, shown, name, (), ())
+            self._set_companions(scheduler, shown, ())
+            scheduler.view.delete(kinds.NODE, name)
+        for name, site in sites.items():
+            shown = self._shown.get(name) or self._shown.setdefault(name, _Shown())
+            if shown.site is not site:
+                self._update(scheduler, shown, site)
+        return scheduler
+
+    def _mirror(self, scheduler: Scheduler) -> None:
+        view, survey, snapshot = scheduler.view, self.survey, self.survey.snapshot
+        for kind in (*_MIRRORED, *_FOR_SCORING):
+            view.mirror(kind, snapshot.of(kind))
+        for kind in _FOR_DEVICES:
+            view.mirror(kind, snapshot.of(kind) if self._with_devices else {})
+        shared = {k: s for k, s in snapshot.of(kinds.RESOURCE_SLICE).items() if not dig(s, "spec", "nodeName")}
+        view.mirror(kinds.RESOURCE_SLICE, shared if self._with_devices else {})
+        view.mirror(kinds.CLAIM, survey.volumes.claims)
+        namespaces = {
+            name: {"metadata": {"name": name, "labels": labels}} for name, labels in survey.namespaces.items()
+        }
+        view.mirror(kinds.NAMESPACE, namespaces)
+        self._is_current = True
+
+    def _update(self, scheduler: Scheduler, shown: _Shown, site: Site) -> None:
+        focus, seats = self._focus, shown.seats
+        single: list[Pod] = []
+        folded: list[Pod] = []
+        for pod in site.pods:
+            (single if focus[pod.shape] or (seats and pod in seats) else folded).append(pod)
+        node = _node(site, len(folded))
+        if node != shown.node:
+            scheduler.view.put(kinds.NODE, node)
+        companions = [pair for pair in site.companions if self._with_devices or pair[0] is kinds.CSI_NODE]
+        self._set_companions(scheduler, shown, companions)
+        self._set_pods(scheduler, shown, site.name, single, folded)
+        shown.site, shown.node = site, node
+
+    def _set_companions(self, scheduler: Scheduler, shown: _Shown, companions: Sequence[tuple[Kind, Obj]]) -> None:
+        if companions != shown.companions:
+            for kind, obj in shown.companions:
+                scheduler.view.delete(kind, key_of(obj))
+            for kind, obj in companions:
+                scheduler.view.put(kind, obj)
+            shown.companions = companions
+
+    def _set_pods(
+        self, scheduler: Scheduler, shown: _Shown, node: str, single: Sequence[Pod], folded: Sequence[Pod]
+    ) -> None:
+        for pod in shown.seats.keys() - set(single):
+            self._lift(scheduler, pod, shown.seats.pop(pod))
+        for pod in single:
+            if pod not in shown.seats:
+                shown.seats[pod] = scheduler.seat(_pod(pod), node)
+        if folded != shown.folded:
+            scheduler.lift(shown.lump)
+            shown.folded, shown.lump = folded, scheduler.seat(_lump(folded), node) if folded else ""
+
+    def _lift(self, scheduler: Scheduler, pod: Pod, key: str) -> None:
+        """Take a pod away, along with the volumes and devices that the scheduler assumed for it."""
+        view = scheduler.view
+        scheduler.lift(key)
+        if unbound := [claim for claim in claim_keys(pod) if self.survey.volumes.is_unbound(claim)]:
+            for claim in unbound:
+                view.put(kinds.CLAIM, self.survey.volumes.claims[claim])
+            for volume in list(view.of(kinds.VOLUME).values()):
+                if dig(volume, "status", "phase") == "Available":
+                    view.put(kinds.VOLUME, volume)
+        if pod.shape.spec.get("resourceClaims") and not pod.node:
+            view.changed.add(kinds.RESOURCE_CLAIM)
+
+
+def _node(site: Site, folded: int) -> Obj:
+    taints = taints_of(site.node)
+    if site.is_shut:
+        key = CLOSED_TAINT if site.standing in (Standing.ARRIVING, Standing.NEW) else DRAIN_TAINT
+        taints.append({"key": key, "effect": "NoSchedule"})
+    # The lump takes one pod slot, in place of all those that it stands for.
+    slots = max(0, site.allocatable.get("pods", 0) - max(0, folded - 1))
+    status = site.node.get("status", {})
+    return {
+        "metadata": {"name": site.name, "labels": site.labels},
+        "spec": {"taints": taints, "unschedulable": dig(site.node, "spec", "unschedulable", default=False)},
+        "status": {
+            "allocatable": status.get("allocatable", {}) | {"pods": str(slots)},
+            "declaredFeatures": status.get("declaredFeatures"),
+        },
+    }
+
+
+def _lump(pods: Sequence[Pod]) -> Obj:
+    requests = {"cpu": 0, "memory": 0} | requests_of(pods)
+    del requests["pods"]
+    container = {"name": "all", "resources": {"requests": spell_resources(requests)}}
+    return {"metadata": {"name": "lump", "namespace": "shadowscale-lumps"}, "spec": {"containers": [container]}}
+
+
+def _pod(pod: Pod) -> Obj:
+    """Pods get new names in the view, so claims that are found by the pod's name or uid are named outright."""
+    shape = pod.shape
+    spec: Obj = shape.spec | {"schedulerName": shape.scheduler}
+    if "volumes" in spec:
+        spec["volumes"] = [
+            {"name": v.get("name"), "persistentVolumeClaim": {"claimName": claim_name(pod, v)}}
+            if "ephemeral" in v
+            else v
+            for v in spec["volumes"]
+        ]
+    if "resourceClaims" in spec:
+        made = {status.get("name"): status for status in shape.claim_statuses if status.get("resourceClaimName")}
+        spec["resourceClaims"] = [made.get(claim.get("name"), claim) for claim in spec["resourceClaims"]]
+    meta: Obj = {"name": pod.name, "namespace": shape.namespace, "labels": shape.labels}
+    if shape.owner:
+        meta["ownerReferences"] = [shape.owner.to_reference()]
+    if pod.deleted:
+        meta["deletionTimestamp"] = "2000-01-01T00:00:00Z"
+    return {"metadata": meta, "spec": spec}
+
+
+def _alone(pod: Obj) -> Obj:
+    left_out = ("topologySpreadConstraints", "overhead", "resources", "initContainers")
+    spec = {field: value for field, value in pod["spec"].items() if field not in left_out}
+    spec["affinity"] = {"nodeAffinity": dig(spec, "affinity", "nodeAffinity")}
+    ports = [port for container in containers_of(pod["spec"]) for port in container.get("ports", ())]
+    spec["containers"] = [{"name": "main", "ports": ports}]
+    return {"metadata": {field: pod["metadata"][field] for field in ("name", "namespace")}, "spec": spec}

@@ -1,0 +1,100 @@
+"""Groups pods that are equal for scheduling, so that the cost of a plan follows classes and not pods."""
+
+import hashlib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from autoscaler.model.kinds import HOST, dig
+from autoscaler.model.pods import Pod, Shape
+from autoscaler.model.quantities import Resources
+from autoscaler.planning.rules import Rules, Term, canonical, rules_of
+from autoscaler.planning.sites import Sites, is_stand_in
+from autoscaler.planning.survey import Survey
+from autoscaler.planning.volumes import scheduled_volumes
+
+
+@dataclass(eq=False)
+class PodClass:
+    key: tuple[object, ...]
+    family: bytes
+    """Equal for pods that may use the same nodes, apart from their size and from other pods."""
+    pods: list[Pod]
+    size: Resources
+    """Requests and attachments."""
+    rank: float
+    """Who goes first when there is not room for all. Reserved room comes after every real pod."""
+    rules: Rules
+    marks: frozenset[Term]
+    """The required terms, of any pod, that select these pods."""
+    is_plain: bool
+    """Whether nothing but a node's own pool and load decides if the pods fit there."""
+
+    @property
+    def shape(self) -> Shape:
+        return self.pods[0].shape
+
+    @property
+    def is_linked(self) -> bool:
+        return bool(self.marks or self.rules.required)
+
+    @property
+    def is_alone(self) -> bool:
+        """Whether no two of the pods can share a host."""
+        return bool(self.rules.ports) or any(term.key == HOST and term in self.marks for term in self.rules.repelled)
+
+
+Waiting = dict[PodClass, list[Pod]]
+
+
+def load_id(shape: Shape) -> str:
+    """Names a kind of pod in stored loads. It must not change between releases, nor depend on other pods."""
+    owner = shape.owner.name if shape.owner else ""
+    return hashlib.blake2b(canonical((shape.namespace, owner, shape.requests)), digest_size=5).hexdigest()
+
+
+def classify(survey: Survey, sites: Sites, pods: Sequence[Pod], *, hidden_rules: bool) -> list[PodClass]:
+    """Most important and then largest first."""
+    if not pods:
+        return []
+    shapes = {pod.shape for pod in pods}
+    terms = {term for shape in shapes for term in rules_of(shape).required}
+    everywhere = [*sites.values(), *(template.site for template in survey.templates.values())]
+    terms |= {
+        term for shape in {p.shape for site in everywhere for p in site.pods} for term in rules_of(shape).repelled
+    }
+    classes: dict[tuple[object, ...], PodClass] = {}
+    by_shape: dict[Shape, PodClass] = {}
+    for pod in pods:
+        if (found := by_shape.get(pod.shape)) is None:
+            made = _class_of(survey, pod, terms, hidden_rules)
+            found = classes.setdefault(made.key, made)
+            if not scheduled_volumes(pod.shape.spec):
+                by_shape[pod.shape] = found
+        found.pods.append(pod)
+    return sorted(classes.values(), key=lambda c: (-c.rank, -c.size.get("cpu", 0), -c.size.get("memory", 0)))
+
+
+def _class_of(survey: Survey, pod: Pod, terms: Iterable[Term], hidden_rules: bool) -> PodClass:
+    shape, spec, rules = pod.shape, pod.shape.spec, rules_of(pod.shape)
+    wishes = canonical((spec.get("nodeSelector"), dig(spec, "affinity", "nodeAffinity")))
+    volumes = survey.volumes.likeness(pod)
+    devices = (shape.namespace, spec["resourceClaims"], shape.claim_statuses) if "resourceClaims" in spec else None
+    family = wishes + canonical((shape.scheduler, spec.get("tolerations"), sorted(rules.ports), volumes, devices))
+    marks = frozenset(term for term in terms if term.matches(shape, survey.namespaces))
+    rank = float("-inf") if is_stand_in(pod) else shape.priority
+    size = shape.requests | survey.volumes.attachments(pod)
+    key = (family, canonical(size), rank, rules, marks, shape.digest if hidden_rules else "")
+    names_hosts = HOST.encode() in wishes or b"matchFields" in wishes
+    is_plain = not (marks or rules.required or volumes or devices or names_hosts or hidden_rules)
+    return PodClass(key, family, [], size, rank, rules, marks, is_plain)
+
+
+def depths(classes: Iterable[PodClass]) -> dict[PodClass, int]:
+    """0 for a class that follows none of the others, else one more than the classes that it follows."""
+    depth = dict.fromkeys(classes, 0)
+    followers = [c for c in depth if c.rules.attracted]
+    for _ in range(min(len(followers), 5)):
+        for follower in followers:
+            unmet = set(follower.rules.attracted) - follower.marks
+            depth[follower] = max((level + 1 for other, level in depth.items() if unmet & other.marks), default=0)
+    return depth

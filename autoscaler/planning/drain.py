@@ -1,0 +1,75 @@
+"""Proves a drain once more, against the cluster as it is just before the drain starts."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
+
+from autoscaler.model.nodes import CLOSED_TAINT, taints_of
+from autoscaler.model.plan import DrainProof, Stage
+from autoscaler.model.reasons import Code, Reason
+from autoscaler.planning.bench import Bench
+from autoscaler.planning.candidates import Candidates, movers
+from autoscaler.planning.rehearsal import evict, without_unready_room
+from autoscaler.planning.repack import eviction_order
+from autoscaler.planning.sites import Site, Sites, Standing, is_stand_in
+from autoscaler.planning.staging import Staged, stage
+from autoscaler.planning.survey import Survey
+
+
+def prove_drain(
+    bench: Bench,
+    survey: Survey,
+    sites: Sites,
+    rules: Candidates,
+    nodes: Sequence[str],
+    fresh: Collection[str],
+    hidden_rules: bool,
+    checkpoint: Callable[[], None],
+) -> DrainProof:
+    """`sites` hold the pending pods already: a drain must not take their room."""
+    refused = {name: Reason(Code.NOT_MANAGED, "the node is gone") for name in nodes if name not in sites}
+    spent = rules.spent_already()
+    for name in nodes:
+        if name not in refused:
+            after = rules.protection(sites[name]) or rules.spend(spent, sites[name])
+            if isinstance(after, Reason):
+                refused[name] = after
+            else:
+                spent = after
+    fresh = [name for name in fresh if name in sites and sites[name].standing is not Standing.UNUSABLE]
+    sites = without_unready_room(sites | {name: _as_fresh(sites[name]) for name in fresh})
+    on_trial = [pod for name in nodes if name not in refused for pod in movers(sites[name], survey)]
+    on_trial += [pod for site in sites.values() for pod in site.guests if is_stand_in(pod)]
+    bench.focus(survey, {pod.shape for pod in on_trial}, scoring=True)
+
+    # A node that stays after all changes where the others' pods go, so the proof starts over without it.
+    while going := [name for name in nodes if name not in refused]:
+        if fresh:
+            staged = stage(bench, sites, going, fresh, hidden_rules, checkpoint)
+        else:
+            staged = _node_by_node(bench, sites, going)
+        if not staged.refused:
+            planned = {key for one in staged.stages for key in one.pods}
+            evicted = (pod for name in going for pod in rules.evicted(sites[name]) if not is_stand_in(pod))
+            expendable = [pod.key for pod in evicted if pod.key not in planned]
+            stages = staged.stages + ([Stage(pods=expendable)] if expendable else [])
+            return DrainProof(nodes=going, stages=stages, refused=refused)
+        refused |= staged.refused
+    return DrainProof(refused=refused)
+
+
+def _as_fresh(site: Site) -> Site:
+    taints = [taint for taint in taints_of(site.node) if taint.get("key") != CLOSED_TAINT]
+    node = {**site.node, "spec": {**site.node.get("spec", {}), "taints": taints}}
+    return replace(site, node=node, standing=Standing.ARRIVING)
+
+
+def _node_by_node(bench: Bench, sites: Sites, going: Sequence[str]) -> Staged:
+    sites = sites | {name: sites[name].shut() for name in going}
+    keys = []
+    for name in going:
+        pods = eviction_order(movers(sites[name], bench.survey))
+        sites, refused = evict(bench, sites, pods)
+        if refused:
+            return Staged(sites, [], refused)
+        keys += [pod.key for pod in pods if not is_stand_in(pod)]
+    return Staged(sites, [Stage(pods=keys)] if keys else [], {})

@@ -1,0 +1,58 @@
+"""A lower bound: the cost of a demand if items could be poured into fractions of bins."""
+
+import numpy as np
+
+from autoscaler.planning.packing.problem import Bins, Floats, Ints, how_many_fit
+from autoscaler.planning.packing.program import INFINITY, Program
+
+_MANY_ITEMS = 200
+_STEP = 1.01
+
+
+def lower_bound(sizes: Floats, counts: Ints, bins: Bins) -> float | None:
+    """None if even then the demand does not fit. The allowance is ignored, which can only lower the bound."""
+    caps = np.array(
+        [np.minimum(cap, how_many_fit(room, sizes)) for room, cap in zip(bins.rooms, bins.caps, strict=True)]
+    )
+    caps = caps.reshape(len(bins.rooms), len(sizes))
+    scale = np.maximum(bins.rooms.max(axis=0, initial=0), 1)
+    sizes, rooms, amounts = sizes / scale, np.maximum(bins.rooms, 0) / scale, counts.astype(float)
+    exact = len(sizes) <= _MANY_ITEMS
+    if not exact:
+        sizes, amounts, caps = _merge_by_proportions(sizes, amounts, caps)
+
+    # Rows: each item is covered; each bin's resources suffice; no bin holds more of an item than its cap.
+    kind, item = np.nonzero(caps)
+    n, (b, d), pairs = len(sizes), rooms.shape, len(kind)
+    capped = np.arange(pairs if exact else 0)
+    limits = b * d + len(capped)
+    program = Program(np.append(amounts, np.full(limits, -INFINITY)), np.append(np.full(n, INFINITY), np.zeros(limits)))
+    pair = np.arange(pairs)
+    program.add(
+        np.zeros(pairs),
+        np.concatenate([pair, np.repeat(pair, d), capped]),
+        np.concatenate([item, (n + kind[:, None] * d + np.arange(d)).ravel(), n + b * d + capped]),
+        np.concatenate([np.ones(pairs), sizes[item].ravel(), np.ones(len(capped))]),
+    )
+    program.add(
+        bins.prices,
+        np.concatenate([np.repeat(np.arange(b), d), kind[capped]]),
+        np.concatenate([n + np.arange(b * d), n + b * d + capped]),
+        -np.concatenate([rooms.ravel(), caps[kind, item][capped]]).astype(float),
+        bins.stock.astype(float),
+    )
+    solved = program.relax()
+    return solved[0] if solved else None
+
+
+def _merge_by_proportions(sizes: Floats, amounts: Floats, caps: Ints) -> tuple[Floats, Floats, Ints]:
+    """Pour together items of nearly equal proportions. Rounding their sizes down keeps the bound a bound."""
+    largest = sizes.max(axis=1)
+    shares = sizes / largest[:, None]
+    with np.errstate(divide="ignore"):
+        rounded = np.where(shares < 0.05, 0, _STEP ** np.floor(np.log(shares) / np.log(_STEP)))
+    rounded[:, (amounts @ sizes) < 0.5 * (amounts @ sizes).max()] = 0  # Plentiful resources would only split groups.
+    merged, group = np.unique(rounded, axis=0, return_inverse=True)
+    allowed = np.zeros((len(merged), len(caps)), np.int64)
+    np.maximum.at(allowed, group.ravel(), caps.T)
+    return merged, np.bincount(group.ravel(), amounts * largest).astype(float), allowed.T

@@ -1,0 +1,98 @@
+"""The packing problem: n kinds of item, B kinds of bin, d resources."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.int64]
+Bools = NDArray[np.bool_]
+
+PLENTY = 10**9
+
+
+@dataclass
+class Demand:
+    """How many of each item are still to be packed.
+
+    Besides its `own` count, an item may take up to `extra` from the `spare` count that its family shares.
+    That is how a spread says: three in each zone, and one more in any two of them.
+    """
+
+    own: Ints
+    extra: Ints
+    family: Ints
+    spare: Ints
+
+    @classmethod
+    def fixed(cls, counts: Ints) -> "Demand":
+        zeros = np.zeros_like(counts)
+        return cls(counts.copy(), zeros, zeros, np.zeros(1, np.int64))
+
+    def want(self) -> Ints:
+        return self.own + np.minimum(self.extra, self.spare[self.family])
+
+    def take(self, item: int, count: int) -> int:
+        """Strike off up to `count`, and return how many that was."""
+        own = min(count, int(self.own[item]))
+        extra = min(count - own, int(self.extra[item]), int(self.spare[self.family[item]]))
+        self.own[item] -= own
+        self.extra[item] -= extra
+        self.spare[self.family[item]] -= extra
+        return own + extra
+
+
+@dataclass
+class Items:
+    sizes: Floats
+    """[n, d]"""
+    marks: Bools
+    """[n, t]: an item may not share a bin with another that shuns one of its marks."""
+    shuns: Bools
+
+    @classmethod
+    def unrelated(cls, sizes: Floats) -> "Items":
+        none = np.zeros((len(sizes), 0), np.bool_)
+        return cls(sizes, none, none)
+
+    def subset(self, chosen: Ints) -> "Items":
+        return Items(self.sizes[chosen], self.marks[chosen], self.shuns[chosen])
+
+    @cached_property
+    def clashes(self) -> Bools:
+        """[n, n]. An item that shuns itself is held back by its caps, not here."""
+        hits = self.marks.astype(np.float32) @ self.shuns.T.astype(np.float32) > 0
+        return (hits | hits.T) & ~np.eye(len(hits), dtype=np.bool_)
+
+
+@dataclass
+class Bins:
+    rooms: Floats
+    """[B, d]"""
+    caps: Ints
+    """[B, n]: the most of an item that one such bin takes."""
+    prices: Floats
+    stock: Ints
+    bought: Bools
+    """Which bins count against `allowance`."""
+    allowance: int = PLENTY
+    sealed: dict[int, Ints] = field(default_factory=dict)
+    """Bins that can only be had with exactly this content."""
+
+    def available(self) -> Ints:
+        return np.where(self.bought, np.minimum(self.stock, self.allowance), self.stock)
+
+
+@dataclass(frozen=True)
+class Packed:
+    bin: int
+    content: dict[int, int]
+
+
+def how_many_fit(rooms: Floats, sizes: Floats) -> Ints:
+    """How often each size goes into each room. The two broadcast against each other over all but the last axis."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        ratios = np.where(sizes > 0, np.maximum(rooms, 0) // sizes, PLENTY)
+    return np.asarray(ratios.min(axis=-1), np.int64)

@@ -1,0 +1,93 @@
+"""The way into planning. It keeps the work on a thread of its own, and the scheduler warm while there is any."""
+
+import asyncio
+from collections.abc import Callable, Collection, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import Self, TypeVar
+
+from autoscaler.model.errors import SchedulerError
+from autoscaler.model.options import Options
+from autoscaler.model.plan import DrainProof, Plan
+from autoscaler.model.pools import Pool
+from autoscaler.model.reasons import Notice
+from autoscaler.model.snapshot import Snapshot
+from autoscaler.planning.rounds import Pacing, Rounds
+
+__all__ = ["Pacing", "Planner"]
+
+T = TypeVar("T")
+
+IDLE_SECONDS = 30.0
+_TRIES = 3
+_ALL_AT_ONCE = Pacing()
+
+
+class Planner:
+    def __init__(self, options: Options) -> None:
+        self._rounds = Rounds(options)
+        self._thread = ThreadPoolExecutor(1, "planner")
+        self._lock = asyncio.Lock()
+        self._idle: asyncio.TimerHandle | None = None
+        self.scheduler_restarts = 0
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        if self._idle:
+            self._idle.cancel()
+        self._rounds.interrupt.set()
+        stopped = self._thread.submit(self._rounds.rest)
+        self._thread.shutdown(wait=False)
+        await asyncio.shield(asyncio.wrap_future(stopped))
+
+    @property
+    def scheduler_minor(self) -> str:
+        """Empty until a scheduler has been needed."""
+        return binary.minor if (binary := self._rounds.binary) else ""
+
+    async def plan(
+        self, snapshot: Snapshot, pools: Sequence[Pool], notices: Sequence[Notice] = (), pacing: Pacing = _ALL_AT_ONCE
+    ) -> Plan:
+        return await self._run(lambda: self._rounds.plan(snapshot, pools, notices, pacing))
+
+    async def prove_drain(
+        self, snapshot: Snapshot, pools: Sequence[Pool], nodes: Collection[str], fresh: Collection[str] = ()
+    ) -> DrainProof:
+        """Which of `nodes` can be drained now, and in which order. `fresh` are the nodes bought to replace them."""
+        return await self._run(lambda: self._rounds.prove_drain(snapshot, pools, list(nodes), fresh))
+
+    async def explain_pod(self, snapshot: Snapshot, pools: Sequence[Pool], pod_key: str) -> dict[str, str]:
+        """For each pool, the scheduler's objection to a new node of it, or the limit in the way. Empty if none."""
+        return await self._run(lambda: self._rounds.explain_pod(snapshot, pools, pod_key))
+
+    async def _run(self, question: Callable[[], T]) -> T:
+        async with self._lock:
+            if self._idle:
+                self._idle.cancel()
+            self._rounds.interrupt.clear()
+            answer = asyncio.wrap_future(self._thread.submit(self._persist, question))
+            try:
+                return await asyncio.shield(answer)
+            except asyncio.CancelledError:
+                self._rounds.interrupt.set()
+                with suppress(Exception):
+                    await answer
+                raise
+            finally:
+                self._idle = asyncio.get_running_loop().call_later(IDLE_SECONDS, self._rest)
+
+    def _rest(self) -> None:
+        with suppress(RuntimeError):  # The planner was closed meanwhile.
+            self._thread.submit(self._rounds.rest)
+
+    def _persist(self, question: Callable[[], T], tries: int = _TRIES) -> T:
+        try:
+            return question()
+        except BaseException as error:
+            self._rounds.rest()  # Its view is no longer known.
+            if not isinstance(error, SchedulerError) or tries == 1:
+                raise
+        self.scheduler_restarts += 1
+        return self._persist(question, tries - 1)

@@ -1,0 +1,199 @@
+"""The planner's three questions, answered one at a time on its thread, and what it remembers between them."""
+
+import threading
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from autoscaler.model import kinds
+from autoscaler.model.errors import InputError
+from autoscaler.model.options import Consolidate, Options
+from autoscaler.model.plan import DrainProof, Plan
+from autoscaler.model.pools import Pool
+from autoscaler.model.reasons import Code, Notice, Reason
+from autoscaler.model.snapshot import Snapshot
+from autoscaler.planning.attempt import Task
+from autoscaler.planning.bench import Bench
+from autoscaler.planning.candidates import Candidates
+from autoscaler.planning.classes import classify
+from autoscaler.planning.drain import prove_drain
+from autoscaler.planning.growth import grow
+from autoscaler.planning.hopeless import Hopeless
+from autoscaler.planning.market import Market
+from autoscaler.planning.outcome import Outcome
+from autoscaler.planning.replace import replace_nodes
+from autoscaler.planning.shrink import Shrink
+from autoscaler.planning.sites import Sites, Standing
+from autoscaler.planning.survey import Survey
+from autoscaler.planning.triage import triage
+from autoscaler.shadow.config import SchedulerConfig
+from autoscaler.shadow.scheduler import Interrupted, Scheduler
+from autoscaler.toolchain.binaries import Binary, locate
+
+_FIRST_WITH_DEVICES = 34
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pacing:
+    """How the daemon goes towards the destination step by step. The defaults ask for all of it at once."""
+
+    holds: Mapping[str, Reason] = field(default_factory=dict)
+    """Nodes that a timer or a brake keeps."""
+    leaving: Collection[str] = ()
+    """Nodes being drained or waiting for their replacements. They take no pods, and room is kept for theirs."""
+    shrink: bool = True
+    max_replaced: int = 0
+    """The most nodes in one replacement, which then also waits until nothing else is going on. 0 is no limit."""
+    max_moved: int = 0
+    """Roughly the most pods that one plan moves. 0 is no limit."""
+
+
+class Rounds:
+    def __init__(self, options: Options) -> None:
+        self._options = options
+        self._config = SchedulerConfig.load(options.scheduler_config, call_extenders=options.call_extenders)
+        self.interrupt = threading.Event()
+        self.binary: Binary | None = None
+        self._wanted_version = ""
+        self._bench: Bench | None = None
+        self._sites: Sites = {}
+        self._hopeless = Hopeless()
+        self._movable: Collection[str] = ()
+
+    def rest(self) -> None:
+        """Stop the scheduler. The next question that needs one starts it again."""
+        if bench := self._bench:
+            self._bench = None
+            bench.close()
+
+    def plan(self, snapshot: Snapshot, pools: Sequence[Pool], notices: Sequence[Notice], pacing: Pacing) -> Plan:
+        survey, bench = self._begin(snapshot, pools, pacing.leaving)
+        outcome = self._grow(survey, bench, may_buy=True)
+        if pacing.shrink:
+            self._shrink(outcome, bench, pacing)
+            self._movable = outcome.movable
+        else:
+            later = Reason(Code.RECENTLY_CHANGED, "not examined in this round, which was for waiting pods")
+            outcome.kept = dict.fromkeys(snapshot.of(kinds.NODE), later)
+            outcome.movable = {
+                n for n in self._movable if n in survey.sites and survey.sites[n].standing is Standing.READY
+            }
+        return outcome.to_plan([*notices, *self._version_notices()])
+
+    def prove_drain(
+        self, snapshot: Snapshot, pools: Sequence[Pool], nodes: Sequence[str], fresh: Collection[str]
+    ) -> DrainProof:
+        survey, bench = self._begin(snapshot, pools, ())
+        sites = self._grow(survey, bench, may_buy=False).sites
+        rules = Candidates(survey, self._config.schedulers)
+        return prove_drain(bench, survey, sites, rules, nodes, fresh, self._config.has_hidden_rules, self._checkpoint)
+
+    def explain_pod(self, snapshot: Snapshot, pools: Sequence[Pool], key: str) -> dict[str, str]:
+        survey, bench = self._begin(snapshot, pools, ())
+        if (pod := snapshot.pods.get(key)) is None:
+            raise InputError(f"pod {key} is not found")
+        if pod.shape.scheduler not in self._config.schedulers:
+            return dict.fromkeys(survey.pools, f"scheduler {pod.shape.scheduler} is unknown")
+        bench.focus(survey, [pod.shape], scoring=False)
+        market = Market(survey, survey.sites)
+        # The other nodes stay in view for the sake of affinity and spread, but are shut, and left out of the answer.
+        others = {name: site.without({key}).shut() for name, site in survey.sites.items()}
+        answers = {}
+        for name, template in survey.templates.items():
+            (verdict,) = bench.ask(others | {template.site.name: template.site}, [pod])
+            (background,) = bench.ask(others, [pod])
+            fits = template.site.name in verdict.row
+            answers[name] = market.limit(name) if fits else _difference(verdict.message, background.message)
+        return answers
+
+    def _checkpoint(self) -> None:
+        if self.interrupt.is_set():
+            raise Interrupted
+
+    def _begin(self, snapshot: Snapshot, pools: Sequence[Pool], leaving: Collection[str]) -> tuple[Survey, Bench]:
+        wanted = self._options.kubernetes_version or snapshot.kubernetes_version or _kubelets_version(snapshot)
+        if wanted != self._wanted_version:
+            self.rest()
+            self._wanted_version, self.binary, self._hopeless = wanted, None, Hopeless()
+        survey = Survey(snapshot, pools, self._options, leaving, self._sites)
+        self._sites = survey.sites
+        self._bench = self._bench or Bench(self._start_scheduler, survey)
+        return survey, self._bench
+
+    def _locate(self) -> Binary:
+        self.binary = self.binary or locate("kube-scheduler", self._wanted_version, self._options.binaries)
+        return self.binary
+
+    def _start_scheduler(self) -> Scheduler:
+        return Scheduler(self._locate(), self._config, self._options, self.interrupt)
+
+    def _version_notices(self) -> list[Notice]:
+        wanted = self._wanted_version
+        if not (wanted and self.binary) or _minor(wanted) == _minor(self.binary.minor):
+            return []
+        message = f"the cluster runs Kubernetes {wanted}, but the nearest scheduler that we have is {self.binary.minor}"
+        return [Notice("kube-scheduler", message)]
+
+    def _grow(self, survey: Survey, bench: Bench, *, may_buy: bool) -> Outcome:
+        with_devices = any(pod.shape.spec.get("resourceClaims") for pod in survey.pending)
+        knows_devices = with_devices and _minor(self._locate().minor) >= _FIRST_WITH_DEVICES
+        sorted_out = triage(survey, self._config.schedulers, knows_devices=knows_devices)
+        sites = _with_minimums(survey, sorted_out.sites) if may_buy else sorted_out.sites
+        outcome = Outcome(survey, sites, sites, sites, sorted_out.unplaced, sorted_out.daemons)
+        hidden_rules = self._config.has_hidden_rules
+        classes = classify(survey, sites, sorted_out.demand, hidden_rules=hidden_rules)
+        # An extender may change its mind at any time.
+        known = {} if hidden_rules else self._hopeless.still(survey, sites, classes)
+        outcome.unplaced |= {pod.key: reason for pod_class, reason in known.items() for pod in pod_class.pods}
+        if classes := [pod_class for pod_class in classes if pod_class not in known]:
+            bench.focus(survey, {pod.shape for pod in sorted_out.demand}, scoring=hidden_rules)
+            attempt = grow(Task(bench, sites, classes, self._checkpoint, may_buy))
+            if may_buy:
+                self._hopeless.note(classes, attempt.unplaced)
+            outcome.grown = outcome.sites = attempt.sites
+            outcome.unplaced |= attempt.unplaced
+        return outcome
+
+    def _shrink(self, outcome: Outcome, bench: Bench, pacing: Pacing) -> None:
+        survey = outcome.survey
+        shrink = Shrink(bench, survey, outcome.sites, Candidates(survey, self._config.schedulers), self._checkpoint)
+        shrink.run(pacing.holds, pacing.max_moved)
+        coming = any(site.standing in (Standing.ARRIVING, Standing.NEW) for site in outcome.sites.values())
+        is_busy = pacing.max_replaced and (shrink.removed or pacing.leaving or coming)
+        if self._options.consolidate is Consolidate.REPLACE and not is_busy:
+            outcome.replaced = set(replace_nodes(shrink, pacing.max_replaced, self._config.has_hidden_rules))
+        outcome.sites, outcome.kept = shrink.sites, shrink.kept
+        outcome.removed, outcome.movable = shrink.removed, set(shrink.movable)
+
+
+def _with_minimums(survey: Survey, sites: Sites) -> Sites:
+    market = Market(survey, sites)
+    wanted = [
+        name
+        for name, pool in survey.pools.items()
+        for _ in range(min(market.headroom[name], pool.min_size - pool.size))
+    ]
+    return sites | {site.name: site for site in map(market.new_site, wanted[: market.allowance])}
+
+
+def _minor(version: str) -> int:
+    return int(version.split(".")[1].rstrip("+"))
+
+
+def _kubelets_version(snapshot: Snapshot) -> str:
+    """Files do not say which version the control plane runs, but it is no older than the newest kubelet."""
+    texts = {
+        kinds.dig(node, "status", "nodeInfo", "kubeletVersion", default="") for node in snapshot.of(kinds.NODE).values()
+    }
+    minors = [int(parts[1]) for parts in (text.split(".") for text in texts) if len(parts) > 2 and parts[1].isdecimal()]
+    return f"1.{max(minors)}" if minors else ""
+
+
+def _difference(message: str, background: str) -> str:
+    """The reasons in `message` that one more node added to those in `background`."""
+    before, after = (dict(_reasons(text)) for text in (background, message))
+    return ", ".join(reason for reason, count in after.items() if count > before.get(reason, 0)) or message
+
+
+def _reasons(message: str) -> list[tuple[str, int]]:
+    parts = (part.partition(" ") for part in message.partition(": ")[2].rstrip(".").split(", "))
+    return [(reason, int(count)) for count, _, reason in parts if count.isdecimal()]

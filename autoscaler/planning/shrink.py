@@ -1,0 +1,81 @@
+"""Decides which nodes go because their pods fit on the others. All removals are judged together."""
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+
+from autoscaler.model.reasons import Code, Reason
+from autoscaler.planning.bench import Bench
+from autoscaler.planning.candidates import Candidates, movers
+from autoscaler.planning.rehearsal import evict, without_unready_room
+from autoscaler.planning.repack import Repack, eviction_order
+from autoscaler.planning.sites import Site, Sites, Standing, is_stand_in
+from autoscaler.planning.survey import Survey
+
+
+class Shrink:
+    def __init__(
+        self, bench: Bench, survey: Survey, sites: Sites, rules: Candidates, checkpoint: Callable[[], None]
+    ) -> None:
+        self.bench, self.survey, self.rules, self.checkpoint = bench, survey, rules, checkpoint
+        self.sites = without_unready_room(sites)
+        self.spent = rules.spent_already()
+        self.removed: list[str] = []
+        self.kept: dict[str, Reason] = {}
+        self.movable: list[str] = []
+        """The nodes that no rule protects, whether or not they go."""
+
+    def run(self, holds: Mapping[str, Reason], most_pods: int) -> None:
+        real = [site for site in self.sites.values() if not site.is_virtual]
+        self.kept = {site.name: reason for site in real if (reason := self.rules.objection(site, holds))}
+        self.movable = [site.name for site in real if site.name not in self.kept]
+        if not self.movable:
+            return
+        leavers = [site for site in real if site.name in self.kept and self.kept[site.name].reason is Code.LEAVING]
+        shapes = {pod.shape for site in (*leavers, *self._candidates()) for pod in movers(site, self.survey)}
+        shapes |= {pod.shape for site in real for pod in site.guests if is_stand_in(pod)}
+        self.bench.focus(self.survey, shapes, scoring=True)
+        self._make_room_for(leavers)
+        # A drain that the scheduler refuses frees room that the first proposal had given away, so propose again.
+        deadline = time.monotonic() + 3 * self.survey.options.time_budget
+        repack = Repack(self.survey, self.rules, self.checkpoint)
+        while candidates := self._candidates():
+            moved = sum(len(movers(self.survey.sites[name], self.survey)) for name in self.removed)
+            allowed = max(1, most_pods - moved) if most_pods else 0
+            chosen, reasons = repack.propose(self.sites, candidates, self.spent, allowed)
+            all_went = self._drain(chosen)
+            if all_went or time.monotonic() > deadline:
+                self.kept |= reasons
+                return
+
+    def _candidates(self) -> list[Site]:
+        gone = set(self.removed)
+        return [self.sites[name] for name in self.movable if name not in self.kept and name not in gone]
+
+    def _make_room_for(self, leavers: Sequence[Site]) -> None:
+        """The pods of nodes that are going already come first, and the nodes that they will land on must stay."""
+        pods = [pod for site in leavers for pod in movers(site, self.survey) if self.rules.can_ask_about(pod)]
+        self.sites, _ = evict(self.bench, self.sites, eviction_order(pods))
+        for site in self._candidates():
+            if guest := next((pod for pod in site.guests if pod.node), None):
+                self.kept[site.name] = Reason(Code.NEEDED, f"pod {guest.key} is to move here from {guest.node}")
+
+    def _drain(self, chosen: Sequence[str]) -> bool:
+        """Taint them all, then drain one after another. A drain that fails is undone, as the daemon would undo it."""
+        self.sites = self.sites | {name: self.sites[name].shut() for name in chosen}
+        before = len(self.removed)
+        for name in chosen:
+            site = self.sites[name]
+            if reason := self._remove(site):
+                self.kept[name] = reason
+                self.sites = self.sites | {name: site.shut(site.standing is not Standing.READY)}
+        return len(self.removed) - before == len(chosen)
+
+    def _remove(self, site: Site) -> Reason | None:
+        spent = self.rules.spend(self.spent, site)
+        if isinstance(spent, Reason):
+            return spent
+        sites, refused = evict(self.bench, self.sites, eviction_order(movers(site, self.survey)))
+        if not refused:
+            self.sites, self.spent = sites, spent
+            self.removed.append(site.name)
+        return refused.get(site.name)

@@ -1,0 +1,163 @@
+"""Reads a snapshot into sites: the nodes that are there, and those on their way as they will be."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+
+from autoscaler.model import kinds
+from autoscaler.model.kinds import Kind, Obj, dig, labels_of
+from autoscaler.model.nodes import CLOSED_TAINT, has_taint, is_ready, is_startup_taint, taints_of
+from autoscaler.model.options import Options
+from autoscaler.model.pods import Pod
+from autoscaler.model.pools import Machine, MachineState, Pool
+from autoscaler.model.quantities import amount, spell_resources
+from autoscaler.model.reasons import Code
+from autoscaler.model.snapshot import Snapshot
+from autoscaler.model.times import parse_time
+from autoscaler.planning.daemons import Daemons, daemon_name
+from autoscaler.planning.reservations import stand_ins
+from autoscaler.planning.sites import Site, Sites, Standing
+from autoscaler.planning.templates import Template, build_templates, copy_companions
+from autoscaler.planning.volumes import Volumes
+
+_PROVISION_TIME = 20 * 60
+_WHILE_STARTING = tuple(f"node.kubernetes.io/{state}" for state in ("not-ready", "unreachable", "network-unavailable"))
+_GIVEN_UP = (MachineState.FAILING, MachineState.FAILED, MachineState.LEAVING)
+
+
+def is_starting(node: Obj, pool: Pool | None, machine: Machine | None, options: Options, now: float) -> bool:
+    if machine and machine.state is not MachineState.RUNNING:
+        return machine.state is MachineState.ARRIVING
+    if has_taint(node, CLOSED_TAINT):
+        return True
+    born = node["metadata"].get("creationTimestamp")
+    if born and now - parse_time(born) > ((pool and pool.provision_time) or _PROVISION_TIME):
+        return False
+    keys = (*options.startup_taints, *(pool.startup_taints if pool else ()))
+    allocatable = dig(node, "status", "allocatable", default={})
+    return any(is_startup_taint(taint, keys) for taint in taints_of(node)) or any(
+        "/" in name and declared and not amount(name, allocatable.get(name, 0))
+        for name, declared in (pool.capacity.items() if pool else ())
+    )
+
+
+def machines_by_node(pools: Sequence[Pool]) -> dict[str, tuple[Pool, Machine]]:
+    """Node names can be reused, and then the newest machine has the name."""
+    pairs = [(pool, machine) for pool in pools for machine in pool.machines if machine.node]
+    return {machine.node: (pool, machine) for pool, machine in sorted(pairs, key=lambda pair: pair[1].created)}
+
+
+class Survey:
+    def __init__(
+        self, snapshot: Snapshot, pools: Sequence[Pool], options: Options, leaving: Collection[str], earlier: Sites
+    ) -> None:
+        """A site that equals one of `earlier` is that very object, with all that was worked out for it."""
+        self.snapshot, self.options, self.leaving = snapshot, options, leaving
+        self.pools = {pool.name: pool for pool in sorted(pools, key=lambda pool: pool.name)}
+        self.machines = machines_by_node(pools)
+        self.namespaces = {
+            name: {"kubernetes.io/metadata.name": name, **labels_of(namespace)}
+            for name, namespace in snapshot.of(kinds.NAMESPACE).items()
+        }
+        reserved, self.notices = stand_ins(snapshot)
+        self.pods_by_node = snapshot.pods_by_node()
+        for pod in reserved:
+            if pod.node:
+                self.pods_by_node[pod.node].append(pod)
+        self.pending = [pod for pod in (*snapshot.pods.values(), *reserved) if not pod.node and pod.is_pending]
+        self.pending.sort(key=lambda pod: pod.key)
+        self.volumes = Volumes(snapshot, self.pending)
+        self.unreadable_pods = {
+            rejected.node: key for (kind, key), rejected in snapshot.rejected.items() if kind is kinds.POD
+        }
+        """By node. What they use is unknown, so their nodes take no pods and are never removed."""
+
+        self.sites = {site.name: _same_as(site, earlier) for site in self._real_sites()}
+        daemons = Daemons(snapshot, self.pods_by_node)
+        self.templates, notices = build_templates(list(self.pools.values()), self._siblings(), daemons)
+        self.notices += notices
+        for site in list(self._arriving_sites(daemons)):
+            self.sites[site.name] = _same_as(site, earlier)
+
+    def unused_names(self, stem: str, sites: Collection[str]) -> Iterator[str]:
+        names = (f"{stem}-{number}" for number in itertools.count(1))
+        return (name for name in names if name not in sites and name not in self.machines)
+
+    def _real_sites(self) -> Iterator[Site]:
+        snapshot = self.snapshot
+        companions: defaultdict[str, list[tuple[Kind, Obj]]] = defaultdict(list)
+        for name, csi_node in snapshot.of(kinds.CSI_NODE).items():
+            companions[name].append((kinds.CSI_NODE, csi_node))
+        for _, devices in sorted(snapshot.of(kinds.RESOURCE_SLICE).items()):
+            companions[str(dig(devices, "spec", "nodeName"))].append((kinds.RESOURCE_SLICE, devices))
+        # Expendable pods give way to any pod that may preempt, so their room counts as free.
+        cutoff = self.options.expendable_priority
+        polite = any(
+            p.shape.spec.get("preemptionPolicy") == "Never" and p.shape.priority >= cutoff for p in self.pending
+        )
+        for name, node in sorted(snapshot.of(kinds.NODE).items()):
+            pool, machine = self.machines.get(name, (None, None))
+            standing = self._standing(node, pool, machine)
+            pods = self.pods_by_node.get(name, ())
+            residents = [pod for pod in pods if polite or pod.shape.priority >= cutoff or pod.shape.is_daemon]
+            site = Site(name, node, standing, pool.name if pool else "", tuple(companions[name]), tuple(residents))
+            yield site.shut(standing is Standing.UNUSABLE)
+
+    def _standing(self, node: Obj, pool: Pool | None, machine: Machine | None) -> Standing:
+        name = node["metadata"]["name"]
+        if name in self.leaving or name in self.unreadable_pods or (machine and machine.state in _GIVEN_UP):
+            return Standing.UNUSABLE
+        if is_starting(node, pool, machine, self.options, self.snapshot.taken_at):
+            return Standing.ARRIVING
+        return Standing.READY if is_ready(node) else Standing.UNUSABLE
+
+    def _siblings(self) -> dict[str, list[Site]]:
+        siblings = defaultdict(list)
+        for name, (pool, machine) in reversed(self.machines.items()):
+            site = self.sites.get(name)
+            if site and site.standing is Standing.READY and not machine.outdated:
+                siblings[pool.name].append(site)
+        return siblings
+
+    def _arriving_sites(self, daemons: Daemons) -> Iterator[Site]:
+        for site in self.sites.values():
+            if site.standing is Standing.ARRIVING:
+                yield self._as_it_will_be(site, self.templates.get(site.pool), daemons)
+        for pool in self.pools.values():
+            template = self.templates[pool.name]
+            for machine in pool.machines:
+                if machine.state is MachineState.ARRIVING and machine.node not in self.sites:
+                    yield template.build(machine.node or machine.name, Standing.ARRIVING)
+            unmet = pool.size - sum(machine.state is not MachineState.LEAVING for machine in pool.machines)
+            if unmet > 0 and not (pool.no_growth and pool.no_growth.reason is Code.BACKED_OFF):
+                for name in itertools.islice(self.unused_names(f"{pool.name}-ordered", self.sites), unmet):
+                    yield template.build(name, Standing.ARRIVING)
+
+    def _as_it_will_be(self, site: Site, template: Template | None, daemons: Daemons) -> Site:
+        keys = (*self.options.startup_taints, *_WHILE_STARTING, *(template.pool.startup_taints if template else ()))
+        taints = [taint for taint in taints_of(site.node) if not is_startup_taint(taint, keys)]
+        labels, allocatable, companions = site.labels, site.allocatable, site.companions
+        if template:
+            labels = template.build(site.name, Standing.ARRIVING).labels | labels
+            taints += [taint for taint in template.pool.taints if taint not in taints]
+            allocatable = template.site.allocatable | {name: have for name, have in allocatable.items() if have}
+            reported = [pair for pair in companions if pair[0] is not kinds.CSI_NODE or dig(pair[1], "spec", "drivers")]
+            have = {kind for kind, _ in reported}
+            companions = (
+                *reported,
+                *(pair for pair in copy_companions(template.site, site.name) if pair[0] not in have),
+            )
+        node = {
+            "metadata": {"name": site.name, "labels": labels},
+            "spec": {**site.node.get("spec", {}), "taints": taints},
+            "status": {**site.node.get("status", {}), "allocatable": spell_resources(allocatable), "conditions": []},
+        }
+        there = {daemon_name(pod) for pod in site.residents if pod.shape.is_daemon}
+        expected: Sequence[Pod] = template.site.residents if template else daemons.on(node, "", ())
+        residents = (*site.residents, *(pod for pod in expected if pod.key not in there))
+        return replace(site, node=node, companions=companions, residents=residents)
+
+
+def _same_as(site: Site, earlier: Sites) -> Site:
+    return known if (known := earlier.get(site.name)) == site and known else site

@@ -1,0 +1,97 @@
+"""What the planner needs to know of claims: which are alike, and how many attachments they take."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from autoscaler.model import kinds
+from autoscaler.model.kinds import Obj, annotations_of, dig, labels_of
+from autoscaler.model.pods import Pod
+from autoscaler.model.quantities import Resources
+from autoscaler.model.snapshot import Snapshot
+from autoscaler.planning.sites import Site
+
+ATTACHMENTS = "attachments/"
+"""The prefix of the made-up resource that stands for a CSI driver's attach limit."""
+_SELECTED_NODE = "volume.kubernetes.io/selected-node"
+
+
+def scheduled_volumes(spec: Obj) -> list[Obj]:
+    """The volumes that have a say in where a pod goes."""
+    return [volume for volume in spec.get("volumes", ()) if "emptyDir" not in volume and "hostPath" not in volume]
+
+
+def claim_name(pod: Pod, volume: Obj) -> str:
+    if "ephemeral" in volume:
+        return f"{pod.name}-{volume.get('name')}"
+    return str(dig(volume, "persistentVolumeClaim", "claimName", default=""))
+
+
+def claim_keys(pod: Pod) -> list[str]:
+    names = (claim_name(pod, volume) for volume in pod.shape.spec.get("volumes", ()))
+    return [f"{pod.shape.namespace}/{name}" for name in names if name]
+
+
+class Volumes:
+    def __init__(self, snapshot: Snapshot, pending: Iterable[Pod]) -> None:
+        self.claims = dict(snapshot.of(kinds.CLAIM))
+        self._volumes = snapshot.of(kinds.VOLUME)
+        self._classes = snapshot.of(kinds.STORAGE_CLASS)
+        self._users: Counter[str] = Counter()
+        for pod in pending:
+            for volume in pod.shape.spec.get("volumes", ()):
+                if "ephemeral" in volume:
+                    self._foresee(pod, volume)
+            self._users.update(claim_keys(pod))
+
+    def _foresee(self, pod: Pod, volume: Obj) -> None:
+        """Add the claim that the ephemeral volume controller will make, if it has not yet."""
+        spec = dig(volume, "ephemeral", "volumeClaimTemplate", "spec", default={})
+        for name, storage_class in self._classes.items():
+            if annotations_of(storage_class).get("storageclass.kubernetes.io/is-default-class") == "true":
+                spec = {"storageClassName": name, **spec}
+        meta = {"name": claim_name(pod, volume), "namespace": pod.shape.namespace}
+        claim = {"metadata": meta, "spec": spec, "status": {"phase": "Pending"}}
+        self.claims.setdefault(kinds.key_of(claim), claim)
+
+    def is_unbound(self, key: str) -> bool:
+        return key in self.claims and not dig(self.claims[key], "spec", "volumeName")
+
+    def likeness(self, pod: Pod) -> list[object]:
+        """Equal for pods whose volumes allow the same nodes, such as the replicas of a StatefulSet in one zone."""
+        inline = [volume for volume in scheduled_volumes(pod.shape.spec) if not claim_name(pod, volume)]
+        return [*inline, *map(self._likeness, claim_keys(pod))]
+
+    def _likeness(self, key: str) -> object:
+        claim = self.claims.get(key)
+        if claim is None or self._users[key] > 1 or "deletionTimestamp" in claim["metadata"]:
+            return key
+        notes, spec = annotations_of(claim), claim.get("spec", {})
+        if not spec.get("volumeName"):
+            return spec, notes.get(_SELECTED_NODE)
+        volume = self._volumes.get(spec["volumeName"])
+        if volume is None or "ReadWriteOncePod" in spec.get("accessModes", ()):
+            return key
+        is_bound = "pv.kubernetes.io/bind-completed" in notes
+        return dig(volume, "spec", "nodeAffinity"), labels_of(volume), self._driver(key), is_bound
+
+    def _driver(self, key: str) -> str:
+        spec = dig(self.claims.get(key), "spec", default={})
+        if volume := self._volumes.get(spec.get("volumeName", "")):
+            return str(dig(volume, "spec", "csi", "driver", default=""))
+        return str(dig(self._classes.get(spec.get("storageClassName", "")), "provisioner", default=""))
+
+    def attachments(self, pod: Pod) -> Resources:
+        """A claim that several pending pods share may cost one attachment or many; that is left to the proof."""
+        drivers = (self._driver(key) for key in claim_keys(pod) if self._users[key] <= 1)
+        return dict(Counter(ATTACHMENTS + driver for driver in drivers if driver))
+
+    def attachments_left(self, site: Site) -> Resources:
+        """Only for the drivers that have a limit there."""
+        used = Counter(map(self._driver, {key for pod in site.pods for key in claim_keys(pod)}))
+        return {
+            ATTACHMENTS + driver.get("name", ""): driver["allocatable"]["count"] - used[driver.get("name", "")]
+            for kind, companion in site.companions
+            if kind is kinds.CSI_NODE
+            for driver in dig(companion, "spec", "drivers", default=())
+            if dig(driver, "allocatable", "count") is not None
+        }
