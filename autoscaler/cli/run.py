@@ -11,6 +11,7 @@ from autoscaler.cli.flags import Clusters
 from autoscaler.controllers.timing import Timing
 from autoscaler.daemon.settings import LeaseSettings, Settings
 from autoscaler.machines.ledger import Terms
+from autoscaler.machines.mcm.manager import parse_release
 from autoscaler.model.errors import InputError
 from autoscaler.model.options import Options
 from autoscaler.model.times import parse_duration, spell_duration
@@ -79,6 +80,8 @@ def run(
     """Scale the cluster, until stopped."""
     from autoscaler.daemon.serve import serve
 
+    if mcm_version:
+        parse_release(mcm_version)
     lease_scale = leader_elect_lease_duration / LeaseSettings.duration
     settings = Settings(
         target_kubeconfig=clusters.target_kubeconfig,

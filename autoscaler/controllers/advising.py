@@ -26,11 +26,7 @@ async def run(context: Context) -> None:
                 continue
             with context.attempt(activity):
                 snapshot, pools = tracker.observe(clock), list(inventory.pools.values())
-                pacing = Pacing(
-                    shrink=shrink,
-                    holds=timers.holds(inventory, clock) if shrink else {},
-                    max_replaced=context.timing.max_scale_down_parallelism,
-                )
+                pacing = timers.pacing(timers.holds(inventory, clock)) if shrink else Pacing(shrink=False)
                 planner = context.planner if shrink else context.quick_planner
                 plan = await planner.plan(snapshot, pools, inventory.notices, pacing)
                 if shrink:

@@ -21,7 +21,6 @@ from autoscaler.model.plan import Plan, Removal
 from autoscaler.model.pools import MachineState
 from autoscaler.model.reasons import Code, Reason
 from autoscaler.planning.health import unhealthy
-from autoscaler.planning.planner import Pacing
 
 _log = structlog.get_logger()
 _RETRY = 2.0
@@ -79,11 +78,7 @@ class Shrinking:
         if progress:
             reason = Reason(Code.NEEDED, f"bought by plan {progress.intent.plan} to replace {', '.join(progress.old)}")
             holds |= dict.fromkeys(progress.fresh, reason)
-        pacing = Pacing(
-            holds=holds,
-            leaving={*self._board.draining, *(progress.old if progress else ())},
-            max_replaced=self._context.timing.max_scale_down_parallelism,
-        )
+        pacing = self._timers.pacing(holds, {*self._board.draining, *(progress.old if progress else ())})
         plan = await self._context.planner.plan(snapshot, pools, inventory.notices, pacing)
         sick = unhealthy(snapshot, pools, self._context.options)
         self._context.brake("ClusterUnhealthy", sick.message if sick else "")

@@ -1,6 +1,7 @@
 """The waiting periods of shrinking. Each belongs to one node or one pool, so that a busy pool holds up no other."""
 
 import time
+from collections.abc import Collection, Mapping
 
 from autoscaler.controllers.context import Context
 from autoscaler.controllers.tracker import Tracker
@@ -13,6 +14,10 @@ from autoscaler.model.plan import Plan, Removal
 from autoscaler.model.pools import MachineState, Pool
 from autoscaler.model.reasons import Code, Reason
 from autoscaler.model.times import spell_time
+from autoscaler.planning.planner import Pacing
+
+# Keeps a round short in a huge half-empty cluster. Later rounds find the rest.
+_MOST_MOVED = 1000
 
 
 class Timers:
@@ -33,6 +38,10 @@ class Timers:
 
     def is_resting(self, machine: str) -> bool:
         return machine in self._resting
+
+    def pacing(self, holds: Mapping[str, Reason], leaving: Collection[str] = ()) -> Pacing:
+        most = self._timing.max_scale_down_parallelism
+        return Pacing(holds=holds, leaving=leaving, max_replaced=most, max_moved=_MOST_MOVED)
 
     def holds(self, inventory: Inventory, clock: Clock) -> dict[str, Reason]:
         """The nodes that the planner must leave alone, so that it looks for others."""

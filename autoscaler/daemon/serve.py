@@ -11,10 +11,10 @@ from aiohttp import web
 from autoscaler.cluster.cache import ClusterCache
 from autoscaler.cluster.client import Client
 from autoscaler.cluster.sources import connect
-from autoscaler.controllers import advising, events, reservations, scaling
+from autoscaler.controllers import advising, events, reservations, scaling, status
 from autoscaler.controllers.context import Context, Controller
 from autoscaler.controllers.journal import Errored, Leading
-from autoscaler.daemon import health, logs, pages
+from autoscaler.daemon import health, logs, metrics, pages
 from autoscaler.daemon.election import Election
 from autoscaler.daemon.settings import Settings
 from autoscaler.machines.mcm.provider import McmProvider
@@ -28,9 +28,10 @@ CONTROLLERS: dict[str, Controller] = {
     "events": events.run,
     "scaling": scaling.run,
     "reservations": reservations.run,
+    "status": status.run,
 }
 # Each adds routes or subscribes to the journal, on every replica and in every mode.
-_OBSERVERS = (health.install, pages.install)
+_OBSERVERS = (health.install, metrics.install, pages.install)
 
 _WITHOUT = {
     kinds.DEPLOYMENT: "pausing while MCM is down, and reading its release",

@@ -1,0 +1,15 @@
+import pytest
+
+from tests.daemon.relay import Relay
+
+
+@pytest.fixture
+async def relay(sandbox):
+    async with Relay(sandbox.plane.target) as relay:
+        yield relay
+
+
+@pytest.fixture
+def start_relayed(start_daemon, relay):
+    """Like `start_daemon`, with every request going through the `relay`."""
+    return lambda *flags, **more: start_daemon(*flags, target=relay.kubeconfig, control=relay.kubeconfig, **more)

@@ -1,0 +1,122 @@
+"""What the daemon's tests share."""
+
+import json
+from contextlib import suppress
+
+from autoscaler.cluster.client import ApiError
+from autoscaler.model import kinds
+from autoscaler.model.kinds import CA_PREFIX, HOST, annotations_of, condition_of
+from autoscaler.model.nodes import taints_of
+from autoscaler.sandbox.builders import make, pod_template
+from benchmarks.soak import leftovers
+from tests.support import eventually, name_of
+
+QUICK = ("--batch-window=300ms", "--scan-interval=500ms", "--log-level=debug")
+SHRINK = (
+    *QUICK,
+    "--scale-down-unneeded-time=1s",
+    "--scale-down-delay-after-add=0s",
+    "--node-delete-delay-after-taint=300ms",
+)
+PROTECTED = {CA_PREFIX + "safe-to-evict": "false"}
+WHOLE = "cpu=0,memory=0"
+"""As a pool's `reserved`, it leaves all 4 cpus to pods."""
+
+
+def logged(daemon, event):
+    lines = (line for line in daemon.log.splitlines(keepends=True) if line.startswith("{") and line.endswith("\n"))
+    return [entry for entry in map(json.loads, lines) if entry["event"] == event]
+
+
+async def events(sandbox, reason, kind=""):
+    found = await sandbox.target.list(kinds.EVENT, field_selector=f"reason={reason}")
+    return [event for event in found if kind in ("", event["involvedObject"]["kind"])]
+
+
+async def published(daemon):
+    """The daemon's current plan."""
+    status, text = await daemon.get("/plan")
+    return json.loads(text) if status == 200 else {"kept": {}, "unplaced": {}}
+
+
+async def kept_for(daemon, node, code):
+    """Waits until the published plan keeps the node for that reason, and returns the message."""
+
+    async def message():
+        reason = (await published(daemon))["kept"].get(node, {})
+        return reason.get("reason") == code and reason["message"]
+
+    return await eventually(message, f"{node} to be kept for {code}")
+
+
+async def refused(sandbox, app, count):
+    def all_refused():
+        return [condition_of(pod, "PodScheduled").get("status") for pod in sandbox.pods(app)] == ["False"] * count
+
+    await eventually(all_refused, f"{count} unschedulable pods of {app}")
+
+
+async def node_names(sandbox, pool, count, **settings):
+    """Adds a pool of that size. Oldest first, and the first is older by MCM's whole seconds too."""
+    await sandbox.add_pool(pool, replicas=1, **{"reserved": WHOLE} | settings)
+    await sandbox.patch_pool(pool, {"spec": {"replicas": count}})
+    await sandbox.wait_for_pool(pool, count)
+    return [name_of(node) for node in sandbox.nodes(pool)]
+
+
+async def deploy_on(sandbox, app, node, count=1, cpu="1", **settings):
+    """Pods that start on the node, but are free to move."""
+    others = [name_of(other) for other in sandbox.nodes() if name_of(other) != node]
+    for other in others:
+        await sandbox.target.patch(kinds.NODE, None, other, {"spec": {"unschedulable": True}})
+    prefer = {"weight": 100, "preference": {"matchExpressions": [{"key": HOST, "operator": "In", "values": [node]}]}}
+    affinity = {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [prefer]}}
+    await sandbox.deploy(app, count, cpu, affinity=affinity, **settings)
+    pods = await sandbox.wait_for_pods(app, count)
+    for other in others:
+        await sandbox.target.patch(kinds.NODE, None, other, {"spec": {"unschedulable": None}})
+    await eventually(lambda: not any("unschedulable" in t["key"] for n in sandbox.nodes() for t in taints_of(n)))
+    assert {pod["spec"]["nodeName"] for pod in pods} == {node}
+    return pods
+
+
+async def pin(sandbox, name, node, cpu="100m", **settings):
+    """A pod with no controller, which therefore keeps its node."""
+    template = pod_template(name, cpu, nodeName=node, **settings)
+    await sandbox.target.create(
+        kinds.POD, make(kinds.POD, name, "default", meta=template["metadata"], spec=template["spec"])
+    )
+
+
+async def budget(sandbox, app, **spec):
+    await sandbox.apply(make(kinds.BUDGET, app, "default", spec={"selector": {"matchLabels": {"app": app}}, **spec}))
+
+
+async def annotate_node(sandbox, node, annotations):
+    await sandbox.target.patch(kinds.NODE, None, node, {"metadata": {"annotations": annotations}})
+
+
+async def ledger(sandbox, pool):
+    return json.loads(annotations_of(await sandbox.pool(pool)).get("shadowscale.dev/state", "{}"))
+
+
+async def free_the_lease(sandbox):
+    """Spares a test the wait for a dead leader's lease to run out."""
+    with suppress(ApiError):
+        await sandbox.target.delete(kinds.LEASE, "kube-system", "cluster-autoscaler")
+
+
+def resizes(sandbox):
+    return [(resize.pool, resize.before, resize.after) for resize in sandbox.history.resizes]
+
+
+def deleted_nodes(sandbox):
+    """Fails if any machine was deleted from under a pod."""
+    assert [record for record in sandbox.history.deleted if record.pods] == []
+    return [record.node for record in sandbox.history.deleted]
+
+
+async def tidy(sandbox):
+    with suppress(TimeoutError):
+        await eventually(lambda: not leftovers(sandbox), timeout=45)
+    assert leftovers(sandbox) == []

@@ -1,0 +1,106 @@
+"""The daemon is killed the moment one write has taken effect, before it hears so, and is then started again.
+
+Each story also runs undisturbed once, to show that its list of writes is complete.
+"""
+
+import pytest
+
+from tests.daemon.harness import (
+    QUICK,
+    SHRINK,
+    deleted_nodes,
+    deploy_on,
+    free_the_lease,
+    ledger,
+    node_names,
+    pin,
+    refused,
+    resizes,
+    tidy,
+)
+from tests.support import eventually
+
+ORDER, MARK, SIGN, NOMINATE, UNMARK, CLOSE = PURCHASE = (
+    "machinedeployments 1",
+    "nodes 1",
+    "machines 1",
+    "pods/status 1",
+    "nodes 2",
+    "machinedeployments 2",
+)
+WITHDRAWAL = ("machinedeployments 1", "machinedeployments 2", "machines 1", "machinedeployments 3")
+"""Order, back off, put next in line, name and decrement."""
+REMOVAL = ("nodes 1", "pods/eviction 1", "machines 1", "machinedeployments 1")
+"""Taint, evict, put next in line, name and decrement."""
+
+
+@pytest.fixture
+def crash_after(sandbox, relay, start_relayed, start_daemon):
+    async def run(write, *flags):
+        async def kill(call):
+            if call.scales and write in relay.writes():
+                daemon.kill()
+
+        relay.after = kill
+        daemon = await start_relayed(*flags, wait=False)
+        if write:
+            await eventually(lambda: daemon.process.poll(), f"the write {write}")
+            await free_the_lease(sandbox)
+            await start_daemon(*flags)
+
+    return run
+
+
+@pytest.mark.parametrize("write", [None, *PURCHASE])
+async def test_a_purchase(sandbox, relay, crash_after, write):
+    sandbox.timing.startup = 3600  # Until the pod is nominated, however slow this machine is.
+    await sandbox.add_pool("p")
+    await sandbox.deploy("web", 1, "3")
+    await refused(sandbox, "web", 1)
+
+    def open_the_node(pod):
+        if pod["status"].get("nominatedNodeName") and sandbox.timing.startup > 1:
+            sandbox.timing.startup = 1
+            sandbox.advance(0)
+
+    sandbox.world.pods.listeners.append(open_the_node)
+    await crash_after(write, *QUICK)
+    await sandbox.wait_for_pods("web", 1)
+    await tidy(sandbox)
+    assert (resizes(sandbox), deleted_nodes(sandbox)) == ([("p", 0, 1)], [])
+    if not write:  # The scheduler decides how often a nomination has to be renewed.
+        assert {name for name in relay.writes() if name == NOMINATE or "status" not in name} == set(PURCHASE)
+
+
+@pytest.mark.parametrize("write", [None, *WITHDRAWAL])
+async def test_a_withdrawal(sandbox, relay, crash_after, write):
+    [home] = await node_names(sandbox, "p", 1)
+    await pin(sandbox, "precious", home, "4")
+    await sandbox.set_fault("p", "stock-out")
+    await sandbox.add_pool("dear", zone="b", price=2)
+    await sandbox.deploy("web", 1, "3")
+    await crash_after(write, *QUICK)
+    await sandbox.wait_for_pods("web", 1)
+    await sandbox.wait_for_pool("p", 1)
+    await tidy(sandbox)
+    assert sorted(resizes(sandbox)) == [("dear", 0, 1), ("p", 1, 2), ("p", 2, 1)]
+    assert deleted_nodes(sandbox) == [""]
+    assert (await ledger(sandbox, "p"))["backoff"]["failures"] == 1
+    if not write:
+        assert set(WITHDRAWAL) <= set(relay.writes()[:5])
+
+
+@pytest.mark.parametrize("write", [None, *REMOVAL])
+async def test_a_removal(sandbox, relay, crash_after, write):
+    home, victim = await node_names(sandbox, "p", 2)
+    await pin(sandbox, "precious", home)
+    await deploy_on(sandbox, "web", victim)
+    sandbox.history.clear()
+    await crash_after(write, *SHRINK)
+    await sandbox.wait_for_pool("p", 1)
+    await sandbox.wait_for_pods("web", 1)
+    await tidy(sandbox)
+    assert (resizes(sandbox), deleted_nodes(sandbox)) == ([("p", 2, 1)], [victim])
+    assert len(sandbox.history.evictions) == 1
+    if not write:
+        assert tuple(relay.writes()) == REMOVAL

@@ -1,0 +1,125 @@
+"""When the cloud does not deliver, pods are served elsewhere at once, and nothing is bought without end."""
+
+import pytest
+
+from autoscaler.model.kinds import GPU
+from autoscaler.sandbox import gardener
+from tests.daemon.harness import (
+    QUICK,
+    deleted_nodes,
+    events,
+    ledger,
+    logged,
+    node_names,
+    pin,
+    refused,
+    resizes,
+    tidy,
+)
+from tests.support import eventually, name_of, steadily
+
+
+async def test_a_stock_out_is_served_by_another_pool_and_remembered_over_a_restart(sandbox, start_daemon):
+    [old] = await node_names(sandbox, "cheap", 1)
+    await pin(sandbox, "precious", old, "4")
+    await sandbox.set_fault("cheap", "stock-out")
+    await sandbox.add_pool("same-stock", price=1.1)
+    await sandbox.add_pool("other-zone", zone="b", price=2)
+    await sandbox.deploy("web", 2, "3")
+    await refused(sandbox, "web", 2)
+    daemon = await start_daemon(*QUICK)
+    await sandbox.wait_for_pods("web", 2)  # With the default timeouts of 20 minutes.
+    await sandbox.wait_for_pool("cheap", 1)
+    await tidy(sandbox)
+    assert sandbox.sizes() == {"cheap": 1, "same-stock": 0, "other-zone": 2}
+    assert deleted_nodes(sandbox) == ["", ""]
+    told = await events(sandbox, "FailedScaleUp", "Pod")
+    assert sorted(event["involvedObject"]["name"] for event in told) == sorted(map(name_of, sandbox.pods("web")))
+    assert all("ResourceExhausted: Cloud provider message" in event["message"] for event in told)
+    backoff = (await ledger(sandbox, "cheap"))["backoff"]
+    assert backoff["failures"] == 1
+    assert 239 < backoff["until"] - backoff["at"] < 301
+
+    assert await daemon.stop() == 0
+    sandbox.history.clear()
+    await start_daemon(*QUICK)
+    await sandbox.scale("web", 3)
+    await sandbox.wait_for_pods("web", 3)
+    assert resizes(sandbox) == [("other-zone", 2, 3)]
+
+
+async def test_a_quota_of_one_keeps_the_working_machine(sandbox, start_daemon):
+    await sandbox.add_pool("cheap", fault="quota=1")
+    await sandbox.add_pool("dear", zone="b", price=2)
+    await sandbox.deploy("web", 3, "3")
+    await refused(sandbox, "web", 3)
+    await start_daemon(*QUICK)
+    await sandbox.wait_for_pods("web", 3)
+    await sandbox.wait_for_pool("cheap", 1)
+    await tidy(sandbox)
+    assert sandbox.sizes() == {"cheap": 1, "dear": 2}
+    assert [record.phase for record in sandbox.history.deleted if record.node] == []
+
+
+async def test_the_only_pool_is_tried_again_after_ever_longer_pauses(sandbox, start_daemon):
+    await sandbox.add_pool("p", fault="internal")
+    await sandbox.deploy("web", 1, "3")
+    daemon = await start_daemon(*QUICK, "--initial-node-group-backoff-duration=2s")
+    await eventually(lambda: len(logged(daemon, "withdrawn")) >= 2)
+    backoff = (await ledger(sandbox, "p"))["backoff"]
+    await sandbox.set_fault("p", "")
+    await sandbox.wait_for_pods("web", 1)
+    assert backoff["failures"] >= 2
+    assert backoff["until"] - backoff["at"] > 3
+    assert sandbox.history.resizes[-1].at >= backoff["until"]
+    assert max(resize.after for resize in sandbox.history.resizes) == 1
+
+
+@pytest.mark.parametrize("fault", ["never-join", "stuck-taint"])
+async def test_a_machine_that_never_becomes_usable_is_withdrawn(sandbox, start_daemon, fault):
+    patience = {"autoscaler.gardener.cloud/max-node-provision-time": "5s"}
+    await sandbox.add_pool("cheap", fault=fault, annotations=patience)
+    await sandbox.add_pool("dear", zone="b", price=2)
+    await sandbox.deploy("web", 1, "3")
+    await start_daemon(*QUICK)
+    await sandbox.wait_for_pods("web", 1)
+    await sandbox.wait_for_pool("cheap", 0)
+    await tidy(sandbox)
+    assert sorted(resizes(sandbox)) == [("cheap", 0, 1), ("cheap", 1, 0), ("dear", 0, 1)]
+    assert await events(sandbox, "ScaleUpTimedOut")
+
+
+async def test_gpus_that_appear_late_are_waited_for(sandbox, start_daemon):
+    await sandbox.add_pool("gpu", gpus=1, fault="late-gpu=5s")
+    await sandbox.deploy("train", 1, extra={GPU: "1"})
+    daemon = await start_daemon(*QUICK, "--scale-down-unused-time=1s")
+    await sandbox.wait_for_pods("train", 1)
+    await tidy(sandbox)
+    assert resizes(sandbox) == [("gpu", 0, 1)]
+    assert not logged(daemon, "backed off")
+
+
+async def test_nodes_smaller_than_their_template_are_bought_once(sandbox, start_daemon):
+    await sandbox.add_pool("p", fault="small-node=0.5")
+    await sandbox.deploy("web", 1, "3")
+    daemon = await start_daemon(*QUICK, "--scale-down-unused-time=1s", "--node-delete-delay-after-taint=300ms")
+    await eventually(lambda: logged(daemon, "removed"))
+    await sandbox.wait_for_pool("p", 0)
+    # With the node, the evidence is gone. Only the backoff keeps the pool from being tried again.
+    await steadily(lambda: resizes(sandbox) == [("p", 0, 1), ("p", 1, 0)], 3)
+    assert [entry["code"] for entry in logged(daemon, "backed off")] == ["Unused"]
+
+
+async def test_a_stock_out_during_a_rollout_is_served_elsewhere_and_not_decremented(sandbox, start_daemon):
+    [old] = await node_names(sandbox, "cheap", 1)
+    await pin(sandbox, "precious", old, "4")
+    await sandbox.add_pool("dear", zone="b", price=2)
+    await sandbox.set_fault("cheap", "stock-out")
+    await gardener.roll(sandbox, "cheap")
+    await eventually(lambda: "CrashLoopBackOff" in str(sandbox.machines("cheap")))
+    sandbox.history.clear()
+    await sandbox.deploy("web", 1, "3")
+    await start_daemon(*QUICK)
+    await sandbox.wait_for_pods("web", 1)
+    assert resizes(sandbox) == [("dear", 0, 1)]
+    assert deleted_nodes(sandbox) == []

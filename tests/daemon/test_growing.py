@@ -1,0 +1,169 @@
+"""Pending pods get exactly the machines that they need, and reach them."""
+
+import asyncio
+from collections import Counter
+
+from autoscaler.model import kinds
+from autoscaler.model.kinds import ZONE, annotations_of, labels_of
+from autoscaler.sandbox import gardener
+from tests.daemon.harness import (
+    QUICK,
+    SHRINK,
+    WHOLE,
+    deploy_on,
+    events,
+    logged,
+    node_names,
+    refused,
+    resizes,
+    tidy,
+)
+from tests.support import eventually, name_of, steadily
+
+# Five machines hold these with nothing to spare. Taken in this order, they do not, however the nodes arrive.
+TIGHT = {"small": (3, "1"), "large": (3, "3"), "whole": (2, "4")}
+
+
+async def deploy_tight_pack(sandbox):
+    sandbox.timing.startup = 6
+    await sandbox.add_pool("p", reserved=WHOLE)
+    await sandbox.add_pool("dear", cpu=8, price=3, reserved=WHOLE)
+    for app, (count, cpu) in TIGHT.items():
+        await sandbox.deploy(app, count, cpu)
+        await refused(sandbox, app, count)
+
+
+async def test_a_tight_pack_runs_on_exactly_the_planned_machines_under_gardeners_role(sandbox, start_daemon):
+    await deploy_tight_pack(sandbox)
+    target, control = await gardener.kubeconfigs(sandbox)
+    daemon = await start_daemon(*QUICK, target=target, control=control)
+    for app, (count, _) in TIGHT.items():
+        await sandbox.wait_for_pods(app, count)
+    await tidy(sandbox)
+    assert resizes(sandbox) == [("p", 0, 5)]
+    assert len(logged(daemon, "landed")) == 8
+    assert not logged(daemon, "failed")
+
+    [plan] = {entry["plan"] for entry in logged(daemon, "bought")}
+    assert {annotations_of(obj)["shadowscale.dev/plan"] for obj in sandbox.machines() + sandbox.nodes()} == {plan}
+    told = await events(sandbox, "TriggeredScaleUp", "Pod")
+    assert sorted(event["involvedObject"]["name"] for event in told) == sorted(map(name_of, sandbox.pods()))
+    assert {event["message"] for event in told} == {f"pod triggered scale-up: [{{p 0->5 (max: 10)}}] (plan {plan})"}
+    assert len(await events(sandbox, "ScaledUpGroup", "ConfigMap")) == 1
+
+    off = {entry["feature"]: entry["cause"] for entry in logged(daemon, "a feature is off")}
+    assert off["default requests for daemons that have no pod yet"] == "may not watch limitranges"
+    assert not {"events", "moving pods to their planned nodes"} & off.keys()
+
+
+async def test_without_nominations_the_same_pack_strands_pods_which_are_planned_again(sandbox, start_daemon):
+    await deploy_tight_pack(sandbox)
+    all_but_pods = [
+        {"apiGroups": ["*"], "resources": ["*"], "verbs": ["get", "list", "watch"]},
+        {"apiGroups": ["*"], "resources": ["nodes", "leases", "events", "configmaps"], "verbs": ["create", "update"]},
+    ]
+    daemon = await start_daemon(*QUICK, target=await sandbox.grant("no-nominations", {None: all_but_pods}))
+    for app, (count, _) in TIGHT.items():
+        await sandbox.wait_for_pods(app, count)
+    assert resizes(sandbox)[0] == ("p", 0, 5)
+    assert sum(sandbox.sizes().values()) > 5
+    [off] = logged(daemon, "a feature is off")
+    assert off["feature"] == "moving pods to their planned nodes"
+    assert "pods/status" in off["cause"]
+
+
+def zone_spread(**more):
+    rule = {"maxSkew": 1, "topologyKey": ZONE, "whenUnsatisfiable": "DoNotSchedule"}
+    return {"topologySpreadConstraints": [rule | {"labelSelector": {"matchLabels": {"app": "web"}}} | more]}
+
+
+def pods_by_zone(sandbox):
+    zones = {name_of(node): labels_of(node)[ZONE] for node in sandbox.nodes()}
+    return Counter(zones[pod["spec"]["nodeName"]] for pod in sandbox.pods("web"))
+
+
+async def test_a_spread_whose_zones_arrive_at_different_times_is_bought_once(sandbox, start_daemon):
+    for zone, fault in (("a", ""), ("b", "slow-boot=3s"), ("c", "slow-boot=6s")):
+        await sandbox.add_pool(zone, zone=zone, fault=fault)
+    await sandbox.deploy("web", 6, "1500m", **zone_spread(minDomains=3))
+    await refused(sandbox, "web", 6)
+    await start_daemon(*QUICK)
+    await sandbox.wait_for_pods("web", 6)
+    await tidy(sandbox)
+    assert sorted(resizes(sandbox)) == [("a", 0, 1), ("b", 0, 1), ("c", 0, 1)]
+    assert pods_by_zone(sandbox) == {"a": 2, "b": 2, "c": 2}
+
+
+async def test_a_machine_whose_pods_all_went_to_an_earlier_zone_is_released_early(sandbox, start_daemon):
+    await sandbox.add_pool("a", zone="a")
+    await sandbox.add_pool("b", zone="b", fault="slow-boot=8s")
+    await sandbox.deploy("web", 4, "500m", **zone_spread())
+    await refused(sandbox, "web", 4)
+    daemon = await start_daemon(*QUICK, "--scale-down-unused-time=1s", "--node-delete-delay-after-taint=300ms")
+    await sandbox.wait_for_pods("web", 4)
+    assert pods_by_zone(sandbox) == {"a": 4}
+    [removed] = await eventually(lambda: logged(daemon, "removed"))
+    await tidy(sandbox)
+    assert sorted(resizes(sandbox)) == [("a", 0, 1), ("b", 0, 1), ("b", 1, 0)]
+    assert removed["never_used"]
+    assert not logged(daemon, "backed off")
+
+
+async def test_pods_that_come_while_machines_boot_share_their_room(sandbox, start_daemon):
+    await sandbox.add_pool("p", reserved=WHOLE, fault="slow-boot=8s")
+    await sandbox.add_pool("floor", zone="b", low=1, price=2, taints=[{"key": "other", "effect": "NoSchedule"}])
+    await start_daemon(*QUICK)
+    await sandbox.deploy("first", 1, "3")
+    await eventually(lambda: sandbox.sizes()["p"])
+    await sandbox.deploy("second", 1, "1")
+    await sandbox.deploy("third", 1, "4")
+    await sandbox.deploy("hopeless", 1, "64")
+    for app in ("first", "second", "third"):
+        await sandbox.wait_for_pods(app, 1)
+    await tidy(sandbox)
+    assert sandbox.sizes() == {"p": 2, "floor": 1}
+    [event] = await events(sandbox, "NotTriggerScaleUp", "Pod")
+    assert event["involvedObject"]["name"].startswith("hopeless")
+    assert "Insufficient cpu" in event["message"]
+
+
+async def test_a_purchase_whose_answer_is_lost_is_not_repeated(sandbox, relay, start_relayed):
+    async def lose_the_answer(call):
+        return call.scales and relay.writes() == ["machinedeployments 1"]
+
+    relay.after = lose_the_answer
+    await sandbox.add_pool("p")
+    await sandbox.deploy("web", 1, "3")
+    daemon = await start_relayed(*QUICK)
+    await sandbox.wait_for_pods("web", 1)
+    await tidy(sandbox)
+    assert logged(daemon, "failed")[0]["activity"] == "growing"
+    assert resizes(sandbox) == [("p", 0, 1)]
+
+
+async def test_an_idle_daemon_plans_nothing_and_sends_only_watches_and_heartbeats(sandbox, relay, start_relayed):
+    first, second = await node_names(sandbox, "p", 2)
+    await deploy_on(sandbox, "web", first, cpu="3")
+    await deploy_on(sandbox, "db", second, cpu="3")
+    await sandbox.deploy("hopeless", 1, "64")
+    daemon = await start_relayed(*SHRINK)
+    await eventually(lambda: events(sandbox, "NotTriggerScaleUp"))
+
+    async def at_rest():
+        rounds = len(logged(daemon, "planned"))
+        await asyncio.sleep(3)
+        return any(not entry["quick"] for entry in logged(daemon, "planned")) and rounds == len(
+            logged(daemon, "planned")
+        )
+
+    await eventually(at_rest)
+    rounds = len(logged(daemon, "planned"))
+    relay.calls.clear()
+    for beat in range(5):
+        noise = {"metadata": {"annotations": {"example.com/beat": str(beat)}}}
+        await sandbox.target.patch(kinds.NODE, None, first, noise)
+        await sandbox.target.patch(kinds.POD, "default", name_of(sandbox.pods("web")[0]), noise)
+        await steadily(lambda: len(logged(daemon, "planned")) == rounds, 1)
+    assert "leases" in {call.resource for call in relay.calls if not call.watch} <= {"leases", "configmaps"}
+    await sandbox.scale("hopeless", 0)
+    await eventually(lambda: len(logged(daemon, "planned")) > rounds)
