@@ -73,8 +73,7 @@ class Evictions:
         """Raises Blocked if the pod is protected now, or the API server keeps refusing."""
         deadline, pause = time.monotonic() + self._context.timing.max_pod_eviction_time, 0.25
         while (now := self.current(pod)) and not now.deleted:
-            # The budget's status in the cache may be behind; the API server has the last word on that.
-            if (reason := blocker(now, self._live, self._context.options)) and reason.reason is not Code.BUDGET:
+            if reason := blocker(now, self._live, self._context.options):
                 raise Blocked(reason.reason, reason.message, now)
             try:
                 return await self._send(now, follow)

@@ -60,6 +60,7 @@ class Growing:
         if not demand and not self._had_demand:
             return
         snapshot, pools = self._tracker.observe(clock, self._board.successors), list(inventory.pools.values())
+        self._handover.remind(snapshot)
         replacement = find_replacement(inventory, snapshot)
         leaving = {*self._board.draining, *(replacement.old if replacement else ())}
         plan = await self._context.quick_planner.plan(

@@ -8,10 +8,11 @@ import asyncio
 import time
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from autoscaler.cluster.cache import Change
-from autoscaler.controllers.alarm import Alarm
 from autoscaler.controllers.board import Board
-from autoscaler.controllers.journal import Joined, Landed, Nominated
+from autoscaler.controllers.journal import Errored, Joined, Landed, Nominated
 from autoscaler.controllers.marks import AWAITING, Nominator, annotate, edit_node, for_each, is_forbidden
 from autoscaler.machines.clock import Clock
 from autoscaler.machines.mcm.objects import BOUGHT_BY
@@ -20,9 +21,10 @@ from autoscaler.model.errors import ClusterError
 from autoscaler.model.kinds import NODE, POD, annotations_of
 from autoscaler.model.plan import Plan
 from autoscaler.model.pods import Pod
+from autoscaler.model.snapshot import Snapshot
 
 _FEATURE = "moving pods to their planned nodes"
-_RENEWAL_PAUSE = 0.05
+_WRITERS = 16
 _FORBIDDEN_PAUSE = 60.0
 
 
@@ -38,12 +40,13 @@ class HandOver:
         self._board, self._context, self._tracker = board, board.context, board.tracker
         self._live = board.context.cache.live
         self._nominator = Nominator(board.context.target)
-        self._alarm = Alarm()
+        self._queue: asyncio.Queue[str] = asyncio.Queue()
+        self._queued: dict[str, str] = {}
+        """Pods in the queue or being written, the latter with the node."""
         self._wishes: dict[str, _Wish] = {}
         self._usable_since: dict[str, float] = {}
         self._ours = {name for name, node in self._live.of(NODE).items() if AWAITING in annotations_of(node)}
         """The nodes whose nominations are ours."""
-        self._writing = asyncio.Lock()
 
     @property
     def active(self) -> bool:
@@ -52,17 +55,15 @@ class HandOver:
     async def run(self) -> None:
         unsubscribe = self._context.cache.subscribe(self._changed)
         try:
-            while True:
-                await self._alarm.wait()
-                await self._context.wait_until_fresh()
-                pause = 1.0
-                with self._context.attempt("nominating"):
-                    pause = await self._renew()
-                if "nominating" in self._context.failing_since or pause == _FORBIDDEN_PAUSE:
-                    self._alarm.ring()
-                await asyncio.sleep(pause)
+            await asyncio.gather(*(self._work() for _ in range(_WRITERS)))
         finally:
             unsubscribe()
+
+    def remind(self, snapshot: Snapshot) -> None:
+        """Put back into a snapshot the nominations that are being renewed, so that the plan does not reshuffle them."""
+        for key, wish in self._wishes.items():
+            if (pod := snapshot.pods.get(key)) and (not pod.nominated or pod.nominated in self._ours):
+                snapshot.pods[key] = replace(pod, nominated=wish.node)
 
     async def follow(self, plan: Plan, inventory: Inventory, clock: Clock) -> None:
         """Take a new plan's placements as the wishes."""
@@ -86,7 +87,8 @@ class HandOver:
             await self._greet(inventory, {wish.node for wish in wishes.values()})
         finally:
             self._wishes = {key: wish for key, wish in wishes.items() if wish.node in self._ours}
-            self._alarm.ring()
+            for key in self._tracker.waiting:
+                self._check(key)
         await self._finish(plan, clock)
 
     async def _greet(self, inventory: Inventory, wished: set[str]) -> None:
@@ -127,9 +129,12 @@ class HandOver:
             if name not in wished
             and (name in reserved or not self._tracker.never_used(name) or clock.passed(since + patience))
         }
-        if done:
-            await self._renew()
-            done -= {self._live.pods[key].nominated for key in self._tracker.waiting}
+        if in_use := done & {
+            *self._queued.values(),
+            *(self._live.pods[key].nominated for key in self._tracker.waiting),
+        }:
+            done -= in_use
+            self._tracker.growing.ring_in(1)
 
         async def unmark(name: str) -> None:
             await self._annotate(name, {AWAITING: None})
@@ -150,36 +155,47 @@ class HandOver:
             await self._context.cache.wait_for_write(NODE, node)
         return node is not None
 
-    async def _renew(self) -> float:
-        """Make the pods' nominations match the wishes. Returns how long to pause."""
-        async with self._writing:
-            try:
-                await for_each([key for key in self._tracker.waiting if self._is_wrong(key)], self._write)
-            except ClusterError as error:
-                if not is_forbidden(error):
-                    raise
-                self._context.disable(_FEATURE, error)
-                return _FORBIDDEN_PAUSE
-        return _RENEWAL_PAUSE
+    def _check(self, key: str) -> None:
+        if key not in self._queued and self._is_wrong(key):
+            self._queued[key] = ""
+            self._queue.put_nowait(key)
 
     def _is_wrong(self, key: str) -> bool:
+        if key not in self._tracker.waiting:
+            return False
         pod, wish = self._live.pods[key], self._wishes.get(key)
         if pod.nominated and pod.nominated not in self._ours:
             return False  # The scheduler is preempting for it.
         return pod.nominated != (wish.node if wish else "")
 
+    async def _work(self) -> None:
+        """Each pod is renewed at once and by itself: while its nomination is off, another pod can take its room."""
+        while True:
+            key = await self._queue.get()
+            await self._context.wait_until_fresh()
+            try:
+                if self._is_wrong(key):
+                    await self._write(key)
+            except ClusterError as error:
+                if is_forbidden(error):
+                    self._context.disable(_FEATURE, error)
+                else:
+                    self._context.journal.record(Errored(activity="nominating", error=error))
+                await asyncio.sleep(_FORBIDDEN_PAUSE if is_forbidden(error) else 2)
+            del self._queued[key]
+            self._check(key)
+
     async def _write(self, key: str) -> None:
-        if key not in self._tracker.waiting or not self._is_wrong(key):
-            return
         pod, wish = self._live.pods[key], self._wishes.get(key)
-        written = await self._nominator.write(key, pod.resource_version, wish.node if wish else "")
+        self._queued[key] = node = wish.node if wish else ""
+        written = await self._nominator.write(key, pod.resource_version, node)
         if written is None:
-            self._alarm.ring()
+            await asyncio.sleep(0.02)  # The cache is behind.
             return
         self._context.disabled.pop(_FEATURE, None)
         if wish and not wish.since:
             wish.since = time.time()
-            self._context.journal.record(Nominated(plan=wish.plan, pod=pod, node=wish.node))
+            self._context.journal.record(Nominated(plan=wish.plan, pod=pod, node=node))
         await self._context.cache.wait_for_write(POD, written)
         if not wish:
             self._tracker.growing.ring_in(0.2)  # The last plan took it as placed.
@@ -189,9 +205,10 @@ class HandOver:
             return
         pod = change.new
         if isinstance(pod, Pod) and pod.is_pending:
-            self._alarm.ring()
+            self._check(change.key)
             return
         del self._wishes[change.key]
         self._tracker.growing.ring_in(1)
-        if isinstance(pod, Pod) and pod.node and wish.since:
-            self._context.journal.record(Landed(pod=pod, planned_node=wish.node, seconds=time.time() - wish.since))
+        if isinstance(pod, Pod) and pod.node:
+            seconds = time.time() - wish.since if wish.since else 0.0
+            self._context.journal.record(Landed(pod=pod, planned_node=wish.node, seconds=seconds))

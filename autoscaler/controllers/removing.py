@@ -17,6 +17,7 @@ from autoscaler.model.pods import Pod
 from autoscaler.model.pools import Pool
 from autoscaler.model.reasons import Code
 from autoscaler.model.snapshot import Snapshot
+from autoscaler.planning.eviction import DO_NOT_DISRUPT
 from autoscaler.planning.health import unhealthy
 
 # How long a drained node waits for MCM to finish deleting others of its pool.
@@ -50,7 +51,7 @@ def check_node(node: Obj | None, uid: str, removal: Removal) -> None:
     if node is None or node["metadata"].get("uid") != uid:
         raise Blocked(Code.CANNOT_TARGET, f"node {removal.node} is gone")
     annotations = annotations_of(node)
-    for key in (CA_PREFIX + "scale-down-disabled", "karpenter.sh/do-not-disrupt"):
+    for key in (CA_PREFIX + "scale-down-disabled", DO_NOT_DISRUPT):
         if annotations.get(key) == "true":
             raise Blocked(Code.SCALE_DOWN_DISABLED, f"node {removal.node} has {key}=true")
     if removal.cause == "requested" and annotations.get(REMOVE_ANNOTATION) != "true":

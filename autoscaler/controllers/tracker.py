@@ -14,7 +14,7 @@ from autoscaler.machines.mcm.objects import BOUGHT_BY
 from autoscaler.machines.mcm.pools import Inventory
 from autoscaler.model import kinds
 from autoscaler.model.errors import InputError
-from autoscaler.model.kinds import CA_PREFIX, Obj, annotations_of
+from autoscaler.model.kinds import CA_PREFIX, Obj, annotations_of, dig
 from autoscaler.model.nodes import REMOVE_ANNOTATION
 from autoscaler.model.plan import Plan
 from autoscaler.model.pods import DEFAULT_SCHEDULER, Pod
@@ -22,6 +22,7 @@ from autoscaler.model.pools import MachineState
 from autoscaler.model.reasons import Code
 from autoscaler.model.snapshot import Snapshot
 from autoscaler.model.times import parse_duration
+from autoscaler.planning.eviction import DO_NOT_DISRUPT
 
 _MACHINE_KINDS = (kinds.MACHINE, kinds.MACHINE_SET, kinds.MACHINE_DEPLOYMENT, kinds.MACHINE_CLASS, kinds.DEPLOYMENT)
 _POOL_KINDS = (*_MACHINE_KINDS, kinds.NODE, kinds.CONFIG_MAP, kinds.DAEMON_SET)
@@ -30,6 +31,8 @@ _USUAL_SCHEDULERS = (DEFAULT_SCHEDULER, "bin-packing-scheduler")
 _VERDICT_TIME = 5.0
 # For the few things that end with no change to any object, and at a time that only the planner knows.
 _RECHECK = 60.0
+# While nodes open, a round would only slow the renewal of nominations.
+_UNHURRIED = 1.0
 
 
 class Tracker:
@@ -106,7 +109,7 @@ class Tracker:
         if kind in _POOL_KINDS:
             self._inventory = None
         if kind in _MACHINE_KINDS:
-            self.growing.ring_in(0.2)
+            self.growing.ring_in(0.1 if dig(new, "status", "lastOperation", "state") == "Failed" else _UNHURRIED)
         elif kind in (kinds.RESERVATION, kinds.KOORDINATOR_RESERVATION):
             self.growing.ring_in(self._context.timing.batch_window)
         elif kind is kinds.NODE and not isinstance(new, Pod):
@@ -118,7 +121,7 @@ class Tracker:
         elif added:
             self.growing.ring()  # Its pods must be nominated before its startup taint goes.
         elif name in self.arriving:
-            self.growing.ring_in(0.2)
+            self.growing.ring_in(_UNHURRIED)
         elif REMOVE_ANNOTATION in annotations_of(node):
             self.shrinking.ring_in(1)
 
@@ -149,7 +152,7 @@ class Tracker:
             self.touched[new.node] = time.time()
             if not new.is_finished:
                 self.workloads[new.node].add(key)
-            if seconds := _duration(new.shape.annotations.get("karpenter.sh/do-not-disrupt", "")):
+            if seconds := _duration(new.shape.annotations.get(DO_NOT_DISRUPT, "")):
                 self._protected_until[key] = (new.started or new.created) + seconds
 
 

@@ -24,6 +24,11 @@ _log = structlog.get_logger()
 _OURS = "shadowscale_"
 
 
+def is_rival(holder: str) -> bool:
+    """Whether the Lease's holder is some other autoscaler."""
+    return bool(holder) and not holder.startswith(_OURS)
+
+
 class Election:
     def __init__(self, client: Client, settings: LeaseSettings) -> None:
         """The client must be one that `fence` does not guard."""
@@ -38,7 +43,7 @@ class Election:
     @property
     def rival(self) -> str:
         """A sentence about the holder, if it is not one of our replicas."""
-        if not self.holder or self.holder.startswith(_OURS):
+        if not is_rival(self.holder):
             return ""
         return f"another autoscaler, {self.holder}, holds Lease {self._settings.namespace}/{self._settings.name}"
 

@@ -36,7 +36,7 @@ def configure(level: str) -> None:
 def _plain(value: Any) -> Any:
     match value:
         case Pod():
-            return value.key
+            return f"{value.key} on {value.node}" if value.node else value.key
         case Pool():
             return value.name
         case Reason():

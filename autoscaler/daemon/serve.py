@@ -2,6 +2,7 @@
 
 import asyncio
 import signal
+import sys
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
@@ -47,6 +48,7 @@ _WITHOUT = {
 async def serve(settings: Settings) -> None:
     """Runs until SIGTERM or SIGINT."""
     logs.configure(settings.log_level)
+    sys.setswitchinterval(0.001)  # Each step of a request would else wait 5 ms for a planner's thread.
     work = asyncio.create_task(_serve(settings), name="daemon")
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, work.cancel)
@@ -91,10 +93,15 @@ def _refuse_writes() -> None:
     raise ClusterError("the write was not sent: --recommend-only changes nothing")
 
 
+def feature_of(kind: kinds.Kind) -> str:
+    """What is off when that kind may not be read."""
+    return _WITHOUT.get(kind, f"scheduling rules that read {kind.plural}")
+
+
 def _name_missing_features(context: Context) -> None:
     for kind in sorted(context.cache.live.unreadable, key=lambda kind: kind.plural):
         resource = f"{kind.plural}.{kind.group}".rstrip(".")
-        context.disable(_WITHOUT.get(kind, f"scheduling rules that read {kind.plural}"), f"may not watch {resource}")
+        context.disable(feature_of(kind), f"may not watch {resource}")
 
 
 @asynccontextmanager

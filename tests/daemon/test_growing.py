@@ -25,7 +25,7 @@ TIGHT = {"small": (3, "1"), "large": (3, "3"), "whole": (2, "4")}
 
 
 async def deploy_tight_pack(sandbox):
-    sandbox.timing.startup = 6
+    sandbox.timing.startup = 4
     await sandbox.add_pool("p", reserved=WHOLE)
     await sandbox.add_pool("dear", cpu=8, price=3, reserved=WHOLE)
     for app, (count, cpu) in TIGHT.items():

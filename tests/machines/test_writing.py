@@ -35,7 +35,8 @@ async def test_applying_a_purchase_twice_or_from_two_places_buys_once(sandbox, p
         *(provider.provision(pool, purchases, "x") for _ in range(3)), return_exceptions=True
     )
     assert sorted(type(outcome).__name__ for outcome in outcomes) == ["NoneType", "Refused", "Refused"]
-    assert ((pool := await look()).size, pool.loads) == (2, ({"web": 3},) * 2)
+    pool = await look()
+    assert (pool.size, pool.loads) == (2, ({"web": 3},) * 2)
     with pytest.raises(Refused, match="maximum of 10"):
         await provider.provision(pool, purchases * 5, "y")
 
