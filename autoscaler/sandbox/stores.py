@@ -55,7 +55,10 @@ class Store:
 
     async def create(self, obj: Obj) -> Obj:
         scope = {"namespace": self._namespace} if self._namespace else {}
-        return self._wrote(await self._client.create(self._kind, {**obj, "metadata": obj["metadata"] | scope}))
+        made = await self._client.create(self._kind, {**obj, "metadata": obj["metadata"] | scope})
+        if _version(made) > self._heard_up_to:
+            self._keep(made)
+        return made
 
     async def patch(self, obj: Obj, patch: Obj, *, subresource: str = "", guarded: bool = True) -> Obj:
         """A merge patch, sent only if it changes something. A guarded one fails when `obj` is out of date."""
@@ -92,8 +95,8 @@ class Store:
         return name_of(obj) if self._namespace else key_of(obj)
 
     def _wrote(self, obj: Obj) -> Obj:
-        # Once the watch is past this version it knows better: the object may be gone by now.
-        if _version(obj) > self._heard_up_to:
+        # The watch may have reported the object's end before this answer came.
+        if self._key(obj) in self.objects:
             self._keep(obj)
         return obj
 
