@@ -89,6 +89,7 @@ HONOURED: dict[str, tuple[str, str, Callable[[str], Any]]] = {
     "scale-down-delay-after-delete": ("timing", "delay_after_delete", parse_duration),
     "scale-down-delay-after-failure": ("timing", "delay_after_failure", parse_duration),
     "max-scale-down-parallelism": ("timing", "max_scale_down_parallelism", _positive),
+    "max-empty-bulk-delete": ("timing", "max_scale_down_parallelism", _positive),
     "max-drain-parallelism": ("timing", "max_drain_parallelism", _positive),
     "max-graceful-termination-sec": ("timing", "max_graceful_termination", _count),
     "max-pod-eviction-time": ("timing", "max_pod_eviction_time", parse_duration),

@@ -29,13 +29,13 @@ _REMOVAL_REASONS = {"empty": "empty", "unready": "unready"}
 _FAILURE_REASONS = {"Timeout": "timeout", "Unused": "unusedNodes"}
 
 
-def install(context: Context, _: Settings, app: web.Application) -> None:
+def install(context: Context, settings: Settings, app: web.Application) -> None:
     drop_created_series()  # type: ignore[no-untyped-call]
     registry = CollectorRegistry()
     ProcessCollector(registry=registry)
     activity = _Activity(registry)
     context.journal.subscribe(activity.note)
-    registry.register(_State(context, activity))
+    registry.register(_State(context, settings, activity))
 
     async def scrape(_: web.Request) -> web.Response:
         headers = {"Content-Type": "text/plain; version=0.0.4; charset=utf-8"}
@@ -131,8 +131,8 @@ def _gauge(name: str, text: str, value: float | Mapping[str, float], label: str 
 
 
 class _State(Collector):
-    def __init__(self, context: Context, activity: _Activity) -> None:
-        self._context, self._activity = context, activity
+    def __init__(self, context: Context, settings: Settings, activity: _Activity) -> None:
+        self._context, self._settings, self._activity = context, settings, activity
 
     def collect(self) -> Iterator[Metric]:
         yield from self._process()
@@ -153,6 +153,7 @@ class _State(Collector):
         text = "Rounds in which a size limit held something back."
         yield _gauge(f"{_CA}skipped_scale_events_count", text, activity.limited, "direction", reason="SizeLimit")
         yield _gauge(f"{_OURS}leader", "1 on the replica that acts.", context.leader)
+        yield _gauge(f"{_OURS}recommend_only", "1 if it is meant never to act.", self._settings.recommend_only)
         yield _gauge(f"{_OURS}brake", "1 while it is on.", {b: b in context.brakes for b in _BRAKES}, "brake")
         yield _gauge(f"{_OURS}disabled_features", "Features that lack a permission.", len(context.disabled))
 
@@ -163,7 +164,8 @@ class _State(Collector):
         cluster = context.cache.live.kubernetes_version
         if cluster and (ours := planners[0].scheduler_minor or planners[1].scheduler_minor):
             text = "1 if our scheduler's minor version is not the cluster's."
-            yield _gauge(f"{_OURS}scheduler_version_mismatch", text, ours != cluster, cluster=cluster, scheduler=ours)
+            versions = {"cluster_version": cluster, "scheduler_version": ours}
+            yield _gauge(f"{_OURS}scheduler_version_mismatch", text, ours != cluster, **versions)
 
     def _cluster(self, planned: journal.Planned) -> Iterator[Metric]:
         context, census, pools = self._context, take_census(planned), planned.pools

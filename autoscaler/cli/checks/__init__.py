@@ -1,0 +1,1 @@
+"""What `shadowscale doctor` looks at. The checks only read."""

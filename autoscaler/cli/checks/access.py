@@ -1,0 +1,93 @@
+"""Checks that the credentials allow what the daemon does, by asking the API servers."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from typing import NamedTuple
+
+from autoscaler.cli.checks.findings import Finding
+from autoscaler.cluster.client import ApiError, Client
+from autoscaler.cluster.sources import sources
+from autoscaler.daemon.serve import feature_of
+from autoscaler.daemon.settings import LeaseSettings, Settings
+from autoscaler.model import kinds
+from autoscaler.model.kinds import Kind
+
+_REVIEW = Kind("authorization.k8s.io/v1", "SelfSubjectAccessReview", "selfsubjectaccessreviews", namespaced=False)
+
+
+class _Need(NamedTuple):
+    client: Client
+    verbs: str
+    kind: Kind
+    without: str
+    namespace: str | None = None
+    name: str = ""
+    subresource: str = ""
+    vital: bool = False
+
+
+def _reads(target: Client, control: Client, namespace: str) -> list[_Need]:
+    return [
+        _Need(
+            s.client,
+            "list watch",
+            s.kind,
+            "starting" if s.required else feature_of(s.kind),
+            s.namespace,
+            s.name,
+            vital=s.required,
+        )
+        for s in sources(target, control, namespace)
+    ]
+
+
+def _writes(target: Client, control: Client, namespace: str) -> list[_Need]:
+    lease, (home, _, status) = LeaseSettings(), Settings.status_config_map.partition("/")
+    return [
+        _Need(target, "create", kinds.LEASE, "leading", lease.namespace, vital=True),
+        _Need(target, "get update", kinds.LEASE, "leading", lease.namespace, lease.name, vital=True),
+        _Need(control, "get patch", kinds.MACHINE_DEPLOYMENT, "scaling", namespace, vital=True),
+        _Need(control, "patch", kinds.MACHINE, "removing nodes", namespace),
+        _Need(target, "get update", kinds.NODE, "removing nodes"),
+        _Need(target, "create", kinds.POD, "draining nodes", subresource="eviction"),
+        _Need(target, "update", kinds.POD, "moving pods to their planned nodes", subresource="status"),
+        _Need(target, "create", kinds.EVENT, "events"),
+        _Need(target, "create", kinds.CONFIG_MAP, "the status ConfigMap", home),
+        _Need(target, "update", kinds.CONFIG_MAP, "the status ConfigMap", home, status),
+        _Need(target, "patch", kinds.RESERVATION, "the status of reservations", subresource="status"),
+    ]
+
+
+async def _denied(need: _Need) -> list[str]:
+    what = {"group": need.kind.group, "resource": need.kind.plural, "subresource": need.subresource}
+    what |= {"namespace": need.namespace or "", "name": need.name}
+    verbs = need.verbs.split()
+    answers = [await need.client.create(_REVIEW, {"spec": {"resourceAttributes": what | {"verb": v}}}) for v in verbs]
+    return [verb for verb, answer in zip(verbs, answers, strict=True) if not answer["status"]["allowed"]]
+
+
+async def check_permissions(
+    target: Client, control: Client, namespace: str, *, recommend_only: bool
+) -> AsyncIterator[Finding]:
+    needs = _reads(target, control, namespace) + ([] if recommend_only else _writes(target, control, namespace))
+    needs = [need for need in needs if need.vital or await is_served(need.client, need.kind)]
+    denials = await asyncio.gather(*map(_denied, needs))
+    for need, verbs in zip(needs, denials, strict=True):
+        if verbs:
+            resource = "/".join(filter(None, [f"{need.kind.plural}.{need.kind.group}".rstrip("."), need.subresource]))
+            where = "".join([f" named {need.name}" * bool(need.name), f" in {need.namespace}" * bool(need.namespace)])
+            yield Finding(
+                "problem" if need.vital else "warning",
+                f"may not {' or '.join(verbs)} {resource}{where}; this turns off {need.without}",
+                "Grant it, as the roles under manifests/base do.",
+            )
+    if not any(denials):
+        yield Finding("ok", f"the credentials allow all that {'--recommend-only' if recommend_only else 'it'} needs")
+
+
+async def is_served(client: Client, kind: Kind) -> bool:
+    with suppress(ApiError):
+        served = await client.request("GET", kind.path().rpartition("/")[0])
+        return any(resource["name"] == kind.plural for resource in served["resources"])
+    return False

@@ -1,0 +1,136 @@
+"""Checks that what the planner assumes is true of this cluster: MCM, the pools' templates and the scheduler."""
+
+from collections import Counter
+from collections.abc import AsyncIterator, Iterator
+from contextlib import suppress
+
+from autoscaler.cli.checks.findings import Finding
+from autoscaler.cluster.client import ApiError, Client
+from autoscaler.daemon.election import is_rival
+from autoscaler.daemon.settings import LeaseSettings
+from autoscaler.machines.mcm.manager import NAME, read_manager
+from autoscaler.machines.mcm.pools import read_pools
+from autoscaler.model import kinds
+from autoscaler.model.errors import ShadowscaleError
+from autoscaler.model.kinds import PREFIX, Obj, dig, labels_of
+from autoscaler.model.options import Options
+from autoscaler.model.pools import MachineState, Pool
+from autoscaler.model.quantities import parse_resources, spell
+from autoscaler.model.snapshot import Snapshot
+from autoscaler.report.words import count, some
+from autoscaler.shadow.config import SchedulerConfig
+from autoscaler.toolchain.binaries import FOLDER_VARIABLE, locate
+
+_TOLERANCE = 0.01
+
+
+def check_mcm(snapshot: Snapshot, namespace: str) -> Iterator[Finding]:
+    manager = read_manager(snapshot, namespace)
+    if manager.down:
+        yield Finding("problem", manager.down.message, "Bring it back; scaling pauses until then.")
+    if manager.too_old:
+        yield Finding("problem", manager.too_old.message, "Upgrade MCM; until then no node is removed.")
+    elif manager.release:
+        yield Finding("ok", f"MCM v{'.'.join(map(str, manager.release))} can be told which machine to delete")
+    else:
+        text = f"MCM's release cannot be read from the image of Deployment {namespace}/{NAME}"
+        yield Finding("warning", text, "Pass --mcm-version to `shadowscale run`.")
+
+
+def check_pools(snapshot: Snapshot, options: Options, namespace: str) -> Iterator[Finding]:
+    pools, notices = read_pools(snapshot, options)
+    for notice in notices:
+        yield Finding(
+            "problem" if "left alone" in notice.message else "warning", notice.message, f"Correct {notice.object}."
+        )
+    if pools:
+        yield Finding("ok", f"{count(len(pools), 'pool')} managed: {some([pool.name for pool in pools])}")
+    else:
+        remedy = f"Check --namespace, and pass --nodes or annotate each MachineDeployment with {PREFIX}max-size."
+        yield Finding("problem", f"no pool in namespace {namespace} is managed", remedy)
+    if guessed := [pool.name for pool in pools if pool.price_is_estimate]:
+        yield Finding(
+            "warning", f"prices are estimated for {some(guessed)}", f"Pass --prices, or annotate {PREFIX}price."
+        )
+
+    samples = [(pool, node) for pool in pools if (node := _sample(pool, snapshot))]
+    differences = [finding for pool, node in samples for finding in _compare(pool, node)]
+    yield from differences
+    if samples and not differences:
+        yield Finding("ok", f"templates match real nodes, in the {count(len(samples), 'pool')} with any")
+
+
+def _sample(pool: Pool, snapshot: Snapshot) -> Obj | None:
+    nodes = snapshot.of(kinds.NODE)
+    current = (m for m in pool.machines if m.state is MachineState.RUNNING and not m.outdated and m.node in nodes)
+    return next((nodes[machine.node] for machine in current), None)
+
+
+def _compare(pool: Pool, node: Obj) -> Iterator[Finding]:
+    """What would be planned wrongly once the pool is back at zero nodes."""
+    real = parse_resources(dig(node, "status", "allocatable"))
+    where = f"pool {pool.name}: node {node['metadata']['name']}"
+    for resource in sorted(real.keys() | pool.capacity.keys()):
+        promised, found = pool.capacity.get(resource, 0) - pool.reserved.get(resource, 0), real.get(resource, 0)
+        if abs(found - promised) > _TOLERANCE * promised:
+            lack = pool.capacity.get(resource, 0) - found
+            key, value = (
+                ("reserved", lack) if lack >= 0 and found and resource in pool.reserved else ("capacity", found)
+            )
+            text = f"{where} offers {spell(resource, found)} of {resource}, its template {spell(resource, promised)}"
+            yield Finding("warning", text, f"Put {resource}={spell(resource, value)} into annotation {PREFIX}{key}.")
+    for label, promise in pool.labels.items():
+        if labels_of(node).get(label, promise) != promise:
+            text = f"{where} has {label}={labels_of(node)[label]}, its template {promise}"
+            yield Finding(
+                "warning", text, f"Correct the MachineClass, or put the label into annotation {PREFIX}labels."
+            )
+
+
+def check_scheduler(snapshot: Snapshot, options: Options) -> Iterator[Finding]:
+    cluster = snapshot.kubernetes_version
+    try:
+        ours = locate("kube-scheduler", options.kubernetes_version or cluster, options.binaries).minor
+        profiles = SchedulerConfig.load(options.scheduler_config).schedulers
+    except ShadowscaleError as error:
+        yield Finding("problem", "there is no scheduler to ask", str(error))
+        return
+    if ours == cluster:
+        yield Finding("ok", f"the scheduler has the cluster's version, {ours}")
+    else:
+        remedy = f"Put kube-scheduler {cluster} into a folder, and name it with --binaries or {FOLDER_VARIABLE}."
+        yield Finding("warning", f"the cluster runs Kubernetes {cluster}, our scheduler {ours}", remedy)
+    unknown = Counter(pod.shape.scheduler for pod in snapshot.pods.values() if pod.shape.scheduler not in profiles)
+    for name, number in unknown.items():
+        text = (
+            f"scheduler {name}, named by {count(number, 'pod')}, is not among our profiles, so nothing is bought for it"
+        )
+        yield Finding("warning", text, "Pass its KubeSchedulerConfiguration with --scheduler-config.")
+    if not unknown:
+        yield Finding("ok", f"every pod uses one of our profiles: {some(profiles)}")
+
+
+async def check_scheduler_flags(target: Client, options: Options) -> AsyncIterator[Finding]:
+    """Only where the cluster's scheduler runs as a pod that we can see, as with kubeadm."""
+    for pod in (await target.list(kinds.POD, "kube-system", label_selector="component=kube-scheduler"))[:1]:
+        container = pod["spec"]["containers"][0]
+        flags = dict(word.partition("=")[::2] for word in [*container.get("command", ()), *container.get("args", ())])
+        if "--config" in flags and not options.scheduler_config:
+            text = f"the cluster's scheduler reads {flags['--config']}, and ours has the default configuration"
+            yield Finding("warning", text, "Pass a copy of that file with --scheduler-config.")
+        if set((gates := flags.get("--feature-gates", "")).split(",")) != set(
+            options.scheduler_feature_gates.split(",")
+        ):
+            text = "the cluster's scheduler has other feature gates than ours"
+            yield Finding("warning", text, f"Pass --scheduler-feature-gates={gates}.")
+
+
+async def check_lease(target: Client) -> AsyncIterator[Finding]:
+    settings = LeaseSettings()
+    with suppress(ApiError):  # Absent, or forbidden, which the check of permissions reports.
+        holder = dig(
+            await target.get(kinds.LEASE, settings.namespace, settings.name), "spec", "holderIdentity", default=""
+        )
+        if is_rival(holder):
+            text = f"another autoscaler, {holder}, was the last to hold Lease {settings.namespace}/{settings.name}"
+            yield Finding("warning", text, "While it runs, we stand by. Stop it, or use --recommend-only beside it.")

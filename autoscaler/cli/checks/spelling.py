@@ -1,0 +1,58 @@
+"""Finds annotations that were probably meant for us. A misspelt one would otherwise do nothing, in silence."""
+
+import difflib
+from collections.abc import AsyncIterator
+from functools import cache
+
+from autoscaler.cli.checks.findings import Finding
+from autoscaler.cluster.client import Client
+from autoscaler.machines.mcm.annotations import PARSERS
+from autoscaler.model import kinds
+from autoscaler.model.kinds import CA_PREFIX, PREFIX, Kind, annotations_of, key_of
+from autoscaler.model.nodes import REMOVE_ANNOTATION
+from autoscaler.report.words import some
+
+_DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
+_POD_KEYS = (
+    "safe-to-evict",
+    "safe-to-evict-local-volumes",
+    "enable-ds-eviction",
+    "daemonset-pod",
+    "pod-scale-up-delay",
+)
+_KEYS = {
+    kinds.MACHINE_DEPLOYMENT: list(PARSERS),
+    kinds.NODE: [REMOVE_ANNOTATION, _DO_NOT_DISRUPT, CA_PREFIX + "scale-down-disabled"],
+    kinds.POD: [_DO_NOT_DISRUPT, *(CA_PREFIX + key for key in _POD_KEYS)],
+}
+
+
+def _likeness(one: str, other: str) -> float:
+    return difflib.SequenceMatcher(None, one.lower(), other.lower()).ratio()
+
+
+@cache
+def _meant(kind: Kind, key: str) -> str:
+    if key in _KEYS[kind] or key.endswith("-by-mcm"):
+        return ""
+    prefix, _, name = key.rpartition("/")
+    best = max(_KEYS[kind], key=lambda known: (_likeness(name, known.partition("/")[2]), _likeness(key, known)))
+    best_prefix, _, best_name = best.partition("/")
+    near_prefix = not prefix or _likeness(prefix, best_prefix) >= 0.75 or f"{prefix}/" == PREFIX
+    return best if near_prefix and _likeness(name, best_name) >= 0.75 else ""
+
+
+async def check_spelling(target: Client, control: Client, namespace: str) -> AsyncIterator[Finding]:
+    slips: dict[tuple[Kind, str], list[str]] = {}
+    for kind in _KEYS:
+        # A Snapshot would not do: it has already dropped the annotations that it does not know.
+        async for page in control.pages(kind, namespace) if kind is kinds.MACHINE_DEPLOYMENT else target.pages(kind):
+            for obj in page["items"]:
+                for key in annotations_of(obj):
+                    if _meant(kind, key):
+                        slips.setdefault((kind, key), []).append(key_of(obj))
+    for (kind, key), names in slips.items():
+        text = f"{kind.name} {some(names)}: annotation {key} has no effect"
+        yield Finding("warning", text, f"Did you mean {_meant(kind, key)}?")
+    if not slips:
+        yield Finding("ok", "no annotation looks misspelt")

@@ -1,0 +1,67 @@
+"""`shadowscale doctor`: says whether the daemon would work here, and what to do where it would not."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from typing import Annotated
+
+import typer
+
+from autoscaler.cli.checks.findings import Finding
+from autoscaler.cli.flags import Clusters
+from autoscaler.model import kinds
+from autoscaler.model.errors import ClusterError
+from autoscaler.model.options import Options
+from autoscaler.report.words import printable
+
+
+def doctor(
+    clusters: Clusters,
+    options: Options,
+    recommend_only: Annotated[bool, typer.Option("--recommend-only", help="Ask for no right to write.")] = False,
+) -> None:
+    """Check access, MCM, pools and the scheduler. Give it the flags of `run`."""
+
+    async def report() -> bool:
+        healthy = True
+        async for finding in _examine(clusters, options, recommend_only):
+            print(f"{finding.level:<8} {printable(finding.text)}", flush=True)
+            if finding.remedy:
+                print(f"{'':<8} {printable(finding.remedy)}")
+            healthy &= finding.level != "problem"
+        return healthy
+
+    raise typer.Exit(0 if asyncio.run(report()) else 1)
+
+
+async def _examine(clusters: Clusters, options: Options, recommend_only: bool) -> AsyncIterator[Finding]:
+    from autoscaler.cli.checks import access, fitness, spelling
+    from autoscaler.cluster.sources import read_snapshot
+
+    async with clusters.connect() as (target, control, namespace):
+        try:
+            for role, client in (("target", target), ("control", control)):
+                remedy = f"Check the server's address and the credentials in --{role}-kubeconfig."
+                yield Finding("ok", f"the {role} cluster answers, with Kubernetes {await client.version()}")
+            async for finding in access.check_permissions(target, control, namespace, recommend_only=recommend_only):
+                yield finding
+
+            remedy = "Put that right and run doctor again: the other checks need to read the cluster."
+            snapshot = await read_snapshot(target, control, namespace)
+            yield Finding("ok", f"the control cluster serves {kinds.MACHINE.api_version}")
+            if not await access.is_served(target, kinds.RESERVATION):
+                yield Finding("ok", "the optional Reservation CRD is not installed; manifests/crd has it")
+            for finding in (
+                *fitness.check_mcm(snapshot, namespace),
+                *fitness.check_pools(snapshot, options, namespace),
+                *fitness.check_scheduler(snapshot, options),
+            ):
+                yield finding
+            for check in (
+                fitness.check_scheduler_flags(target, options),
+                spelling.check_spelling(target, control, namespace),
+                fitness.check_lease(target),
+            ):
+                async for finding in check:
+                    yield finding
+        except ClusterError as error:
+            yield Finding("problem", str(error), remedy)

@@ -1,0 +1,1 @@
+"""The demo: a story played on the sandbox, and a view of it."""

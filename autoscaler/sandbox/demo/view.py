@@ -1,0 +1,106 @@
+"""Shows the demo: what happens as lines of text and, on a terminal, the machines as a live table below them."""
+
+import time
+from collections import Counter
+from typing import Self
+
+from rich.console import Console, Group
+from rich.live import Live
+from rich.table import Table
+from rich.text import Text
+
+from autoscaler.model.kinds import PREFIX, Obj, annotations_of, controller_of, dig, labels_of
+from autoscaler.model.nodes import DRAIN_TAINT, has_taint
+from autoscaler.model.quantities import amount
+from autoscaler.report.words import count
+from autoscaler.sandbox.mcm.terms import phase_of
+from autoscaler.sandbox.sandbox import Sandbox
+from autoscaler.sandbox.stores import name_of
+
+_BAR = 10
+_STATES = {
+    "Running": ("running", "green"),
+    "Terminating": ("leaving", "magenta"),
+    "CrashLoopBackOff": ("refused", "red"),
+}
+
+
+class View:
+    def __init__(self, sandbox: Sandbox) -> None:
+        self._sandbox = sandbox
+        self._console = Console(markup=False, highlight=False)
+        self._live = Live(console=self._console, auto_refresh=False, transient=True)
+        self._started = time.monotonic()
+        self._told: set[object] = set()
+
+    def __enter__(self) -> Self:
+        if self._console.is_interactive:
+            self._live.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._live.stop()
+
+    def workload(self) -> list[Obj]:
+        return [pod for pod in self._sandbox.pods() if dig(controller_of(pod), "kind") != "DaemonSet"]
+
+    def chapter(self, title: str) -> None:
+        self._console.print(f"\n{title}", style="bold", soft_wrap=True)
+
+    def conclude(self) -> None:
+        self._console.print(self._picture())
+
+    def update(self) -> None:
+        sandbox = self._sandbox
+        for resize in sandbox.history.resizes:
+            verb = "grows" if resize.after > resize.before else "shrinks"
+            self._tell(resize, f"{resize.pool} {verb} from {resize.before} to {resize.after}")
+        for eviction in sandbox.history.evictions:
+            if not eviction.pod.startswith("default/agent-"):
+                self._tell(eviction, f"{eviction.pod} is evicted")
+        for machine in sandbox.machines():
+            if phase_of(machine) == "CrashLoopBackOff":
+                pool, said = sandbox.world.pool_of(machine), machine["status"]["lastOperation"]["description"]
+                self._tell((pool, said), f"{pool} is refused: {said.partition(' - ')[2]}", "red")
+        if self._live.is_started:
+            self._live.update(self._picture(), refresh=True)
+
+    def _tell(self, key: object, text: str, style: str = "") -> None:
+        if key not in self._told:
+            self._told.add(key)
+            self._console.print(f"{time.monotonic() - self._started:5.1f} s  {text}", style=style, soft_wrap=True)
+
+    def _price(self, machine: Obj) -> float:
+        world = self._sandbox.world
+        return float(annotations_of(world.pools.objects[world.pool_of(machine)])[PREFIX + "price"])
+
+    def _picture(self) -> Group:
+        world, pods = self._sandbox.world, self.workload()
+        table = Table("pool", "price", "state", "cpu", "memory", "pods", box=None, header_style="dim")
+        machines = sorted(self._sandbox.machines(), key=world.pool_of)
+        for machine in machines:
+            node = world.node_of(machine)
+            state = _STATES.get(phase_of(machine), ("booting", "yellow"))
+            if node and has_taint(node, DRAIN_TAINT) and phase_of(machine) == "Running":
+                state = "draining", "magenta"
+            here = world.pods.under(name_of(node)) if node else []
+            bars = [self._bar(node, here, resource) if node else Text() for resource in ("cpu", "memory")]
+            apps = _apps([pod for pod in pods if pod in here])
+            table.add_row(world.pool_of(machine), f"{self._price(machine):.2f}", Text(*state), *bars, apps)
+        paid = [machine for machine in machines if "providerID" in machine["spec"]]
+        waiting = [pod for pod in pods if dig(pod, "status", "phase") != "Running"]
+        summary = (
+            f" {count(len(paid), 'machine')} at {sum(map(self._price, paid)):.2f} an hour; "
+            f"{count(len(pods) - len(waiting), 'pod')} running, {len(waiting)} pending"
+        )
+        return Group(Text(), table, Text(summary + (f" ({_apps(waiting)})" if waiting else ""), "bold"))
+
+    def _bar(self, node: Obj, pods: list[Obj], resource: str) -> Text:
+        used = sum(amount(resource, pod["spec"]["containers"][0]["resources"]["requests"][resource]) for pod in pods)
+        full = round(_BAR * used / amount(resource, node["status"]["allocatable"][resource]))
+        solid, hollow = "#." if self._console.options.ascii_only else "█░"
+        return Text.assemble((solid * full, "cyan"), (hollow * (_BAR - full), "dim"))
+
+
+def _apps(pods: list[Obj]) -> str:
+    return ", ".join(f"{number} {app}" for app, number in sorted(Counter(labels_of(p)["app"] for p in pods).items()))
