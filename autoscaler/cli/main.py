@@ -2,13 +2,18 @@
 
 import sys
 from collections.abc import Callable
-from importlib import import_module
-from importlib.util import find_spec
 from typing import Annotated
 
 import typer
 
+from autoscaler.cli import sandbox
+from autoscaler.cli.cleanup import cleanup
+from autoscaler.cli.demo import demo
+from autoscaler.cli.doctor import doctor
+from autoscaler.cli.explain import compare, explain
 from autoscaler.cli.flags import spread
+from autoscaler.cli.plan import plan, snapshot
+from autoscaler.cli.run import run
 from autoscaler.model.errors import InputError, ShadowscaleError
 from autoscaler.report.words import printable
 
@@ -32,20 +37,9 @@ def _root(
     """A node autoscaler that asks the real kube-scheduler. Try `shadowscale demo`."""
 
 
-for module, name in (
-    ("demo", "demo"),
-    ("plan", "plan"),
-    ("run", "run"),
-    ("explain", "explain"),
-    ("explain", "compare"),
-    ("plan", "snapshot"),
-    ("doctor", "doctor"),
-    ("cleanup", "cleanup"),
-    ("sandbox", "app"),
-):
-    if find_spec(f"autoscaler.cli.{module}"):
-        found = getattr(import_module(f"autoscaler.cli.{module}"), name)
-        app.add_typer(found, name="sandbox") if name == "app" else app.command()(spread(found))
+for _command in (demo, plan, run, explain, compare, snapshot, doctor, cleanup):
+    app.command()(spread(_command))
+app.add_typer(sandbox.app, name="sandbox")
 
 
 def exit_on_error(command: Callable[[], object]) -> None:

@@ -26,7 +26,7 @@ def plan(
     clusters: Clusters,
     options: Options,
 ) -> None:
-    """Show what would be bought, moved and removed. Changes nothing."""
+    """Show what would be bought, moved and removed."""
     import asyncio
 
     from autoscaler.cli.inputs import read_input
@@ -36,7 +36,7 @@ def plan(
 
 
 def snapshot(*, files: Files = None, clusters: Clusters) -> None:
-    """Print the cluster for `plan -f`, without secrets or environment values."""
+    """Print the cluster for `plan -f`, without secrets."""
     from autoscaler.cli.inputs import read_input
     from autoscaler.cluster.files import write_snapshot
 

@@ -214,6 +214,8 @@ class Client:
             cause = str(getattr(error, "os_error", None) or error) or "no answer in time"
             if isinstance(error, aiohttp.ClientConnectorCertificateError):
                 cause = str(error.certificate_error)
+            elif isinstance(error, aiohttp.ClientPayloadError):
+                cause = "the connection was cut"
             raise ClusterError(f"{action}: {cause}") from error
 
     async def _current_access(self, refused: Access | None = None) -> Access:

@@ -48,7 +48,7 @@ class Watch:
         self._keys: set[str] = set()
         self._version = ""
         self._heard = -math.inf
-        self._failures = 0
+        self._failures, self._last_status = 0, -1
         self._progress = asyncio.Event()
         self._deadline: asyncio.Timeout | None = None
 
@@ -153,7 +153,7 @@ class Watch:
                 self._on_delete(key_of(obj))
             case "ERROR":
                 raise ApiError(obj.get("code", 500), f"the watch of {self.source.kind.plural}: {obj.get('message')}")
-        self._failures = 0
+        self._failures, self._heard = 0, time.monotonic()
         self._advance(obj["metadata"]["resourceVersion"])
 
     def _put(self, obj: Obj) -> str:
@@ -167,7 +167,7 @@ class Watch:
             self._on_delete(key)
 
     def _advance(self, version: str) -> None:
-        self._version, self._heard = version, time.monotonic()
+        self._version = version
         self._progress.set()
 
     def _settle(self, missing: int) -> None:
@@ -189,7 +189,7 @@ class Watch:
             self._settle(missing=status)
             return min(pause * 4, self._retry_missing)
         if not self.missing:  # Of a missing kind we hold nothing that could go out of date.
-            if status != 410 and str(error) != self.problem:
+            if status != 410 and (status != self._last_status or not self.problem):
                 _log.warning("watch interrupted", kind=self.source.kind.name, cause=str(error))
-            self.problem = str(error)
+            self.problem, self._last_status = str(error), status
         return min(pause, max(asked, _LONGEST_PAUSE))

@@ -16,6 +16,7 @@ from autoscaler.model.times import spell_time
 from autoscaler.report.page import page
 
 PLAN_LIFETIME = 60.0
+_PLANNING = ("advising", "growing", "shrinking")
 _HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
 
 
@@ -65,10 +66,8 @@ def _latest(context: Context) -> Planned:
 
 def _doubted_for(context: Context) -> float:
     """A plan is made again only after a change, so it holds until a round is under way or has failed."""
-    rounds = (
-        times.get(name) for times in (context.busy_since, context.failing_since) for name in ("advising", "scaling")
-    )
-    return max((time.monotonic() - since for since in rounds if since), default=0.0)
+    unfinished = (*context.busy_since.items(), *context.failing_since.items())
+    return max((time.monotonic() - since for name, since in unfinished if name.startswith(_PLANNING)), default=0.0)
 
 
 async def _keep_beating(recorder: Recorder) -> None:

@@ -168,14 +168,12 @@ def comparison_text(comparison: Comparison) -> str:
     theirs, ours = comparison.observed, comparison.recommended
 
     def row(label: str, one: float | None, other: float | None, form: str = "") -> tuple[str, ...]:
-        def spell(value: float | None, sign: str = "") -> str:
-            if value is None:
-                return "-"
-            return (
-                format(value, sign + form) if form else price(value, estimated=comparison.prices_estimated, sign=sign)
-            )
+        def spell(value: float, sign: str = "") -> str:
+            estimated = comparison.prices_estimated
+            return format(value, sign + form) if form else price(value, estimated=estimated, sign=sign)
 
-        return label, spell(one), spell(other), spell(None if one is None or other is None else other - one, "+")
+        cells = ["-" if value is None else spell(value) for value in (one, other)]
+        return label, *cells, "" if one is None or other is None or cells[0] == cells[1] else spell(other - one, "+")
 
     rows = [
         ("", "OTHER (OBSERVED)", "SHADOWSCALE (ESTIMATED)", "DIFFERENCE"),

@@ -1,18 +1,17 @@
 """What the report page draws: each node's room, and the pods in it before and after the plan."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from autoscaler.model import kinds
-from autoscaler.model.admission import admit
 from autoscaler.model.kinds import GPU, Obj, dig, labels_of
 from autoscaler.model.plan import Plan
-from autoscaler.model.pods import Owner, Pod, Shape
+from autoscaler.model.pods import Pod, Shape
 from autoscaler.model.pools import Pool
-from autoscaler.model.quantities import Resources, parse_resources
-from autoscaler.model.selectors import tolerates, wants_node
+from autoscaler.model.quantities import Resources, parse_resources, spell_resources
 from autoscaler.model.snapshot import Snapshot
+from autoscaler.planning.daemons import Daemons
 from autoscaler.planning.reservations import stand_ins
 
 _DRAWN = ("cpu", "memory", GPU)
@@ -23,14 +22,14 @@ class _Catalogue:
     """Pods and shapes are written once, and nodes refer to them by position."""
 
     shapes: dict[Shape, int] = field(default_factory=dict)
-    positions: dict[str, int] = field(default_factory=dict)
+    positions: dict[tuple[str, Shape], int] = field(default_factory=dict)
     pods: list[tuple[str, int]] = field(default_factory=list)
 
     def refer(self, pods: Sequence[Pod]) -> list[int]:
         for pod in pods:
-            if self.positions.setdefault(pod.key, len(self.pods)) == len(self.pods):
+            if self.positions.setdefault((pod.key, pod.shape), len(self.pods)) == len(self.pods):
                 self.pods.append((pod.name, self.shapes.setdefault(pod.shape, len(self.shapes))))
-        return [self.positions[pod.key] for pod in pods]
+        return [self.positions[pod.key, pod.shape] for pod in pods]
 
 
 def draw(plan: Plan, snapshot: Snapshot, pools: Sequence[Pool]) -> Obj:
@@ -47,8 +46,10 @@ def draw(plan: Plan, snapshot: Snapshot, pools: Sequence[Pool]) -> Obj:
     real = snapshot.of(kinds.NODE)
     pool_of = {m.node: pool.name for pool in pools for m in pool.machines if m.node in real}
     coming = plan.arriving | {new.node: new.pool for new in plan.create}
-    blank = {pool.name: _blank_node(pool, snapshot) for pool in pools if pool.name in coming.values()}
-    removed = {old.node: old.cause for old in plan.remove}
+    daemons = Daemons(snapshot, before)
+    blank = {pool.name: _blank_node(pool, real, daemons) for pool in pools if pool.name in coming.values()}
+    removed: dict[str, str] = {old.node: old.cause for old in plan.remove}
+    causes = removed | {new.node: new.purpose for new in plan.create}
     catalogue, nodes = _Catalogue(), []
     for name in dict.fromkeys([*real, *coming]):
         pool = pool_of.get(name) or coming.get(name, "")
@@ -62,7 +63,7 @@ def draw(plan: Plan, snapshot: Snapshot, pools: Sequence[Pool]) -> Obj:
                 "name": name,
                 "pool": pool,
                 "fate": fate or ("filled" if incoming[name] else "kept"),
-                "cause": removed.get(name, ""),
+                "cause": causes.get(name, ""),
                 "why": plan.kept.get(name),
                 "room": _drawn(room),
                 "before": catalogue.refer(before[name]) if name in real else None,
@@ -80,19 +81,17 @@ def _drawn(resources: Resources) -> list[int]:
     return [resources.get(name, 0) for name in _DRAWN]
 
 
-def _blank_node(pool: Pool, snapshot: Snapshot) -> tuple[Resources, list[Pod]]:
+def _blank_node(pool: Pool, real: Mapping[str, Obj], daemons: Daemons) -> tuple[Resources, list[Pod]]:
     """The room and the daemons of a node that does not exist yet."""
-    real = snapshot.of(kinds.NODE)
-    sibling = next((real[m.node] for m in pool.machines if m.node in real and not m.outdated), None)
-    room = _room(sibling) if sibling else {name: n - pool.reserved.get(name, 0) for name, n in pool.capacity.items()}
-    daemons = []
-    for daemon_set in snapshot.of(kinds.DAEMON_SET).values():
-        meta, template = daemon_set["metadata"], dig(daemon_set, "spec", "template", default={})
-        spec = template.get("spec", {})
-        if wants_node(spec, "", labels_of(sibling) if sibling else pool.labels) and tolerates(spec, pool.taints):
-            owner = Owner(kinds.DAEMON_SET.api_version, kinds.DAEMON_SET.name, meta["name"], meta.get("uid", ""))
-            daemons.append(admit(snapshot, template, meta["namespace"], meta["name"], owner))
-    return room, daemons
+    sibling = next((m.node for m in pool.machines if m.node in real and not m.outdated), "")
+    declared = {name: max(amount - pool.reserved.get(name, 0), 0) for name, amount in pool.capacity.items()}
+    room = _room(real[sibling]) if sibling else declared
+    node = {
+        "metadata": {"name": "", "labels": labels_of(real[sibling]) if sibling else pool.labels},
+        "spec": {"taints": pool.taints},
+        "status": {"allocatable": spell_resources(room)},
+    }
+    return room, list(daemons.on(node, sibling, ()))
 
 
 def _shape(shape: Shape) -> Obj:

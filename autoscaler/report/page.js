@@ -3,13 +3,18 @@
 
 const report = JSON.parse(document.getElementById("report").textContent);
 const PAGE = 40;
-const FATES = { removed: "Removed", new: "New", arriving: "Arriving", filled: "Gains pods", kept: "Unchanged" };
+const FATES = { new: "New", removed: "Removed", arriving: "Arriving", filled: "Gains pods", kept: "Unchanged" };
 const CAUSES = {
   empty: "It is empty.",
   repack: "Its pods fit on other nodes.",
   replacement: "Cheaper machines replace it.",
   unready: "It is not ready.",
   requested: "Its annotation asks for this.",
+};
+const PURPOSES = {
+  pods: "Pending pods or reserved room need it.",
+  minimum: "Its pool is below its minimum.",
+  replacement: "It replaces dearer nodes.",
 };
 const number = (value) => value.toLocaleString("en-US", { maximumFractionDigits: 2 });
 const RESOURCES = [
@@ -162,7 +167,7 @@ function nodeRow(node) {
     element.dataset.side = label;
     return element;
   };
-  const why = node.why ? [el("b", node.why.reason), " ", node.why.message] : CAUSES[node.cause];
+  const why = node.why ? [el("b", node.why.reason), " ", node.why.message] : (node.fate === "new" ? PURPOSES : CAUSES)[node.cause];
   const row = el(
     "details.node",
     el(
@@ -249,7 +254,7 @@ function nodes() {
     report.nodes.length,
     el("div.tools", filters, search),
     canvas,
-    el("p.legend", "One square to a node, filled as far as it will be. Click one to see its pods."),
+    el("p.legend", "One square to a node, filled as far as the plan fills it (a removed one, as it is now). Click one to see its pods."),
     el("div.legend", Object.entries(keys).map(([kind, text]) => el("span", el(`i.${kind}`), text))),
     el("div.row.heading", ["Node", "Before", "After", "Why"].map((heading) => el("span", heading))),
     list,

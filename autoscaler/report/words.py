@@ -23,7 +23,7 @@ def some(names: Sequence[str], most: int = 3) -> str:
 
 
 def price(value: float, *, estimated: bool = False, sign: str = "") -> str:
-    digits = 2 if abs(value) >= 10 or round(value, 2) == round(value, 3) else 3
+    digits = 2 if abs(value) >= 2 or round(value, 2) == round(value, 3) else 3
     return f"{'~' if estimated else ''}{round(value, digits) + 0.0:{sign},.{digits}f}"
 
 

@@ -162,6 +162,13 @@ async def test_a_refusal_is_doubted_before_known_objects_are_dropped(sandbox, mo
         assert (objects, watcher.problem) == ({}, "")
 
 
+async def test_a_kind_that_may_be_listed_but_not_watched_counts_as_forbidden(sandbox):
+    await sandbox.apply(make(kinds.CONFIG_MAP, "listed"))
+    kubeconfig = await sandbox.grant("lister", {None: [{"apiGroups": [""], "resources": ["*"], "verbs": ["list"]}]})
+    async with watching(kubeconfig, required=False) as (watcher, objects):
+        assert (watcher.missing, watcher.problem, objects) == (403, "", {})
+
+
 async def test_a_kind_is_read_in_the_version_that_the_server_offers(sandbox, monkeypatch):
     monkeypatch.setitem(sources._OLDER_VERSIONS, "policy", ("v1beta9", "v1"))
     await sandbox.apply(make(kinds.BUDGET, "b", spec={"minAvailable": 1}))
