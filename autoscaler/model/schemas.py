@@ -4,7 +4,7 @@ Trimming to these fields saves memory, keeps environment values and credentials 
 and stops one mistyped object from breaking the scheduler's list of all the others.
 """
 
-from typing import Any, TypedDict, cast
+from typing import Annotated, Any, TypedDict, cast
 
 import msgspec
 
@@ -23,6 +23,8 @@ def _list(**fields: Any) -> Any:
     return cast(Any, list)[_of(**fields)]
 
 
+_INT32 = Annotated[int, msgspec.Meta(ge=-(2**31), le=2**31 - 1)]
+_INT64 = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
 _TEXTS = dict[str, str]
 _QUANTITY = str | int | float
 _QUANTITIES = dict[str, _QUANTITY]
@@ -41,23 +43,23 @@ _POD_TERM = {
 }
 _POD_AFFINITY = _of(
     requiredDuringSchedulingIgnoredDuringExecution=_list(**_POD_TERM),
-    preferredDuringSchedulingIgnoredDuringExecution=_list(weight=int, podAffinityTerm=_of(**_POD_TERM)),
+    preferredDuringSchedulingIgnoredDuringExecution=_list(weight=_INT32, podAffinityTerm=_of(**_POD_TERM)),
 )
-_TOLERATIONS = _list(key=str, operator=str, value=str, effect=str, tolerationSeconds=int)
+_TOLERATIONS = _list(key=str, operator=str, value=str, effect=str, tolerationSeconds=_INT64)
 _CONDITIONS = _list(type=str, status=str, reason=str, message=str, lastTransitionTime=str)
 _CONTAINERS = _list(
     name=str,
     image=str,
     restartPolicy=str,
     resources=_of(requests=_QUANTITIES, limits=_QUANTITIES, claims=_list(name=str, request=str)),
-    ports=_list(containerPort=int, hostPort=int, hostIP=str, protocol=str),
+    ports=_list(containerPort=_INT32, hostPort=_INT32, hostIP=str, protocol=str),
 )
 _META = _of(
     name=str,
     namespace=str,
     uid=str,
     resourceVersion=str,
-    generation=int,
+    generation=_INT64,
     creationTimestamp=str,
     deletionTimestamp=str,
     labels=_TEXTS,
@@ -80,7 +82,7 @@ _DISKS = {
     "csi": _of(driver=str, volumeHandle=str),
     "gcePersistentDisk": _of(pdName=str, readOnly=bool),
     "hostPath": _of(path=str),
-    "iscsi": _of(iqn=str, lun=int, targetPortal=str, readOnly=bool),
+    "iscsi": _of(iqn=str, lun=_INT32, targetPortal=str, readOnly=bool),
     "portworxVolume": _of(volumeID=str),
     "rbd": _of(monitors=list[str], image=str, pool=str, readOnly=bool),
     "vsphereVolume": _of(volumePath=str),
@@ -89,7 +91,7 @@ _POD_SPEC = _of(
     affinity=_of(
         nodeAffinity=_of(
             requiredDuringSchedulingIgnoredDuringExecution=_NODE_SELECTOR,
-            preferredDuringSchedulingIgnoredDuringExecution=_list(weight=int, preference=_of(**_NODE_TERM)),
+            preferredDuringSchedulingIgnoredDuringExecution=_list(weight=_INT32, preference=_of(**_NODE_TERM)),
         ),
         podAffinity=_POD_AFFINITY,
         podAntiAffinity=_POD_AFFINITY,
@@ -101,18 +103,18 @@ _POD_SPEC = _of(
     nodeSelector=_TEXTS,
     overhead=_QUANTITIES,
     preemptionPolicy=str,
-    priority=int,
+    priority=_INT32,
     priorityClassName=str,
     resourceClaims=_list(name=str, resourceClaimName=str, resourceClaimTemplateName=str),
     resources=_RESOURCES,
     runtimeClassName=str,
     schedulerName=str,
     schedulingGates=_list(name=str),
-    terminationGracePeriodSeconds=int,
+    terminationGracePeriodSeconds=_INT64,
     tolerations=_TOLERATIONS,
     topologySpreadConstraints=_list(
-        maxSkew=int,
-        minDomains=int,
+        maxSkew=_INT32,
+        minDomains=_INT32,
         topologyKey=str,
         whenUnsatisfiable=str,
         labelSelector=_SELECTOR,
@@ -129,7 +131,7 @@ _POD_SPEC = _of(
     ),
 )
 _TEMPLATE = _of(metadata=_META, spec=_POD_SPEC)
-_WORKLOAD = {"replicas": int, "selector": _SELECTOR, "template": _TEMPLATE}
+_WORKLOAD = {"replicas": _INT32, "selector": _SELECTOR, "template": _TEMPLATE}
 _GRANTED = _list(name=str, resources=_of(requests=_QUANTITIES))
 
 _BODIES: dict[Kind, dict[str, Any]] = {
@@ -163,20 +165,20 @@ _BODIES: dict[Kind, dict[str, Any]] = {
             limits=_list(type=str, default=_QUANTITIES, defaultRequest=_QUANTITIES, max=_QUANTITIES, min=_QUANTITIES)
         )
     },
-    kinds.REPLICATION_CONTROLLER: {"spec": _of(replicas=int, selector=_TEXTS)},
-    kinds.REPLICA_SET: {"spec": _of(replicas=int, selector=_SELECTOR)},
-    kinds.DEPLOYMENT: {"spec": _of(**_WORKLOAD), "status": _of(replicas=int, availableReplicas=int)},
+    kinds.REPLICATION_CONTROLLER: {"spec": _of(replicas=_INT32, selector=_TEXTS)},
+    kinds.REPLICA_SET: {"spec": _of(replicas=_INT32, selector=_SELECTOR)},
+    kinds.DEPLOYMENT: {"spec": _of(**_WORKLOAD), "status": _of(replicas=_INT32, availableReplicas=int)},
     kinds.DAEMON_SET: {"spec": _of(selector=_SELECTOR, template=_TEMPLATE)},
     kinds.STATEFUL_SET: {"spec": _of(**_WORKLOAD, volumeClaimTemplates=_list(metadata=_META, spec=_CLAIM_SPEC))},
     kinds.JOB: {
-        "spec": _of(parallelism=int, completions=int, suspend=bool, template=_TEMPLATE),
+        "spec": _of(parallelism=_INT32, completions=_INT32, suspend=bool, template=_TEMPLATE),
         "status": _of(startTime=str, conditions=_CONDITIONS),
     },
     kinds.BUDGET: {
         "spec": _of(selector=_SELECTOR, unhealthyPodEvictionPolicy=str),
         "status": _of(observedGeneration=int, disruptionsAllowed=int, currentHealthy=int, desiredHealthy=int),
     },
-    kinds.PRIORITY_CLASS: {"value": int, "globalDefault": bool, "preemptionPolicy": str},
+    kinds.PRIORITY_CLASS: {"value": _INT32, "globalDefault": bool, "preemptionPolicy": str},
     kinds.RUNTIME_CLASS: {
         "overhead": _of(podFixed=_QUANTITIES),
         "scheduling": _of(nodeSelector=_TEXTS, tolerations=_TOLERATIONS),
@@ -202,7 +204,7 @@ _BODIES: dict[Kind, dict[str, Any]] = {
         "allowedTopologies": _list(matchLabelExpressions=_list(key=str, values=list[str])),
     },
     kinds.CSI_NODE: {
-        "spec": _of(drivers=_list(name=str, nodeID=str, topologyKeys=list[str], allocatable=_of(count=int)))
+        "spec": _of(drivers=_list(name=str, nodeID=str, topologyKeys=list[str], allocatable=_of(count=_INT32)))
     },
     kinds.CSI_DRIVER: {"spec": _of(attachRequired=bool, storageCapacity=bool)},
     kinds.STORAGE_CAPACITY: {
@@ -280,7 +282,7 @@ def normalise(value: Any, path: str) -> None:
     for key, item in items:
         where = f"{path}[{key}]" if isinstance(key, int) else f"{path}.{key}".lstrip(".")
         try:
-            if key in _QUANTITY_MAPS and isinstance(item, dict):
+            if key in _QUANTITY_MAPS and isinstance(item, dict) and "podFixed" not in item:
                 value[key] = spell_resources(parse_resources(item))
             elif key in ("capacity", "maximumVolumeSize"):
                 parse_resources({"storage": item})

@@ -18,6 +18,7 @@ from autoscaler.planning.recall import recall
 from autoscaler.planning.sites import Site, Sites, Standing
 
 _PROPOSALS = 5
+_RECHECKS = 2
 _LAST_RESORT_BATCH = 128
 
 
@@ -59,9 +60,12 @@ class Attempt:
         self.unplaced: dict[str, Reason] = {}
         self.recalled = False
         self._refused: set[tuple[object, str]] = set()
+        self._spread_among: set[str] | None = None
+        """The sites that were in view when the first pod with a spread landed on a new one."""
         for turn in tactics.turns:
             self._settle(turn)
-        self.sites = self._trimmed()
+        for _ in range(_RECHECKS):
+            self._recheck_spreads()
 
     @property
     def had_refusals(self) -> bool:
@@ -81,14 +85,32 @@ class Attempt:
     def _allows(self, pod_class: PodClass, site: Site) -> bool:
         return self._task.allows(pod_class, site) and (pod_class.family, site.name) not in self._refused
 
-    def _trimmed(self) -> Sites:
-        return {name: site for name, site in self.sites.items() if site.guests or name in self._task.sites}
+    def _accept(self, sites: Sites) -> None:
+        """Keep the result of a trial, less the new sites that it left empty."""
+        self.sites = {name: site for name, site in sites.items() if site.guests or name in self._task.sites}
+        if self._spread_among is None and self._spread_pods():
+            self._spread_among = set(self.sites)
+
+    def _spread_pods(self) -> list[Trial]:
+        keys = {pod.key for pod_class in self._task.classes if pod_class.rules.spreads for pod in pod_class.pods}
+        new = (site for site in self.sites.values() if keys and site.standing is Standing.NEW)
+        return [(pod, site.name) for site in new for pod in site.guests if pod.key in keys]
+
+    def _recheck_spreads(self) -> None:
+        """A machine added after a spread was proved may be a domain of it, and may well arrive first."""
+        if self._spread_among is None or self.sites.keys() <= self._spread_among:
+            return
+        trials, self._spread_among = self._spread_pods(), None
+        keys = {pod.key for pod, _ in trials}
+        self.sites = self.sites | {name: self.sites[name].without(keys) for name in {name for _, name in trials}}
+        if self._prove(trials) < len(trials):
+            self.unplaced = {}
+            self._settle(self._task.classes)
 
     def _prove(self, trials: Sequence[Trial]) -> int:
         """Returns how many pods landed."""
         proof = prove(self._task.bench, self.sites, trials, self._task.class_of)
-        self.sites = proof.sites
-        self.sites = self._trimmed()
+        self._accept(proof.sites)
         self._refused |= {(self._task.class_of[pod.key].family, name) for pod, name in proof.refused}
         return len(trials) - len(proof.refused)
 
@@ -161,12 +183,10 @@ class Attempt:
         """Let the scheduler place the class's pods unguided, with one more node of `pool`. Also returns its message."""
         pods = self._waiting([pod_class]).get(pod_class, [])[:_LAST_RESORT_BATCH]
         offered = [self.market().new_site(pool)] if pool and pods else []
-        self.sites, verdicts = self._task.bench.place(
-            self.sites | {s.name: s for s in offered}, [(p, "") for p in pods[:1]]
-        )
+        sites = self.sites | {site.name: site for site in offered}
+        sites, verdicts = self._task.bench.place(sites, [(pod, "") for pod in pods[:1]])
         if landed := bool(verdicts and verdicts[0].node):
-            self.sites, _ = self._task.bench.place(self.sites, [(pod, "") for pod in pods[1:]])
-        self.sites = self._trimmed()
+            self._accept(self._task.bench.place(sites, [(pod, "") for pod in pods[1:]])[0])
         return landed, verdicts[0].message if verdicts else ""
 
     def _why(self, pools: Collection[str], message: str) -> Reason:

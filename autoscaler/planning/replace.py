@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from autoscaler.model.reasons import Reason
+from autoscaler.model.reasons import Code, Reason
 from autoscaler.planning.attempt import Task
 from autoscaler.planning.candidates import Spent, is_requested, movers
 from autoscaler.planning.classes import classify
@@ -15,15 +15,15 @@ from autoscaler.planning.packing.solver import pack
 from autoscaler.planning.places import Places
 from autoscaler.planning.repack import bulk
 from autoscaler.planning.shrink import Shrink
-from autoscaler.planning.sites import Site, Standing
+from autoscaler.planning.sites import Site, Sites, Standing
 from autoscaler.planning.staging import stage
 
 _TRIES = 3
 _WINDOWS = 4
 
 
-def replace_nodes(shrink: Shrink, most_nodes: int, hidden_rules: bool) -> list[str]:
-    """Carry on from where `shrink` ended, and add the replacement to it. Returns the replaced nodes."""
+def replace_nodes(shrink: Shrink, most_nodes: int, hidden_rules: bool) -> None:
+    """Carry on from where `shrink` ended, and add the replacement to it."""
     survey = shrink.survey
     sites = [shrink.sites[name] for name in shrink.movable if name in shrink.kept]
     candidates = [s for s in sites if s.standing is Standing.READY and movers(s, survey) and not is_requested(s)]
@@ -43,10 +43,26 @@ def replace_nodes(shrink: Shrink, most_nodes: int, hidden_rules: bool) -> list[s
                     shrink.sites, shrink.spent = after, spent
                     shrink.removed += names
                     shrink.kept = {name: reason for name, reason in shrink.kept.items() if name not in names}
-                    return names
+                    shrink.replaced = set(names)
+                    return
                 break
             window = [site for site in window if site.name not in staged.refused]
-    return []
+
+
+def bought_back(shrink: Shrink, before: Sites) -> dict[str, Reason]:
+    """The repacked nodes that were as good as a machine that the replacement then bought. They had better stay."""
+    survey = shrink.survey
+
+    def offer(site: Site) -> tuple[float, float]:
+        return survey.pools[site.pool].price, sum(map(bulk, movers(site, survey)))
+
+    new = [offer(site) for name, site in shrink.sites.items() if name not in before]
+    repacked = {name: offer(before[name]) for name in shrink.removed if new and name not in shrink.replaced}
+    return {
+        name: Reason(Code.NO_PLACE, "moving its pods would take a new machine that is no cheaper")
+        for name, (price, load) in repacked.items()
+        if not is_requested(before[name]) and any(price <= paid and load >= held for paid, held in new)
+    }
 
 
 def _windows(candidates: Sequence[Site], size: int) -> Iterator[Sequence[Site]]:

@@ -20,7 +20,7 @@ from autoscaler.planning.growth import grow
 from autoscaler.planning.hopeless import Hopeless
 from autoscaler.planning.market import Market
 from autoscaler.planning.outcome import Outcome
-from autoscaler.planning.replace import replace_nodes
+from autoscaler.planning.replace import bought_back, replace_nodes
 from autoscaler.planning.shrink import Shrink
 from autoscaler.planning.sites import Sites, Standing
 from autoscaler.planning.survey import Survey
@@ -155,14 +155,22 @@ class Rounds:
 
     def _shrink(self, outcome: Outcome, bench: Bench, pacing: Pacing) -> None:
         survey = outcome.survey
-        shrink = Shrink(bench, survey, outcome.sites, Candidates(survey, self._config.schedulers), self._checkpoint)
-        shrink.run(pacing.holds, pacing.max_moved)
-        coming = any(site.standing in (Standing.ARRIVING, Standing.NEW) for site in outcome.sites.values())
-        is_busy = pacing.max_replaced and (shrink.removed or pacing.leaving or coming)
-        if self._options.consolidate is Consolidate.REPLACE and not is_busy:
-            outcome.replaced = set(replace_nodes(shrink, pacing.max_replaced, self._config.has_hidden_rules))
+
+        def consolidate(holds: Mapping[str, Reason]) -> Shrink:
+            shrink = Shrink(bench, survey, outcome.sites, Candidates(survey, self._config.schedulers), self._checkpoint)
+            shrink.run(holds, pacing.max_moved)
+            coming = any(site.standing in (Standing.ARRIVING, Standing.NEW) for site in outcome.sites.values())
+            is_busy = pacing.max_replaced and (shrink.removed or pacing.leaving or coming)
+            if self._options.consolidate is Consolidate.REPLACE and not is_busy:
+                replace_nodes(shrink, pacing.max_replaced, self._config.has_hidden_rules)
+            return shrink
+
+        shrink = consolidate(pacing.holds)
+        outcome.movable = set(shrink.movable)
+        if regretted := bought_back(shrink, outcome.sites):
+            shrink = min(shrink, consolidate({**pacing.holds, **regretted}), key=Shrink.price_and_moves)
         outcome.sites, outcome.kept = shrink.sites, shrink.kept
-        outcome.removed, outcome.movable = shrink.removed, set(shrink.movable)
+        outcome.removed, outcome.replaced = shrink.removed, shrink.replaced
 
 
 def _with_minimums(survey: Survey, sites: Sites) -> Sites:

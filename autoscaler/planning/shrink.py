@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from autoscaler.model.reasons import Code, Reason
 from autoscaler.planning.bench import Bench
 from autoscaler.planning.candidates import Candidates, movers
+from autoscaler.planning.market import Market
 from autoscaler.planning.rehearsal import evict, without_unready_room
 from autoscaler.planning.repack import Repack, eviction_order
 from autoscaler.planning.sites import Site, Sites, Standing, is_stand_in
@@ -20,6 +21,8 @@ class Shrink:
         self.sites = without_unready_room(sites)
         self.spent = rules.spent_already()
         self.removed: list[str] = []
+        self.replaced: set[str] = set()
+        """Those of the removed nodes whose pods need new machines."""
         self.kept: dict[str, Reason] = {}
         self.movable: list[str] = []
         """The nodes that no rule protects, whether or not they go."""
@@ -39,13 +42,20 @@ class Shrink:
         deadline = time.monotonic() + 3 * self.survey.options.time_budget
         repack = Repack(self.survey, self.rules, self.checkpoint)
         while candidates := self._candidates():
-            moved = sum(len(movers(self.survey.sites[name], self.survey)) for name in self.removed)
-            allowed = max(1, most_pods - moved) if most_pods else 0
+            allowed = max(1, most_pods - self._moved()) if most_pods else 0
             chosen, reasons = repack.propose(self.sites, candidates, self.spent, allowed)
             all_went = self._drain(chosen)
             if all_went or time.monotonic() > deadline:
                 self.kept |= reasons
                 return
+
+    def price_and_moves(self) -> tuple[float, int]:
+        """The change in price, and how many pods it moves."""
+        saved = sum(self.survey.pools[self.sites[name].pool].price for name in self.removed)
+        return round(Market(self.survey, self.sites).price - saved, 9), self._moved()
+
+    def _moved(self) -> int:
+        return sum(len(movers(self.survey.sites[name], self.survey)) for name in self.removed)
 
     def _candidates(self) -> list[Site]:
         gone = set(self.removed)

@@ -124,8 +124,8 @@ class ShadowApi:
     def _absorb(self, path: str, body: bytes) -> web.Response:
         *_, name, verb = path.split("/")
         if verb == "binding":
-            accepted = self._listener.bound(name, msgspec.json.decode(body)["target"]["name"])
-            return _reply({}, 201) if accepted else _failure(404, "NotFound")
+            node = msgspec.json.decode(body)["target"]["name"]
+            return _reply({}, 201) if self._listener.bound(name, node) else _failure(404, "NotFound")
         if verb == "status" and "/pods/" in path:
             if message := condition_of(msgspec.json.decode(body), "PodScheduled").get("message"):
                 self._listener.refused(name, message)

@@ -112,6 +112,8 @@ def _read(path: Path) -> Obj:
         _require_objects(document.get(field), f"{path}: {field}")
     for index, profile in enumerate(document.get("profiles") or ()):
         _require_objects(profile.get("pluginConfig"), f"{path}: profiles[{index}].pluginConfig")
+        if not isinstance(profile.get("schedulerName", ""), str):
+            raise InputError(f"{path}: profiles[{index}].schedulerName: expected text")
         if not isinstance(profile.get("plugins") or {}, dict):
             raise InputError(f"{path}: profiles[{index}].plugins: expected an object")
     return document

@@ -19,6 +19,9 @@ def lower_bound(sizes: Floats, counts: Ints, bins: Bins) -> float | None:
     sizes, rooms, amounts = sizes / scale, np.maximum(bins.rooms, 0) / scale, counts.astype(float)
     exact = len(sizes) <= _MANY_ITEMS
     if not exact:
+        # A resource that is plentiful in every bin would only split the groups.
+        demands = (amounts @ sizes) / np.maximum(rooms, 1e-9)
+        sizes = sizes * (demands >= 0.3 * demands.max(axis=1, keepdims=True)).any(axis=0)
         sizes, amounts, caps = _merge_by_proportions(sizes, amounts, caps)
 
     # Rows: each item is covered; each bin's resources suffice; no bin holds more of an item than its cap.
@@ -47,11 +50,10 @@ def lower_bound(sizes: Floats, counts: Ints, bins: Bins) -> float | None:
 
 def _merge_by_proportions(sizes: Floats, amounts: Floats, caps: Ints) -> tuple[Floats, Floats, Ints]:
     """Pour together items of nearly equal proportions. Rounding their sizes down keeps the bound a bound."""
-    largest = sizes.max(axis=1)
+    largest = np.maximum(sizes.max(axis=1), 1e-12)
     shares = sizes / largest[:, None]
     with np.errstate(divide="ignore"):
         rounded = np.where(shares < 0.05, 0, _STEP ** np.floor(np.log(shares) / np.log(_STEP)))
-    rounded[:, (amounts @ sizes) < 0.5 * (amounts @ sizes).max()] = 0  # Plentiful resources would only split groups.
     merged, group = np.unique(rounded, axis=0, return_inverse=True)
     allowed = np.zeros((len(merged), len(caps)), np.int64)
     np.maximum.at(allowed, group.ravel(), caps.T)

@@ -47,6 +47,8 @@ class Program:
         self._highs.changeColsIntegrality(len(whole), whole, np.ones(len(whole), np.uint8))
         # The node limit is what normally ends the search, so that the result does not depend on the machine's speed.
         limits = {"presolve": "on", "mip_rel_gap": 0.0, "mip_abs_gap": 1e-5, "mip_max_nodes": 50, "time_limit": seconds}
+        limits |= {f"mip_heuristic_run_{name}": False for name in ("rins", "rens", "root_reduced_cost")}
+        limits |= {"mip_allow_restart": False, "mip_pscost_minreliable": 0}
         for option, value in limits.items():
             self._highs.setOptionValue(option, value)
         self._highs.run()

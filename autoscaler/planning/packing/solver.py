@@ -50,6 +50,8 @@ class _Solver:
         values = self.plain_values()
         while (wanted := self.wanted()).size > _MANY_ITEMS:
             self.take_best_bin(wanted, values)
+            # Prices follow what is left. Else the items that suit them best are used up, and the rest pack badly.
+            values = 0.7 * values + 0.3 * self.plain_values()
         self.dive(values)
         while (wanted := self.wanted()).size:
             self.take_best_bin(wanted, values)
@@ -95,7 +97,7 @@ class _Solver:
         program.add_dense(-needed, (rooms / largest).T, np.ones(len(needed)))
         solved = program.relax()
         # A resource that is not scarce still gets a small price, or the items that need much of it are left for last.
-        values: Floats = sizes @ ((solved[1] if solved else 0) + 0.05 * needed / needed.max())
+        values: Floats = sizes @ ((solved[1] if solved else 0) + 0.15 * needed / (needed.max() or 1))
         return values
 
     def search(self, items: Items, limits: Ints, values: Floats, kinds: Ints, start: Ints | None = None) -> Ints:
