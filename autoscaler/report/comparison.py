@@ -19,7 +19,7 @@ from autoscaler.report.words import count, price
 
 COMPARISON_VERSION = 1
 HEARTBEAT = 300.0
-_EPISODE_ENDS_AFTER = 120.0
+_LAST_STEP_WITHIN = 120.0  # A step this soon after another belongs to its episode, even if the need is met.
 _MOST_EPISODES = 20
 
 Changes = dict[str, Change]
@@ -111,7 +111,10 @@ def _episodes(records: Sequence[Decision], sign: int) -> list[Episode]:
     acted_since_advice, last_step, since = False, 0.0, 0.0
     for record in records:
         changes = {pool: change for pool, change in record.changes.items() if change.machines * sign > 0}
-        if changes and not advice and (record.event == "Recommended" or record.at - last_step > _EPISODE_ENDS_AFTER):
+        follows_on = (
+            record.event == "Observed" and not record.waiting_since and record.at - last_step < _LAST_STEP_WITHIN
+        )
+        if changes and not advice and not (episodes and follows_on):
             episodes.append(Episode(start=record.at, direction="grow" if sign > 0 else "shrink"))
             since = record.waiting_since if sign > 0 else 0.0
             episodes[-1].comparable = record.event == "Recommended" or not since

@@ -82,6 +82,12 @@ def test_acting_before_we_had_planned_is_not_held_against_the_other():
     assert "not counted" in comparison_text(result)
 
 
+def test_a_step_too_many_counts_but_not_one_for_pods_that_came_since():
+    log = advice(1, small=2), step(5, large=1), advice(6), step(15, large=1), advice(16), step(25, since=24, large=5)
+    assert episodes(*log) == [("large +2", "small +2"), ("large +5", "nothing")]
+    assert compare(log).observed.machines_added == 2
+
+
 def test_means_are_weighted_by_the_time_watched():
     log = advice(0, price=10), record(300, "Watching"), advice(400, price=20), record(500, "Stopped")
     result = compare([*log, record(9000, "Started"), advice(9001, price=99), record(9100, "Started")])
