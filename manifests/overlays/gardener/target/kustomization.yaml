@@ -1,0 +1,5 @@
+# Apply to the shoot. Gardener creates the service account there, for the Secret in ../control.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources:
+  - ../../../base/access
