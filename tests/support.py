@@ -6,6 +6,9 @@ import os
 import subprocess
 import time
 from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+
+import psutil
 
 from autoscaler.cluster.client import ApiError
 from autoscaler.model import kinds
@@ -16,7 +19,9 @@ from autoscaler.sandbox.daemon_process import SHADOWSCALE
 from autoscaler.sandbox.stores import name_of
 from autoscaler.sandbox.waiting import eventually
 
-__all__ = ["SharedPlane", "eventually", "execute", "kubectl", "name_of", "shadowscale", "steadily"]
+__all__ = ["SHADOWSCALE", "eventually", "name_of"]  # Passed on, so that tests need one import.
+
+ROOT = Path(__file__).parent.parent
 
 _ADMISSION = "admissionregistration.k8s.io/v1"
 # Owners come before what they would make again.
@@ -103,6 +108,12 @@ async def steadily(check, seconds=2.0):
         result = check()
         assert await result if inspect.isawaitable(result) else result
         await asyncio.sleep(0.05)
+
+
+def is_alive(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.status() != psutil.STATUS_ZOMBIE
+    return False
 
 
 async def execute(*argv, env=None, stdin=None, cwd=None, timeout=240):

@@ -9,7 +9,7 @@ from autoscaler.cli.sandbox import run_until_signal
 
 
 def demo() -> None:
-    """Watch it grow a simulated cluster, survive a stock-out, and shrink."""
+    """Watch a simulated cluster grow, survive a stock-out and shrink."""
     from autoscaler.sandbox.control_plane import ControlPlane
     from autoscaler.sandbox.demo.story import tell
 

@@ -4,14 +4,13 @@ import os
 import signal
 import subprocess
 import sys
-from contextlib import suppress
 
 import psutil
 import pytest
 
 from autoscaler.model.errors import ToolchainError
 from autoscaler.toolchain.children import spawn
-from tests.support import eventually, steadily
+from tests.support import eventually, is_alive, steadily
 
 PARENT = """
 import signal, sys, time
@@ -23,12 +22,6 @@ with ThreadPoolExecutor() as thread:
     print(thread.submit(spawn, ["sleep", "300"], Path(sys.argv[1])).result().pid, flush=True)
 sys.stdin.read()
 """
-
-
-def is_alive(process):
-    with suppress(psutil.NoSuchProcess):
-        return process.status() != psutil.STATUS_ZOMBIE
-    return False
 
 
 @pytest.mark.parametrize("end", ["exit", "kill", "kill while the child is stopped"])

@@ -1,0 +1,118 @@
+"""Gardener's command line for cluster-autoscaler starts the daemon."""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+import yaml
+
+from autoscaler.cli.drop_in import ALWAYS, HONOURED, translate
+from autoscaler.cluster.credentials import IN_CLUSTER
+from autoscaler.model import kinds
+from autoscaler.model.errors import InputError
+from autoscaler.model.options import Consolidate
+from autoscaler.sandbox import builders, gardener
+from tests.install.pods import run_in_pod
+from tests.install.scenario import grow_and_shrink
+from tests.support import ROOT, eventually
+
+
+async def test_gardeners_command_line_under_gardeners_role(split_sandbox, tmp_path, daemons):
+    sandbox = split_sandbox
+    for name, price in (("p", 2), ("cheap", 1), ("unlisted", 0.1)):
+        await sandbox.add_pool(name, price=price, low=None, high=None)
+    priorities = {"priorities": "10: [cheap]\n20: ['^p$']\n"}
+    await sandbox.apply(
+        builders.make(kinds.CONFIG_MAP, "cluster-autoscaler-priority-expander", "kube-system", data=priorities)
+    )
+    target, control = await gardener.kubeconfigs(sandbox)
+    args = gardener.command_line(target, sandbox.namespace, {"p": (0, 5), "cheap": (0, 5)})
+    env = {"CONTROL_NAMESPACE": sandbox.namespace, "TARGET_KUBECONFIG": str(target)}
+    daemons.append(
+        daemon := await run_in_pod(tmp_path / "pod", "cluster-autoscaler", args, sandbox.plane.control, control, env)
+    )
+    await daemon.wait_until_ready()
+
+    await grow_and_shrink(sandbox)
+    assert sandbox.sizes() == {"p": 1, "cheap": 0, "unlisted": 0}
+    assert await daemon.metric("shadowscale_landed_pods_total") > 0
+
+    async def status():
+        config_map = await sandbox.target.get(kinds.CONFIG_MAP, "kube-system", "cluster-autoscaler-status")
+        found = yaml.safe_load(config_map["data"]["status"])
+        return found["clusterWide"]["health"]["nodeCounts"]["registered"]["total"] == 1 and found
+
+    groups = {group["name"]: group["health"] for group in (await eventually(status))["nodeGroups"]}
+    assert {name: (health["cloudProviderTarget"], health["maxSize"]) for name, health in groups.items()} == {
+        "p": (1, 5),
+        "cheap": (0, 5),
+    }
+    lines = [json.loads(line) for line in daemon.log.splitlines()]
+    assert [line["flags"] for line in lines if "flags" in line] == [
+        ["--expander=least-waste", "--emit-per-nodegroup-metrics=false"]
+    ]
+    assert any("limitranges" in line["cause"] for line in lines if line["event"] == "a feature is off")
+    assert not [line for line in lines if line["level"] == "error"]
+    assert await daemon.stop() == 0
+
+
+def test_gardeners_defaults_become_settings():
+    args = gardener.command_line(Path("/shoot"), "shoot--a--b", {"shoot--a--b-w.1-z1": (1, 3), "off": (0, 0)})
+    settings, _ = translate(args, {"CONTROL_NAMESPACE": "shoot--a--b"})
+    assert (settings.address, settings.namespace) == (":8085", "shoot--a--b")
+    assert (settings.target_kubeconfig, settings.control_kubeconfig) == (Path("/shoot"), IN_CLUSTER)
+    assert settings.options.pool_limits == {"shoot--a--b-w.1-z1": (1, 3), "off": (0, 0)}
+    assert (settings.options.utilization_threshold, settings.options.expendable_priority) == (0.5, -10)
+    assert (settings.timing.unneeded_time, settings.timing.delay_after_add, settings.terms.backoff_reset) == (
+        1800,
+        3600,
+        10800,
+    )
+
+
+@pytest.mark.parametrize("flag", HONOURED)
+def test_every_honoured_flag_changes_the_settings(flag, tmp_path):
+    (tmp_path / "file").write_text("m5.large: 0.1")
+    special = {"nodes": ["0:1:p"], "cloud-provider": ["mcm"], "consolidate": ["off"], "v": ["4"]}
+    plain, outcomes = translate([], {}), []
+    for value in special.get(flag, [tmp_path / "file", "true", "false", "7s", "12s", "0.25", "77"]):
+        try:
+            outcomes.append(translate([f"--{flag}={value}"], {}))
+        except InputError:
+            continue
+    assert any(outcome != plain for outcome in outcomes) == (flag != "cloud-provider")
+    assert not [ignored for _, ignored in outcomes if ignored]
+
+
+def test_flags_are_read_as_go_reads_them():
+    args = "-v 4 --skip-nodes-with-system-pods --namespace ops --scale-down-enabled=False"
+    args += " --startup-taint a --ignore-taint=b"
+    settings, ignored = translate([*args.split(), "--cores-total", "0:8", "--profiling", "--leader-elect"], {})
+    assert (settings.log_level, settings.options.skip_nodes_with_system_pods) == ("debug", True)
+    assert (settings.lease.namespace, settings.status_config_map) == ("ops", "ops/cluster-autoscaler-status")
+    assert (settings.options.consolidate, settings.options.startup_taints) == (Consolidate.OFF, ("a", "b"))
+    assert ignored == ["--cores-total=0:8", "--profiling=true"]
+
+
+@pytest.mark.parametrize(
+    ("arg", "words"),
+    [
+        ("run", "is not a flag"),
+        ("--nodes=3:1:p", "--nodes: '3:1:p' is not MIN:MAX:POOL"),
+        ("--scan-interval=10", "--scan-interval: '10' is not a duration"),
+        ("--scan-interval", "a value is missing"),
+        ("--cloud-provider=aws", "the only provider is mcm"),
+        ("--max-drain-parallelism=0", "is below 1"),
+        ("--max-nodes-total=many", "--max-nodes-total: 'many'"),
+        ("--scale-down-utilization-threshold=nan", "not between 0 and 1"),
+    ],
+)
+def test_a_bad_flag_is_named(arg, words):
+    with pytest.raises(InputError, match=words):
+        translate([arg], {})
+
+
+def test_the_manual_lists_every_flag():
+    listed = set(re.findall(r"`--([a-z-]+)", (ROOT / "docs/install.md").read_text()))
+    assert HONOURED.keys() | ALWAYS.keys() <= listed
