@@ -12,6 +12,7 @@ import structlog
 from autoscaler.cluster.cache import ClusterCache
 from autoscaler.cluster.client import Client
 from autoscaler.controllers.journal import Braked, Errored, Journal, Planned
+from autoscaler.controllers.marks import lacks_permission
 from autoscaler.controllers.timing import Timing
 from autoscaler.machines.mcm.provider import McmProvider
 from autoscaler.model.options import Options
@@ -75,7 +76,10 @@ class Context:
         try:
             yield
             self.failing_since.pop(activity, None)
+            self.disabled.pop(activity, None)
         except Exception as error:
+            if lacks_permission(error):
+                self.disable(activity, error)
             self.failing_since.setdefault(activity, time.monotonic())
             self.journal.record(Errored(activity=activity, error=error))
         finally:

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Mapping
 from autoscaler.controllers.board import Board
 from autoscaler.controllers.evicting import Blocked, Evictions, until
 from autoscaler.controllers.journal import DrainStarted, DrainUndone, Errored, Removed
-from autoscaler.controllers.marks import CANDIDATE_TAINT, is_forbidden
-from autoscaler.controllers.removing import Remover, check_brakes, check_node, read_pods
+from autoscaler.controllers.marks import CANDIDATE_TAINT, lacks_permission
+from autoscaler.controllers.removing import Remover, check_brakes, check_node, check_pool, read_pods
 from autoscaler.controllers.timers import Timers
 from autoscaler.machines.clock import Clock
 from autoscaler.model.errors import ShadowscaleError
@@ -74,7 +74,7 @@ class Drain:
     def _blocked(self, error: Exception) -> Blocked:
         if isinstance(error, Blocked):
             return error
-        if is_forbidden(error):
+        if lacks_permission(error):
             self._context.disable("removing nodes", error)
         self._context.journal.record(Errored(activity="draining", error=error))
         return Blocked(Code.CANNOT_TARGET, str(error) if isinstance(error, ShadowscaleError) else repr(error))
@@ -163,6 +163,7 @@ class Drain:
         if removal := self._nodes.get(pod.node):
             try:
                 check_node(self._live.of(NODE).get(pod.node), self._uids[pod.node], removal)
+                check_pool(self._board, removal.pool)
                 await evictions.evict(pod)
             except Blocked as blocked:
                 await self._undo([pod.node], blocked)

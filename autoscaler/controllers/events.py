@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from autoscaler.controllers import journal
 from autoscaler.controllers.context import Context
-from autoscaler.controllers.marks import is_forbidden
+from autoscaler.controllers.marks import lacks_permission
 from autoscaler.machines.mcm.objects import BOUGHT_BY
 from autoscaler.model.errors import ClusterError
 from autoscaler.model.kinds import EVENT, NODE, Obj
@@ -45,7 +45,7 @@ async def run(context: Context) -> None:
                 await context.target.create(EVENT, event)
                 context.disabled.pop("events", None)
             except ClusterError as error:  # An event is not worth a retry. A namespace may be on its way out, too.
-                if is_forbidden(error) and "cannot create resource" in str(error):
+                if lacks_permission(error):
                     context.disable("events", error)
             await asyncio.sleep(_PAUSE)
     finally:

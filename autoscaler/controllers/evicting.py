@@ -9,7 +9,7 @@ from autoscaler.cluster.cache import Change
 from autoscaler.cluster.client import ApiError
 from autoscaler.controllers.board import Board
 from autoscaler.controllers.journal import Evicted
-from autoscaler.controllers.marks import is_forbidden
+from autoscaler.controllers.marks import lacks_permission
 from autoscaler.model.errors import ClusterError
 from autoscaler.model.kinds import POD
 from autoscaler.model.pods import Owner, Pod
@@ -79,7 +79,7 @@ class Evictions:
                 return await self._send(now, follow)
             except ClusterError as error:
                 status = error.status if isinstance(error, ApiError) else 0
-                if is_forbidden(error) and "cannot create resource" in str(error):
+                if lacks_permission(error):
                     self._context.disable(_FEATURE, error)
                 if status == 403 or time.monotonic() >= deadline:
                     code = Code.BUDGET if status == 429 else Code.BLOCKED_BY_POD

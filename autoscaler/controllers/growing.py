@@ -2,15 +2,18 @@
 
 import time
 from collections import defaultdict
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import structlog
 from msgspec.structs import replace
 
+from autoscaler.cluster.client import ApiError
 from autoscaler.controllers import failures
 from autoscaler.controllers.board import Board
 from autoscaler.controllers.handover import HandOver
-from autoscaler.controllers.journal import Bought
+from autoscaler.controllers.journal import Bought, Errored
+from autoscaler.controllers.marks import lacks_permission
 from autoscaler.controllers.publishing import Publisher
 from autoscaler.controllers.replacing import find_replacement
 from autoscaler.controllers.runaway import Expectations
@@ -22,11 +25,14 @@ from autoscaler.model import kinds
 from autoscaler.model.plan import Plan
 from autoscaler.model.pods import Pod
 from autoscaler.model.pools import MachineState, Pool
+from autoscaler.model.reasons import Code, Reason
 from autoscaler.model.snapshot import Snapshot
 from autoscaler.planning.planner import Pacing
 
 _log = structlog.get_logger()
+_FEATURE = "changing the size of pools"
 _RETRY = 2.0
+_DENIAL_TIME = 30.0
 
 
 class Growing:
@@ -35,6 +41,7 @@ class Growing:
         self._handover, self._publisher = handover, publisher
         self._expected = Expectations(board.tracker)
         self._had_demand = False
+        self._denied: dict[str, tuple[float, Reason]] = {}
 
     async def run(self) -> None:
         while True:
@@ -53,13 +60,19 @@ class Growing:
 
     async def _round(self) -> None:
         self._expected.forget_served()
-        await self._handle_failures()
-        started, clock, inventory = time.monotonic(), Clock(time.time()), self._tracker.inventory()
-        self._tracker.growing.follow(inventory.clock)
+        clock = Clock(time.time())
+        await self._handle_failures(clock)
+        started, inventory = time.monotonic(), self._tracker.inventory()
+        clock.passed(inventory.clock.next)
+        self._tracker.growing.follow(clock)
         demand = self._has_demand(inventory)
         if not demand and not self._had_demand:
             return
-        snapshot, pools = self._tracker.observe(clock, self._board.successors), list(inventory.pools.values())
+        snapshot = self._tracker.observe(clock, self._board.successors)
+        pools = [
+            replace(pool, no_growth=self._denied[name][1]) if self._is_denied(name, clock) else pool
+            for name, pool in inventory.pools.items()
+        ]
         self._handover.remind(snapshot)
         replacement = find_replacement(inventory, snapshot)
         leaving = {*self._board.draining, *(replacement.old if replacement else ())}
@@ -77,7 +90,7 @@ class Growing:
                 await self._buy(plan, snapshot, inventory, leaving | set(replacement.fresh if replacement else ()))
         finally:
             await self._handover.follow(plan, inventory, clock)
-        await self._close_orders(plan, inventory)
+        await self._close_orders(plan, inventory, clock)
         self._tracker.note_timers(plan, snapshot, clock, shrinking=False)
         self._tracker.growing.follow(clock)
 
@@ -92,12 +105,12 @@ class Growing:
             or any(group.ledger.orders or group.ledger.loads for group in inventory.groups.values())
         )
 
-    async def _handle_failures(self) -> None:
+    async def _handle_failures(self, clock: Clock) -> None:
         for name, group in self._tracker.inventory().groups.items():
             pool = self._tracker.inventory().pools.get(name)
-            if pool is None or not (group.failures or group.stranded):
+            if pool is None or not (group.failures or group.stranded) or self._is_denied(name, clock):
                 continue
-            try:
+            with self._writing(name):
                 if group.failures and not failures.is_backed_off(group):
                     # After a restart we may not know whom the machine was for, and then all waiting pods are told.
                     await failures.note_failure(
@@ -105,12 +118,29 @@ class Growing:
                     )
                 self._expected.drop(name)
                 await failures.withdraw(self._board, pool, group)
-            except Refused as refusal:
-                self._postpone(refusal)
 
-    def _postpone(self, refusal: Refused) -> None:
-        _log.info("postponed", cause=str(refusal))
-        self._tracker.growing.ring_in(_RETRY)
+    @contextmanager
+    def _writing(self, pool: str) -> Iterator[None]:
+        """One pool's refusal, by our own guards or by an admission rule, must not hold up the others."""
+        try:
+            yield
+        except Refused as refusal:
+            _log.info("postponed", cause=str(refusal))
+            self._tracker.growing.ring_in(_RETRY)
+        except ApiError as error:
+            if error.status not in (400, 403, 422):
+                raise
+            if lacks_permission(error):
+                self._context.disable(_FEATURE, error)
+            self._context.journal.record(Errored(activity="growing", error=error))
+            self._denied[pool] = (
+                time.time() + _DENIAL_TIME,
+                Reason(Code.BACKED_OFF, f"pool {pool} cannot be changed: {error}"),
+            )
+            self._tracker.growing.ring()
+
+    def _is_denied(self, pool: str, clock: Clock) -> bool:
+        return pool in self._denied and not clock.passed(self._denied[pool][0])
 
     async def _buy(self, plan: Plan, snapshot: Snapshot, inventory: Inventory, busy: set[str]) -> None:
         pods_on: defaultdict[str, list[Pod]] = defaultdict(list)
@@ -119,24 +149,24 @@ class Growing:
                 pods_on[node].append(pod)
         for node, name in plan.arriving.items():
             self._expected.expect(name, pods_on[node])
+        nodes = snapshot.of(kinds.NODE).keys() - busy
         for pool in inventory.pools.values():
             purchases = [purchase for purchase in plan.create if purchase.pool == pool.name]
             pods = [pod for purchase in purchases for pod in pods_on[purchase.node]]
-            try:
-                if await self._runs_away(pool, inventory, plan, pods, busy) or not purchases:
+            with self._writing(pool.name):
+                if await self._runs_away(pool, inventory, plan, pods, nodes) or not purchases:
                     continue
                 await self._context.provider.provision(pool, purchases, plan.id)
-            except Refused as refusal:
-                self._postpone(refusal)
-                continue
-            self._expected.expect(pool.name, pods, plan.id)
-            purpose = "pods" if any(purchase.purpose == "pods" for purchase in purchases) else "minimum"
-            self._context.journal.record(
-                Bought(plan=plan.id, pool=pool, count=len(purchases), purpose=purpose, pods=pods)
-            )
+                self._context.disabled.pop(_FEATURE, None)
+                self._expected.expect(pool.name, pods, plan.id)
+                purpose = "pods" if any(purchase.purpose == "pods" for purchase in purchases) else "minimum"
+                self._context.journal.record(
+                    Bought(plan=plan.id, pool=pool, count=len(purchases), purpose=purpose, pods=pods)
+                )
 
-    async def _runs_away(self, pool: Pool, inventory: Inventory, plan: Plan, pods: list[Pod], busy: set[str]) -> bool:
-        group, idle = inventory.groups[pool.name], self._expected.idle_nodes(pool, plan, busy)
+    async def _runs_away(self, pool: Pool, inventory: Inventory, plan: Plan, pods: list[Pod], nodes: set[str]) -> bool:
+        group = inventory.groups[pool.name]
+        idle = self._expected.idle_nodes(pool, group, plan, nodes)
         usable = [node for node in idle if node not in plan.arriving]
         wanted = any(purchase.pool == pool.name and purchase.purpose == "pods" for purchase in plan.create)
         keys = [pod.key for pod in pods] or (self._expected.let_down(pool, plan) if usable else [])
@@ -154,16 +184,21 @@ class Growing:
         await failures.back_off(self._board, pool, plan.id, "Unused", f"{problem}; run `shadowscale doctor`", keys)
         return True
 
-    async def _close_orders(self, plan: Plan, planned_with: Inventory) -> None:
+    async def _close_orders(self, plan: Plan, planned_with: Inventory, clock: Clock) -> None:
         """Forget what has arrived in full, so that a machine which MCM makes later is not timed by an old order."""
         busy = {*plan.arriving.values(), *(purchase.pool for purchase in plan.create)}
         inventory = self._tracker.inventory()
         for name, group in inventory.groups.items():
             ledger, pool = group.ledger, inventory.pools[name]
-            if name in busy or not (ledger.orders or ledger.loads) or name not in planned_with.pools:
+            if (
+                name in busy
+                or not (ledger.orders or ledger.loads)
+                or name not in planned_with.pools
+                or self._is_denied(name, clock)
+            ):
                 continue
             states = [machine.state for machine in pool.machines if machine.state is not MachineState.LEAVING]
             unsigned = any(m.order and m.phase == "Running" and BOUGHT_BY not in m.annotations for m in group.live)
             if len(states) >= pool.size and not (group.failures or unsigned or MachineState.ARRIVING in states):
-                with suppress(Refused):
+                with self._writing(name):
                     await self._context.provider.note(name, lambda ledger: replace(ledger, orders=(), loads=()))

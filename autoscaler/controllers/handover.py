@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from autoscaler.cluster.cache import Change
 from autoscaler.controllers.board import Board
 from autoscaler.controllers.journal import Errored, Joined, Landed, Nominated
-from autoscaler.controllers.marks import AWAITING, Nominator, annotate, edit_node, for_each, is_forbidden
+from autoscaler.controllers.marks import AWAITING, Nominator, annotate, edit_node, for_each, lacks_permission
 from autoscaler.machines.clock import Clock
 from autoscaler.machines.mcm.objects import BOUGHT_BY
 from autoscaler.machines.mcm.pools import Inventory
@@ -147,7 +147,7 @@ class HandOver:
         try:
             node = await edit_node(self._context.target, name, lambda node: annotate(node, annotations))
         except ClusterError as error:
-            if not is_forbidden(error):
+            if not lacks_permission(error):
                 raise
             self._context.disable(_FEATURE, error)
             return False
@@ -177,11 +177,11 @@ class HandOver:
                 if self._is_wrong(key):
                     await self._write(key)
             except ClusterError as error:
-                if is_forbidden(error):
+                if lacks_permission(error):
                     self._context.disable(_FEATURE, error)
                 else:
                     self._context.journal.record(Errored(activity="nominating", error=error))
-                await asyncio.sleep(_FORBIDDEN_PAUSE if is_forbidden(error) else 2)
+                await asyncio.sleep(_FORBIDDEN_PAUSE if lacks_permission(error) else 2)
             del self._queued[key]
             self._check(key)
 

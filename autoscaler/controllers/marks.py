@@ -2,6 +2,7 @@
 
 import asyncio
 import copy
+import re
 import time
 from collections.abc import Awaitable, Callable, Collection, Iterable
 from typing import TypeVar
@@ -40,8 +41,9 @@ async def for_each(items: Iterable[_Item], act: Callable[[_Item], Awaitable[obje
         raise errors[0]
 
 
-def is_forbidden(error: Exception) -> bool:
-    return isinstance(error, ApiError) and error.status == 403
+def lacks_permission(error: Exception) -> bool:
+    """Admission rules and namespaces on their way out answer 403 too, but not in the authorizer's words."""
+    return isinstance(error, ApiError) and error.status == 403 and bool(re.search(r"cannot \w+ resource", str(error)))
 
 
 def annotate(node: Obj, annotations: dict[str, str | None]) -> None:
@@ -94,7 +96,7 @@ class Nominator:
                 try:
                     return await self._client.patch(POD, namespace, name, patch, subresource="status")
                 except ApiError as error:
-                    if not is_forbidden(error):
+                    if not lacks_permission(error):
                         raise
                     self._may_patch = False
             pod = await self._client.get(POD, namespace, name)

@@ -46,6 +46,16 @@ def check_brakes(board: Board) -> None:
         raise Blocked(reason.reason, reason.message)
 
 
+def check_pool(board: Board, name: str) -> Pool:
+    """A pause, a rollout or an outage of MCM may begin in the middle of a drain."""
+    inventory = board.tracker.inventory()
+    if name not in inventory.pools:
+        raise Blocked(Code.NOT_MANAGED, f"pool {name} is no longer managed")
+    if reason := inventory.groups[name].no_shrink(patient=True):
+        raise Blocked(reason.reason, reason.message)
+    return inventory.pools[name]
+
+
 def check_node(node: Obj | None, uid: str, removal: Removal) -> None:
     """What may have changed on the Node itself since the proof."""
     if node is None or node["metadata"].get("uid") != uid:
@@ -118,11 +128,7 @@ class Remover:
         if not await until(lambda: not crowded(), _QUEUE_TIME):
             raise Blocked(Code.LEAVING, f"MCM is still deleting other machines of pool {name}")
         await until(lambda: not lagging(), _LAG_TIME)
-        if (pool := inventory().pools.get(name)) is None:
-            raise Blocked(Code.NOT_MANAGED, f"pool {name} is no longer managed")
-        if pool.no_shrink:
-            raise Blocked(pool.no_shrink.reason, pool.no_shrink.message)
-        return pool
+        return check_pool(self._board, name)
 
     async def _stop_daemons(self, daemons: list[Pod], was_empty: bool) -> None:
         """A chance to flush logs and the like. MCM would simply switch the machine off."""

@@ -40,13 +40,20 @@ class Expectations:
         if not self._tracker.waiting:
             self._strikes.clear()
 
-    def idle_nodes(self, pool: Pool, plan: Plan, busy: Collection[str]) -> list[str]:
-        """Nodes that we bought, that never had a pod, and for which the plan has no use either."""
-        fine = (MachineState.ARRIVING, MachineState.RUNNING)
+    def idle_nodes(self, pool: Pool, group: Group, plan: Plan, nodes: Collection[str]) -> list[str]:
+        """Those of `nodes` that we bought, that never had a pod, and for which the plan has no use either."""
+        # A Node that has just registered is not marked yet.
+        ordered = {member.name for member in group.live if member.order and member.order.for_pods}
         idle = {
-            m.node for m in pool.machines if m.state in fine and not m.outdated and self._tracker.never_used(m.node)
+            machine.node
+            for machine in pool.machines
+            if machine.state in (MachineState.ARRIVING, MachineState.RUNNING)
+            and machine.node in nodes
+            and machine.node not in self._tracker.touched
+            and not machine.outdated
+            and (machine.name in ordered or self._tracker.never_used(machine.node))
         }
-        return sorted(idle.difference(busy, plan.placements.values(), plan.reserved.values())) if idle else []
+        return sorted(idle.difference(plan.placements.values(), plan.reserved.values())) if idle else []
 
     def let_down(self, pool: Pool, plan: Plan) -> list[str]:
         """The pods that the pool's machines were for, and that now need yet another machine or get none."""

@@ -149,7 +149,8 @@ class Tracker:
             if old.node in self.touched:
                 self.touched[old.node] = time.time()
         if new and new.node and not new.shape.is_daemon:
-            self.touched[new.node] = time.time()
+            if new.node in self._live.of(kinds.NODE) or not (new.deleted or new.is_finished):
+                self.touched[new.node] = time.time()
             if not new.is_finished:
                 self.workloads[new.node].add(key)
             if seconds := _duration(new.shape.annotations.get(DO_NOT_DISRUPT, "")):

@@ -39,14 +39,14 @@ async def published(daemon):
     return json.loads(text) if status == 200 else {"kept": {}, "unplaced": {}}
 
 
-async def kept_for(daemon, node, code):
-    """Waits until the published plan keeps the node for that reason, and returns the message."""
+async def kept_for(daemon, node, code, words=""):
+    """Waits until the published plan keeps the node for that reason, with those words in its message."""
 
-    async def message():
+    async def is_kept():
         reason = (await published(daemon))["kept"].get(node, {})
-        return reason.get("reason") == code and reason["message"]
+        return reason.get("reason") == code and words in reason["message"]
 
-    return await eventually(message, f"{node} to be kept for {code}")
+    await eventually(is_kept, f"{node} to be kept for {code}: {words}")
 
 
 async def refused(sandbox, app, count):

@@ -2,6 +2,7 @@
 
 import pytest
 
+from autoscaler.model import kinds
 from autoscaler.model.kinds import GPU
 from autoscaler.sandbox import gardener
 from tests.daemon.harness import (
@@ -123,3 +124,37 @@ async def test_a_stock_out_during_a_rollout_is_served_elsewhere_and_not_decremen
     await sandbox.wait_for_pods("web", 1)
     assert resizes(sandbox) == [("dear", 0, 1)]
     assert deleted_nodes(sandbox) == []
+
+
+async def test_a_pool_that_may_not_be_written_does_not_hold_up_the_others(sandbox, start_daemon):
+    await sandbox.add_pool("locked")
+    await sandbox.add_pool("open", zone="b", price=2)
+    rules = [
+        {"apiGroups": ["*"], "resources": ["*"], "verbs": ["get", "list", "watch"]},
+        {"apiGroups": ["*"], "resources": ["machines"], "verbs": ["patch"]},
+        {"apiGroups": ["*"], "resources": ["machinedeployments"], "verbs": ["patch"], "resourceNames": ["open"]},
+    ]
+    await sandbox.deploy("web", 1, "3")
+    daemon = await start_daemon(*QUICK, control=await sandbox.grant("some-pools", {sandbox.namespace: rules}))
+    await sandbox.wait_for_pods("web", 1)
+    assert resizes(sandbox) == [("open", 0, 1)]
+    assert '"locked" is forbidden' in logged(daemon, "a feature is off")[0]["cause"]
+
+
+async def test_nodes_that_take_other_pods_but_never_the_one_they_were_for_end_the_buying(sandbox, start_daemon):
+    await sandbox.add_pool("p")
+    theirs = {"key": "example.com/added-later", "effect": "NoSchedule"}
+    await sandbox.deploy("web", 1, "3")
+    sandbox.timing.startup = 3600
+    daemon = await start_daemon(*QUICK)
+
+    async def spoil_each_new_node():
+        for name in {name_of(node) for node in sandbox.nodes()} - set(map(name_of, sandbox.pods())):
+            await pin(sandbox, name, name)
+            await sandbox.target.patch(kinds.NODE, None, name, {"spec": {"taints": [theirs]}})
+            await eventually(lambda: sandbox.pods(name))  # noqa: B023
+        return logged(daemon, "backed off")
+
+    [backoff] = await eventually(spoil_each_new_node)
+    assert backoff["code"] == "Unused"
+    assert sandbox.sizes()["p"] <= 2

@@ -87,7 +87,7 @@ async def test_nothing_is_done_while_cluster_autoscaler_holds_its_lease(sandbox,
     await renew_as_ca()
     daemon = await start_daemon(*QUICK, SHORT_LEASE)
     await steadily(ca_runs_and_we_do_not, 7)
-    assert "cluster-autoscaler-5d8f7-x2x9k holds Lease" in logged(daemon, "braked")[0]["message"]
+    assert "cluster-autoscaler-5d8f7-x2x9k, holds Lease" in logged(daemon, "braked")[0]["message"]
     await sandbox.wait_for_pods("web", 1)
 
     async def stepped_down():

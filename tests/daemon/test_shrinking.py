@@ -22,7 +22,6 @@ from tests.daemon.harness import (
     logged,
     node_names,
     pin,
-    published,
     resizes,
     tidy,
 )
@@ -75,17 +74,10 @@ async def test_nothing_is_decremented_where_mcm_might_pick_another_machine(sandb
     await sandbox.set_mcm_version("v0.55.1")
     _, victim = await home_and_victim(sandbox)
     daemon = await start_daemon(*SHRINK)
-    assert "v0.55.1" in await kept_for(daemon, victim, "CannotTarget")
+    await kept_for(daemon, victim, "CannotTarget", "v0.55.1")
     await annotate_node(sandbox, victim, {"node.machine.sapcloud.io/preserve": "now"})
     await sandbox.set_mcm_version("v0.62.1")
-
-    async def preserved():
-        return (
-            "v0.55.1" not in (reason := (await published(daemon))["kept"][victim])["message"]
-            and reason["reason"] != "ProviderDown"
-        )
-
-    await eventually(preserved)
+    await kept_for(daemon, victim, "CannotTarget", "is preserved")
     await steadily(lambda: not resizes(sandbox), 3)
 
 
@@ -120,7 +112,7 @@ async def test_a_drain_that_a_budget_blocks_is_undone(sandbox, relay, start_rela
     daemon = await start_relayed(*SHRINK, "--max-pod-eviction-time=1s")
     await eventually(lambda: logged(daemon, "drain undone"))
     await tidy(sandbox)
-    assert "not tried again before" in await kept_for(daemon, victim, "NotEnoughPdb")
+    await kept_for(daemon, victim, "NotEnoughPdb", "not tried again before")
     assert (resizes(sandbox), sandbox.history.evictions) == ([], [])
     await eventually(lambda: events(sandbox, "ScaleDownFailed", "Pod"))
 
@@ -204,10 +196,10 @@ async def test_timers_belong_to_their_pool_and_a_request_skips_them(sandbox, sta
     await sandbox.scale("big", 0)
     [waiting], [grown] = ([name_of(node) for node in sandbox.nodes(pool)] for pool in ("patient", "busy"))
     await sandbox.wait_for_pool("p", 1)
-    assert "it goes at" in await kept_for(daemon, waiting, "NotUnneededLongEnough")
-    assert "pool busy grew" in await kept_for(daemon, grown, "RecentlyChanged")
+    await kept_for(daemon, waiting, "NotUnneededLongEnough", "it goes at")
+    await kept_for(daemon, grown, "RecentlyChanged", "pool busy grew")
     await steadily(lambda: deleted_nodes(sandbox) == [idle])
     for node in (waiting, grown, home):
         await annotate_node(sandbox, node, {REMOVE_ANNOTATION: "true"})
     await eventually(lambda: sandbox.sizes() == {"p": 1, "patient": 0, "busy": 0})
-    assert "default/precious" in await kept_for(daemon, home, "NotReplicated")
+    await kept_for(daemon, home, "NotReplicated", "default/precious")

@@ -285,12 +285,15 @@ class Group:
             return Reason(Code.PROVIDER_DOWN, f"MCM has not begun to delete Machine {self.awaited[0]}")
         return None
 
-    def no_shrink(self, *, withdrawing: bool = False) -> Reason | None:
-        """Withdrawing takes back machines that never came. That can only help a frozen pool, and is no scale-down."""
+    def no_shrink(self, *, withdrawing: bool = False, patient: bool = False) -> Reason | None:
+        """Withdrawing takes back machines that never came. That can only help a frozen pool, and is no scale-down.
+
+        The `patient` overlook that MCM is a step behind, as it is for a moment after each change of size.
+        """
         stopped = self._paused("true") if withdrawing else self._paused("scale-down") or self._frozen
         if reason := stopped or self.manager.down or self.manager.too_old or self._rollout:
             return reason
-        if self.lagging:
+        if self.lagging and not patient:
             return Reason(Code.PROVIDER_DOWN, f"MCM has not yet seen the last change to pool {self.name}")
         return None
 

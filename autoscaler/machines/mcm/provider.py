@@ -30,6 +30,7 @@ from autoscaler.model.times import spell_time
 
 _TRIES = 8
 _MOST_ORDERS = 50
+_CLOCK_SKEW = 60
 # All of an object's annotations together may take 256 KiB.
 _MOST_LOAD_BYTES = 96 * 1024
 # Below MCM's default of 3, so first among the surplus, but unlike 1 it never deletes a machine by itself.
@@ -65,6 +66,8 @@ class McmProvider:
         self, pool: Pool, purchases: Sequence[Purchase], plan_id: str, *, replacement: Replacement | None = None
     ) -> None:
         now, newest = round(time.time(), 3), max((machine.created for machine in pool.machines), default=0.0)
+        if newest < now - _CLOCK_SKEW:
+            newest += 1  # That second is long over, so there is no need to list who was made in it.
         order = Order(
             plan=plan_id,
             at=now,
@@ -158,8 +161,10 @@ class McmProvider:
         ):
             for obj in await self._client.list(kind, self._namespace):
                 if _has(obj, key):
-                    await self._annotate(obj["metadata"]["name"], {key: None}, kind=kind)
-                    changed.append(f"{kind.name} {obj['metadata']['name']}")
+                    # The daemon's own role may not write MachineSets. Nothing reads their copy.
+                    with suppress(*([ApiError] if kind is kinds.MACHINE_SET else [])):
+                        await self._annotate(obj["metadata"]["name"], {key: None}, kind=kind)
+                        changed.append(f"{kind.name} {obj['metadata']['name']}")
         return changed, doomed
 
     async def _reprieve(self, pools: Collection[str], machines: Collection[str] | None) -> set[str]:
