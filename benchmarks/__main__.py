@@ -1,0 +1,39 @@
+"""Prints the tables of docs/performance.md."""
+
+import argparse
+import asyncio
+from pathlib import Path
+
+from benchmarks import chart, daemon, plans, settling
+
+PARTS = ("plans", "daemon", "settling")
+
+
+def table(headings, rows):
+    print("\n|", " | ".join(headings), "|\n" + "|---" * len(headings) + "|", flush=True)
+    for row in rows:
+        print("|", " | ".join(map(str, row)), "|", flush=True)
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("--only", choices=PARTS, nargs="+", default=PARTS)
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--scale", type=float, default=1.0, help="of the workloads")
+    parser.add_argument("--repeats", type=int, default=3, help="of each plan; the median time counts")
+    parser.add_argument("--nodes", type=int, nargs="+", default=[10, 100, 1000], help="cluster sizes for the daemon")
+    parser.add_argument("--clusters", type=Path, help="plan this folder's NAME.json in place of each workload")
+    parser.add_argument("--chart", type=Path, default=Path(__file__).parent.parent / "docs" / "performance.svg")
+    given = parser.parse_args()
+    if "plans" in given.only:
+        results = plans.measure(given.seed, given.scale, given.repeats, given.clusters)
+        table(plans.HEADINGS, plans.rows(results))
+        chart.draw(results, given.chart)
+    if "daemon" in given.only:
+        table(daemon.HEADINGS, (asyncio.run(daemon.measure(nodes)) for nodes in given.nodes))
+    if "settling" in given.only:
+        runs = [(scheduler, "replace") for scheduler in ("default-scheduler", "bin-packing-scheduler")]
+        table(settling.HEADINGS, (asyncio.run(settling.measure(given.seed, given.scale, *run)) for run in runs))
+
+
+main()
