@@ -14,6 +14,7 @@ class Code(StrEnum):
     UNKNOWN_SCHEDULER = "UnknownScheduler"
     DAEMON_POD = "DaemonPod"
     INVALID_POD = "InvalidPod"
+    TERMINATING = "Terminating"
     SCALE_UP_DELAYED = "ScaleUpDelayed"
 
     # Why a pool does not change

@@ -59,9 +59,12 @@ class Attempt:
         self.sites = task.sites
         self.unplaced: dict[str, Reason] = {}
         self.recalled = False
+        self._market = Market(task.survey, task.sites, is_open=task.may_buy)
         self._refused: set[tuple[object, str]] = set()
         self._spread_among: set[str] | None = None
-        """The sites that were in view when the first pod with a spread landed on a new one."""
+        """The sites that were in view when the first pod with a spread landed on one that is yet to come."""
+        self._promised: set[str] = set()
+        """The pods that an earlier plan has provided for. Nothing is bought for them again."""
         for turn in tactics.turns:
             self._settle(turn)
         for _ in range(_RECHECKS):
@@ -76,7 +79,9 @@ class Attempt:
         return reason is not None and reason.reason is Code.LIMIT_REACHED
 
     def market(self) -> Market:
-        return Market(self._task.survey, self.sites, is_open=self._task.may_buy)
+        if self._market.sites is not self.sites:
+            self._market = Market(self._task.survey, self.sites, is_open=self._task.may_buy)
+        return self._market
 
     def _waiting(self, classes: Iterable[PodClass]) -> Waiting:
         placed = {pod.key for site in self.sites.values() for pod in site.guests}
@@ -93,8 +98,9 @@ class Attempt:
 
     def _spread_pods(self) -> list[Trial]:
         keys = {pod.key for pod_class in self._task.classes if pod_class.rules.spreads for pod in pod_class.pods}
-        new = (site for site in self.sites.values() if keys and site.standing is Standing.NEW)
-        return [(pod, site.name) for site in new for pod in site.guests if pod.key in keys]
+        keys -= self._promised
+        coming = (site for site in self.sites.values() if keys and site.standing is not Standing.READY)
+        return [(pod, site.name) for site in coming for pod in site.guests if pod.key in keys]
 
     def _recheck_spreads(self) -> None:
         """A machine added after a spread was proved may be a domain of it, and may well arrive first."""
@@ -114,12 +120,19 @@ class Attempt:
         self._refused |= {(self._task.class_of[pod.key].family, name) for pod, name in proof.refused}
         return len(trials) - len(proof.refused)
 
+    def _keep_promises(self, trials: Sequence[Trial]) -> bool:
+        """These are only hints, so a refusal teaches nothing about the site."""
+        proof = prove(self._task.bench, self.sites, trials, self._task.class_of)
+        self._promised |= {pod.key for pod, _ in trials} - {pod.key for pod, _ in proof.refused}
+        self._accept(proof.sites)
+        return len(proof.refused) < len(trials)
+
     def _settle(self, classes: Sequence[PodClass]) -> None:
         task = self._task
-        self._prove([(pod, pod.nominated) for c in classes for pod in c.pods if pod.nominated in self.sites])
+        waiting = self._waiting(classes)
+        self._keep_promises([(p, p.nominated) for pods in waiting.values() for p in pods if p.nominated in self.sites])
         if self._tactics.recalls:
-            self.recalled |= bool(self._prove(recall(task.survey, self.sites, self._waiting(classes), self._allows)))
-        self._refused.clear()
+            self.recalled |= self._keep_promises(recall(task.survey, self.sites, self._waiting(classes), self._allows))
         for _ in range(_PROPOSALS):
             if not (waiting := self._waiting(classes)) or not self._prove(self._propose(waiting)):
                 break

@@ -88,6 +88,8 @@ class Bench:
             shown = self._shown.get(name) or self._shown.setdefault(name, _Shown())
             if shown.site is not site:
                 self._update(scheduler, shown, site)
+        for kind, obj in self.survey.volumes.provisioned(sites.values()):
+            scheduler.view.put(kind, obj)
         return scheduler
 
     def _mirror(self, scheduler: Scheduler) -> None:

@@ -10,7 +10,7 @@ from autoscaler.planning.survey import Survey
 
 class Market:
     def __init__(self, survey: Survey, sites: Sites, *, is_open: bool = True) -> None:
-        self._survey, self._sites = survey, sites
+        self._survey, self.sites = survey, sites
         self._names: dict[str, Iterator[str]] = {}
         bought = Counter(site.pool for site in sites.values() if site.standing is Standing.NEW)
         self.sizes = {name: pool.size + bought[name] for name, pool in survey.pools.items()}
@@ -35,7 +35,7 @@ class Market:
         return ""
 
     def new_site(self, pool: str) -> Site:
-        names = self._names.setdefault(pool, self._survey.unused_names(f"{pool}-new", self._sites))
+        names = self._names.setdefault(pool, self._survey.unused_names(f"{pool}-new", self.sites))
         return self._survey.templates[pool].build(next(names), Standing.NEW)
 
     def on_sale(self) -> list[str]:

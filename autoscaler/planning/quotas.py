@@ -13,13 +13,13 @@ from autoscaler.planning.spread import Quotas, counts_for, spread_quotas
 
 
 def find_quotas(bundles: Sequence[Bundle], places: Places, census: Census) -> dict[Bundle, tuple[str, Quotas]]:
-    """The label and the quotas of each bundle that has such a rule. Any second rule is left to the repair."""
+    """The label and the quotas of each bundle that has such a rule. Of several rules, the finest counts."""
     groups: defaultdict[Term | Spread, list[Bundle]] = defaultdict(list)
     for bundle in bundles:
         leader = bundle.leader
         rules: list[Term | Spread] = [*leader.rules.repelled, *leader.rules.spreads]
         if own := [rule for rule in rules if _term(rule).key != HOST and _term(rule) in leader.marks]:
-            groups[own[0]].append(bundle)
+            groups[max(own, key=lambda rule: len(set(places.domains(_term(rule).key))))].append(bundle)
     found: dict[Bundle, tuple[str, Quotas]] = {}
     for rule, group in groups.items():
         key = _term(rule).key

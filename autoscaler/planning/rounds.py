@@ -97,10 +97,10 @@ class Rounds:
         market = Market(survey, survey.sites)
         # The other nodes stay in view for the sake of affinity and spread, but are shut, and left out of the answer.
         others = {name: site.without({key}).shut() for name, site in survey.sites.items()}
+        (background,) = bench.ask(others, [pod])
         answers = {}
         for name, template in survey.templates.items():
             (verdict,) = bench.ask(others | {template.site.name: template.site}, [pod])
-            (background,) = bench.ask(others, [pod])
             fits = template.site.name in verdict.row
             answers[name] = market.limit(name) if fits else _difference(verdict.message, background.message)
         return answers

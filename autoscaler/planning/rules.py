@@ -12,7 +12,8 @@ from autoscaler.model.pods import Shape
 from autoscaler.model.selectors import selects
 
 NamespaceLabels = Mapping[str, Mapping[str, str]]
-Port = tuple[str, int]
+Port = tuple[str, str, int]
+"""A clash between one address and all of them is left to the proof."""
 
 canonical = msgspec.json.Encoder(order="sorted").encode
 
@@ -95,7 +96,9 @@ def _read(shape: Shape) -> Rules:
         else:
             spreads.append(spread)
     ports = frozenset(
-        (port["protocol"], port["hostPort"]) for box in containers_of(shape.spec) for port in box.get("ports", ())
+        (port["protocol"], port.get("hostIP") or "0.0.0.0", port["hostPort"])
+        for box in containers_of(shape.spec)
+        for port in box.get("ports", ())
     )
     return Rules(attracted, repelled, tuple(spreads), ports, tuple(preferred))
 

@@ -65,8 +65,9 @@ class Survey:
         for pod in reserved:
             if pod.node:
                 self.pods_by_node[pod.node].append(pod)
-        self.pending = [pod for pod in (*snapshot.pods.values(), *reserved) if not pod.node and pod.is_pending]
-        self.pending.sort(key=lambda pod: pod.key)
+        unbound = [pod for pod in (*snapshot.pods.values(), *reserved) if not pod.node and not pod.is_finished]
+        self.pending = sorted((pod for pod in unbound if not pod.deleted), key=lambda pod: pod.key)
+        self.abandoned = [pod.key for pod in unbound if pod.deleted]
         self.volumes = Volumes(snapshot, self.pending)
         self.unreadable_pods = {
             rejected.node: key for (kind, key), rejected in snapshot.rejected.items() if kind is kinds.POD

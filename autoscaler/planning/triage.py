@@ -29,6 +29,7 @@ def triage(survey: Survey, schedulers: Collection[str], *, knows_devices: bool) 
     for (kind, key), rejected in survey.snapshot.rejected.items():
         if kind is kinds.POD and not rejected.node:
             result.unplaced[key] = Reason(Code.INVALID_POD, rejected.cause)
+    result.unplaced |= dict.fromkeys(survey.abandoned, Reason(Code.TERMINATING, "it is being deleted"))
     for pod in survey.pending:
         site = result.sites.get(pod.nominated)
         if site and _preempts(pod, site, survey):

@@ -1,10 +1,10 @@
 """What the planner needs to know of claims: which are alike, and how many attachments they take."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from autoscaler.model import kinds
-from autoscaler.model.kinds import Obj, annotations_of, dig, labels_of
+from autoscaler.model.kinds import ZONE, Kind, Obj, annotations_of, dig, labels_of
 from autoscaler.model.pods import Pod
 from autoscaler.model.quantities import Resources
 from autoscaler.model.snapshot import Snapshot
@@ -12,6 +12,8 @@ from autoscaler.planning.sites import Site
 
 ATTACHMENTS = "attachments/"
 """The prefix of the made-up resource that stands for a CSI driver's attach limit."""
+_NO_PROVISIONER = "kubernetes.io/no-provisioner"
+_BOUND = "pv.kubernetes.io/bind-completed"
 _SELECTED_NODE = "volume.kubernetes.io/selected-node"
 
 
@@ -42,6 +44,11 @@ class Volumes:
                 if "ephemeral" in volume:
                     self._foresee(pod, volume)
             self._users.update(claim_keys(pod))
+        self._shared = [
+            key
+            for key, users in self._users.items()
+            if users > 1 and self.is_unbound(key) and self._driver(key) not in ("", _NO_PROVISIONER)
+        ]
 
     def _foresee(self, pod: Pod, volume: Obj) -> None:
         """Add the claim that the ephemeral volume controller will make, if it has not yet."""
@@ -55,6 +62,24 @@ class Volumes:
 
     def is_unbound(self, key: str) -> bool:
         return key in self.claims and not dig(self.claims[key], "spec", "volumeName")
+
+    def provisioned(self, sites: Iterable[Site]) -> Iterator[tuple[Kind, Obj]]:
+        """Plays the provisioner for claims that several pods wait for: the first to land decides the zone."""
+        if not self._shared:
+            return
+        homes = {key: site for site in sites for pod in site.guests for key in claim_keys(pod)}
+        for key in self._shared:
+            claim = self.claims[key]
+            if key in homes:
+                name, zone = f"provisioned.{key.replace('/', '.')}", homes[key].labels.get(ZONE)
+                spec: Obj = {"csi": {"driver": self._driver(key), "volumeHandle": name}}
+                if zone:
+                    term = {"matchExpressions": [{"key": ZONE, "operator": "In", "values": [zone]}]}
+                    spec["nodeAffinity"] = {"required": {"nodeSelectorTerms": [term]}}
+                yield kinds.VOLUME, {"metadata": {"name": name}, "spec": spec}
+                meta = claim["metadata"] | {"annotations": {_BOUND: "yes"}}
+                claim = {"metadata": meta, "spec": claim["spec"] | {"volumeName": name}, "status": {"phase": "Bound"}}
+            yield kinds.CLAIM, claim
 
     def likeness(self, pod: Pod) -> list[object]:
         """Equal for pods whose volumes allow the same nodes, such as the replicas of a StatefulSet in one zone."""
@@ -71,7 +96,7 @@ class Volumes:
         volume = self._volumes.get(spec["volumeName"])
         if volume is None or "ReadWriteOncePod" in spec.get("accessModes", ()):
             return key
-        is_bound = "pv.kubernetes.io/bind-completed" in notes
+        is_bound = _BOUND in notes
         return dig(volume, "spec", "nodeAffinity"), labels_of(volume), self._driver(key), is_bound
 
     def _driver(self, key: str) -> str:

@@ -126,6 +126,12 @@ def test_pods_that_buy_nothing_say_why(paper, settings, code):
     assert {key: why.reason for key, why in plan.unplaced.items()} == {"default/odd-0": code}
 
 
+def test_a_pending_pod_that_is_being_deleted_buys_nothing(two_sizes):
+    two_sizes.pods("web", 1)[0]["metadata"]["deletionTimestamp"] = spell_time(two_sizes.now)
+    plan = two_sizes.plan()
+    assert (plan.create, plan.unplaced["default/web-0"].reason) == ([], Code.TERMINATING)
+
+
 def test_a_preempting_pod_counts_as_placed_and_its_victim_as_gone(paper):
     paper.pool("small")
     paper.node("small", "n1")

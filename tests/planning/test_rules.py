@@ -193,6 +193,21 @@ def test_a_host_port_is_used_once_on_each_node(two_sizes):
     assert bought(all_placed(two_sizes)) == {"small": 3}
 
 
+@pytest.mark.parametrize(("address", "machines"), [("127.0.0.2", 1), ("", 2)])
+def test_a_host_port_clashes_only_on_the_same_address(two_sizes, address, machines):
+    for app, host in (("one", "127.0.0.1"), ("other", address)):
+        two_sizes.pods(app, 1, containers=[{"name": "main", "ports": [{"hostPort": 80, "hostIP": host}]}])
+    assert bought(all_placed(two_sizes)) == {"small": machines}
+
+
+def test_of_two_spreads_the_finer_shapes_the_purchase(zones):
+    keys = ("topology.kubernetes.io/region", ZONE)
+    zones.pods(
+        "web", 30, topologySpreadConstraints=[spread("web", key)["topologySpreadConstraints"][0] for key in keys]
+    )
+    assert bought(all_placed(zones)) == {"a": 3, "b": 3, "c": 3}
+
+
 def test_a_stateful_set_spreads_its_unbound_claims_and_follows_its_bound_ones(zones):
     zones.storage_class()
     for index, zone in enumerate(("c", "c", None, None, None, None)):
@@ -220,6 +235,12 @@ def test_an_ephemeral_volume_is_planned_before_its_claim_exists(zones):
     }
     zones.pods("job", 2, volumes=[{"name": "scratch", "ephemeral": {"volumeClaimTemplate": {"spec": claim}}}])
     assert bought(all_placed(zones)) == {"b": 1}
+
+
+def test_pods_that_share_an_unbound_claim_end_up_in_one_zone(zones):
+    zones.storage_class()
+    zones.pods("web", 3, "3", **zones.claim("shared"))
+    assert list(bought(all_placed(zones)).values()) == [3]
 
 
 def test_a_volume_that_exists_once_is_given_once(zones):
