@@ -128,13 +128,14 @@ async def _listening(context: Context, settings: Settings) -> AsyncIterator[None
 async def _lead(context: Context, election: Election, controllers: Mapping[str, Controller]) -> None:
     context.leader = True
     context.journal.record(Leading(leader=True))
+    tasks = {asyncio.create_task(_supervise(context, name, run), name=name) for name, run in controllers.items()}
     try:
-        async with asyncio.TaskGroup() as group:
-            tasks = [group.create_task(_supervise(context, name, run), name=name) for name, run in controllers.items()]
-            await election.hold()
-            for task in tasks:
-                task.cancel()
+        await election.hold()
     finally:
+        with context.attempt("stopping"):
+            # Again and again: a cancellation can be swallowed when it meets a timeout, as after a long freeze.
+            while tasks := {task for task in tasks if task.cancel()}:
+                await asyncio.wait(tasks, timeout=0.5)
         context.leader, context.latest = False, None
         context.failing_since.clear()
         context.journal.record(Leading(leader=False))
