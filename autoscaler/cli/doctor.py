@@ -19,7 +19,7 @@ def doctor(
     options: Options,
     recommend_only: Annotated[bool, typer.Option("--recommend-only", help="Ask for no right to write.")] = False,
 ) -> None:
-    """Check access, MCM, pools and scheduler, given the flags of `run`."""
+    """Check access, MCM, pools and the scheduler before you run."""
 
     async def report() -> bool:
         healthy = True

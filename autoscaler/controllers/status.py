@@ -28,14 +28,15 @@ async def run(context: Context) -> None:
     if not context.status_config_map:
         return
     transitions: Transitions = {}
-    seen: object = None
-    status: Obj = {}
+    latest: Planned | None = None
+    brakes: dict[str, str] = {}
+    status: Obj = {"autoscalerStatus": "Initializing"}
     written, written_at = None, 0.0
     while True:
         await asyncio.sleep(_LOOK_EVERY)
-        latest = context.latest
-        if seen != (seen := (latest and (id(latest), latest.snapshot.taken_at), dict(context.brakes))):
-            status = _status(context, latest, transitions) if latest else {"autoscalerStatus": "Initializing"}
+        if context.latest and (context.latest is not latest or context.brakes != brakes):
+            latest, brakes = context.latest, dict(context.brakes)
+            status = _status(context, latest, transitions)
         if status != written or time.monotonic() - written_at > _HEARTBEAT:
             try:
                 await _write(context, status)

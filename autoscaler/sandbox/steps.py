@@ -51,7 +51,7 @@ class Step:
                 self._enqueue(key)
 
     def wake_sleepers(self) -> None:
-        for key in list(self._timers):
+        for key in [*self._timers, *self.active]:
             self.wake(key)
 
     @property

@@ -57,6 +57,21 @@ async def test_gardeners_command_line_under_gardeners_role(split_sandbox, tmp_pa
     assert await daemon.stop() == 0
 
 
+async def test_without_limit_ranges_a_daemons_requests_come_from_its_live_pod(sandbox, start_daemon):
+    limits = {"limits": [{"type": "Container", "defaultRequest": {"cpu": "1500m"}}]}
+    agent = builders.pod_template("agent", tolerations=[{"operator": "Exists"}])
+    del agent["spec"]["containers"][0]["resources"]
+    await sandbox.apply(builders.make(kinds.LIMIT_RANGE, "defaults", spec=limits))
+    await sandbox.apply(builders.workload(kinds.DAEMON_SET, agent))
+    await sandbox.add_pool("other", replicas=1, low=1, high=1, taints=[builders.GPU_TAINT])
+    await sandbox.add_pool("p", fault="never-join")
+    await sandbox.wait_for_pods("agent", 1)
+    await sandbox.deploy("web", 2, "1500m")
+    target, control = await gardener.kubeconfigs(sandbox)
+    await start_daemon(target=target, control=control)
+    await eventually(lambda: sandbox.sizes()["p"] == 2, "a machine for each pod, beside its daemon")
+
+
 def test_gardeners_defaults_become_settings():
     args = gardener.command_line(Path("/shoot"), "shoot--a--b", {"shoot--a--b-w.1-z1": (1, 3), "off": (0, 0)})
     settings, _ = translate(args, {"CONTROL_NAMESPACE": "shoot--a--b"})

@@ -18,6 +18,24 @@ async def test_an_evicted_pod_stops_in_its_own_time_and_is_replaced(sandbox):
     assert name_of((await sandbox.wait_for_pods("web", 1))[0]) != name_of(pod)
 
 
+async def test_a_pod_stays_gone_when_the_answer_to_its_deletion_comes_late(sandbox, monkeypatch):
+    delete, answered = sandbox.target.delete, []
+
+    async def slow_delete(kind, namespace, name, **settings):
+        answer = await delete(kind, namespace, name, **settings)
+        await eventually(lambda: not sandbox.world.pods.get(f"{namespace}/{name}"))
+        answered.append(name)
+        return answer
+
+    await sandbox.add_pool("p", replicas=1)
+    await sandbox.deploy("web", 1)
+    [pod] = await sandbox.wait_for_pods("web", 1)
+    monkeypatch.setattr(sandbox.target, "delete", slow_delete)
+    await sandbox.scale("web", 0)
+    await eventually(lambda: name_of(pod) in answered)
+    assert not sandbox.world.pods.get(kinds.key_of(pod))
+
+
 async def test_daemon_pods_come_and_go_with_their_nodes(sandbox):
     await sandbox.apply(builders.workload(kinds.DAEMON_SET, builders.pod_template("agent", "100m")))
     await sandbox.add_pool("p", replicas=2)

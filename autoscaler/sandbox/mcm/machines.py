@@ -53,9 +53,9 @@ async def _create(world: World, machine: Obj) -> float | None:
         return None
     code, message = refusal
     phase = "CrashLoopBackOff" if _creation_time_left(world, machine) else "Failed"
+    refused_at = world.clock.now()
     await report(world, machine, phase, "Create/Failed", message, code=code)
-    world.forget(machine, "refused")
-    world.since(machine, "refused")
+    world.marks[machine["metadata"]["uid"]]["refused"] = refused_at
     return 0
 
 
