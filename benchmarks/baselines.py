@@ -10,9 +10,9 @@ from autoscaler.model.kinds import ZONE
 from autoscaler.model.options import Options
 from autoscaler.model.selectors import wants_node
 from autoscaler.planning.bench import Bench
-from autoscaler.planning.rules import rules_of
-from autoscaler.planning.sites import Standing, fits
-from autoscaler.planning.survey import Survey
+from autoscaler.planning.world.rules import rules_of
+from autoscaler.planning.world.sites import Standing, fits
+from autoscaler.planning.world.survey import Survey
 from autoscaler.shadow.config import SchedulerConfig
 from autoscaler.shadow.scheduler import Scheduler
 from autoscaler.toolchain.binaries import locate

@@ -2,6 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 from weakref import WeakValueDictionary
 
@@ -47,7 +48,7 @@ class Shape:
     requests: Resources
     """What the scheduler charges a node for the pod, including `pods: 1`."""
 
-    @property
+    @cached_property
     def priority(self) -> int:
         return int(self.spec.get("priority", 0))
 
@@ -55,7 +56,7 @@ class Shape:
     def scheduler(self) -> str:
         return self.spec.get("schedulerName") or DEFAULT_SCHEDULER
 
-    @property
+    @cached_property
     def is_daemon(self) -> bool:
         """Whether the pod belongs to its node, and so never moves to another."""
         return (

@@ -10,10 +10,10 @@ from autoscaler.model.nodes import CLOSED_TAINT, DRAIN_TAINT, taints_of
 from autoscaler.model.pods import Pod, Shape
 from autoscaler.model.quantities import spell_resources
 from autoscaler.planning.folding import Focus
-from autoscaler.planning.rules import containers_of
-from autoscaler.planning.sites import Site, Sites, Standing, requests_of
-from autoscaler.planning.survey import Survey
-from autoscaler.planning.volumes import claim_keys, claim_name
+from autoscaler.planning.world.rules import containers_of
+from autoscaler.planning.world.sites import Site, Sites, Standing, requests_of
+from autoscaler.planning.world.survey import Survey
+from autoscaler.planning.world.volumes import claim_keys, claim_name
 from autoscaler.shadow.scheduler import Scheduler, Verdict
 
 _MIRRORED = (kinds.VOLUME, kinds.STORAGE_CLASS, kinds.CSI_DRIVER, kinds.STORAGE_CAPACITY, kinds.ATTACHMENT)

@@ -9,12 +9,12 @@ from autoscaler.model.kinds import HOST, dig
 from autoscaler.model.nodes import taints_of
 from autoscaler.model.pods import Shape
 from autoscaler.model.selectors import tolerates, wants_node
-from autoscaler.planning.candidates import movers
 from autoscaler.planning.packing.fluid import lower_bound
 from autoscaler.planning.packing.problem import PLENTY, Bins
-from autoscaler.planning.rules import canonical, rules_of
-from autoscaler.planning.sites import Site, Sites, fits
-from autoscaler.planning.survey import Survey
+from autoscaler.planning.shrinking.candidates import movers
+from autoscaler.planning.world.rules import canonical, rules_of
+from autoscaler.planning.world.sites import Site, Sites, fits
+from autoscaler.planning.world.survey import Survey
 
 
 def price_bound(survey: Survey, before: Sites, after: Sites, movable: Collection[str]) -> float | None:

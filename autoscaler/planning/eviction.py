@@ -12,7 +12,7 @@ from autoscaler.model.reasons import Code, Reason
 from autoscaler.model.selectors import selects
 from autoscaler.model.snapshot import Snapshot
 from autoscaler.model.times import parse_duration
-from autoscaler.planning.sites import is_stand_in
+from autoscaler.planning.world.sites import is_stand_in
 
 DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
 _SAFE_TO_EVICT = CA_PREFIX + "safe-to-evict"

@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from autoscaler.model import kinds
 from autoscaler.model.kinds import dig
 from autoscaler.model.pods import Shape
-from autoscaler.planning.rules import Term, containers_of, rules_of
-from autoscaler.planning.survey import Survey
-from autoscaler.planning.volumes import scheduled_volumes
+from autoscaler.planning.world.rules import Term, containers_of, rules_of
+from autoscaler.planning.world.survey import Survey
+from autoscaler.planning.world.volumes import scheduled_volumes
 
 
 class Focus(dict[Shape, bool]):

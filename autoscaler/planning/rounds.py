@@ -1,6 +1,7 @@
 """The planner's three questions, answered one at a time on its thread, and what it remembers between them."""
 
 import threading
+import time
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -11,25 +12,27 @@ from autoscaler.model.plan import DrainProof, Plan
 from autoscaler.model.pools import Pool
 from autoscaler.model.reasons import Code, Notice, Reason
 from autoscaler.model.snapshot import Snapshot
-from autoscaler.planning.attempt import Task
 from autoscaler.planning.bench import Bench
-from autoscaler.planning.candidates import Candidates
-from autoscaler.planning.classes import classify
-from autoscaler.planning.drain import prove_drain
-from autoscaler.planning.growth import grow
-from autoscaler.planning.hopeless import Hopeless
-from autoscaler.planning.market import Market
+from autoscaler.planning.growing.attempt import Task
+from autoscaler.planning.growing.classes import classify
+from autoscaler.planning.growing.growth import grow
+from autoscaler.planning.growing.hopeless import Hopeless
+from autoscaler.planning.growing.triage import triage
 from autoscaler.planning.outcome import Outcome
-from autoscaler.planning.replace import bought_back, replace_nodes
-from autoscaler.planning.shrink import Shrink
-from autoscaler.planning.sites import Sites, Standing
-from autoscaler.planning.survey import Survey
-from autoscaler.planning.triage import triage
+from autoscaler.planning.shrinking.candidates import Candidates
+from autoscaler.planning.shrinking.drain import prove_drain
+from autoscaler.planning.shrinking.replace import bought_back, replace_nodes
+from autoscaler.planning.shrinking.shrink import Shrink
+from autoscaler.planning.world.market import Market
+from autoscaler.planning.world.sites import Sites, Standing
+from autoscaler.planning.world.survey import Survey
 from autoscaler.shadow.config import SchedulerConfig
 from autoscaler.shadow.scheduler import Interrupted, Scheduler
 from autoscaler.toolchain.binaries import Binary, locate
 
 _FIRST_WITH_DEVICES = 34
+# In a cluster that is never idle, this is what keeps the scheduler's log and memory from growing for ever.
+_LIFETIME = 3600.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,9 +58,9 @@ class Rounds:
         self.binary: Binary | None = None
         self._wanted_version = ""
         self._bench: Bench | None = None
+        self._bench_since = 0.0
         self._sites: Sites = {}
         self._hopeless = Hopeless()
-        self._movable: Collection[str] = ()
 
     def rest(self) -> None:
         """Stop the scheduler. The next question that needs one starts it again."""
@@ -70,13 +73,9 @@ class Rounds:
         outcome = self._grow(survey, bench, may_buy=True)
         if pacing.shrink:
             self._shrink(outcome, bench, pacing)
-            self._movable = outcome.movable
         else:
             later = Reason(Code.RECENTLY_CHANGED, "not examined in this round, which was for waiting pods")
             outcome.kept = dict.fromkeys(snapshot.of(kinds.NODE), later)
-            outcome.movable = {
-                n for n in self._movable if n in survey.sites and survey.sites[n].standing is Standing.READY
-            }
         return outcome.to_plan([*notices, *self._version_notices()])
 
     def prove_drain(
@@ -114,9 +113,12 @@ class Rounds:
         if wanted != self._wanted_version:
             self.rest()
             self._wanted_version, self.binary, self._hopeless = wanted, None, Hopeless()
+        if time.monotonic() > self._bench_since + _LIFETIME:
+            self.rest()
         survey = Survey(snapshot, pools, self._options, leaving, self._sites)
         self._sites = survey.sites
-        self._bench = self._bench or Bench(self._start_scheduler, survey)
+        if self._bench is None:
+            self._bench, self._bench_since = Bench(self._start_scheduler, survey), time.monotonic()
         return survey, self._bench
 
     def _locate(self) -> Binary:

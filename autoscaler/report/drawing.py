@@ -11,7 +11,7 @@ from autoscaler.model.pods import Pod, Shape
 from autoscaler.model.pools import Pool
 from autoscaler.model.quantities import Resources, parse_resources, spell_resources
 from autoscaler.model.snapshot import Snapshot
-from autoscaler.planning.daemons import Daemons
+from autoscaler.planning.world.daemons import Daemons
 from autoscaler.planning.reservations import stand_ins
 
 _DRAWN = ("cpu", "memory", GPU)

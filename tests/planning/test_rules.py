@@ -237,6 +237,17 @@ def test_an_ephemeral_volume_is_planned_before_its_claim_exists(zones):
     assert bought(all_placed(zones)) == {"b": 1}
 
 
+def test_no_room_is_bought_for_pods_that_the_scheduler_then_refuses(two_sizes):
+    two_sizes.pool("other", zone="b", high=1)
+    two_sizes.full_node("other", "n1")
+    two_sizes.pods("web", 1, "3", **spread("web"))
+    two_sizes.pods("web", 1, "5", **spread("web"))
+    two_sizes.pods("web", 1, "2500m", **spread("web"))
+    plan = two_sizes.plan()
+    assert (len(plan.placements), len(plan.create)) == (1, 1)
+    assert plan.cost.after - plan.cost.before == (2.5 if "default/web-1" in plan.placements else 1)
+
+
 def test_pods_that_share_an_unbound_claim_end_up_in_one_zone(zones):
     zones.storage_class()
     zones.pods("web", 3, "3", **zones.claim("shared"))

@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 from autoscaler.model.kinds import HOST, ZONE
 from autoscaler.model.options import Options
 from autoscaler.planning.bench import Bench
-from autoscaler.planning.classes import classify
-from autoscaler.planning.market import Market
-from autoscaler.planning.proof import prove
-from autoscaler.planning.survey import Survey
+from autoscaler.planning.growing.classes import classify
+from autoscaler.planning.growing.proof import prove
+from autoscaler.planning.world.market import Market
+from autoscaler.planning.world.survey import Survey
 from autoscaler.shadow.config import SchedulerConfig
 from autoscaler.shadow.scheduler import Scheduler
 from autoscaler.toolchain.binaries import locate

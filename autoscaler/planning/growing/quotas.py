@@ -4,12 +4,12 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from autoscaler.model.kinds import HOST
-from autoscaler.planning.bundles import Bundle
-from autoscaler.planning.census import Census
+from autoscaler.planning.growing.bundles import Bundle
+from autoscaler.planning.growing.census import Census
+from autoscaler.planning.growing.places import Places
+from autoscaler.planning.growing.spread import Quotas, counts_for, spread_quotas
 from autoscaler.planning.packing.problem import Ints
-from autoscaler.planning.places import Places
-from autoscaler.planning.rules import Spread, Term
-from autoscaler.planning.spread import Quotas, counts_for, spread_quotas
+from autoscaler.planning.world.rules import Spread, Term
 
 
 def find_quotas(bundles: Sequence[Bundle], places: Places, census: Census) -> dict[Bundle, tuple[str, Quotas]]:

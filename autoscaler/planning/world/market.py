@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Iterator
 
 from autoscaler.planning.packing.problem import PLENTY
-from autoscaler.planning.sites import Site, Sites, Standing
-from autoscaler.planning.survey import Survey
+from autoscaler.planning.world.sites import Site, Sites, Standing
+from autoscaler.planning.world.survey import Survey
 
 
 class Market:

@@ -5,12 +5,12 @@ from collections.abc import Callable, Mapping, Sequence
 
 from autoscaler.model.reasons import Code, Reason
 from autoscaler.planning.bench import Bench
-from autoscaler.planning.candidates import Candidates, movers
-from autoscaler.planning.market import Market
-from autoscaler.planning.rehearsal import evict, without_unready_room
-from autoscaler.planning.repack import Repack, eviction_order
-from autoscaler.planning.sites import Site, Sites, Standing, is_stand_in
-from autoscaler.planning.survey import Survey
+from autoscaler.planning.shrinking.candidates import Candidates, movers
+from autoscaler.planning.shrinking.rehearsal import evict, without_unready_room
+from autoscaler.planning.shrinking.repack import Repack, eviction_order
+from autoscaler.planning.world.market import Market
+from autoscaler.planning.world.sites import Site, Sites, Standing, is_stand_in
+from autoscaler.planning.world.survey import Survey
 
 
 class Shrink:

@@ -15,11 +15,11 @@ from autoscaler.model.quantities import amount, spell_resources
 from autoscaler.model.reasons import Code
 from autoscaler.model.snapshot import Snapshot
 from autoscaler.model.times import parse_time
-from autoscaler.planning.daemons import Daemons, daemon_name
 from autoscaler.planning.reservations import stand_ins
-from autoscaler.planning.sites import Site, Sites, Standing
-from autoscaler.planning.templates import Template, build_templates, copy_companions
-from autoscaler.planning.volumes import Volumes
+from autoscaler.planning.world.daemons import Daemons, daemon_name
+from autoscaler.planning.world.sites import Site, Sites, Standing
+from autoscaler.planning.world.templates import Template, build_templates, copy_companions
+from autoscaler.planning.world.volumes import Volumes
 
 _PROVISION_TIME = 20 * 60
 _WHILE_STARTING = tuple(f"node.kubernetes.io/{state}" for state in ("not-ready", "unreachable", "network-unavailable"))

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from autoscaler.model.pods import Pod
 from autoscaler.model.reasons import Code, Reason
 from autoscaler.planning.bench import Bench
-from autoscaler.planning.sites import Sites, Standing, is_stand_in
+from autoscaler.planning.world.sites import Sites, Standing, is_stand_in
 
 
 def without_unready_room(sites: Sites) -> Sites:

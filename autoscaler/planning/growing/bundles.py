@@ -8,12 +8,12 @@ import numpy as np
 from autoscaler.model.kinds import HOST
 from autoscaler.model.pods import Pod
 from autoscaler.model.quantities import Resources, total
-from autoscaler.planning.census import Census
-from autoscaler.planning.classes import PodClass, Waiting, depths
-from autoscaler.planning.limits import Limits
+from autoscaler.planning.growing.census import Census
+from autoscaler.planning.growing.classes import PodClass, Waiting, depths
+from autoscaler.planning.growing.limits import Limits
+from autoscaler.planning.growing.places import Places
 from autoscaler.planning.packing.problem import Ints
-from autoscaler.planning.places import Places
-from autoscaler.planning.rules import Port, Term
+from autoscaler.planning.world.rules import Port, Term
 
 _Parcel = list[tuple[PodClass, Pod]]
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import groupby
 
 from autoscaler.model.kinds import HOST
-from autoscaler.planning.attempt import Attempt, Tactics, Task, has_new_sites
+from autoscaler.planning.growing.attempt import Attempt, Tactics, Task, has_new_sites
 
 
 def grow(task: Task) -> Attempt:
@@ -37,6 +37,9 @@ def _second_thoughts(task: Task, first: Attempt) -> Iterator[Tactics]:
         yield Tactics([hindered, [pod_class for pod_class in classes if pod_class not in hindered]])
     if first.had_refusals and any(spread.term.key == HOST for c in classes for spread in c.rules.spreads):
         yield Tactics([classes], strict_hosts=True)
+    if first.had_refusals and first.unplaced and has_new_sites(first.sites):
+        # The machines were chosen with room for pods that then could not use it.
+        yield Tactics([classes], given_up=first.unplaced)
     if first.recalled and has_new_sites(first.sites):
         # The stored loads may have been for other pods than these.
         yield Tactics([classes], recalls=False)

@@ -11,8 +11,8 @@ from autoscaler.model.pods import Pod
 from autoscaler.model.reasons import Code, Reason
 from autoscaler.model.selectors import required_node_terms
 from autoscaler.model.times import parse_duration, spell_duration
-from autoscaler.planning.sites import Site, Sites, Standing, is_stand_in
-from autoscaler.planning.survey import Survey
+from autoscaler.planning.world.sites import Site, Sites, Standing, is_stand_in
+from autoscaler.planning.world.survey import Survey
 
 
 @dataclass

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from autoscaler.model.kinds import HOST
 from autoscaler.model.pods import Pod
 from autoscaler.planning.bench import Bench
-from autoscaler.planning.census import Census
-from autoscaler.planning.classes import PodClass, depths
-from autoscaler.planning.sites import Sites
+from autoscaler.planning.growing.census import Census
+from autoscaler.planning.growing.classes import PodClass, depths
+from autoscaler.planning.world.sites import Sites
 
 Trial = tuple[Pod, str]
 """A pod and the site proposed for it."""

@@ -7,12 +7,12 @@ from autoscaler.model.nodes import CLOSED_TAINT, taints_of
 from autoscaler.model.plan import DrainProof, Stage
 from autoscaler.model.reasons import Code, Reason
 from autoscaler.planning.bench import Bench
-from autoscaler.planning.candidates import Candidates, movers
-from autoscaler.planning.rehearsal import evict, without_unready_room
-from autoscaler.planning.repack import eviction_order
-from autoscaler.planning.sites import Site, Sites, Standing, is_stand_in
-from autoscaler.planning.staging import Staged, stage
-from autoscaler.planning.survey import Survey
+from autoscaler.planning.shrinking.candidates import Candidates, movers
+from autoscaler.planning.shrinking.rehearsal import evict, without_unready_room
+from autoscaler.planning.shrinking.repack import eviction_order
+from autoscaler.planning.shrinking.staging import Staged, stage
+from autoscaler.planning.world.sites import Site, Sites, Standing, is_stand_in
+from autoscaler.planning.world.survey import Survey
 
 
 def prove_drain(

@@ -12,8 +12,8 @@ from autoscaler.model.pools import Machine, MachineState, Pool
 from autoscaler.model.reasons import Code, Reason
 from autoscaler.planning.eviction import DO_NOT_DISRUPT, Budgets, blocker, must_leave
 from autoscaler.planning.health import unhealthy
-from autoscaler.planning.sites import Site, Standing, is_stand_in, requests_of
-from autoscaler.planning.survey import Survey
+from autoscaler.planning.world.sites import Site, Standing, is_stand_in, requests_of
+from autoscaler.planning.world.survey import Survey
 
 _DISABLED = CA_PREFIX + "scale-down-disabled"
 

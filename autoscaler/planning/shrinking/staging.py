@@ -12,14 +12,14 @@ from autoscaler.model.kinds import ZONE
 from autoscaler.model.plan import Stage
 from autoscaler.model.pods import Pod
 from autoscaler.model.reasons import Reason
-from autoscaler.planning.attempt import Task
 from autoscaler.planning.bench import Bench
-from autoscaler.planning.candidates import movers
-from autoscaler.planning.classes import classify
-from autoscaler.planning.growth import grow
-from autoscaler.planning.rehearsal import evict
-from autoscaler.planning.repack import eviction_order
-from autoscaler.planning.sites import Sites, is_stand_in
+from autoscaler.planning.growing.attempt import Task
+from autoscaler.planning.growing.classes import classify
+from autoscaler.planning.growing.growth import grow
+from autoscaler.planning.shrinking.candidates import movers
+from autoscaler.planning.shrinking.rehearsal import evict
+from autoscaler.planning.shrinking.repack import eviction_order
+from autoscaler.planning.world.sites import Sites, is_stand_in
 
 
 @dataclass

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from autoscaler.model import kinds
 from autoscaler.model.reasons import Reason
-from autoscaler.planning.classes import PodClass
-from autoscaler.planning.market import Market
-from autoscaler.planning.sites import Sites, fits
-from autoscaler.planning.survey import Survey
+from autoscaler.planning.growing.classes import PodClass
+from autoscaler.planning.world.market import Market
+from autoscaler.planning.world.sites import Sites, fits
+from autoscaler.planning.world.survey import Survey
 
 _FOR_CLAIMS = (
     *(kinds.CLAIM, kinds.VOLUME, kinds.STORAGE_CLASS, kinds.CSI_DRIVER, kinds.STORAGE_CAPACITY, kinds.ATTACHMENT),

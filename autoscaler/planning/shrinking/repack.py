@@ -11,12 +11,12 @@ from autoscaler.model.nodes import taints_of
 from autoscaler.model.pods import Pod, Shape
 from autoscaler.model.reasons import Code, Reason
 from autoscaler.model.selectors import tolerates, wants_node
-from autoscaler.planning.candidates import Candidates, Spent, is_requested, movers
 from autoscaler.planning.packing.problem import Bools, Floats
-from autoscaler.planning.rules import canonical, rules_of
-from autoscaler.planning.sites import Site, Sites, Standing, requests_of
-from autoscaler.planning.survey import Survey
-from autoscaler.planning.volumes import claim_keys
+from autoscaler.planning.shrinking.candidates import Candidates, Spent, is_requested, movers
+from autoscaler.planning.world.rules import canonical, rules_of
+from autoscaler.planning.world.sites import Site, Sites, Standing, requests_of
+from autoscaler.planning.world.survey import Survey
+from autoscaler.planning.world.volumes import claim_keys
 
 
 def bulk(pod: Pod) -> float:

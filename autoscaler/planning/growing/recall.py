@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable
 
 from autoscaler.model.pods import Pod
 from autoscaler.model.pools import Load
-from autoscaler.planning.classes import PodClass, Waiting, load_id
-from autoscaler.planning.sites import Site, Sites, Standing, fits
-from autoscaler.planning.survey import Survey
+from autoscaler.planning.growing.classes import PodClass, Waiting, load_id
+from autoscaler.planning.world.sites import Site, Sites, Standing, fits
+from autoscaler.planning.world.survey import Survey
 
 
 def load_of(pods: Iterable[Pod]) -> Load:

@@ -6,17 +6,17 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from autoscaler.model.reasons import Code, Reason
-from autoscaler.planning.attempt import Task
-from autoscaler.planning.candidates import Spent, is_requested, movers
-from autoscaler.planning.classes import classify
-from autoscaler.planning.market import Market
+from autoscaler.planning.growing.attempt import Task
+from autoscaler.planning.growing.classes import classify
+from autoscaler.planning.growing.places import Places
 from autoscaler.planning.packing.problem import PLENTY, Bins, Demand, Items
 from autoscaler.planning.packing.solver import pack
-from autoscaler.planning.places import Places
-from autoscaler.planning.repack import bulk
-from autoscaler.planning.shrink import Shrink
-from autoscaler.planning.sites import Site, Sites, Standing
-from autoscaler.planning.staging import stage
+from autoscaler.planning.shrinking.candidates import Spent, is_requested, movers
+from autoscaler.planning.shrinking.repack import bulk
+from autoscaler.planning.shrinking.shrink import Shrink
+from autoscaler.planning.shrinking.staging import stage
+from autoscaler.planning.world.market import Market
+from autoscaler.planning.world.sites import Site, Sites, Standing
 
 _TRIES = 3
 _WINDOWS = 4

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from autoscaler.model.pods import Pod
-from autoscaler.planning.bundles import Bundle
+from autoscaler.planning.growing.bundles import Bundle
+from autoscaler.planning.growing.places import Places
+from autoscaler.planning.growing.spread import Quotas
 from autoscaler.planning.packing.problem import Bins, Bools, Demand, Ints, Items, how_many_fit
 from autoscaler.planning.packing.solver import pack
-from autoscaler.planning.places import Places
-from autoscaler.planning.spread import Quotas
 
 # Beyond this many differently filled machines on their way, first fit is good enough and much quicker.
 _MOST_PAID_BINS = 80

@@ -1,21 +1,21 @@
 """One attempt at finding nodes for some classes of pods: ask, propose, prove, repair, trim."""
 
-from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 
 from autoscaler.model.reasons import Code, Reason
 from autoscaler.planning.bench import Bench
-from autoscaler.planning.bundles import make_bundles
-from autoscaler.planning.census import Census
-from autoscaler.planning.classes import PodClass, Waiting
-from autoscaler.planning.limits import find_limits
-from autoscaler.planning.market import Market
-from autoscaler.planning.places import Places
-from autoscaler.planning.proof import Trial, prove
-from autoscaler.planning.proposal import Proposal
-from autoscaler.planning.quotas import find_quotas
-from autoscaler.planning.recall import recall
-from autoscaler.planning.sites import Site, Sites, Standing
+from autoscaler.planning.growing.bundles import make_bundles
+from autoscaler.planning.growing.census import Census
+from autoscaler.planning.growing.classes import PodClass, Waiting
+from autoscaler.planning.growing.limits import find_limits
+from autoscaler.planning.growing.places import Places
+from autoscaler.planning.growing.proof import Trial, prove
+from autoscaler.planning.growing.proposal import Proposal
+from autoscaler.planning.growing.quotas import find_quotas
+from autoscaler.planning.growing.recall import recall
+from autoscaler.planning.world.market import Market
+from autoscaler.planning.world.sites import Site, Sites, Standing
 
 _PROPOSALS = 5
 _RECHECKS = 2
@@ -51,6 +51,8 @@ class Tactics:
     """Each turn's classes are settled before the next turn begins."""
     strict_hosts: bool = False
     recalls: bool = True
+    given_up: Mapping[str, Reason] = field(default_factory=dict)
+    """Pods that are not tried."""
 
 
 class Attempt:
@@ -69,6 +71,7 @@ class Attempt:
             self._settle(turn)
         for _ in range(_RECHECKS):
             self._recheck_spreads()
+        self.unplaced |= tactics.given_up
 
     @property
     def had_refusals(self) -> bool:
@@ -85,6 +88,7 @@ class Attempt:
 
     def _waiting(self, classes: Iterable[PodClass]) -> Waiting:
         placed = {pod.key for site in self.sites.values() for pod in site.guests}
+        placed.update(self._tactics.given_up)
         return {c: pods for c in classes if (pods := [pod for pod in c.pods if pod.key not in placed])}
 
     def _allows(self, pod_class: PodClass, site: Site) -> bool:

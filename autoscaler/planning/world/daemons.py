@@ -12,7 +12,7 @@ from autoscaler.model.pods import Owner, Pod, Shape
 from autoscaler.model.quantities import parse_resources
 from autoscaler.model.selectors import tolerates, wants_node
 from autoscaler.model.snapshot import Snapshot
-from autoscaler.planning.sites import fits
+from autoscaler.planning.world.sites import fits
 
 
 def daemon_name(pod: Pod) -> str:

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from autoscaler.model.kinds import HOST, dig
 from autoscaler.model.pods import Pod, Shape
 from autoscaler.model.quantities import Resources
-from autoscaler.planning.rules import Rules, Term, canonical, rules_of
-from autoscaler.planning.sites import Sites, is_stand_in
-from autoscaler.planning.survey import Survey
-from autoscaler.planning.volumes import scheduled_volumes
+from autoscaler.planning.world.rules import Rules, Term, canonical, rules_of
+from autoscaler.planning.world.sites import Sites, is_stand_in
+from autoscaler.planning.world.survey import Survey
+from autoscaler.planning.world.volumes import scheduled_volumes
 
 
 @dataclass(eq=False)

@@ -4,8 +4,8 @@ from collections import Counter, defaultdict
 from functools import cached_property
 
 from autoscaler.model.pods import Shape
-from autoscaler.planning.rules import NamespaceLabels, Port, Term, rules_of
-from autoscaler.planning.sites import Sites
+from autoscaler.planning.world.rules import NamespaceLabels, Port, Term, rules_of
+from autoscaler.planning.world.sites import Sites
 
 
 class Census:

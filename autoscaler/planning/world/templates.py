@@ -8,8 +8,8 @@ from autoscaler.model.kinds import HOST, Kind, Obj, dig
 from autoscaler.model.pools import Pool
 from autoscaler.model.quantities import Resources, spell, spell_resources
 from autoscaler.model.reasons import Notice
-from autoscaler.planning.daemons import Daemons
-from autoscaler.planning.sites import Site, Standing
+from autoscaler.planning.world.daemons import Daemons
+from autoscaler.planning.world.sites import Site, Standing
 
 _PER_NODE_LABELS = (HOST, "node.gardener.cloud/machine-name", "node.machine.sapcloud.io/")
 # Gardener's kube-proxy selects on this label, which no pool declares.

@@ -7,9 +7,9 @@ from numpy.typing import NDArray
 
 from autoscaler.model.quantities import Resources
 from autoscaler.planning.packing.problem import PLENTY, Bools, Floats, Ints, how_many_fit
-from autoscaler.planning.sites import Site, Standing, fits
-from autoscaler.planning.survey import Survey
-from autoscaler.planning.volumes import ATTACHMENTS
+from autoscaler.planning.world.sites import Site, Standing, fits
+from autoscaler.planning.world.survey import Survey
+from autoscaler.planning.world.volumes import ATTACHMENTS
 
 
 class Places:

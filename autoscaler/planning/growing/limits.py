@@ -7,13 +7,13 @@ from collections.abc import Callable
 import numpy as np
 
 from autoscaler.model.kinds import HOST
-from autoscaler.planning.census import Census
-from autoscaler.planning.classes import PodClass, Waiting
+from autoscaler.planning.growing.census import Census
+from autoscaler.planning.growing.classes import PodClass, Waiting
+from autoscaler.planning.growing.places import Places
+from autoscaler.planning.growing.spread import counts_for
 from autoscaler.planning.packing.problem import PLENTY, Ints
-from autoscaler.planning.places import Places
-from autoscaler.planning.rules import Spread, Term
-from autoscaler.planning.sites import Site
-from autoscaler.planning.spread import counts_for
+from autoscaler.planning.world.rules import Spread, Term
+from autoscaler.planning.world.sites import Site
 
 Limits = dict[PodClass, Ints]
 

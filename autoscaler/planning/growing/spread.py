@@ -4,9 +4,9 @@ from collections.abc import Mapping
 
 from autoscaler.model.nodes import taints_of
 from autoscaler.model.selectors import tolerates, wants_node
-from autoscaler.planning.census import Census
-from autoscaler.planning.classes import PodClass
-from autoscaler.planning.rules import Spread
+from autoscaler.planning.growing.census import Census
+from autoscaler.planning.growing.classes import PodClass
+from autoscaler.planning.world.rules import Spread
 
 Quotas = dict[str, tuple[int, int]]
 """The least and the most, by domain."""

@@ -8,7 +8,7 @@ from autoscaler.model.kinds import ZONE, Kind, Obj, annotations_of, dig, labels_
 from autoscaler.model.pods import Pod
 from autoscaler.model.quantities import Resources
 from autoscaler.model.snapshot import Snapshot
-from autoscaler.planning.sites import Site
+from autoscaler.planning.world.sites import Site
 
 ATTACHMENTS = "attachments/"
 """The prefix of the made-up resource that stands for a CSI driver's attach limit."""

@@ -1,0 +1,1 @@
+"""Finding nodes for pods. `attempt.py` holds the steps."""

@@ -1,0 +1,1 @@
+"""Doing without nodes. `shrink.py` decides, and `drain.py` proves a drain again before it starts."""
