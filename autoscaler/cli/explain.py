@@ -73,7 +73,7 @@ async def _explain(
     from autoscaler.library.api import pools_of
     from autoscaler.planning.planner import Planner
     from autoscaler.report import explanation
-    from autoscaler.report.table import paragraphs, warning_lines
+    from autoscaler.report.table import NO_POOLS, paragraphs, warning_lines
 
     pools, notices = pools_of(snapshot, options)
     is_pod = subject is Subject.POD
@@ -87,4 +87,4 @@ async def _explain(
             text = explanation.pod_text(name, snapshot, plans, rows, log)
         else:
             text = explanation.node_text(name, snapshot, pools, plans, log)
-    return "\n\n".join(filter(None, [text, paragraphs(warning_lines(fresh))]))
+    return "\n\n".join(filter(None, [text, paragraphs([] if pools else [NO_POOLS], warning_lines(fresh))]))

@@ -115,6 +115,8 @@ def read_prices(path: Path) -> dict[str, float]:
                     line = data.count(b"\n", 0, max(data.find(name.encode()), 0)) + 1
                     raise Broken(line, f"{name}: {value!r} is not a price (such as 0.096)")
                 prices[name] = float(value)
+        if not prices:
+            raise Broken(1, "no prices in it")
     return prices
 
 

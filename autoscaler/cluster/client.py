@@ -139,9 +139,10 @@ class Client:
         """`timeout` holds for each attempt."""
         headers = {"Content-Type": content_type or (_MERGE_PATCH if method == "PATCH" else _JSON)}
         data = None if body is None else msgspec.json.encode(body)
+        deadline = aiohttp.ClientTimeout(timeout, sock_connect=10)
         for attempt in itertools.count(1):
             try:
-                async with self._send(method, path, params, headers, data, aiohttp.ClientTimeout(timeout)) as response:
+                async with self._send(method, path, params, headers, data, deadline) as response:
                     return _decode(await response.read(), path)
             except ClusterError as error:
                 status, wait = (error.status, error.retry_after) if isinstance(error, ApiError) else (503, 0.0)

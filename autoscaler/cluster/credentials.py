@@ -44,7 +44,7 @@ class Credentials:
     def __init__(self, kubeconfig: Path | None) -> None:
         self._files = _default_files() if kubeconfig is None else [kubeconfig]
         self._issued: Obj = {}
-        self._issued_until = 0.0
+        self._issued_at = self._issued_until = 0.0
         self.namespace: str = self._context()[2]
 
     def load(self, *, refused: bool = False) -> Access:
@@ -81,8 +81,10 @@ class Credentials:
         return cluster, user, context.get("namespace") or "default"
 
     def _from_plugin(self, plugin: Obj, cluster: Obj, refused: bool) -> Obj:
-        if refused or time.time() >= self._issued_until:
+        # Every watch is refused at once, and one new token serves them all.
+        if time.time() >= self._issued_until or (refused and time.time() >= self._issued_at + 10):
             self._issued = _run_plugin(plugin, cluster)
+            self._issued_at = time.time()
             expiry = self._issued.get("expirationTimestamp")
             self._issued_until = parse_time(expiry) - 60 if expiry else math.inf
         return self._issued

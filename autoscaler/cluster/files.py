@@ -1,8 +1,11 @@
 """Snapshots from files and to files. A saved snapshot is a Kubernetes List with a header of our own."""
 
 import gc
+import re
+import unicodedata
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -14,6 +17,7 @@ from autoscaler.cluster.text import STDIN, Broken, Part, name_of, opened
 from autoscaler.model import kinds
 from autoscaler.model.errors import InputError
 from autoscaler.model.kinds import Kind, Obj, dig
+from autoscaler.model.reasons import Notice
 from autoscaler.model.snapshot import Rejected, Snapshot
 from autoscaler.model.times import parse_time, spell_time
 
@@ -69,6 +73,7 @@ def read_files(paths: Iterable[Path], base: Snapshot | None = None) -> Snapshot:
                 loader.read(read_documents(data), name_of(path))
     if not loader.found_any:
         raise InputError(f"{', '.join(map(name_of, files)) or 'the input'}: no Kubernetes objects in it")
+    whatif.admit_written_pods(loader.snapshot)
     whatif.expand(loader.snapshot, loader.proposed)
     return loader.snapshot
 
@@ -144,6 +149,10 @@ class _Loader:
 
     def _add(self, obj: Obj, line: int) -> None:
         if (kind := kinds.kind_of(obj)) is None:
+            if meant := _misspelt(obj["apiVersion"], obj["kind"]):
+                given = f"{obj['apiVersion']} {obj['kind']!r}"
+                message = f"skipped {given}; did you mean {meant.api_version} {meant.name}?"
+                self.snapshot.notices += (Notice(f"{self._file}:{line}", message),)
             return
         meta = obj.get("metadata")
         if isinstance(meta, dict) and not meta.get("name") and meta.get("generateName"):
@@ -173,6 +182,14 @@ class _Loader:
         for unread in header.rejected:
             if kind := unread.find():
                 self.snapshot.rejected[kind, unread.key] = Rejected(unread.cause, unread.node)
+
+
+@lru_cache(maxsize=256)
+def _misspelt(api_version: str, name: str) -> Kind | None:
+    """The kind that was probably meant. Another project's kind of the same name has a group with a dot, and is not."""
+    group, letters = api_version.rpartition("/")[0], re.sub(r"\W", "", unicodedata.normalize("NFKC", name)).lower()
+    known = (value for value in vars(kinds).values() if isinstance(value, Kind))
+    return next((k for k in known if letters == k.name.lower() and (group == k.group or "." not in group)), None)
 
 
 def _check(value: Any, line: int) -> None:

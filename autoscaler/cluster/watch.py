@@ -16,6 +16,7 @@ from autoscaler.model.kinds import Kind, Obj, key_of
 
 _log = structlog.get_logger()
 
+_LIFETIME = (300, 600)  # Seconds, drawn at random so that watches do not all end together.
 _LONGEST_PAUSE = 5.0
 # A starting API server answers 403 and 404 for a moment. That must not look like every object's deletion.
 _DOUBT_REFUSALS_FOR = 30.0
@@ -118,7 +119,7 @@ class Watch:
             "allowWatchBookmarks": "true",
             "fieldSelector": self.source.field_selector,
             "resourceVersion": "" if probe else self._version,
-            "timeoutSeconds": str(random.randint(300, 600)),
+            "timeoutSeconds": str(random.randint(*_LIFETIME)),
         }
         now, opened = asyncio.get_running_loop().time, False
         try:

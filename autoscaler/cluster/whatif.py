@@ -29,6 +29,15 @@ def imagined_pods(snapshot: Snapshot) -> dict[str, list[str]]:
     return result
 
 
+def admit_written_pods(snapshot: Snapshot) -> None:
+    """A pending pod with neither uid nor priority has met no API server, and still lacks the cluster's defaults."""
+    if any(snapshot.of(kind) for kind in (kinds.LIMIT_RANGE, kinds.PRIORITY_CLASS, kinds.RUNTIME_CLASS)):
+        for pod in list(snapshot.pods.values()):
+            if pod.uid == pod.key and pod.is_pending and "priority" not in pod.shape.spec:
+                shape = admit(snapshot, pod.to_object(), pod.shape.namespace, pod.name, pod.shape.owner).shape
+                snapshot.pods[pod.key] = msgspec.structs.replace(pod, shape=shape)
+
+
 def expand(snapshot: Snapshot, workloads: Collection[tuple[Kind, str]]) -> None:
     if not workloads:
         return

@@ -9,6 +9,10 @@ from autoscaler.model.reasons import Reason
 from autoscaler.model.snapshot import Snapshot
 from autoscaler.report.words import against_bound, count, headline, price, printable, some
 
+NO_POOLS = (
+    "No pool is managed. Check that --namespace is the machines', "
+    "and that a MachineDeployment has the annotation shadowscale.dev/max-size or is named by --nodes."
+)
 _MOST_ROWS = 20
 _MOST_MESSAGES = 5
 
@@ -63,7 +67,7 @@ def _cut(lines: list[str]) -> list[str]:
 
 def _pools(plan: Plan, pools: Sequence[Pool]) -> list[str]:
     if not pools:
-        return ["No pool is managed. Annotate a MachineDeployment with shadowscale.dev/max-size, or pass --nodes."]
+        return [NO_POOLS]
     bought, removed = Counter(new.pool for new in plan.create), Counter(old.pool for old in plan.remove)
     rows = [
         (

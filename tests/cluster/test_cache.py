@@ -116,6 +116,15 @@ async def test_a_silently_dead_watch_is_replaced_and_resumed(sandbox, relay):
     assert len(relay.lists()) == 1
 
 
+async def test_a_bookmark_moves_the_version_from_which_a_quiet_watch_resumes(sandbox, relay, monkeypatch):
+    monkeypatch.setattr(watch, "_LIFETIME", (4, 4))  # The server sends a bookmark shortly before the end.
+    async with watching(relay.kubeconfig()) as (_, objects):
+        elsewhere = await sandbox.target.create(kinds.CONFIG_MAP, make(kinds.CONFIG_MAP, "x", "kube-public"))
+        version = int(elsewhere["metadata"]["resourceVersion"])
+        await eventually(lambda: int(relay.requests[-1][1].query["resourceVersion"]) >= version)
+    assert (objects, len(relay.lists())) == ({}, 1)
+
+
 async def test_waiting_for_a_write_does_not_wait_out_a_dead_watch(sandbox, relay):
     async with watching(relay.kubeconfig(), silence=3600) as (watcher, objects):
         relay.silence_open_watches()

@@ -144,6 +144,21 @@ def test_a_malformed_object_is_set_aside_with_its_place(tmp_path, content):
     assert "default/web" in snapshot.pods
 
 
+@pytest.mark.parametrize(
+    ("api_version", "kind", "meant"),
+    [
+        ("v1", "pod", "v1 Pod"),
+        ("v1", "Pod ", "v1 Pod"),
+        ("app/v1", "Deployment", "apps/v1 Deployment"),
+        ("serving.knative.dev/v1", "Service", ""),
+        ("v1", "Secret", ""),
+    ],
+)
+def test_a_misspelt_kind_is_not_skipped_in_silence(tmp_path, api_version, kind, meant):
+    snapshot = read_files([saved(tmp_path, json.dumps(POD | {"apiVersion": api_version, "kind": kind}))])
+    assert [notice.message.partition("did you mean ")[2] for notice in snapshot.notices] == [f"{meant}?"] * bool(meant)
+
+
 def test_a_saved_snapshot_comes_back_whole_and_holds_no_secret(tmp_path):
     pod = json.loads(json.dumps(POD))
     pod["spec"]["containers"][0] |= {"env": [{"name": "PASSWORD", "value": "hunter2"}], "args": ["--key=hunter2"]}

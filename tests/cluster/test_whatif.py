@@ -76,10 +76,15 @@ def test_a_saved_snapshot_gains_no_pods(load, tmp_path):
 def test_the_pods_are_admitted_as_the_api_server_would(load):
     limits = make(kinds.LIMIT_RANGE, "l", spec={"limits": [{"type": "Container", "defaultRequest": {"cpu": "2"}}]})
     template = pod_template("web", containers=[{"name": "bare"}], priorityClassName="high")
-    [pod] = load(
-        workload(kinds.DEPLOYMENT, template), limits, make(kinds.PRIORITY_CLASS, "high", value=7)
-    ).pods.values()
-    assert (pod.shape.requests["cpu"], pod.shape.priority) == (2000, 7)
+    written = make(kinds.POD, "written", spec=template["spec"])
+    stored = make(kinds.POD, "stored", meta={"uid": "u"}, spec=template["spec"])
+    high = make(kinds.PRIORITY_CLASS, "high", value=7)
+    pods = load(workload(kinds.DEPLOYMENT, template), written, stored, limits, high).pods.values()
+    assert {pod.name: (pod.shape.requests.get("cpu"), pod.shape.priority) for pod in pods} == {
+        "web-what-if-0": (2000, 7),
+        "written": (2000, 7),
+        "stored": (None, 0),
+    }
 
 
 @pytest.mark.parametrize("mode", ["WaitForFirstConsumer", "Immediate"])
