@@ -4,10 +4,13 @@ import asyncio
 import time
 from contextlib import suppress
 
+import structlog
+
 from autoscaler.cluster.cache import Change
 from autoscaler.cluster.client import ApiError
 from autoscaler.controllers.context import Context
 from autoscaler.controllers.journal import Happening, Planned
+from autoscaler.controllers.marks import for_each, lacks_permission
 from autoscaler.model import kinds
 from autoscaler.model.kinds import Obj, condition_of, dig, key_of
 from autoscaler.model.plan import Plan
@@ -17,13 +20,15 @@ from autoscaler.model.times import spell_time
 from autoscaler.planning.reservations import Usage, usages
 from autoscaler.report.words import count
 
+_log = structlog.get_logger()
+
 _RESYNC = 30.0
 _BATCH = 0.5
 
 
 async def run(context: Context) -> None:
     live, wake = context.cache.live, asyncio.Event()
-    told: dict[str, str] = {}  # The version of each unreadable Reservation's fault that its status already has.
+    told: dict[str, str] = {}  # For each unreadable Reservation, the fault that its status already names.
 
     def on_change(change: Change) -> None:
         if change.kind is kinds.RESERVATION:
@@ -45,7 +50,8 @@ async def run(context: Context) -> None:
                 pause = min(await _reconcile(context, told), _RESYNC)
             await asyncio.sleep(max(_BATCH, min(4 * (time.monotonic() - started), 10)))
             with suppress(TimeoutError):
-                await asyncio.wait_for(wake.wait(), pause)
+                async with asyncio.timeout(pause):
+                    await wake.wait()
     finally:
         for stop in unsubscribe:
             stop()
@@ -64,10 +70,14 @@ async def _reconcile(context: Context, told: dict[str, str]) -> float:
             with suppress(ApiError):
                 reservation = await context.target.get(kinds.RESERVATION, *key.split("/"))
                 found[key] = Usage(reservation, problem=cause, spent=dig(reservation, "status", "usedBy", default=[]))
-    for key, usage in found.items():
-        status = status_of(usage, snapshot, context.latest.plan if context.latest else None)
+
+    async def update(key: str) -> None:
+        usage = found[key]
+        status = _status(usage, snapshot, context.latest.plan if context.latest else None)
         if status == usage.reservation.get("status") or await _write(context, usage.reservation, status):
             told[key] = usage.problem
+
+    await for_each(found, update)
     for key in told.keys() - unreadable.keys():
         del told[key]
     return min((usage.expires - time.time() for usage in found.values() if not usage.is_expired), default=_RESYNC)
@@ -83,17 +93,18 @@ async def _write(context: Context, reservation: Obj, status: Obj) -> bool:
         written = await context.target.patch(
             kinds.RESERVATION, meta["namespace"], meta["name"], patch, subresource="status"
         )
-    except (
-        ApiError
-    ) as error:  # One Reservation's trouble must not hold up the rest. After a 409 or 404 an event follows.
-        if error.status not in (404, 409):
-            context.disable(f"the status of Reservation {key_of(reservation)}", error)
+    except ApiError as error:
+        # Not raised: a webhook that refuses one object would fail the liveness probe, and a restart cures nothing.
+        if lacks_permission(error):
+            context.disable("the status of reservations", error)
+        elif error.status not in (404, 409):  # After those, an event follows.
+            _log.warning("cannot write a status", reservation=key_of(reservation), cause=str(error))
         return False
     await context.cache.wait_for_write(kinds.RESERVATION, written)
     return True
 
 
-def status_of(usage: Usage, snapshot: Snapshot, plan: Plan | None) -> Obj:
+def _status(usage: Usage, snapshot: Snapshot, plan: Plan | None) -> Obj:
     phase, reason, message, holding = _judge(usage, snapshot, plan)
     last = condition_of(usage.reservation, "Ready")
     ready = "True" if phase == "Available" else "False"
