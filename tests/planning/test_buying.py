@@ -164,6 +164,13 @@ def test_machines_on_their_way_are_packed_before_any_is_bought(paper):
     assert set(plan.placements.values()) == set(plan.arriving) == {"booting", "starting", "small-ordered-1"}
 
 
+def test_a_status_taint_on_an_arriving_node_is_expected_to_pass(paper):
+    paper.pool("small")
+    paper.node("small", "n1", phase="Pending", age=30, taints=[{"key": "example.com/busy", "effect": "NoSchedule"}])
+    paper.pods("web", 1)
+    assert (bought(paper.plan()), bought(paper.plan(status_taints=("example.com/busy",)))) == ({"small": 1}, {})
+
+
 def test_a_young_node_is_trusted_to_get_its_gpus(paper):
     paper.pool("gpu", gpus=1)
     paper.node("gpu", "n1", age=60)

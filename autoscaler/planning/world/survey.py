@@ -136,7 +136,8 @@ class Survey:
                     yield template.build(name, Standing.ARRIVING)
 
     def _as_it_will_be(self, site: Site, template: Template | None, daemons: Daemons) -> Site:
-        keys = (*self.options.startup_taints, *_WHILE_STARTING, *(template.pool.startup_taints if template else ()))
+        passing = (*self.options.startup_taints, *self.options.status_taints, *_WHILE_STARTING)
+        keys = (*passing, *(template.pool.startup_taints if template else ()))
         taints = [taint for taint in taints_of(site.node) if not is_startup_taint(taint, keys)]
         labels, allocatable, companions = site.labels, site.allocatable, site.companions
         if template:
