@@ -54,9 +54,7 @@ def what_if_text(plan: Plan, without: Plan, imagined: Mapping[str, Sequence[str]
     lines = [f"What-if: the new workloads add {count(machines, 'machine')} and {extra} per hour"]
     for workload, pods in imagined.items():
         pending = sum(pod in plan.unplaced for pod in pods)
-        lines.append(
-            f"  {workload}: {count(len(pods), 'pod')}" + (f", of which {pending:,} fit nowhere" * bool(pending))
-        )
+        lines.append(f"  {workload}: {count(len(pods), 'pod')}" + (f", {pending:,} left pending" * bool(pending)))
     return _cut(lines)
 
 
