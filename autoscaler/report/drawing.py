@@ -11,8 +11,8 @@ from autoscaler.model.pods import Pod, Shape
 from autoscaler.model.pools import Pool
 from autoscaler.model.quantities import Resources, parse_resources, spell_resources
 from autoscaler.model.snapshot import Snapshot
-from autoscaler.planning.world.daemons import Daemons
 from autoscaler.planning.reservations import stand_ins
+from autoscaler.planning.world.daemons import Daemons
 
 _DRAWN = ("cpu", "memory", GPU)
 
