@@ -1,225 +1,18 @@
-"""Which fields of each kind we keep, and their types.
+"""Checks an object, and cuts it down to its `fields`.
 
-Trimming to these fields saves memory, keeps environment values and credentials out of snapshots and the shadow API,
+That saves memory, keeps environment values and credentials out of snapshots and the shadow API,
 and stops one mistyped object from breaking the scheduler's list of all the others.
 """
 
-from typing import Annotated, Any, TypedDict, cast
+from typing import Any, cast
 
 import msgspec
 
-from autoscaler.model import kinds
+from autoscaler.model import fields, kinds
 from autoscaler.model.errors import InputError
 from autoscaler.model.kinds import Kind, Obj
 from autoscaler.model.quantities import parse_resources, spell_resources
 from autoscaler.model.times import parse_time
-
-
-def _of(**fields: Any) -> Any:
-    return cast(Any, TypedDict)("Fields", fields, total=False)
-
-
-def _list(**fields: Any) -> Any:
-    return cast(Any, list)[_of(**fields)]
-
-
-_INT32 = Annotated[int, msgspec.Meta(ge=-(2**31), le=2**31 - 1)]
-_INT64 = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
-_TEXTS = dict[str, str]
-_QUANTITY = str | int | float
-_QUANTITIES = dict[str, _QUANTITY]
-_RESOURCES = _of(requests=_QUANTITIES, limits=_QUANTITIES)
-_REQUIREMENTS = _list(key=str, operator=str, values=list[str])
-_SELECTOR = _of(matchLabels=_TEXTS, matchExpressions=_REQUIREMENTS)
-_NODE_TERM = {"matchExpressions": _REQUIREMENTS, "matchFields": _REQUIREMENTS}
-_NODE_SELECTOR = _of(nodeSelectorTerms=_list(**_NODE_TERM))
-_POD_TERM = {
-    "labelSelector": _SELECTOR,
-    "namespaceSelector": _SELECTOR,
-    "namespaces": list[str],
-    "topologyKey": str,
-    "matchLabelKeys": list[str],
-    "mismatchLabelKeys": list[str],
-}
-_POD_AFFINITY = _of(
-    requiredDuringSchedulingIgnoredDuringExecution=_list(**_POD_TERM),
-    preferredDuringSchedulingIgnoredDuringExecution=_list(weight=_INT32, podAffinityTerm=_of(**_POD_TERM)),
-)
-_TOLERATIONS = _list(key=str, operator=str, value=str, effect=str, tolerationSeconds=_INT64)
-_CONDITIONS = _list(type=str, status=str, reason=str, message=str, lastTransitionTime=str)
-_CONTAINERS = _list(
-    name=str,
-    image=str,
-    restartPolicy=str,
-    resources=_of(requests=_QUANTITIES, limits=_QUANTITIES, claims=_list(name=str, request=str)),
-    ports=_list(containerPort=_INT32, hostPort=_INT32, hostIP=str, protocol=str),
-)
-_META = _of(
-    name=str,
-    namespace=str,
-    uid=str,
-    resourceVersion=str,
-    generation=_INT64,
-    creationTimestamp=str,
-    deletionTimestamp=str,
-    labels=_TEXTS,
-    annotations=_TEXTS,
-    ownerReferences=_list(apiVersion=str, kind=str, name=str, uid=str, controller=bool),
-)
-_CLAIM_SPEC = _of(
-    accessModes=list[str],
-    resources=_RESOURCES,
-    selector=_SELECTOR,
-    storageClassName=str,
-    volumeMode=str,
-    volumeName=str,
-    volumeAttributesClassName=str,
-)
-_DISKS = {
-    "awsElasticBlockStore": _of(volumeID=str, readOnly=bool),
-    "azureDisk": _of(diskName=str, diskURI=str),
-    "cinder": _of(volumeID=str),
-    "csi": _of(driver=str, volumeHandle=str),
-    "gcePersistentDisk": _of(pdName=str, readOnly=bool),
-    "hostPath": _of(path=str),
-    "iscsi": _of(iqn=str, lun=_INT32, targetPortal=str, readOnly=bool),
-    "portworxVolume": _of(volumeID=str),
-    "rbd": _of(monitors=list[str], image=str, pool=str, readOnly=bool),
-    "vsphereVolume": _of(volumePath=str),
-}
-_POD_SPEC = _of(
-    affinity=_of(
-        nodeAffinity=_of(
-            requiredDuringSchedulingIgnoredDuringExecution=_NODE_SELECTOR,
-            preferredDuringSchedulingIgnoredDuringExecution=_list(weight=_INT32, preference=_of(**_NODE_TERM)),
-        ),
-        podAffinity=_POD_AFFINITY,
-        podAntiAffinity=_POD_AFFINITY,
-    ),
-    containers=_CONTAINERS,
-    initContainers=_CONTAINERS,
-    hostNetwork=bool,
-    nodeName=str,
-    nodeSelector=_TEXTS,
-    overhead=_QUANTITIES,
-    preemptionPolicy=str,
-    priority=_INT32,
-    priorityClassName=str,
-    resourceClaims=_list(name=str, resourceClaimName=str, resourceClaimTemplateName=str),
-    resources=_RESOURCES,
-    runtimeClassName=str,
-    schedulerName=str,
-    schedulingGates=_list(name=str),
-    terminationGracePeriodSeconds=_INT64,
-    tolerations=_TOLERATIONS,
-    topologySpreadConstraints=_list(
-        maxSkew=_INT32,
-        minDomains=_INT32,
-        topologyKey=str,
-        whenUnsatisfiable=str,
-        labelSelector=_SELECTOR,
-        matchLabelKeys=list[str],
-        nodeAffinityPolicy=str,
-        nodeTaintsPolicy=str,
-    ),
-    volumes=_list(
-        name=str,
-        emptyDir=_of(medium=str),
-        ephemeral=_of(volumeClaimTemplate=_of(spec=_CLAIM_SPEC)),
-        persistentVolumeClaim=_of(claimName=str, readOnly=bool),
-        **_DISKS,
-    ),
-)
-_TEMPLATE = _of(metadata=_META, spec=_POD_SPEC)
-_WORKLOAD = {"replicas": _INT32, "selector": _SELECTOR, "template": _TEMPLATE}
-_GRANTED = _list(name=str, resources=_of(requests=_QUANTITIES))
-
-_BODIES: dict[Kind, dict[str, Any]] = {
-    kinds.POD: {
-        "spec": _POD_SPEC,
-        "status": _of(
-            phase=str,
-            startTime=str,
-            nominatedNodeName=str,
-            conditions=_CONDITIONS,
-            containerStatuses=_GRANTED,
-            initContainerStatuses=_GRANTED,
-            resourceClaimStatuses=_list(name=str, resourceClaimName=str),
-        ),
-    },
-    kinds.NODE: {
-        "spec": _of(providerID=str, unschedulable=bool, taints=_list(key=str, value=str, effect=str)),
-        "status": _of(
-            capacity=_QUANTITIES,
-            allocatable=_QUANTITIES,
-            conditions=_CONDITIONS,
-            declaredFeatures=list[str],
-            nodeInfo=_of(kubeletVersion=str),
-        ),
-    },
-    kinds.NAMESPACE: {},
-    kinds.SERVICE: {"spec": _of(selector=_TEXTS)},
-    kinds.CONFIG_MAP: {"data": _of(priorities=str)},
-    kinds.LIMIT_RANGE: {
-        "spec": _of(
-            limits=_list(type=str, default=_QUANTITIES, defaultRequest=_QUANTITIES, max=_QUANTITIES, min=_QUANTITIES)
-        )
-    },
-    kinds.REPLICATION_CONTROLLER: {"spec": _of(replicas=_INT32, selector=_TEXTS)},
-    kinds.REPLICA_SET: {"spec": _of(replicas=_INT32, selector=_SELECTOR)},
-    kinds.DEPLOYMENT: {"spec": _of(**_WORKLOAD), "status": _of(replicas=_INT32, availableReplicas=int)},
-    kinds.DAEMON_SET: {"spec": _of(selector=_SELECTOR, template=_TEMPLATE)},
-    kinds.STATEFUL_SET: {"spec": _of(**_WORKLOAD, volumeClaimTemplates=_list(metadata=_META, spec=_CLAIM_SPEC))},
-    kinds.JOB: {
-        "spec": _of(parallelism=_INT32, completions=_INT32, suspend=bool, template=_TEMPLATE),
-        "status": _of(startTime=str, conditions=_CONDITIONS),
-    },
-    kinds.BUDGET: {
-        "spec": _of(selector=_SELECTOR, unhealthyPodEvictionPolicy=str),
-        "status": _of(observedGeneration=int, disruptionsAllowed=int, currentHealthy=int, desiredHealthy=int),
-    },
-    kinds.PRIORITY_CLASS: {"value": _INT32, "globalDefault": bool, "preemptionPolicy": str},
-    kinds.RUNTIME_CLASS: {
-        "overhead": _of(podFixed=_QUANTITIES),
-        "scheduling": _of(nodeSelector=_TEXTS, tolerations=_TOLERATIONS),
-    },
-    kinds.CLAIM: {"spec": _CLAIM_SPEC, "status": _of(phase=str)},
-    kinds.VOLUME: {
-        "spec": _of(
-            accessModes=list[str],
-            capacity=_QUANTITIES,
-            claimRef=_of(namespace=str, name=str, uid=str),
-            local=_of(path=str),
-            nodeAffinity=_of(required=_NODE_SELECTOR),
-            storageClassName=str,
-            volumeAttributesClassName=str,
-            volumeMode=str,
-            **_DISKS,
-        ),
-        "status": _of(phase=str),
-    },
-    kinds.STORAGE_CLASS: {
-        "provisioner": str,
-        "volumeBindingMode": str,
-        "allowedTopologies": _list(matchLabelExpressions=_list(key=str, values=list[str])),
-    },
-    kinds.CSI_NODE: {
-        "spec": _of(drivers=_list(name=str, nodeID=str, topologyKeys=list[str], allocatable=_of(count=_INT32)))
-    },
-    kinds.CSI_DRIVER: {"spec": _of(attachRequired=bool, storageCapacity=bool)},
-    kinds.STORAGE_CAPACITY: {
-        "storageClassName": str,
-        "nodeTopology": _SELECTOR,
-        "capacity": _QUANTITY,
-        "maximumVolumeSize": _QUANTITY,
-    },
-    kinds.ATTACHMENT: {"spec": _of(attacher=str, nodeName=str, source=_of(persistentVolumeName=str))},
-    kinds.MACHINE_CLASS: {"provider": str, "nodeTemplate": Any},
-}
-# Custom and fast-moving kinds keep their whole body; the code that reads them says what is wrong with it.
-_OPEN_BODY = {"spec": dict[str, Any], "status": dict[str, Any]}
-_TYPES = {kind: _of(metadata=_META, **body) for kind, body in _BODIES.items()}
-_OPEN_TYPE = _of(metadata=_META, **_OPEN_BODY)
 
 # Annotations are free text, and kubectl's last-applied one repeats the whole object, environment and all.
 _ANNOTATION_DOMAINS = (
@@ -296,19 +89,19 @@ def normalise(value: Any, path: str) -> None:
             normalise(item, where)
 
 
-def trim_template(template: Obj, path: str) -> Obj:
+def trim_template(template: Any, path: str) -> Obj:
     """A checked, trimmed copy of a pod template that stands at `path` of a custom resource."""
     try:
-        trimmed = convert(template, _TEMPLATE)
+        trimmed = convert(template, fields.TEMPLATE)
     except InputError as error:
-        raise InputError(f"{path}.{error}") from None
+        raise InputError(f"{path}{'.' if isinstance(template, dict) else ': '}{error}") from None
     normalise(trimmed, path)
     return trimmed
 
 
 def trim(kind: Kind, obj: Obj) -> Obj:
     """A checked copy with only the fields that we read. Raises InputError naming the field."""
-    trimmed = convert(obj, _TYPES.get(kind, _OPEN_TYPE))
+    trimmed = convert(obj, fields.TYPES.get(kind, fields.OPEN_TYPE))
     meta = trimmed.setdefault("metadata", {})
     if not meta.get("name"):
         raise InputError("metadata.name: missing")
@@ -316,10 +109,15 @@ def trim(kind: Kind, obj: Obj) -> Obj:
         meta.pop("namespace", None)
     elif not meta.get("namespace"):
         meta["namespace"] = "default"
+    elif "/" in meta["namespace"] or "%" in meta["namespace"] or not meta["namespace"].strip("."):
+        raise InputError(f"metadata.namespace: {meta['namespace']!r} is not the name of a namespace")
     _trim_meta(meta)
     if kind in (kinds.RESERVATION, kinds.KOORDINATOR_RESERVATION):
         if template := kinds.dig(trimmed, "spec", "template"):
             trimmed["spec"]["template"] = trim_template(template, "spec.template")
-    elif kind in _TYPES and kind not in (kinds.POD, kinds.MACHINE_CLASS, kinds.CSI_NODE):
+    elif kind in fields.CHECKED:
+        trimmed = _without_nulls(trimmed)
+        convert(trimmed, fields.CHECKED[kind])
+    elif kind in fields.TYPES and kind not in (kinds.POD, kinds.MACHINE_CLASS, kinds.CSI_NODE):
         normalise(trimmed, "")  # Pods are many and alike: theirs is done once for each shape.
     return {"apiVersion": kind.api_version, "kind": kind.name, **trimmed}

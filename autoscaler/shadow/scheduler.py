@@ -5,6 +5,7 @@ The calls block, and serve the shadow API only while they wait. They all belong 
 
 import asyncio
 import itertools
+import re
 import threading
 import time
 from collections.abc import Sequence
@@ -27,6 +28,7 @@ PATIENCE = 20.0
 """Seconds without any verdict after which the scheduler counts as hung. A large view earns it more."""
 # Each binding in flight holds a connection, and each queued pod memory.
 _WINDOW = 200
+_UNFIT_FOR_A_URL = re.compile(r"[^a-z0-9.-]")
 # No probe can show that these have arrived, so a change to them takes a fresh scheduler.
 _NEED_RESTART = {kinds.STORAGE_CLASS, kinds.CSI_DRIVER, kinds.RESOURCE_CLAIM, kinds.RESOURCE_SLICE, kinds.DEVICE_CLASS}
 
@@ -112,7 +114,7 @@ class Scheduler:
 
     def _named(self, pod: Obj, **spec: object) -> Obj:
         """A copy under a name never used before, so that no late answer can be taken for a new one."""
-        name = f"{pod['metadata']['name']}.{next(self._serial)}"
+        name = f"{_UNFIT_FOR_A_URL.sub('-', pod['metadata']['name'])}.{next(self._serial)}"
         return {**pod, "metadata": {**pod["metadata"], "name": name, "uid": name}, "spec": pod["spec"] | spec}
 
     def _confirm(self, key: str) -> None:

@@ -126,6 +126,14 @@ def test_pods_that_buy_nothing_say_why(paper, settings, code):
     assert {key: why.reason for key, why in plan.unplaced.items()} == {"default/odd-0": code}
 
 
+def test_names_that_cannot_stand_in_a_url_stop_nobody(two_sizes):
+    odd_name, odd_namespace = two_sizes.pods("web", 2)
+    odd_name["metadata"]["name"], odd_namespace["metadata"]["namespace"] = "</b>%", "a/b"
+    plan = two_sizes.plan()
+    assert list(plan.placements) == ["default/</b>%"]
+    assert "metadata.namespace" in plan.unplaced["a/b/web-1"].message
+
+
 def test_a_pending_pod_that_is_being_deleted_buys_nothing(two_sizes):
     two_sizes.pods("web", 1)[0]["metadata"]["deletionTimestamp"] = spell_time(two_sizes.now)
     plan = two_sizes.plan()

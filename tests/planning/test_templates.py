@@ -104,6 +104,15 @@ def test_devices_are_planned_from_a_siblings_resource_slices(devices):
     assert not plan.unplaced
 
 
+def test_a_malformed_device_object_stops_nobody(devices):
+    devices.add(kinds.DEVICE_CLASS, "broken", spec={"selectors": [{"cel": None}]})
+    devices.add(kinds.RESOURCE_SLICE, "broken", spec={"devices": "many"})
+    devices.pods("web", 1)
+    plan = devices.plan()
+    assert list(plan.placements) == ["default/web-0"]
+    assert [notice.object for notice in plan.warnings] == ["DeviceClass broken", "ResourceSlice broken"]
+
+
 def test_without_a_sibling_a_pod_with_devices_gets_a_reason(devices):
     plan = devices.plan()
     assert not plan.create
