@@ -77,11 +77,15 @@ async def run_vm(world: World, name: str) -> float | None:
             return wait
         await _register(world, name, vm)
         vm.registered = world.clock.now()
+        vm.queued = min(max(0.0, world.last_turn + world.timing.stagger - vm.registered), 5.0)
+        world.last_turn = vm.registered + vm.queued
     if not (node := world.nodes.get(name)):
         return None
 
-    starting = world.clock.left(vm.registered, world.timing.startup)
-    no_devices = world.clock.left(vm.registered, world.timing.startup + world.timing.devices + faults.late_gpu)
+    starting = world.clock.left(vm.registered, world.timing.startup + vm.queued)
+    no_devices = world.clock.left(
+        vm.registered, world.timing.startup + vm.queued + world.timing.devices + faults.late_gpu
+    )
     ready = not (faults.not_ready or faults_of(node).not_ready)
     vm.started |= not starting and not faults.stuck_taint
     status = {"conditions": with_condition(node, "Ready", str(ready), "KubeletReady" if ready else "KubeletNotReady")}

@@ -24,6 +24,8 @@ class Timing:
     """From then until its Node registers: a random time in this range."""
     startup: float = 1.5
     """How long the startup taint stands."""
+    stagger: float = 0.0
+    """The least time between two nodes' losing it, unless that holds one back for more than five seconds."""
     devices: float = 0.3
     """From then until GPUs and other extended resources appear."""
     delete: float = 0.2
@@ -44,6 +46,8 @@ class Vm:
     created: float
     boot: float
     registered: float | None = None
+    queued: float = 0.0
+    """How much longer its startup taint stands, for the stagger."""
     started: bool = False
 
 
@@ -61,6 +65,8 @@ class World:
         self.clock = Clock()
         self.random = random.Random(seed)
         self.mcm_version = NEWEST_MCM
+        self.last_turn = 0.0
+        """When the latest node registered, plus its wait for the stagger."""
         self.vms: dict[str, Vm] = {}
         """By Node name."""
         self.marks: defaultdict[str, dict[str, float]] = defaultdict(dict)
