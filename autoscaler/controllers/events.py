@@ -19,7 +19,7 @@ _MOST_QUEUED = 5000
 _PAUSE = 0.02
 _WARNINGS = ("FailedScaleUp", "FailedToScaleUpGroup", "ScaleUpTimedOut", "ScaleDownFailed", "ClusterUnhealthy")
 # Nobody expects a machine for these.
-_SILENT = (Code.SCHEDULING_GATED, Code.DAEMON_POD, Code.EXPENDABLE, Code.SCALE_UP_DELAYED)
+_SILENT = (Code.TERMINATING, Code.SCHEDULING_GATED, Code.DAEMON_POD, Code.EXPENDABLE, Code.SCALE_UP_DELAYED)
 
 Note = tuple[Obj, str, str]
 """The object, the reason and the message."""

@@ -25,6 +25,9 @@ from autoscaler.model.snapshot import Snapshot
 
 _FEATURE = "moving pods to their planned nodes"
 _WRITERS = 16
+# Each nomination that ends makes the scheduler try the other pods again, which ends theirs. Renewing in the middle of
+# that keeps it going for ever, with most nominations off at any moment. So we let it die down first.
+_CALM = 0.1
 _FORBIDDEN_PAUSE = 60.0
 
 
@@ -43,6 +46,7 @@ class HandOver:
         self._queue: asyncio.Queue[str] = asyncio.Queue()
         self._queued: dict[str, str] = {}
         """Pods in the queue or being written, the latter with the node."""
+        self._calm_at = self._renewed_at = 0.0
         self._wishes: dict[str, _Wish] = {}
         self._usable_since: dict[str, float] = {}
         self._ours = {name for name, node in self._live.of(NODE).items() if AWAITING in annotations_of(node)}
@@ -169,10 +173,11 @@ class HandOver:
         return pod.nominated != (wish.node if wish else "")
 
     async def _work(self) -> None:
-        """Each pod is renewed at once and by itself: while its nomination is off, another pod can take its room."""
         while True:
             key = await self._queue.get()
             await self._context.wait_until_fresh()
+            while (left := self._calm_at - time.monotonic()) > 0:
+                await asyncio.sleep(left)
             try:
                 if self._is_wrong(key):
                     await self._write(key)
@@ -192,6 +197,7 @@ class HandOver:
         if written is None:
             await asyncio.sleep(0.02)  # The cache is behind.
             return
+        self._renewed_at = time.monotonic()
         self._context.disabled.pop(_FEATURE, None)
         if wish and not wish.since:
             wish.since = time.time()
@@ -205,6 +211,10 @@ class HandOver:
             return
         pod = change.new
         if isinstance(pod, Pod) and pod.is_pending:
+            if isinstance(change.old, Pod) and change.old.nominated not in ("", pod.nominated):
+                now = time.monotonic()
+                too_soon = now - self._renewed_at < 2 * _CALM  # A slow scheduler had not finished.
+                self._calm_at = max(self._calm_at, now + _CALM * (3 if too_soon else 1))
             self._check(change.key)
             return
         del self._wishes[change.key]

@@ -25,7 +25,8 @@ TIGHT = {"small": (3, "1"), "large": (3, "3"), "whole": (2, "4")}
 
 
 async def deploy_tight_pack(sandbox):
-    sandbox.timing.startup = 4
+    # Each node that opens makes the scheduler drop the other pods' nominations. The next must not open in that moment.
+    sandbox.timing.startup, sandbox.timing.stagger = 3, 1.2
     await sandbox.add_pool("p", reserved=WHOLE)
     await sandbox.add_pool("dear", cpu=8, price=3, reserved=WHOLE)
     for app, (count, cpu) in TIGHT.items():
