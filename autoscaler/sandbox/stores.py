@@ -88,7 +88,8 @@ class Store:
             if error.status != 404:
                 raise
         else:
-            if answer.get("kind") == self._kind.name:
+            # An object that somebody else removed in the same moment comes back without a version.
+            if answer.get("kind") == self._kind.name and "resourceVersion" in answer["metadata"]:
                 self._wrote(answer)
 
     def _key(self, obj: Obj) -> str:
