@@ -4,9 +4,9 @@ import argparse
 import asyncio
 from pathlib import Path
 
-from benchmarks import chart, daemon, plans, settling
+from benchmarks import chart, daemon, handover, plans, settling
 
-PARTS = ("plans", "daemon", "settling")
+PARTS = ("plans", "daemon", "handover", "settling")
 
 
 def table(headings, rows):
@@ -31,6 +31,8 @@ def main():
         chart.draw(results, given.chart)
     if "daemon" in given.only:
         table(daemon.HEADINGS, (asyncio.run(daemon.measure(nodes)) for nodes in given.nodes))
+    if "handover" in given.only:
+        table(handover.HEADINGS, (asyncio.run(handover.measure(pace)) for pace in handover.PACES))
     if "settling" in given.only:
         runs = [(scheduler, "replace") for scheduler in ("default-scheduler", "bin-packing-scheduler")]
         table(settling.HEADINGS, (asyncio.run(settling.measure(given.seed, given.scale, *run)) for run in runs))

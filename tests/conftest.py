@@ -7,6 +7,7 @@ import pytest
 
 from autoscaler.sandbox.control_plane import ControlPlane
 from autoscaler.sandbox.daemon_process import DaemonProcess
+from tests.relay import Relay
 from tests.support import SharedPlane
 
 
@@ -39,6 +40,12 @@ async def split_sandbox(shared_split_plane):
     """The same with MCM's objects in a second API server."""
     async with shared_split_plane.sandbox() as sandbox:
         yield sandbox
+
+
+@pytest.fixture
+async def relay(sandbox):
+    async with Relay(sandbox.plane.target) as relay:
+        yield relay
 
 
 @pytest.fixture

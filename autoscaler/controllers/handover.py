@@ -28,6 +28,7 @@ _WRITERS = 16
 # Each nomination that ends makes the scheduler try the other pods again, which ends theirs. Renewing in the middle of
 # that keeps it going for ever, with most nominations off at any moment. So we let it die down first.
 _CALM = 0.1
+_LAST_RETRIES = 0.02
 _FORBIDDEN_PAUSE = 60.0
 
 
@@ -177,7 +178,7 @@ class HandOver:
             key = await self._queue.get()
             await self._context.wait_until_fresh()
             while (left := self._calm_at - time.monotonic()) > 0:
-                await asyncio.sleep(left)
+                await asyncio.sleep(min(left, _LAST_RETRIES / 2))
             try:
                 if self._is_wrong(key):
                     await self._write(key)
@@ -206,15 +207,22 @@ class HandOver:
         if not wish:
             self._tracker.growing.ring_in(0.2)  # The last plan took it as placed.
 
+    def _await_calm(self) -> None:
+        now = time.monotonic()
+        if now - self._renewed_at < _LAST_RETRIES:  # A slow scheduler had not finished.
+            self._calm_at = now + 2 * _CALM
+        elif any(self._live.pods[key].nominated for key in self._wishes if key in self._tracker.waiting):
+            self._calm_at = now + _CALM
+        else:  # No nomination is left whose end could start another round.
+            self._calm_at = now + _LAST_RETRIES
+
     def _changed(self, change: Change) -> None:
         if change.kind is not POD or not (wish := self._wishes.get(change.key)):
             return
         pod = change.new
         if isinstance(pod, Pod) and pod.is_pending:
             if isinstance(change.old, Pod) and change.old.nominated not in ("", pod.nominated):
-                now = time.monotonic()
-                too_soon = now - self._renewed_at < 2 * _CALM  # A slow scheduler had not finished.
-                self._calm_at = max(self._calm_at, now + _CALM * (3 if too_soon else 1))
+                self._await_calm()
             self._check(change.key)
             return
         del self._wishes[change.key]

@@ -74,10 +74,10 @@ async def test_an_idle_cache_sends_only_watches_also_for_forbidden_and_absent_ki
         {"apiGroups": [group], "resources": names, "verbs": ["list", "watch"]} for group, names in resources.items()
     ]
     token = json.loads((await sandbox.grant("reader", {None: rules})).read_text())["users"][0]["user"]["token"]
-    async with caching(sandbox, relay.kubeconfig(token), None) as cache:
+    async with caching(sandbox, relay.kubeconfig_with(token), None) as cache:
         assert (cache.watches[kinds.JOB].missing, cache.watches[kinds.RESERVATION].missing) == (403, 404)
-        relay.requests.clear()
-        await eventually(lambda: {"jobs", "reservations"} <= {url.name for _, url in relay.requests})
+        relay.calls.clear()
+        await eventually(lambda: {"jobs", "reservations"} <= {call.resource for call in relay.calls})
         assert relay.lists() == []
         assert (cache.problems(), cache.stale_for) == ({}, 0)
 
@@ -109,7 +109,7 @@ async def test_a_crd_that_is_installed_later_is_noticed(sandbox):
 
 
 async def test_a_silently_dead_watch_is_replaced_and_resumed(sandbox, relay):
-    async with watching(relay.kubeconfig(), silence=1) as (_, objects):
+    async with watching(relay.kubeconfig, silence=1) as (_, objects):
         relay.silence_open_watches()
         await sandbox.apply(make(kinds.CONFIG_MAP, "late"))
         await eventually(lambda: "default/late" in objects)
@@ -118,15 +118,15 @@ async def test_a_silently_dead_watch_is_replaced_and_resumed(sandbox, relay):
 
 async def test_a_bookmark_moves_the_version_from_which_a_quiet_watch_resumes(sandbox, relay, monkeypatch):
     monkeypatch.setattr(watch, "_LIFETIME", (4, 4))  # The server sends a bookmark shortly before the end.
-    async with watching(relay.kubeconfig()) as (_, objects):
+    async with watching(relay.kubeconfig) as (_, objects):
         elsewhere = await sandbox.target.create(kinds.CONFIG_MAP, make(kinds.CONFIG_MAP, "x", "kube-public"))
         version = int(elsewhere["metadata"]["resourceVersion"])
-        await eventually(lambda: int(relay.requests[-1][1].query["resourceVersion"]) >= version)
+        await eventually(lambda: int(relay.calls[-1].url.query["resourceVersion"]) >= version)
     assert (objects, len(relay.lists())) == ({}, 1)
 
 
 async def test_waiting_for_a_write_does_not_wait_out_a_dead_watch(sandbox, relay):
-    async with watching(relay.kubeconfig(), silence=3600) as (watcher, objects):
+    async with watching(relay.kubeconfig, silence=3600) as (watcher, objects):
         relay.silence_open_watches()
         written = await sandbox.target.create(kinds.CONFIG_MAP, make(kinds.CONFIG_MAP, "mine"))
         await watcher.caught_up(written["metadata"]["resourceVersion"], timeout=60)
@@ -139,7 +139,7 @@ async def test_a_restart_shows_as_staleness_and_what_was_missed_is_made_up(sandb
     await sandbox.apply(make(kinds.CONFIG_MAP, "doomed"))
     async with (
         caching(sandbox, sandbox.plane.target.kubeconfig, None) as cache,
-        watching(relay.kubeconfig(), silence=3600) as (deaf, objects),
+        watching(relay.kubeconfig, silence=3600) as (deaf, objects),
     ):
         relay.silence_open_watches()
         await sandbox.target.delete(kinds.CONFIG_MAP, "default", "doomed")

@@ -1,5 +1,6 @@
 """Requests and credentials, against a real API server."""
 
+import asyncio
 import base64
 import json
 import ssl
@@ -14,7 +15,7 @@ from autoscaler.cluster.client import ApiError, Client
 from autoscaler.model import kinds
 from autoscaler.model.errors import ClusterError, InputError
 from autoscaler.sandbox.builders import make
-from tests.cluster.relay import Relay, write_kubeconfig
+from tests.relay import Relay, write_kubeconfig
 from tests.support import eventually, name_of
 
 PLUGIN = """
@@ -43,19 +44,19 @@ async def token_of(sandbox, account):
 async def test_a_long_list_comes_in_pages(sandbox, relay, monkeypatch):
     monkeypatch.setattr(client_module, "PAGE_SIZE", 2)
     await sandbox.apply(*(make(kinds.CONFIG_MAP, f"c{i}", meta={"labels": {"a": "b"}}) for i in range(5)))
-    async with Client.connect(relay.kubeconfig()) as client:
+    async with Client.connect(relay.kubeconfig) as client:
         found = await client.list(kinds.CONFIG_MAP, "default", label_selector="a=b")
     assert [(obj["kind"], obj["metadata"]["name"]) for obj in found] == [("ConfigMap", f"c{i}") for i in range(5)]
     assert len(relay.lists()) == 3
 
 
 async def test_a_write_whose_answer_is_lost_is_not_sent_again(sandbox, relay):
-    async with Client.connect(relay.kubeconfig()) as client:
+    async with Client.connect(relay.kubeconfig) as client:
         made = await client.create(kinds.CONFIG_MAP, make(kinds.CONFIG_MAP, "once"))
-        relay.cut_answers = True
+        relay.after = lambda call: asyncio.sleep(0, result=True)
         with pytest.raises(ClusterError):
             await client.update(kinds.CONFIG_MAP, made | {"data": {"a": "1"}})
-    assert [method for method, _ in relay.requests] == ["POST", "PUT"]
+    assert [call.method for call in relay.calls] == ["POST", "PUT"]
     assert (await sandbox.target.get(kinds.CONFIG_MAP, "default", "once"))["data"] == {"a": "1"}
 
 
@@ -63,7 +64,7 @@ async def test_the_guard_stops_every_write_and_no_read(relay):
     def refuse():
         raise ClusterError("not the leader")
 
-    async with Client.connect(relay.kubeconfig()) as client:
+    async with Client.connect(relay.kubeconfig) as client:
         client.write_guard = refuse
         obj = make(kinds.CONFIG_MAP, "x", "default")
         for write in (
@@ -78,7 +79,7 @@ async def test_the_guard_stops_every_write_and_no_read(relay):
         with pytest.raises(ApiError) as missing:
             await client.get(kinds.CONFIG_MAP, "default", "x")
     assert (missing.value.status, missing.value.reason) == (404, "NotFound")
-    assert [method for method, _ in relay.requests] == ["GET"]
+    assert [call.method for call in relay.calls] == ["GET"]
 
 
 async def test_status_429_is_tried_again_but_not_for_an_eviction(sandbox, relay):
@@ -92,13 +93,13 @@ async def test_status_429_is_tried_again_but_not_for_an_eviction(sandbox, relay)
 
     await eventually(counted)
     eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}}
-    async with Client.connect(relay.kubeconfig()) as client:
+    async with Client.connect(relay.kubeconfig) as client:
         with pytest.raises(ApiError, match=r"429 .*disruption budget"):
             await client.evict("default", name)
-        assert len(relay.requests) == 1
+        assert len(relay.calls) == 1
         with pytest.raises(ApiError, match="429"):
             await client.request("POST", kinds.POD.path("default", name) + "/eviction", eviction, attempts=3)
-        assert len(relay.requests) == 1 + 3
+        assert len(relay.calls) == 1 + 3
 
 
 async def test_a_rotated_token_file_is_read_again(sandbox, tmp_path, monkeypatch):
@@ -126,7 +127,7 @@ async def test_a_client_certificate_and_a_rotated_ca_bundle(sandbox, tmp_path):
     certificate = base64.b64encode(mine.cert_chain_pems[0].bytes()).decode()
     user = {"token": sandbox.plane.target.token, "client-certificate-data": certificate, "client-key": "key"}
     old.cert_pem.write_to_path(tmp_path / "ca")
-    async with Relay(sandbox.plane.target, tmp_path, tls) as relay:
+    async with Relay(sandbox.plane.target, tls) as relay:
         cluster = {"server": relay.url, "certificate-authority": "ca", "tls-server-name": "api.example"}
         async with Client.connect(write_kubeconfig(tmp_path / "k", cluster, user)) as client:
             with pytest.raises(ClusterError, match="certificate verify failed"):

@@ -1,13 +1,5 @@
 import pytest
 
-from tests.daemon.relay import Relay
-
-
-@pytest.fixture
-async def relay(sandbox):
-    async with Relay(sandbox.plane.target) as relay:
-        yield relay
-
 
 @pytest.fixture
 def start_relayed(start_daemon, relay):

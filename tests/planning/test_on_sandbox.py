@@ -11,8 +11,8 @@ from autoscaler.model import kinds
 from autoscaler.model.kinds import HOST, ZONE, dig, key_of
 from autoscaler.model.options import Options
 from autoscaler.sandbox import builders
-from tests.cluster.relay import Relay
 from tests.paper import away_from, bought, near, spread
+from tests.relay import Relay
 from tests.support import eventually, name_of
 
 
@@ -121,25 +121,25 @@ async def test_planning_writes_nothing_even_through_an_extender(sandbox, tmp_pat
     await sandbox.deploy("web", 2)
     await eventually(lambda: len(sandbox.pods()) == 3, "the pods")
 
-    async with Relay(sandbox.plane.target, tmp_path) as relay:
+    async with Relay(sandbox.plane.target) as relay:
         verbs = {f"{verb}Verb": verb for verb in ("filter", "bind", "preempt")}
         config = {
             "apiVersion": "kubescheduler.config.k8s.io/v1",
             "kind": "KubeSchedulerConfiguration",
-            "clientConnection": {"kubeconfig": str(relay.kubeconfig())},
+            "clientConnection": {"kubeconfig": str(relay.kubeconfig)},
             "leaderElection": {"leaderElect": True},
             "extenders": [
                 {"urlPrefix": f"http://127.0.0.1:{runner.addresses[0][1]}", "nodeCacheCapable": True, **verbs}
             ],
         }
         (path := tmp_path / "scheduler.json").write_text(json.dumps(config))
-        snapshot = await observe(sandbox, relay.kubeconfig())
-        reads = list(relay.requests)
+        snapshot = await observe(sandbox, relay.kubeconfig)
+        reads = list(relay.calls)
         plan = await autoscaler.plan_async(snapshot, Options(scheduler_config=path, call_extenders=call_extenders))
-        assert relay.requests == reads
+        assert relay.calls == reads
     await runner.cleanup()
 
-    assert {method for method, _ in reads} == {"GET"}
+    assert {call.method for call in reads} == {"GET"}
     assert bought(plan) == {"approved" if call_extenders else "cheap": 1}
     assert set(calls) == ({"/filter"} if call_extenders else set())
     assert not any(pod["spec"].get("nodeName") for pod in await sandbox.target.list(kinds.POD, "default"))

@@ -1,13 +1,15 @@
 """A pass-through in front of the real API server, which shows a test each request and lets it choose the moment."""
 
+import asyncio
+import json
 import ssl
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
 
 import aiohttp
-import yaml
 from aiohttp import web
+from yarl import URL
 
 _CHATTER = ("leases", "events", "configmaps")
 
@@ -17,9 +19,13 @@ class Call:
     method: str
     resource: str
     """Such as `nodes` or `pods/status`."""
-    watch: bool
+    url: URL
     body: str
     status: int = 0
+
+    @property
+    def watch(self):
+        return "watch" in self.url.query
 
     @property
     def scales(self):
@@ -39,33 +45,50 @@ async def _nothing(call):
     pass
 
 
+def write_kubeconfig(path, cluster, user):
+    config = {
+        "current-context": "c",
+        "contexts": [{"name": "c", "context": {"cluster": "c", "user": "u"}}],
+        "clusters": [{"name": "c", "cluster": cluster}],
+        "users": [{"name": "u", "user": user}],
+    }
+    path.write_text(json.dumps(config))
+    return path
+
+
 class Relay:
-    def __init__(self, server):
+    def __init__(self, server, tls=None):
         self.calls = []
         self.before = self.after = _nothing
         """Awaited with the Call before it is passed on, and before its answer is. `after` may return True to cut it."""
-        self._server = server
-        self._tls = ssl.create_default_context(cafile=server.certificate)
+        self._server, self._tls = server, tls
+        self._generation = 0
 
     async def __aenter__(self):
-        app = web.Application()
-        app.router.add_route("*", "/{path:.*}", self._handle)
-        self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, ssl=self._tls), timeout=aiohttp.ClientTimeout()
-        )
-        self._runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1)
+        trust = ssl.create_default_context(cafile=self._server.certificate)
+        connector = aiohttp.TCPConnector(limit=0, ssl=trust)
+        self._session = aiohttp.ClientSession(connector=connector, timeout=aiohttp.ClientTimeout())
+        self._runner = web.ServerRunner(web.Server(self._handle, access_log=None), shutdown_timeout=0.1)
         await self._runner.setup()
-        await web.TCPSite(self._runner, "127.0.0.1", 0).start()
-        port = self._runner.addresses[0][1]
-        config = yaml.safe_load(self._server.kubeconfig.read_text())
-        config["clusters"][0]["cluster"] = {"server": f"http://127.0.0.1:{port}"}
-        self.kubeconfig = self._server.folder / f"relay-{port}"
-        self.kubeconfig.write_text(yaml.safe_dump(config))
+        await web.TCPSite(self._runner, "127.0.0.1", 0, ssl_context=self._tls).start()
+        self._port = self._runner.addresses[0][1]
+        self.url = f"http{'s' if self._tls else ''}://127.0.0.1:{self._port}"
+        self.kubeconfig = self.kubeconfig_with(self._server.token)
         return self
 
     async def __aexit__(self, *_):
         await self._session.close()
         await self._runner.cleanup()
+
+    def kubeconfig_with(self, token):
+        return write_kubeconfig(self._server.folder / f"relay-{self._port}", {"server": self.url}, {"token": token})
+
+    def silence_open_watches(self):
+        """They stay connected and deliver nothing more, as behind a load balancer that has lost its backend."""
+        self._generation += 1
+
+    def lists(self):
+        return [call for call in self.calls if call.method == "GET" and not call.watch]
 
     def writes(self):
         """The scaling controller's writes that took effect, each as its resource and a count: `nodes 2`."""
@@ -77,10 +100,11 @@ class Relay:
         return names
 
     async def _handle(self, request):
-        call = Call(request.method, _resource(request.path), "watch" in request.query, await request.text())
+        call = Call(request.method, _resource(request.path), request.rel_url, await request.text())
         self.calls.append(call)
+        generation = self._generation
         await self.before(call)
-        headers = {name: request.headers[name] for name in ("Authorization", "Content-Type") if name in request.headers}
+        headers = {name: value for name, value in request.headers.items() if name not in ("Host", "Content-Length")}
         response = web.StreamResponse(headers={"Content-Type": "application/json"})
         with suppress(aiohttp.ClientError, ConnectionError):
             url = self._server.url + request.raw_path
@@ -90,8 +114,12 @@ class Relay:
                     response.set_status(answer.status)
                     await response.prepare(request)
                     async for chunk in answer.content.iter_any():
-                        await response.write(chunk)
-                    return response
+                        if generation == self._generation:
+                            await response.write(chunk)
+                    if generation == self._generation:
+                        return response
+        if generation != self._generation:
+            await asyncio.Event().wait()
         if request.transport:
             request.transport.abort()
         return response
