@@ -13,7 +13,7 @@ import time
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypedDict, cast
 
 import aiohttp
 import msgspec
@@ -30,6 +30,11 @@ _JSON = "application/json"
 _MERGE_PATCH = "application/merge-patch+json"
 
 Params = Mapping[str, str | int | None]
+
+
+class _Page(TypedDict, total=False):
+    metadata: Obj
+    items: list[msgspec.Raw] | None
 
 
 class ApiError(ClusterError):
@@ -83,9 +88,11 @@ class Client:
     ) -> AsyncIterator[Obj]:
         """One consistent list, a page at a time. Raises status 410 if the server forgets it half way."""
         params = {"limit": str(PAGE_SIZE), "labelSelector": label_selector, "fieldSelector": field_selector}
+        typed = {"apiVersion": kind.api_version, "kind": kind.name}
         while True:
-            page = await self.request("GET", kind.path(namespace), params=params, timeout=90)
-            page["items"] = [{"apiVersion": kind.api_version, "kind": kind.name, **o} for o in page.get("items") or ()]
+            page = await self.request("GET", kind.path(namespace), params=params, timeout=90, shape=_Page)
+            # Decoded one by one: the memory that a whole page takes is never given back once the cache lies in it.
+            page["items"] = (typed | msgspec.json.decode(item) for item in page.get("items") or ())
             yield page
             if not (more := dig(page, "metadata", "continue")):
                 return
@@ -135,6 +142,7 @@ class Client:
         content_type: str = "",
         timeout: float = 30.0,
         attempts: int = _ATTEMPTS,
+        shape: Any = Obj,
     ) -> Obj:
         """`timeout` holds for each attempt."""
         headers = {"Content-Type": content_type or (_MERGE_PATCH if method == "PATCH" else _JSON)}
@@ -143,7 +151,7 @@ class Client:
         for attempt in itertools.count(1):
             try:
                 async with self._send(method, path, params, headers, data, deadline) as response:
-                    return _decode(await response.read(), path)
+                    return _decode(await response.read(), path, shape)
             except ClusterError as error:
                 status, wait = (error.status, error.retry_after) if isinstance(error, ApiError) else (503, 0.0)
                 if attempt >= attempts or not (status == 429 or (method == "GET" and status >= 500)):
@@ -250,9 +258,9 @@ def _delete_options(uid: str, grace_period: int | None) -> Obj:
     return options if grace_period is None else options | {"gracePeriodSeconds": grace_period}
 
 
-def _decode(data: bytes, path: str) -> Obj:
+def _decode(data: bytes, path: str, shape: Any = Obj) -> Obj:
     try:
-        return msgspec.json.decode(data or b"{}", type=Obj)
+        return cast(Obj, msgspec.json.decode(data or b"{}", type=shape))
     except (msgspec.DecodeError, UnicodeDecodeError):
         raise ClusterError(f"{path}: the answer is not a JSON object; is this an API server?") from None
 

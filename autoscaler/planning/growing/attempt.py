@@ -62,7 +62,7 @@ class Attempt:
         self.unplaced: dict[str, Reason] = {}
         self.recalled = False
         self._market = Market(task.survey, task.sites, is_open=task.may_buy)
-        self._refused: set[tuple[object, str]] = set()
+        self._refused: dict[object, set[str]] = {}
         self._spread_among: set[str] | None = None
         """The sites that were in view when the first pod with a spread landed on one that is yet to come."""
         self._promised: set[str] = set()
@@ -92,7 +92,8 @@ class Attempt:
         return {c: pods for c in classes if (pods := [pod for pod in c.pods if pod.key not in placed])}
 
     def _allows(self, pod_class: PodClass, site: Site) -> bool:
-        return self._task.allows(pod_class, site) and (pod_class.family, site.name) not in self._refused
+        was_refused = self._refused and site.name in self._refused.get(pod_class.kin, ())
+        return not was_refused and self._task.allows(pod_class, site)
 
     def _accept(self, sites: Sites) -> None:
         """Keep the result of a trial, less the new sites that it left empty."""
@@ -121,7 +122,8 @@ class Attempt:
         """Returns how many pods landed."""
         proof = prove(self._task.bench, self.sites, trials, self._task.class_of)
         self._accept(proof.sites)
-        self._refused |= {(self._task.class_of[pod.key].family, name) for pod, name in proof.refused}
+        for pod, name in proof.refused:
+            self._refused.setdefault(self._task.class_of[pod.key].kin, set()).add(name)
         return len(trials) - len(proof.refused)
 
     def _keep_promises(self, trials: Sequence[Trial]) -> bool:

@@ -34,6 +34,11 @@ class PodClass:
         return self.pods[0].shape
 
     @property
+    def kin(self) -> tuple[object, ...]:
+        """Equal for classes that differ at most in size and rank."""
+        return self.family, self.rules, self.marks
+
+    @property
     def is_linked(self) -> bool:
         return bool(self.marks or self.rules.required)
 

@@ -25,7 +25,7 @@ def find_limits(
     limits: Limits = {}
     shared: dict[object, Ints] = {}
     for pod_class, pods in waiting.items():
-        kin = (pod_class.family, pod_class.rules, pod_class.marks)
+        kin = pod_class.kin
         if kin not in shared:
             allowed = np.array([allows(pod_class, site) for site in places.sites], np.int64)
             shared[kin] = _keep_apart(pod_class, allowed * PLENTY, places, census)
