@@ -6,9 +6,9 @@ from collections.abc import Collection
 import msgspec
 
 from autoscaler.model import kinds
-from autoscaler.model.admission import admit
+from autoscaler.model.admission import admit, with_default_class
 from autoscaler.model.errors import InputError
-from autoscaler.model.kinds import Kind, Obj, annotations_of, controller_of, dig, key_of
+from autoscaler.model.kinds import Kind, Obj, controller_of, dig, key_of
 from autoscaler.model.pods import Owner
 from autoscaler.model.reasons import Notice
 from autoscaler.model.snapshot import Rejected, Snapshot
@@ -153,10 +153,8 @@ def _volumes(snapshot: Snapshot, kind: Kind, workload: Obj, pod: Owner) -> list[
 
 def _admit_claim(snapshot: Snapshot, claim: Obj, namespace: str) -> bool:
     """Add a new claim, with the default class. False for one that is bound without asking the scheduler."""
-    classes, spec = snapshot.of(kinds.STORAGE_CLASS), claim.get("spec", {})
-    for name, storage_class in classes.items():
-        if annotations_of(storage_class).get("storageclass.kubernetes.io/is-default-class") == "true":
-            spec = {"storageClassName": name} | spec
+    classes = snapshot.of(kinds.STORAGE_CLASS)
+    spec = with_default_class(classes, claim.get("spec", {}))
     storage_class = classes.get(spec.get("storageClassName", ""), {})
     if storage_class and storage_class.get("volumeBindingMode") != "WaitForFirstConsumer":
         return False

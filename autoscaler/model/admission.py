@@ -1,9 +1,10 @@
-"""What a pod template turns into once the API server has admitted it."""
+"""What a pod template or a claim turns into once the API server has admitted it."""
 
 import copy
+from collections.abc import Mapping
 
 from autoscaler.model import kinds, schemas
-from autoscaler.model.kinds import Obj, dig
+from autoscaler.model.kinds import Obj, annotations_of, dig
 from autoscaler.model.pods import Owner, Pod, pod_from
 from autoscaler.model.snapshot import Snapshot
 
@@ -19,6 +20,13 @@ def admit(snapshot: Snapshot, template: Obj, namespace: str, name: str, owner: O
     meta = {**template.get("metadata", {}), "name": name, "namespace": namespace}
     meta["ownerReferences"] = [owner.to_reference()] if owner else []
     return pod_from(schemas.trim(kinds.POD, {"metadata": meta, "spec": spec}))
+
+
+def with_default_class(storage_classes: Mapping[str, Obj], claim_spec: Obj) -> Obj:
+    for name, storage_class in storage_classes.items():
+        if annotations_of(storage_class).get("storageclass.kubernetes.io/is-default-class") == "true":
+            return {"storageClassName": name} | claim_spec
+    return claim_spec
 
 
 def _apply_limit_ranges(snapshot: Snapshot, namespace: str, spec: Obj) -> None:

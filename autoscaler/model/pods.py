@@ -10,7 +10,7 @@ import msgspec
 
 from autoscaler.model import schemas
 from autoscaler.model.errors import InputError
-from autoscaler.model.kinds import CA_PREFIX, Obj, controller_of, dig
+from autoscaler.model.kinds import CA_PREFIX, KOORDINATOR_RESERVATION, RESERVATION, Obj, controller_of, dig
 from autoscaler.model.quantities import Resources, larger, parse_resources, spell_resources, total
 from autoscaler.model.selectors import required_node_terms
 from autoscaler.model.times import parse_time, spell_time
@@ -55,6 +55,12 @@ class Shape:
     @property
     def scheduler(self) -> str:
         return self.spec.get("schedulerName") or DEFAULT_SCHEDULER
+
+    @cached_property
+    def is_reserved_room(self) -> bool:
+        """Whether its pods only stand in for a Reservation's."""
+        groups = (RESERVATION.group, KOORDINATOR_RESERVATION.group)
+        return self.owner is not None and self.owner.kind == "Reservation" and self.owner.api_version.startswith(groups)
 
     @cached_property
     def is_daemon(self) -> bool:

@@ -71,3 +71,8 @@ class Pool(msgspec.Struct, frozen=True, kw_only=True):
     unready_time: float | None = None
     provision_time: float | None = None
     resource_version: str = ""
+
+
+def declared_room(pool: Pool) -> Resources:
+    """What a new node should offer to pods, going by the pool alone."""
+    return {name: max(0, amount - pool.reserved.get(name, 0)) for name, amount in pool.capacity.items()}

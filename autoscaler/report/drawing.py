@@ -8,7 +8,7 @@ from autoscaler.model import kinds
 from autoscaler.model.kinds import GPU, Obj, dig, labels_of
 from autoscaler.model.plan import Plan
 from autoscaler.model.pods import Pod, Shape
-from autoscaler.model.pools import Pool
+from autoscaler.model.pools import Pool, declared_room
 from autoscaler.model.quantities import Resources, parse_resources, spell_resources
 from autoscaler.model.snapshot import Snapshot
 from autoscaler.planning.reservations import stand_ins
@@ -84,8 +84,7 @@ def _drawn(resources: Resources) -> list[int]:
 def _blank_node(pool: Pool, real: Mapping[str, Obj], daemons: Daemons) -> tuple[Resources, list[Pod]]:
     """The room and the daemons of a node that does not exist yet."""
     sibling = next((m.node for m in pool.machines if m.node in real and not m.outdated), "")
-    declared = {name: max(amount - pool.reserved.get(name, 0), 0) for name, amount in pool.capacity.items()}
-    room = _room(real[sibling]) if sibling else declared
+    room = _room(real[sibling]) if sibling else declared_room(pool)
     node = {
         "metadata": {"name": "", "labels": labels_of(real[sibling]) if sibling else pool.labels},
         "spec": {"taints": pool.taints},
@@ -95,10 +94,9 @@ def _blank_node(pool: Pool, real: Mapping[str, Obj], daemons: Daemons) -> tuple[
 
 
 def _shape(shape: Shape) -> Obj:
-    is_reserved = shape.owner is not None and shape.owner.kind == "Reservation"
     return {
         "namespace": shape.namespace,
         "owner": shape.owner.name if shape.owner else "",
-        "kind": "daemon" if shape.is_daemon else "reserved" if is_reserved else "pod",
+        "kind": "daemon" if shape.is_daemon else "reserved" if shape.is_reserved_room else "pod",
         "size": _drawn(shape.requests),
     }

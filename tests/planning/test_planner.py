@@ -193,3 +193,8 @@ async def test_a_cluster_newer_than_our_schedulers_gets_the_nearest_and_a_warnin
     plan = await planner.plan(snapshot, pools)
     assert bought(plan) == {"small": 1}
     assert f"1.99, but the nearest scheduler that we have is {planner.scheduler_minor}" in plan.warnings[0].message
+
+
+def test_a_load_stored_by_the_first_release_still_names_the_same_pods(paper):
+    paper.pods("web", 2, "3")
+    assert load_of(paper.snapshot().pods.values()) == {"3903537cbd": 2}

@@ -107,7 +107,13 @@ def test_a_pod_keeps_its_node_and_is_named(home, pod, options, code):
 
 @pytest.mark.parametrize(
     ("owner", "notes", "goes"),
-    [(None, {}, False), (None, {SAFE: "true"}, True), ("Workflow", {}, False), ("StatefulSet", {SAFE: "true"}, False)],
+    [
+        (None, {}, False),
+        (None, {SAFE: "true"}, True),
+        ("Workflow", {}, False),
+        ("Reservation", {}, False),
+        ("StatefulSet", {SAFE: "true"}, False),
+    ],
 )
 def test_a_pod_moves_only_if_something_brings_it_back(home, owner, notes, goes):
     (pod,) = home.pods("web", 1, on="n1", annotations=notes)

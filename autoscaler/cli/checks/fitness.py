@@ -14,7 +14,7 @@ from autoscaler.model import kinds
 from autoscaler.model.errors import ShadowscaleError
 from autoscaler.model.kinds import PREFIX, Obj, dig, labels_of
 from autoscaler.model.options import Options
-from autoscaler.model.pools import MachineState, Pool
+from autoscaler.model.pools import MachineState, Pool, declared_room
 from autoscaler.model.quantities import parse_resources, spell
 from autoscaler.model.snapshot import Snapshot
 from autoscaler.report.words import count, some
@@ -71,7 +71,7 @@ def _compare(pool: Pool, node: Obj) -> Iterator[Finding]:
     real = parse_resources(dig(node, "status", "allocatable"))
     where = f"pool {pool.name}: node {node['metadata']['name']}"
     for resource in sorted(real.keys() | pool.capacity.keys()):
-        promised, found = pool.capacity.get(resource, 0) - pool.reserved.get(resource, 0), real.get(resource, 0)
+        promised, found = declared_room(pool).get(resource, 0), real.get(resource, 0)
         if abs(found - promised) > _TOLERANCE * promised:
             lack = pool.capacity.get(resource, 0) - found
             key, value = (

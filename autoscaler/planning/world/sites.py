@@ -84,5 +84,4 @@ def fits(requests: Resources, room: Resources) -> bool:
 
 
 def is_stand_in(pod: Pod) -> bool:
-    """Whether the pod only stands for reserved room."""
-    return pod.shape.owner is not None and pod.shape.owner.kind == "Reservation"
+    return pod.shape.is_reserved_room

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from autoscaler.model import kinds
 from autoscaler.model.kinds import HOST, Kind, Obj, dig
-from autoscaler.model.pools import Pool
+from autoscaler.model.pools import Pool, declared_room
 from autoscaler.model.quantities import Resources, spell, spell_resources
 from autoscaler.model.reasons import Notice
 from autoscaler.planning.world.daemons import Daemons
@@ -53,7 +53,7 @@ def build_templates(
     for pool in pools:
         own = siblings.get(pool.name, ())[:_SIBLINGS]
         cousins = [site for other in pools if _same_machine(pool, other) for site in siblings.get(other.name, ())[:1]]
-        declared = {name: max(0, amount - pool.reserved.get(name, 0)) for name, amount in pool.capacity.items()}
+        declared = declared_room(pool)
         allocatable = _allocatable(declared, own, cousins)
         name = f"{pool.name}-template"
         labels = version | pool.labels | _common_labels(own) | {HOST: name}

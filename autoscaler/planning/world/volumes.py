@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from autoscaler.model import kinds
+from autoscaler.model.admission import with_default_class
 from autoscaler.model.kinds import ZONE, Kind, Obj, annotations_of, dig, labels_of
 from autoscaler.model.pods import Pod
 from autoscaler.model.quantities import Resources
@@ -53,9 +54,7 @@ class Volumes:
     def _foresee(self, pod: Pod, volume: Obj) -> None:
         """Add the claim that the ephemeral volume controller will make, if it has not yet."""
         spec = dig(volume, "ephemeral", "volumeClaimTemplate", "spec", default={})
-        for name, storage_class in self._classes.items():
-            if annotations_of(storage_class).get("storageclass.kubernetes.io/is-default-class") == "true":
-                spec = {"storageClassName": name, **spec}
+        spec = with_default_class(self._classes, spec)
         meta = {"name": claim_name(pod, volume), "namespace": pod.shape.namespace}
         claim = {"metadata": meta, "spec": spec, "status": {"phase": "Pending"}}
         self.claims.setdefault(kinds.key_of(claim), claim)
