@@ -158,8 +158,8 @@ _BODIES: dict[Kind, dict[str, Any]] = {
             limits=_list(type=str, default=_QUANTITIES, defaultRequest=_QUANTITIES, max=_QUANTITIES, min=_QUANTITIES)
         )
     },
-    kinds.REPLICATION_CONTROLLER: {"spec": _of(replicas=_INT32, selector=_TEXTS)},
-    kinds.REPLICA_SET: {"spec": _of(replicas=_INT32, selector=_SELECTOR)},
+    kinds.REPLICATION_CONTROLLER: {"spec": _of(replicas=_INT32, selector=_TEXTS, template=TEMPLATE)},
+    kinds.REPLICA_SET: {"spec": _of(**_WORKLOAD)},
     kinds.DEPLOYMENT: {"spec": _of(**_WORKLOAD), "status": _of(replicas=_INT32, availableReplicas=int)},
     kinds.DAEMON_SET: {"spec": _of(selector=_SELECTOR, template=TEMPLATE)},
     kinds.STATEFUL_SET: {"spec": _of(**_WORKLOAD, volumeClaimTemplates=_list(metadata=_META, spec=_CLAIM_SPEC))},
