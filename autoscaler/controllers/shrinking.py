@@ -84,7 +84,7 @@ class Shrinking:
         self._context.brake("ClusterUnhealthy", sick.message if sick else "")
         waiting = self._timers.waiting(plan, inventory, clock)
         replaced = [removal.node for removal in plan.remove if removal.cause == "replacement"]
-        under_way = Reason(Code.RECENTLY_CHANGED, "another replacement is under way") if progress else None
+        under_way = Reason(Code.REPLACEMENT_UNDER_WAY, "another replacement is under way") if progress else None
         if reason_to_wait := under_way or replacing.cooling_off(inventory, clock):
             waiting |= dict.fromkeys(replaced, reason_to_wait)
         self._publisher.full(plan, waiting, pools, snapshot, time.monotonic() - started)

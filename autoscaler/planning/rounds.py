@@ -74,7 +74,7 @@ class Rounds:
         if pacing.shrink:
             self._shrink(outcome, bench, pacing)
         else:
-            later = Reason(Code.RECENTLY_CHANGED, "not examined in this round, which was for waiting pods")
+            later = Reason(Code.NOT_EXAMINED, "not examined in this round, which was for waiting pods")
             outcome.kept = dict.fromkeys(snapshot.of(kinds.NODE), later)
         return outcome.to_plan([*notices, *self._version_notices()])
 

@@ -166,7 +166,7 @@ class Repack:
             if isinstance(after, Reason):
                 kept[name] = after
             elif most_pods and moved >= most_pods and pods[name]:
-                kept[name] = Reason(Code.RECENTLY_CHANGED, f"other nodes go first: {moved} pods are to move already")
+                kept[name] = Reason(Code.MOVE_LIMIT_REACHED, f"other nodes go first: {moved} pods are to move already")
             elif stuck := room.empty(name, pods[name]):
                 whose = "" if stuck in pods[name] else "it takes in pods from nodes that go, and "
                 kept[name] = Reason(Code.NO_PLACE, f"{whose}no other node has room for pod {stuck.key}")
