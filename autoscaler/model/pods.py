@@ -56,6 +56,10 @@ class Shape:
     def scheduler(self) -> str:
         return self.spec.get("schedulerName") or DEFAULT_SCHEDULER
 
+    @property
+    def may_preempt(self) -> bool:
+        return self.spec.get("preemptionPolicy") != "Never"
+
     @cached_property
     def is_reserved_room(self) -> bool:
         """Whether its pods only stand in for a Reservation's."""
@@ -159,11 +163,16 @@ def _requests(spec: Obj) -> Resources:
     return {name: value for name, value in summed.items() if value}
 
 
-def _default_containers(spec: Obj, granted: list[Obj]) -> None:
-    """Do what the API server does to a pod, and charge a resized container the larger of its two sizes."""
-    sizes = {status.get("name"): _container_requests(status) for status in granted}
+def _default_containers(spec: Obj, granted: list[Obj], is_infeasible: bool) -> None:
+    """Do what the API server does to a pod, and charge a resized container as the scheduler does.
+
+    That is the larger of its two sizes, or the size that it has if the kubelet has called the resize infeasible.
+    """
+    sizes = {status.get("name"): _container_requests(status) for status in granted if "resources" in status}
     for container in (*spec.get("initContainers", ()), *spec.get("containers", ())):
         asked = parse_resources(dig(container, "resources", "limits")) | _container_requests(container)
+        if is_infeasible and container.get("name") in sizes:
+            asked = dict.fromkeys(asked, 0)
         if requests := larger(asked, sizes.get(container.get("name"), {})):
             container.setdefault("resources", {})["requests"] = spell_resources(requests)
         ports = container.pop("ports", ())
@@ -173,20 +182,30 @@ def _default_containers(spec: Obj, granted: list[Obj]) -> None:
             container["ports"] = on_host
 
 
+def _default_pod_level(spec: Obj) -> None:
+    """A pod-level limit is also the request, unless the pod or, for cpu and memory, one of its containers has one."""
+    containers = (*spec.get("initContainers", ()), *spec.get("containers", ()))
+    for name, limit in dig(spec, "resources", "limits", default={}).items():
+        is_left_to_containers = any(name in _container_requests(container) for container in containers)
+        if name.startswith("hugepages-") or (name in ("cpu", "memory") and not is_left_to_containers):
+            spec["resources"].setdefault("requests", {}).setdefault(name, limit)
+
+
 _shapes: WeakValueDictionary[bytes, Shape] = WeakValueDictionary()
 _encode = msgspec.json.Encoder(order="sorted").encode
 
 
-def _shape(meta: Obj, reference: Obj | None, spec: Obj, status: Obj) -> Shape:
+def _shape(meta: Obj, reference: Obj | None, spec: Obj, status: Obj, is_infeasible: bool) -> Shape:
     owner = reference and Owner(*(reference.get(field, "") for field in ("apiVersion", "kind", "name", "uid")))
     granted = [*status.get("containerStatuses", ()), *status.get("initContainerStatuses", ())]
     claims = status.get("resourceClaimStatuses", [])
     common = (meta["namespace"], meta.get("labels", {}), meta.get("annotations", {}), owner or None, spec, claims)
-    spelt = hashlib.blake2b(_encode((common, granted)), digest_size=16).digest()
+    spelt = hashlib.blake2b(_encode((common, granted, is_infeasible)), digest_size=16).digest()
     if (shape := _shapes.get(spelt)) is None:
         schemas.normalise(spec, "spec")
         schemas.normalise(granted, "status.containerStatuses")
-        _default_containers(spec, granted)
+        _default_containers(spec, granted, is_infeasible)
+        _default_pod_level(spec)
         digest = hashlib.blake2b(_encode(common), digest_size=16).digest()
         shape = _shapes.get(digest) or Shape(digest.hex(), *common, _requests(spec))
         _shapes[spelt] = _shapes[digest] = shape
@@ -209,17 +228,19 @@ def pod_from(trimmed: Obj) -> Pod:
     if node and reference and reference.get("kind") == "DaemonSet" and required_node_terms(spec):
         del spec["affinity"]["nodeAffinity"]  # It only names the node, and would make each pod unique too.
     created = _seconds(meta, "creationTimestamp")
-    ready, since, refusal = False, 0.0, ""
+    ready, is_infeasible, since, refusal = False, False, 0.0, ""
     for condition in status.get("conditions", ()):
         if condition.get("type") == "Ready":
             ready = condition.get("status") == "True"
+        elif condition.get("type") == "PodResizePending":
+            is_infeasible = condition.get("reason") == "Infeasible"
         elif condition.get("type") == "PodScheduled" and condition.get("reason") == "Unschedulable":
             since, refusal = _seconds(condition, "lastTransitionTime") or created or 1.0, condition.get("message", "")
     key = f"{meta['namespace']}/{meta['name']}"
     return Pod(
         key=key,
         uid=meta.get("uid") or key,
-        shape=_shape(meta, reference, spec, status),
+        shape=_shape(meta, reference, spec, status, is_infeasible),
         node=node,
         phase=status.get("phase", "Running" if node else "Pending"),
         ready=ready,

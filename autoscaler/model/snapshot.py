@@ -37,7 +37,7 @@ class Snapshot:
         if kind is None or kind in (kinds.EVENT, kinds.LEASE):
             return
         try:
-            trimmed = schemas.trim(kind, obj)
+            trimmed = schemas.trim(kind, _without_idle_template(kind, obj))
             key = kinds.key_of(trimmed)
             if kind is kinds.POD:
                 self.pods[key] = pod_from(trimmed)
@@ -78,6 +78,13 @@ class Snapshot:
             if pod.node and not pod.is_finished:
                 result[pod.node].append(pod)
         return result
+
+
+def _without_idle_template(kind: Kind, obj: Obj) -> Obj:
+    """Most ReplicaSets are a Deployment's history. They make no pods, so their templates would only take memory."""
+    if kind is kinds.REPLICA_SET and dig(obj, "spec", "replicas") == 0:
+        return obj | {"spec": {name: value for name, value in obj["spec"].items() if name != "template"}}
+    return obj
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,9 @@ from collections.abc import Iterable
 
 from autoscaler.model import kinds
 from autoscaler.model.errors import InputError
-from autoscaler.model.kinds import CA_PREFIX, Obj, dig
+from autoscaler.model.kinds import CA_PREFIX, Kind, Obj, dig
 from autoscaler.model.options import Options
-from autoscaler.model.pods import Pod, Shape
+from autoscaler.model.pods import Owner, Pod, Shape
 from autoscaler.model.reasons import Code, Reason
 from autoscaler.model.selectors import selects
 from autoscaler.model.snapshot import Snapshot
@@ -23,6 +23,12 @@ _SYSTEM_POD_GRACE = 3600
 def must_leave(pod: Pod) -> bool:
     """Whether a drain has to get this pod off its node."""
     return not (pod.deleted or pod.is_finished or pod.shape.is_daemon)
+
+
+def controller_kind(owner: Owner) -> Kind | None:
+    """The owner's kind, if it is one of Kubernetes' own that replace their pods."""
+    kind = _CONTROLLERS.get(owner.kind)
+    return kind if kind and owner.api_version.rpartition("/")[0] == kind.group else None
 
 
 def blocker(pod: Pod, snapshot: Snapshot, options: Options) -> Reason | None:
@@ -54,9 +60,7 @@ def _forbids_disruption(pod: Pod, now: float) -> bool:
 
 def _orphaned(pod: Pod, snapshot: Snapshot, options: Options) -> Reason | None:
     owner = pod.shape.owner
-    if owner is None or (kind := _CONTROLLERS.get(owner.kind)) is None or kind in snapshot.unreadable:
-        return None
-    if owner.api_version.rpartition("/")[0] != kind.group:
+    if owner is None or (kind := controller_kind(owner)) is None or kind in snapshot.unreadable:
         return None
     controller = snapshot.of(kind).get(f"{pod.shape.namespace}/{owner.name}")
     if controller is None:

@@ -6,9 +6,12 @@ from collections.abc import Mapping
 
 import msgspec
 
+from autoscaler.model import kinds
 from autoscaler.model.kinds import Kind, Obj, key_of
 
 _encode = msgspec.json.Encoder().encode
+# The scheduler reads only the selectors of these, to spread their pods.
+_CONTROLLERS = (kinds.REPLICA_SET, kinds.REPLICATION_CONTROLLER, kinds.STATEFUL_SET)
 
 
 class Feed:
@@ -68,4 +71,6 @@ class View:
 
     def _served(self, kind: Kind, obj: Obj) -> Obj:
         meta = {**obj["metadata"], "resourceVersion": str(self._revision)}
+        if kind in _CONTROLLERS:
+            obj = {"spec": {"selector": kinds.dig(obj, "spec", "selector")}}
         return {**obj, "apiVersion": kind.api_version, "kind": kind.name, "metadata": meta}

@@ -47,7 +47,8 @@ def triage(survey: Survey, schedulers: Collection[str], *, knows_devices: bool) 
 def _preempts(pod: Pod, site: Site, survey: Survey) -> bool:
     """Whether the nomination is the cluster's scheduler's. One of ours is only a hint, and is proved again."""
     others = survey.pods_by_node.get(site.name, ())
-    return site.standing is Standing.READY and any(other.shape.priority < pod.shape.priority for other in others)
+    has_victims = pod.shape.may_preempt and any(other.shape.priority < pod.shape.priority for other in others)
+    return site.standing is Standing.READY and has_victims
 
 
 def _home(pod: Pod, sites: Sites) -> Site | None:

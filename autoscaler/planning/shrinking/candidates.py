@@ -12,6 +12,7 @@ from autoscaler.model.pools import Machine, MachineState, Pool
 from autoscaler.model.reasons import Code, Reason
 from autoscaler.planning.eviction import DO_NOT_DISRUPT, Budgets, blocker, must_leave
 from autoscaler.planning.health import unhealthy
+from autoscaler.planning.shrinking.successors import Successors
 from autoscaler.planning.world.sites import Site, Standing, is_stand_in, requests_of
 from autoscaler.planning.world.survey import Survey
 
@@ -39,6 +40,7 @@ class Candidates:
     def __init__(self, survey: Survey, schedulers: Collection[str]) -> None:
         self._survey, self._schedulers = survey, schedulers
         self._budgets = Budgets(survey.snapshot)
+        self._successors = Successors(survey)
         self._brake = unhealthy(survey.snapshot, list(survey.pools.values()), survey.options)
 
     def protection(self, site: Site) -> Reason | None:
@@ -59,10 +61,18 @@ class Candidates:
         for pod in survey.pods_by_node.get(site.name, ()):
             if reason := blocker(pod, survey.snapshot, survey.options):
                 return reason
-        if stranger := next((pod for pod in movers(site, survey) if not self.can_ask_about(pod)), None):
-            message = f"we cannot ask scheduler {stranger.shape.scheduler} where pod {stranger.key} would go"
-            return Reason(Code.BLOCKED_BY_POD, message)
+        for pod in movers(site, survey):
+            if not self.can_ask_about(pod):
+                message = f"we cannot ask scheduler {pod.shape.scheduler} where pod {pod.key} would go"
+                return Reason(Code.BLOCKED_BY_POD, message)
+            if node := self._successors.fixed_node(pod):
+                return Reason(Code.BLOCKED_BY_POD, f"the template of pod {pod.key} has nodeName: {node}")
         return None
+
+    def successors(self, site: Site) -> list[Pod]:
+        """The pods that will look for a place if the node goes. Those that this plan put there are new pods already."""
+        guests = {pod.key for pod in site.guests}
+        return [pod if pod.key in guests else self._successors.of(pod) for pod in movers(site, self._survey)]
 
     def can_ask_about(self, pod: Pod) -> bool:
         return pod.shape.scheduler in self._schedulers

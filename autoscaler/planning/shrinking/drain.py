@@ -7,8 +7,8 @@ from autoscaler.model.nodes import CLOSED_TAINT, taints_of
 from autoscaler.model.plan import DrainProof, Stage
 from autoscaler.model.reasons import Code, Reason
 from autoscaler.planning.bench import Bench
-from autoscaler.planning.shrinking.candidates import Candidates, movers
-from autoscaler.planning.shrinking.rehearsal import evict, without_unready_room
+from autoscaler.planning.shrinking.candidates import Candidates
+from autoscaler.planning.shrinking.rehearsal import evict, prepare, without_unready_room
 from autoscaler.planning.shrinking.repack import eviction_order
 from autoscaler.planning.shrinking.staging import Staged, stage
 from autoscaler.planning.world.sites import Site, Sites, Standing, is_stand_in
@@ -37,24 +37,42 @@ def prove_drain(
                 spent = after
     fresh = [name for name in fresh if name in sites and sites[name].standing is not Standing.UNUSABLE]
     sites = without_unready_room(sites | {name: _as_fresh(sites[name]) for name in fresh})
-    on_trial = [pod for name in nodes if name not in refused for pod in movers(sites[name], survey)]
-    on_trial += [pod for site in sites.values() for pod in site.guests if is_stand_in(pod)]
-    bench.focus(survey, {pod.shape for pod in on_trial}, scoring=True)
+    allowed = [name for name in nodes if name not in refused]
+    sites = prepare(bench, survey, sites, [pod for name in allowed for pod in rules.successors(sites[name])])
 
+    def rehearse(going: Sequence[str]) -> Staged:
+        if fresh:
+            return stage(bench, sites, rules, going, fresh, hidden_rules, checkpoint)
+        return _node_by_node(bench, sites, rules, going)
+
+    going, stages, stuck = _those_that_can_go(allowed, rehearse)
+    planned = {key for one in stages for key in one.pods}
+    evicted = (pod for name in going for pod in rules.evicted(sites[name]) if not is_stand_in(pod))
+    if expendable := [pod.key for pod in evicted if pod.key not in planned]:
+        stages = [*stages, Stage(pods=expendable)]
+    return DrainProof(nodes=going, stages=stages, refused=refused | stuck)
+
+
+def _those_that_can_go(
+    nodes: Sequence[str], rehearse: Callable[[Sequence[str]], Staged]
+) -> tuple[list[str], list[Stage], dict[str, Reason]]:
+    """Returns the nodes that can go together, the stages of their drain, and why the others stay."""
+    refused: dict[str, Reason] = {}
+    stages: list[Stage] = []
     # A node that stays after all changes where the others' pods go, so the proof starts over without it.
     while going := [name for name in nodes if name not in refused]:
-        if fresh:
-            staged = stage(bench, sites, going, fresh, hidden_rules, checkpoint)
-        else:
-            staged = _node_by_node(bench, sites, going)
+        staged = rehearse(going)
         if not staged.refused:
-            planned = {key for one in staged.stages for key in one.pods}
-            evicted = (pod for name in going for pod in rules.evicted(sites[name]) if not is_stand_in(pod))
-            expendable = [pod.key for pod in evicted if pod.key not in planned]
-            stages = staged.stages + ([Stage(pods=expendable)] if expendable else [])
-            return DrainProof(nodes=going, stages=stages, refused=refused)
+            stages = staged.stages
+            break
         refused |= staged.refused
-    return DrainProof(refused=refused)
+    # All but the last were refused while a node that stays was tainted, and may fit there.
+    for doubtful in list(refused)[:-1]:
+        more = [name for name in nodes if name in going or name == doubtful]
+        if not (staged := rehearse(more)).refused:
+            going, stages = more, staged.stages
+            del refused[doubtful]
+    return going, stages, refused
 
 
 def _as_fresh(site: Site) -> Site:
@@ -63,11 +81,11 @@ def _as_fresh(site: Site) -> Site:
     return replace(site, node=node, standing=Standing.ARRIVING)
 
 
-def _node_by_node(bench: Bench, sites: Sites, going: Sequence[str]) -> Staged:
+def _node_by_node(bench: Bench, sites: Sites, rules: Candidates, going: Sequence[str]) -> Staged:
     sites = sites | {name: sites[name].shut() for name in going}
     keys = []
     for name in going:
-        pods = eviction_order(movers(sites[name], bench.survey))
+        pods = eviction_order(rules.successors(sites[name]))
         sites, refused = evict(bench, sites, pods)
         if refused:
             return Staged(sites, [], refused)

@@ -4,17 +4,38 @@ An evicted pod's successor is bound before we could nominate it, so a proof with
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from autoscaler.model.pods import Pod
 from autoscaler.model.reasons import Code, Reason
 from autoscaler.planning.bench import Bench
+from autoscaler.planning.eviction import must_leave
+from autoscaler.planning.shrinking.successors import describe
 from autoscaler.planning.world.sites import Sites, Standing, is_stand_in
+from autoscaler.planning.world.survey import Survey
+from autoscaler.shadow.scheduler import Verdict
 
 
 def without_unready_room(sites: Sites) -> Sites:
     """No pod is evicted for the sake of a node that is not there yet."""
     return {name: site if site.standing is Standing.READY else site.shut() for name, site in sites.items()}
+
+
+def prepare(bench: Bench, survey: Survey, sites: Sites, successors: Iterable[Pod]) -> Sites:
+    """Tell the bench which pods may be evicted. If one of them never preempts, the sites get their expendable pods."""
+    shapes = {pod.shape for pod in successors}
+    shapes |= {pod.shape for site in sites.values() for pod in site.guests if is_stand_in(pod)}
+    bench.focus(survey, shapes, scoring=True)
+    if all(shape.may_preempt for shape in shapes):
+        return sites
+    sites = dict(sites)
+    for name, site in sites.items():
+        counted = {pod.key for pod in site.residents}
+        running = (pod for pod in survey.pods_by_node.get(name, ()) if must_leave(pod) and not is_stand_in(pod))
+        if expendables := tuple(pod for pod in running if pod.key not in counted):
+            sites[name] = replace(site, expendables=expendables)
+    return sites
 
 
 def evict(bench: Bench, sites: Sites, pods: Sequence[Pod]) -> tuple[Sites, dict[str, Reason]]:
@@ -39,14 +60,32 @@ def evict(bench: Bench, sites: Sites, pods: Sequence[Pod]) -> tuple[Sites, dict[
         lifted[name].add(key)
     sites = sites | {name: sites[name].without(gone) for name, gone in lifted.items()}
     trials = [(pod, "") for pod in sorted(pods, key=is_stand_in)] + stand_ins
-    sites, verdicts = bench.place(sites, trials)
+    sites, verdicts = _place(bench, sites, trials)
     refused: dict[str, Reason] = {}
     for (pod, hint), verdict in zip(trials, verdicts, strict=True):
         if not verdict.node:
-            message = f"pod {pod.key} would have no place: {verdict.message}"
+            message = f"{describe(pod, bench.survey.snapshot)} would have no place: {verdict.message}"
         elif sites[verdict.node].is_shut:
             message = f"pod {pod.key} tolerates our taint and would land on {verdict.node}, which is not to take pods"
         else:
             continue
         refused.setdefault(homes[pods[0].key if hint else pod.key], Reason(Code.NO_PLACE, message))
     return sites, refused
+
+
+def _place(bench: Bench, sites: Sites, trials: Sequence[tuple[Pod, str]]) -> tuple[Sites, list[Verdict]]:
+    """As in the cluster, a pod takes the room of expendable pods only if it finds no other, and may preempt."""
+    as_they_are = {name: site.with_expendables for name, site in sites.items() if site.expendables}
+    if not as_they_are:
+        return bench.place(sites, trials)
+    _, verdicts = bench.place(sites | as_they_are, trials)
+    sites, preempting = dict(sites), []
+    for index, ((pod, _), verdict) in enumerate(zip(trials, verdicts, strict=True)):
+        if verdict.node:
+            sites[verdict.node] = sites[verdict.node].hosting([pod])
+        elif pod.shape.may_preempt:
+            preempting.append(index)
+    sites, second_verdicts = bench.place(sites, [trials[index] for index in preempting])
+    for index, verdict in zip(preempting, second_verdicts, strict=True):
+        verdicts[index] = verdict
+    return sites, verdicts

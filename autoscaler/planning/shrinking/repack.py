@@ -12,7 +12,8 @@ from autoscaler.model.pods import Pod, Shape
 from autoscaler.model.reasons import Code, Reason
 from autoscaler.model.selectors import tolerates, wants_node
 from autoscaler.planning.packing.problem import Bools, Floats
-from autoscaler.planning.shrinking.candidates import Candidates, Spent, is_requested, movers
+from autoscaler.planning.shrinking.candidates import Candidates, Spent, is_requested
+from autoscaler.planning.shrinking.successors import describe
 from autoscaler.planning.world.rules import canonical, rules_of
 from autoscaler.planning.world.sites import Site, Sites, Standing, requests_of
 from autoscaler.planning.world.survey import Survey
@@ -29,10 +30,10 @@ def bulk(pod: Pod) -> float:
 def eviction_order(pods: Sequence[Pod]) -> list[Pod]:
     """Constrained and large pods first, while there is most choice. Followers last, after their leaders."""
 
-    def key(pod: Pod) -> tuple[bool, bool, float, str]:
+    def key(pod: Pod) -> tuple[bool, bool, bool, float, str]:
         rules = rules_of(pod.shape)
         is_free = not (rules.required or rules.ports or "nodeSelector" in pod.shape.spec or claim_keys(pod))
-        return bool(rules.attracted), is_free, -bulk(pod), pod.key
+        return bool(rules.attracted), pod.shape.may_preempt, is_free, -bulk(pod), pod.key
 
     return sorted(pods, key=key)
 
@@ -79,9 +80,8 @@ class Room:
             roomy = (self._free >= size[:, None]).all(axis=0)
             if not (possible := roomy & others & welcome).any():
                 if not moves and not (roomy & self._open).any():
-                    self._too_large.add(
-                        size.tobytes()
-                    )  # Room only shrinks, and in a full cluster this saves the search.
+                    # Room only shrinks, and in a full cluster this saves the search.
+                    self._too_large.add(size.tobytes())
                 return self._undo(moves, pod)
             target = int(possible.argmax())
             self._free[:, target] -= size
@@ -105,7 +105,7 @@ class Repack:
         self, sites: Sites, candidates: Sequence[Site], spent: Spent, most_pods: int
     ) -> tuple[list[str], dict[str, Reason]]:
         """The nodes to remove, and why the other candidates stay. `most_pods` limits the moves; 0 is no limit."""
-        pods = {site.name: movers(site, self._survey) for site in candidates}
+        pods = {site.name: self._rules.successors(site) for site in candidates}
         resources = sorted(requests_of(pod for own in pods.values() for pod in own))
         prices = {site.name: self._survey.pools[site.pool].price for site in candidates}
         loads = {name: sum(map(bulk, own)) + 1e-3 * len(own) for name, own in pods.items()}
@@ -169,7 +169,8 @@ class Repack:
                 kept[name] = Reason(Code.MOVE_LIMIT_REACHED, f"other nodes go first: {moved} pods are to move already")
             elif stuck := room.empty(name, pods[name]):
                 whose = "" if stuck in pods[name] else "it takes in pods from nodes that go, and "
-                kept[name] = Reason(Code.NO_PLACE, f"{whose}no other node has room for pod {stuck.key}")
+                which = describe(stuck, self._survey.snapshot)
+                kept[name] = Reason(Code.NO_PLACE, f"{whose}no other node has room for {which}")
             else:
                 chosen.append(name)
                 spent, moved = after, moved + len(pods[name])

@@ -34,7 +34,7 @@ def replace_nodes(shrink: Shrink, most_nodes: int, hidden_rules: bool) -> None:
             if not old:
                 break
             names = [site.name for site in old]
-            staged = stage(shrink.bench, shrink.sites, names, (), hidden_rules, shrink.checkpoint)
+            staged = stage(shrink.bench, shrink.sites, shrink.rules, names, (), hidden_rules, shrink.checkpoint)
             if not staged.refused:
                 after = {name: site for name, site in staged.sites.items() if site.guests or name in shrink.sites}
                 price = Market(survey, after).price - Market(survey, shrink.sites).price
@@ -88,7 +88,7 @@ def _worth_replacing(shrink: Shrink, candidates: Sequence[Site], hidden_rules: b
     A node is offered at a discount of the minimum saving, so at equal price, and near it, no pod moves.
     """
     survey, market = shrink.survey, Market(shrink.survey, shrink.sites)
-    pods = [pod for site in candidates for pod in movers(site, survey)]
+    pods = [pod for site in candidates for pod in shrink.rules.successors(site)]
     classes = classify(survey, shrink.sites, pods, hidden_rules=hidden_rules)
     if not classes or not any(market.headroom.values()):
         return []

@@ -6,10 +6,10 @@ from collections.abc import Callable, Mapping, Sequence
 from autoscaler.model.reasons import Code, Reason
 from autoscaler.planning.bench import Bench
 from autoscaler.planning.shrinking.candidates import Candidates, movers
-from autoscaler.planning.shrinking.rehearsal import evict, without_unready_room
+from autoscaler.planning.shrinking.rehearsal import evict, prepare, without_unready_room
 from autoscaler.planning.shrinking.repack import Repack, eviction_order
 from autoscaler.planning.world.market import Market
-from autoscaler.planning.world.sites import Site, Sites, Standing, is_stand_in
+from autoscaler.planning.world.sites import Site, Sites, Standing
 from autoscaler.planning.world.survey import Survey
 
 
@@ -34,9 +34,8 @@ class Shrink:
         if not self.movable:
             return
         leavers = [site for site in real if site.name in self.kept and self.kept[site.name].reason is Code.LEAVING]
-        shapes = {pod.shape for site in (*leavers, *self._candidates()) for pod in movers(site, self.survey)}
-        shapes |= {pod.shape for site in real for pod in site.guests if is_stand_in(pod)}
-        self.bench.focus(self.survey, shapes, scoring=True)
+        successors = [pod for site in (*leavers, *self._candidates()) for pod in self.rules.successors(site)]
+        self.sites = prepare(self.bench, self.survey, self.sites, successors)
         self._make_room_for(leavers)
         # A drain that the scheduler refuses frees room that the first proposal had given away, so propose again.
         deadline = time.monotonic() + 3 * self.survey.options.time_budget
@@ -44,8 +43,13 @@ class Shrink:
         while candidates := self._candidates():
             allowed = max(1, most_pods - self._moved()) if most_pods else 0
             chosen, reasons = repack.propose(self.sites, candidates, self.spent, allowed)
-            all_went = self._drain(chosen)
-            if all_went or time.monotonic() > deadline:
+            refused = self._drain(chosen)
+            # All but the last were refused while a node that stays after all was tainted, and may fit there.
+            for name in refused[:-1]:
+                self.checkpoint()
+                del self.kept[name]
+                self._drain([name])
+            if not refused or time.monotonic() > deadline:
                 self.kept |= reasons
                 return
 
@@ -63,28 +67,29 @@ class Shrink:
 
     def _make_room_for(self, leavers: Sequence[Site]) -> None:
         """The pods of nodes that are going already come first, and the nodes that they will land on must stay."""
-        pods = [pod for site in leavers for pod in movers(site, self.survey) if self.rules.can_ask_about(pod)]
+        pods = [pod for site in leavers for pod in self.rules.successors(site) if self.rules.can_ask_about(pod)]
         self.sites, _ = evict(self.bench, self.sites, eviction_order(pods))
         for site in self._candidates():
             if guest := next((pod for pod in site.guests if pod.node), None):
                 self.kept[site.name] = Reason(Code.NEEDED, f"pod {guest.key} is to move here from {guest.node}")
 
-    def _drain(self, chosen: Sequence[str]) -> bool:
-        """Taint them all, then drain one after another. A drain that fails is undone, as the daemon would undo it."""
+    def _drain(self, chosen: Sequence[str]) -> list[str]:
+        """Taint them all, then drain one after another. Returns those that failed, undone as the daemon undoes them."""
         self.sites = self.sites | {name: self.sites[name].shut() for name in chosen}
-        before = len(self.removed)
+        refused = []
         for name in chosen:
             site = self.sites[name]
             if reason := self._remove(site):
+                refused.append(name)
                 self.kept[name] = reason
                 self.sites = self.sites | {name: site.shut(site.standing is not Standing.READY)}
-        return len(self.removed) - before == len(chosen)
+        return refused
 
     def _remove(self, site: Site) -> Reason | None:
         spent = self.rules.spend(self.spent, site)
         if isinstance(spent, Reason):
             return spent
-        sites, refused = evict(self.bench, self.sites, eviction_order(movers(site, self.survey)))
+        sites, refused = evict(self.bench, self.sites, eviction_order(self.rules.successors(site)))
         if not refused:
             self.sites, self.spent = sites, spent
             self.removed.append(site.name)

@@ -16,7 +16,7 @@ from autoscaler.planning.bench import Bench
 from autoscaler.planning.growing.attempt import Task
 from autoscaler.planning.growing.classes import classify
 from autoscaler.planning.growing.growth import grow
-from autoscaler.planning.shrinking.candidates import movers
+from autoscaler.planning.shrinking.candidates import Candidates, movers
 from autoscaler.planning.shrinking.rehearsal import evict
 from autoscaler.planning.shrinking.repack import eviction_order
 from autoscaler.planning.world.sites import Sites, is_stand_in
@@ -33,6 +33,7 @@ class Staged:
 def stage(
     bench: Bench,
     sites: Sites,
+    rules: Candidates,
     old: Sequence[str],
     fresh: Collection[str],
     hidden_rules: bool,
@@ -40,7 +41,7 @@ def stage(
 ) -> Staged:
     """Pack the pods of the `old` nodes onto the `fresh` ones, or onto new machines if none is given, and rehearse."""
     survey = bench.survey
-    pods = [pod for name in old for pod in movers(sites[name], survey)]
+    pods = [pod for name in old for pod in rules.successors(sites[name])]
     homes = {pod.key: name for name in old for pod in sites[name].pods}
     sites = sites | {name: sites[name].shut() for name in old}
     paper = {name: site.shut(name not in fresh) for name, site in sites.items()}

@@ -35,6 +35,8 @@ class Site:
     """Whether it is shown with a taint that keeps new pods off."""
     is_virtual: bool = False
     """Whether it is a plain copy of its pool's template."""
+    expendables: tuple[Pod, ...] = ()
+    """Running pods whose room counts as free, though only a pod that preempts them can have it."""
 
     @property
     def labels(self) -> dict[str, str]:
@@ -54,6 +56,11 @@ class Site:
         for name, amount in requests_of(self.pods).items():
             room[name] = room.get(name, 0) - amount
         return room
+
+    @cached_property
+    def with_expendables(self) -> "Site":
+        """The site as it is until some pod preempts."""
+        return replace(self, residents=self.residents + self.expendables, expendables=())
 
     def hosting(self, pods: Iterable[Pod]) -> "Site":
         return replace(self, guests=(*self.guests, *pods))
