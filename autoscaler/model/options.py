@@ -1,9 +1,20 @@
 """The settings that decide a plan. Defaults are Gardener's."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
+from numbers import Real
 from pathlib import Path
+from typing import cast
+
+from autoscaler.model.errors import InputError
+
+MAX_PRICE = 1e12
+_AMOUNTS = (
+    *("max_nodes_total", "min_saving", "time_budget", "new_pod_delay", "min_replica_count"),
+    *("utilization_threshold", "gpu_utilization_threshold", "max_unready_percentage", "ok_unready_count"),
+)
 
 
 class Consolidate(StrEnum):
@@ -49,3 +60,19 @@ class Options:
     min_replica_count: int = 0
     max_unready_percentage: float = 45.0
     ok_unready_count: int = 3
+
+    def __post_init__(self) -> None:
+        for name, price in self.prices.items():
+            if not _is_amount(price, MAX_PRICE):
+                raise InputError(f"prices: {name}: expected a number from 0 to {MAX_PRICE:g}")
+        for name, (low, high) in self.pool_limits.items():
+            if not (isinstance(low, int) and isinstance(high, int) and 0 <= low <= high):
+                raise InputError(f"pool_limits: {name}: expected two whole numbers, with 0 <= minimum <= maximum")
+        for name in _AMOUNTS:
+            value = getattr(self, name)
+            if not (_is_amount(value, math.inf) or (value is None and name.endswith("threshold"))):
+                raise InputError(f"{name}: expected a number that is not negative")
+
+
+def _is_amount(value: object, most: float) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool) and 0 <= cast(float, value) <= most

@@ -30,6 +30,14 @@ def amount(resource: str, quantity: str | int | float) -> int:
     return whole
 
 
+def quantity_text(quantity: object) -> str:
+    """A quantity that only the scheduler counts, and that therefore is neither rounded nor bounded."""
+    text = str(quantity).strip()
+    if not (text.isascii() and _QUANTITY.fullmatch(text)):
+        raise InputError(f"{quantity!r} is not a quantity (such as 500m, 2 or 1Gi)")
+    return text
+
+
 def spell(resource: str, value: int) -> str:
     """The inverse of `amount`."""
     if resource == "cpu":

@@ -8,11 +8,11 @@ from typing import Any, cast
 
 import msgspec
 
-from autoscaler.model import fields, kinds
+from autoscaler.model import device_fields, fields, kinds
 from autoscaler.model.errors import InputError
 from autoscaler.model.kinds import Kind, Obj
-from autoscaler.model.quantities import parse_resources, spell_resources
-from autoscaler.model.times import parse_time
+from autoscaler.model.quantities import amount, parse_resources, spell, spell_resources
+from autoscaler.model.times import rfc_3339
 
 # Annotations are free text, and kubectl's last-applied one repeats the whole object, environment and all.
 _ANNOTATION_DOMAINS = (
@@ -33,6 +33,7 @@ _ANNOTATION_DOMAINS = (
 MIRROR = "kubernetes.io/config.mirror"
 _QUANTITY_MAPS = {"requests", "limits", "overhead", "capacity", "allocatable", "podFixed"}
 _QUANTITY_MAPS |= {"default", "defaultRequest", "max", "min"}
+_FREE_KEYS = ("matchLabels", "nodeSelector", "selector")  # Users choose the keys below these.
 
 
 def _without_nulls(value: Any) -> Any:
@@ -45,10 +46,14 @@ def convert(obj: Obj, schema: Any) -> Obj:
     """`obj` checked against a msgspec type. Raises InputError naming the field."""
     try:
         return cast(Obj, msgspec.convert(obj, schema))
+    except UnicodeEncodeError:
+        raise InputError(_fault_in_json(obj)) from None
     except msgspec.ValidationError:
         pass  # Go reads null as absent. Nulls are rare, so only now is it worth looking for them.
     try:
         return cast(Obj, msgspec.convert(_without_nulls(obj), schema))
+    except UnicodeEncodeError:
+        raise InputError(_fault_in_json(obj)) from None
     except msgspec.ValidationError as error:
         cause, _, where = str(error).partition(" - at `$.")
         raise InputError(f"{where.rstrip('`')}: {cause}" if where else cause) from None
@@ -64,29 +69,51 @@ def _trim_meta(meta: Obj) -> None:
     for field in ("creationTimestamp", "deletionTimestamp"):
         if field in meta:
             try:
-                parse_time(meta[field])
+                meta[field] = rfc_3339(meta[field])
             except InputError as error:
                 raise InputError(f"metadata.{field}: {error}") from None
 
 
 def normalise(value: Any, path: str) -> None:
-    """Give every quantity below `value` one spelling, in place, and check times and embedded metadata."""
+    """Give every quantity and time below `value` the spelling that the scheduler decodes, in place."""
     items = value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ()
     for key, item in items:
         where = f"{path}[{key}]" if isinstance(key, int) else f"{path}.{key}".lstrip(".")
-        try:
-            if key in _QUANTITY_MAPS and isinstance(item, dict) and "podFixed" not in item:
-                value[key] = spell_resources(parse_resources(item))
-            elif key in ("capacity", "maximumVolumeSize"):
-                parse_resources({"storage": item})
-            elif key in ("lastTransitionTime", "startTime"):
-                parse_time(item)
-            elif key == "metadata":
-                _trim_meta(item)
-        except InputError as error:
-            raise InputError(f"{where}: {error}") from None
-        if key not in ("metadata", "matchLabels", "nodeSelector", "selector"):
+        if key not in _FREE_KEYS and not _respell(value, key, where):
             normalise(item, where)
+
+
+def _respell(holder: Any, key: str | int, where: str) -> bool:
+    """False for a field that is neither a quantity, a time nor metadata."""
+    item = holder[key]
+    try:
+        if key in _QUANTITY_MAPS and isinstance(item, dict) and not isinstance(item.get("podFixed"), dict):
+            holder[key] = spell_resources(parse_resources(item))
+        elif key in ("capacity", "maximumVolumeSize"):
+            holder[key] = spell("storage", amount("storage", item))
+        elif key in ("lastTransitionTime", "startTime"):
+            holder[key] = rfc_3339(item)
+        elif key == "metadata":
+            _trim_meta(item)
+        else:
+            return False
+    except InputError as error:
+        raise InputError(f"{where}: {error}") from None
+    return True
+
+
+def _fault_in_json(value: Any, path: str = "") -> str:
+    """The first value that JSON cannot hold, such as half of a surrogate pair, with its field. Empty if none."""
+    try:
+        msgspec.json.encode(value)
+    except (UnicodeEncodeError, TypeError):
+        items = value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ()
+        for key, item in items:
+            where = f"{path}[{key}]" if isinstance(key, int) else f"{path}.{ascii(key)[1:-1]}".lstrip(".")
+            if fault := _fault_in_json(key, where) or _fault_in_json(item, where):
+                return fault
+        return f"{path}: {value!a} cannot be written as JSON in UTF-8"
+    return ""
 
 
 def trim_template(template: Any, path: str) -> Obj:
@@ -102,6 +129,8 @@ def trim_template(template: Any, path: str) -> Obj:
 def trim(kind: Kind, obj: Obj) -> Obj:
     """A checked copy with only the fields that we read. Raises InputError naming the field."""
     trimmed = convert(obj, fields.TYPES.get(kind, fields.OPEN_TYPE))
+    if fault := _fault_in_json(trimmed):
+        raise InputError(fault)
     meta = trimmed.setdefault("metadata", {})
     if not meta.get("name"):
         raise InputError("metadata.name: missing")
@@ -115,9 +144,8 @@ def trim(kind: Kind, obj: Obj) -> Obj:
     if kind in (kinds.RESERVATION, kinds.KOORDINATOR_RESERVATION):
         if template := kinds.dig(trimmed, "spec", "template"):
             trimmed["spec"]["template"] = trim_template(template, "spec.template")
-    elif kind in fields.CHECKED:
-        trimmed = _without_nulls(trimmed)
-        convert(trimmed, fields.CHECKED[kind])
+    elif kind in device_fields.SCHEMAS:
+        trimmed = device_fields.checked(_without_nulls(trimmed), device_fields.SCHEMAS[kind])
     elif kind in fields.TYPES and kind not in (kinds.POD, kinds.MACHINE_CLASS, kinds.CSI_NODE):
         normalise(trimmed, "")  # Pods are many and alike: theirs is done once for each shape.
     return {"apiVersion": kind.api_version, "kind": kind.name, **trimmed}

@@ -6,9 +6,10 @@ import pytest
 
 from autoscaler.model import kinds
 from autoscaler.model.errors import InputError
+from autoscaler.model.options import Options
 from autoscaler.model.quantities import amount
 from autoscaler.model.snapshot import Snapshot
-from autoscaler.model.times import parse_duration
+from autoscaler.model.times import parse_duration, rfc_3339
 
 
 @pytest.mark.parametrize(
@@ -40,9 +41,49 @@ def test_what_is_no_quantity_is_refused(text):
 
 def test_go_durations():
     assert [parse_duration(text) for text in ("0", "1h0m0s", "1.5m", "250ms")] == [0, 3600, 90, 0.25]
-    for text in ("10", "1d", "-1s", "5m later"):
+    for text in ("10", "1d", "-1s", "5m later", "9" * 400 + "h"):
         with pytest.raises(InputError):
             parse_duration(text)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "2026-12-24T10:13:35Z",
+        "2026-12-24 10:13:35Z",
+        "2026-12-24T10:13:35+0000",
+        "2026-12-24t10:13:35z",
+        "2026-12-24T12:13:35+02",
+        "2026-12-24T10:13:35",
+        "2026-12-24T10:13:35,5Z",
+        "20261224T101335Z",
+        "2026-12-24 11:13:35 +0100 CET",
+        " 2026-12-24 10:13:35 UTC ",
+    ],
+)
+def test_every_spelling_of_a_time(text):
+    assert rfc_3339(text) == "2026-12-24T10:13:35Z"
+
+
+@pytest.mark.parametrize(
+    "text", ["", "12/24/2026", "2026-02-30T00:00:00Z", "2026-12-24 10:13 CET", "0001-01-01T00:00+01"]
+)
+def test_what_is_no_time_is_refused(text):
+    with pytest.raises(InputError, match="is not a time"):
+        rfc_3339(text)
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        *({"prices": {"m5": price}} for price in (10**400, 1.1e12, -1, float("nan"), "1", None)),
+        {"pool_limits": {"p": (3, 1)}},
+        {"time_budget": float("nan")},
+    ],
+)
+def test_options_that_cannot_be_planned_with_are_refused(given):
+    with pytest.raises(InputError, match=next(iter(given))):
+        Options(**given)
 
 
 def box(cpu, name="main", **more):
