@@ -11,9 +11,8 @@ from autoscaler.report.words import printable
 
 
 def read_decisions(state_dir: Path | None, address: str) -> list[Decision]:
-    if state_dir and not (state_dir / CURRENT).is_file():
-        raise InputError(f"--state-dir: {state_dir} holds no {CURRENT}")
     if state_dir:
+        _check_folder(state_dir)
         records = list(read_log(state_dir))
     else:
         records = list(parse_log((_get(address, "/decisions") or b"").splitlines(), address)) if address else []
@@ -22,6 +21,15 @@ def read_decisions(state_dir: Path | None, address: str) -> list[Decision]:
             printable(f"warning: skipped {len(faults)} of {len(records)} records; first {faults[0]}"), file=sys.stderr
         )
     return [record for record in records if isinstance(record, Decision)]
+
+
+def _check_folder(state_dir: Path) -> None:
+    try:
+        (state_dir / CURRENT).open("rb").close()
+    except FileNotFoundError:
+        raise InputError(f"--state-dir: {state_dir} holds no {CURRENT}") from None
+    except OSError as error:
+        raise InputError(f"--state-dir: {state_dir / CURRENT}: {error.strerror}") from None
 
 
 def read_plan(address: str) -> Plan | None:

@@ -42,7 +42,16 @@ class DecisionLog:
                 (folder / CURRENT).touch()
             except OSError as error:
                 raise InputError(f"--state-dir: cannot write to {folder}: {error.strerror}") from None
-            self.recent.extend(record for record in read_log(folder) if isinstance(record, Decision))
+            self._recall(folder)
+
+    def _recall(self, folder: Path) -> None:
+        warned = False
+        for record in read_log(folder):
+            if isinstance(record, Decision):
+                self.recent.append(record)
+            elif not warned:
+                _log.warning("cannot read all of the decision log", cause=record)
+                warned = True
 
     def record(self, event: str, message: str, **fields: Any) -> None:
         decision = Decision(
@@ -64,14 +73,10 @@ class DecisionLog:
             self.record(type(happening).__name__, message, plan=getattr(happening, "plan", ""), **fields)
 
     def everything(self) -> bytes:
-        """All that is kept, as lines. Safe to call from another thread."""
-        if not self._folder:
-            return msgspec.json.Encoder().encode_lines(self.recent.copy())
-        parts = []
-        for name in (PREVIOUS, CURRENT):
-            with suppress(FileNotFoundError):
-                parts.append((self._folder / name).read_bytes())
-        return b"\n".join(parts)
+        """All that is kept, as lines; from memory if the file cannot be read. Safe to call from another thread."""
+        if self._folder and (current := _read(self._folder / CURRENT)) is not None:
+            return b"\n".join(filter(None, (_read(self._folder / PREVIOUS), current)))
+        return msgspec.json.Encoder().encode_lines(self.recent.copy())
 
     def _append(self, folder: Path, line: bytes) -> None:
         with suppress(FileNotFoundError):
@@ -80,6 +85,16 @@ class DecisionLog:
         with (folder / CURRENT).open("a+b") as file:
             torn = file.tell() and os.pread(file.fileno(), 1, file.tell() - 1) != b"\n"  # By a crash or a full disk.
             file.write(b"\n" + line if torn else line)
+
+
+def _read(path: Path) -> bytes | None:
+    try:
+        return path.read_bytes()
+    except FileNotFoundError:
+        return None
+    except OSError as error:
+        _log.warning("cannot read all of the decision log", cause=f"{path}: {error.strerror}")
+        return None
 
 
 def _keys(pods: list[Pod]) -> tuple[str, ...]:

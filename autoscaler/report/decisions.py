@@ -2,13 +2,19 @@
 
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Annotated
 
 import msgspec
 
-from autoscaler.model.errors import InputError
+from autoscaler.model.options import MAX_PRICE
 
 LOG_VERSION = 1
 CURRENT, PREVIOUS = "decisions.jsonl", "decisions.previous.jsonl"
+
+# Within these bounds a time can be written as a date, and no sum overflows.
+_Time = Annotated[float, msgspec.Meta(ge=0, lt=2**35)]
+_Count = Annotated[int, msgspec.Meta(ge=-(2**53), le=2**53)]
+_Price = Annotated[float, msgspec.Meta(ge=-MAX_PRICE * 2**53, le=MAX_PRICE * 2**53)]
 
 
 class _Record(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, rename="camel"):
@@ -16,20 +22,20 @@ class _Record(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, ren
 
 
 class Change(_Record, frozen=True, kw_only=True):
-    machines: int
-    price: float
+    machines: _Count
+    price: _Price
     """Of one machine."""
 
 
 class Standing(_Record, frozen=True, kw_only=True):
-    machines: int
-    price: float
-    pending: int
+    machines: _Count
+    price: _Price
+    pending: _Count
 
 
 class Decision(_Record, frozen=True, kw_only=True):
     version: int
-    at: float
+    at: _Time
     event: str
     message: str = ""
     plan: str = ""
@@ -41,9 +47,9 @@ class Decision(_Record, frozen=True, kw_only=True):
     # The rest is what recommend-only mode records for `compare`.
     changes: dict[str, Change] = {}
     """By pool: what we would do (`Recommended`), or what somebody else did (`Observed`)."""
-    seen: float = 0.0
+    seen: _Time = 0.0
     """When the cluster was as a recommendation assumes."""
-    waiting_since: float = 0.0
+    waiting_since: _Time = 0.0
     """When the first of the pods that need a machine was refused."""
     observed: Standing | None = None
     planned: Standing | None = None
@@ -62,16 +68,14 @@ def parse_log(lines: Iterable[bytes], source: str) -> Iterator[Decision | str]:
         try:
             if (version := msgspec.json.decode(line, type=_Versioned).version) > LOG_VERSION:
                 yield f"{source}:{number}: format version {version}; this release reads up to {LOG_VERSION}"
-            elif 0 <= (decision := msgspec.json.decode(line, type=Decision)).at < 2**35:
-                yield decision
             else:
-                yield f"{source}:{number}: at: not a time"
+                yield msgspec.json.decode(line, type=Decision)
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
             yield f"{source}:{number}: {error}"
 
 
 def read_log(folder: Path) -> Iterator[Decision | str]:
-    """Oldest first."""
+    """Oldest first. A file that cannot be read gives a message, and does not hide the other."""
     for path in (folder / PREVIOUS, folder / CURRENT):
         try:
             with path.open("rb") as file:
@@ -79,4 +83,4 @@ def read_log(folder: Path) -> Iterator[Decision | str]:
         except FileNotFoundError:
             continue
         except OSError as error:
-            raise InputError(f"{path}: {error.strerror}") from None
+            yield f"{path}: {error.strerror}"

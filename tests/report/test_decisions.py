@@ -4,9 +4,11 @@ import shutil
 
 import pytest
 
+from autoscaler.cli.records import read_decisions
 from autoscaler.daemon.decisions import DecisionLog
 from autoscaler.model.errors import InputError
-from autoscaler.report.decisions import CURRENT, parse_log, read_log
+from autoscaler.report.decisions import CURRENT, PREVIOUS, parse_log, read_log
+from tests.support import eventually
 
 
 def test_it_keeps_the_newest_records_within_its_bound(tmp_path):
@@ -37,3 +39,33 @@ def test_a_folder_that_fails_is_refused_at_the_start_and_survived_later(tmp_path
     shutil.rmtree(tmp_path / "state")
     log.record("Bought", "kept in memory")
     assert [decision.message for decision in log.recent] == ["kept in memory"]
+
+
+def test_a_number_that_no_report_could_add_up_costs_only_its_line():
+    huge = b'{"version":1,"at":1,"event":"Observed","changes":{"p":{"machines":1%s,"price":1}}}' % (b"0" * 400)
+    faults = list(parse_log([huge, b'{"version":1,"at":1,"event":"Watching","seen":1e300}'], "log"))
+    assert "$.changes" in faults[0] and "$.seen" in faults[1]
+
+
+def test_a_command_names_the_file_that_it_cannot_read(tmp_path, capsys):
+    DecisionLog(tmp_path).record("Bought", "readable")
+    (tmp_path / PREVIOUS).mkdir()
+    assert [decision.message for decision in read_decisions(tmp_path, "")] == ["readable"]
+    assert f"{PREVIOUS}: Is a directory" in capsys.readouterr().err
+    (tmp_path / CURRENT).unlink()
+    (tmp_path / CURRENT).mkdir()
+    with pytest.raises(InputError, match=f"{CURRENT}: Is a directory"):
+        read_decisions(tmp_path, "")
+
+
+async def test_with_an_unreadable_log_the_daemon_starts_and_serves_what_it_remembers(sandbox, start_daemon, tmp_path):
+    (tmp_path / PREVIOUS).mkdir()
+    await sandbox.add_pool("p")
+    daemon = await start_daemon(f"--state-dir={tmp_path}", "--recommend-only")
+    await eventually(lambda: b"Recommended" in (tmp_path / CURRENT).read_bytes())
+    (tmp_path / CURRENT).unlink()
+    (tmp_path / CURRENT).mkdir()
+    for route in ("/", "/decisions"):
+        status, body = await daemon.get(route)
+        assert status == 200 and "recording began" in body
+    assert f"{CURRENT}: Is a directory" in daemon.log and "Traceback" not in daemon.log
