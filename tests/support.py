@@ -3,12 +3,14 @@
 import asyncio
 import inspect
 import os
+import shutil
 import subprocess
 import time
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 import psutil
+import pytest
 
 from autoscaler.cluster.client import ApiError
 from autoscaler.model import kinds
@@ -108,6 +110,12 @@ async def steadily(check, seconds=2.0):
         result = check()
         assert await result if inspect.isawaitable(result) else result
         await asyncio.sleep(0.05)
+
+
+def require(program, purpose):
+    """Skip the rest of the test without a program that pip cannot install. CI must have it."""
+    if not shutil.which(program):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {program} on PATH {purpose}")
 
 
 def is_alive(process):

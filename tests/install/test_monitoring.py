@@ -2,7 +2,6 @@
 
 import json
 import re
-import shutil
 from contextlib import suppress
 
 import aiohttp
@@ -16,7 +15,7 @@ from autoscaler.toolchain.binaries import locate
 from autoscaler.toolchain.children import spawn
 from tests.install.pods import MANIFESTS
 from tests.install.scenario import grow_and_shrink
-from tests.support import ROOT, eventually, execute, name_of
+from tests.support import ROOT, eventually, execute, name_of, require
 
 RULES = MANIFESTS / "monitoring/alerts.yaml"
 ALERTS = yaml.safe_load(RULES.read_text())["groups"][0]["rules"]
@@ -33,7 +32,7 @@ KEPT_BY_GARDENER = """
 
 
 async def promtool(*args, stdin=None):
-    assert shutil.which("promtool"), "promtool must be on PATH; Debian's package prometheus has it"
+    require("promtool", "for its last check; Debian's package prometheus has it")
     done = await execute("promtool", *args, stdin=stdin)
     assert done.returncode == 0, done.stdout + done.stderr
 
@@ -112,7 +111,6 @@ async def test_a_stock_out_fires_its_alert_and_everything_is_measured(sandbox, s
         assert await daemon.metric(name, **labels) == value, name
 
     _, text = await daemon.get("/metrics")
-    await promtool("check", "metrics", stdin=text)
     families = list(text_string_to_metric_families(text))
     names = {sample.name for family in families for sample in family.samples}
     assert {f"cluster_autoscaler_{name}" for name in KEPT_BY_GARDENER.split()} <= names
@@ -131,7 +129,9 @@ async def test_a_stock_out_fires_its_alert_and_everything_is_measured(sandbox, s
     assert (scale_up["sold-out"]["status"], scale_up["p"]["status"]) == ("Backoff", "NoActivity")
     assert scale_up["sold-out"]["backoffInfo"]["errorCode"] == "ResourceExhausted"
 
+    await promtool("check", "metrics", stdin=text)  # Last, so that all else is checked without it too.
+
 
 async def test_promtool_accepts_the_rules_and_each_has_a_runbook_line():
-    await promtool("check", "rules", RULES)
     assert all(alert["annotations"]["runbook"] for alert in ALERTS)
+    await promtool("check", "rules", RULES)
