@@ -1,22 +1,28 @@
 """The flags that several commands share.
 
-A command asks for a group of them by taking a parameter of type `Options` or `Clusters`; `spread` does the rest.
+A command asks for a group of them by taking a parameter of type `Options`, `Clusters` or `Values`; `spread` does the
+rest.
 """
 
 import functools
 import inspect
 import math
 import re
-from collections.abc import AsyncIterator, Callable
+import reprlib
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
+from autoscaler.cli import flag_table
+from autoscaler.cli.flag_table import RULES, TIMERS, Flag, Values
 from autoscaler.model.errors import InputError
-from autoscaler.model.options import Consolidate, Options
+from autoscaler.model.options import MAX_PRICE, Consolidate, Options
+from autoscaler.model.times import parse_duration
 
 if TYPE_CHECKING:
     from autoscaler.cluster.client import Client
@@ -69,6 +75,7 @@ def build_options(
     ] = False,
     kubernetes_version: Annotated[str, _scheduler("MINOR", "Such as 1.34. Default: the cluster's.")] = "",
     binaries: Annotated[Path | None, _scheduler("DIR", "Look for kube-scheduler here first.")] = None,
+    **rules: str | list[str] | None,
 ) -> Options:
     minor = re.fullmatch(r"v?(1\.\d+)(\.\d+.*)?", kubernetes_version)
     if kubernetes_version and not minor:
@@ -90,12 +97,26 @@ def build_options(
         call_extenders=call_extenders,
         kubernetes_version=minor[1] if minor else "",
         binaries=binaries,
+        **_read(RULES, rules).groups["options"],
     )
+
+
+def build_timers(**timers: str | None) -> Values:
+    return _read(TIMERS, timers)
+
+
+def _read(table: Mapping[str, Flag], given: Mapping[str, str | list[str] | None]) -> Values:
+    values = Values()
+    for name, flag in table.items():
+        texts = given.get(name.replace("-", "_"))
+        for text in [texts] if isinstance(texts, str) else texts or ():
+            values.set(name, flag, text)
+    return values
 
 
 def parse_nodes(text: str) -> tuple[str, tuple[int, int]]:
     """The pool and its limits. Gardener writes the pool as `namespace.name`, and a namespace holds no dot."""
-    found = re.fullmatch(r"([0-9]{1,9}):([0-9]{1,9}):(?:[^.:]+\.)?([^:]+)", text)
+    found = re.fullmatch(r"([0-9]{1,10}):([0-9]{1,10}):(?:[^.:]+\.)?([^:]+)", text)
     if not found or int(found[1]) > int(found[2]):
         raise InputError(f"--nodes: {text!r} is not MIN:MAX:POOL with MIN at most MAX (such as 0:10:workers-a)")
     return found[3], (int(found[1]), int(found[2]))
@@ -111,16 +132,49 @@ def read_prices(path: Path) -> dict[str, float]:
             if not isinstance(part.value, dict | None):
                 raise Broken(part.line, "expected a price for each instance type, such as `m5.large: 0.096`")
             for name, value in (part.value or {}).items():
-                if not re.fullmatch(r"(\d{1,12}\.?\d*|\.\d+)(e-\d+)?", str(value).strip()):
+                try:
+                    prices[name.strip()] = _price(str(value).strip())
+                except InputError as error:
                     line = data.count(b"\n", 0, max(data.find(name.encode()), 0)) + 1
-                    raise Broken(line, f"{name}: {value!r} is not a price (such as 0.096)")
-                prices[name] = float(value)
+                    raise Broken(line, f"{name}: {error}") from None
         if not prices:
             raise Broken(1, "no prices in it")
     return prices
 
 
-_GROUPS: dict[Any, Callable[..., Any]] = {Options: build_options, Clusters: Clusters}
+def _price(text: str) -> float:
+    if not re.fullmatch(r"\+?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?", text):
+        raise InputError(f"{reprlib.repr(text)} is not a price (such as 0.096)")
+    if float(text) > MAX_PRICE:
+        raise InputError(f"{reprlib.repr(text)} is above the limit of {MAX_PRICE:g} for a price")
+    return float(text)
+
+
+# By a parameter's type: what builds its value, and the table whose flags that takes as further keywords.
+_GROUPS: dict[Any, tuple[Callable[..., Any], Mapping[str, Flag]]] = {
+    Options: (build_options, RULES),
+    Clusters: (Clusters, {}),
+    Values: (build_timers, TIMERS),
+}
+
+
+def _parameter(name: str, flag: Flag) -> inspect.Parameter:
+    """Typer only collects the text. The table reads it, as it does for the `cluster-autoscaler` command."""
+    metavar = "TIME" if flag.read is parse_duration else None
+    shown = flag.help and f"{flag.help}  [default: {flag.spelt_default}]"
+    option = typer.Option(f"--{name}", metavar=metavar, help=shown, hidden=not shown)
+    annotation = Annotated[list[str] | None, option] if flag.repeats else Annotated[str | None, option]
+    return inspect.Parameter(
+        name.replace("-", "_"), inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation
+    )
+
+
+class Command(TyperCommand):
+    """Takes a switch as Go does: bare, or with `=true` or `=false`. Typer knows only one form or the other."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        switches = {f"--{name}" for name, flag in (RULES | TIMERS).items() if flag.read is flag_table.switch}
+        return super().parse_args(ctx, [f"{word}=true" if word in switches else word for word in args])
 
 
 def spread(command: Callable[..., None]) -> Callable[..., None]:
@@ -128,10 +182,12 @@ def spread(command: Callable[..., None]) -> Callable[..., None]:
     parameters: list[inspect.Parameter] = []
     groups: dict[str, tuple[Callable[..., Any], list[str]]] = {}
     for name, parameter in inspect.signature(command, eval_str=True).parameters.items():
-        if isinstance(parameter.annotation, type) and (build := _GROUPS.get(parameter.annotation)):
-            flags = inspect.signature(build).parameters
-            groups[name] = (build, list(flags))
-            parameters += flags.values()
+        if isinstance(parameter.annotation, type) and parameter.annotation in _GROUPS:
+            build, table = _GROUPS[parameter.annotation]
+            flags = [own for own in inspect.signature(build).parameters.values() if own.kind is not own.VAR_KEYWORD]
+            flags += [_parameter(*entry) for entry in table.items()]
+            groups[name] = (build, [flag.name for flag in flags])
+            parameters += flags
         else:
             parameters.append(parameter)
 

@@ -22,7 +22,12 @@ class LeaseSettings:
 
     def __post_init__(self) -> None:
         if not 0 < self.retry_period < self.renew_deadline < self.duration:
-            raise InputError("the lease's retry period must be below its renew deadline, and that below its duration")
+            raise InputError(
+                "--leader-elect-retry-period must be above 0 and below --leader-elect-renew-deadline, "
+                "and that below --leader-elect-lease-duration"
+            )
+        if self.duration >= 2**31 - 1:
+            raise InputError("--leader-elect-lease-duration is longer than the 68 years that a Lease can hold")
 
 
 @dataclass(frozen=True, kw_only=True)

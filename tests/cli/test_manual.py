@@ -6,6 +6,7 @@ from pathlib import Path
 import msgspec
 import typer
 
+from autoscaler.cli.flag_table import RULES, TIMERS
 from autoscaler.cli.main import app
 from autoscaler.cluster.files import SNAPSHOT_VERSION
 from autoscaler.machines.ledger import LEDGER_VERSION
@@ -13,7 +14,6 @@ from autoscaler.machines.mcm.annotations import GARDENER
 from autoscaler.model.kinds import CA_PREFIX, PREFIX
 from autoscaler.model.plan import PLAN_VERSION, Plan
 from autoscaler.model.reasons import Code
-from autoscaler.model.times import spell_duration
 from autoscaler.report.comparison import COMPARISON_VERSION, Comparison
 from autoscaler.report.decisions import LOG_VERSION, Decision
 
@@ -48,7 +48,8 @@ def commands(command=None, name=""):
 
 
 def test_each_command_is_listed_with_its_flags():
-    groups = {title.lower(): first_cells(section(CONFIGURATION, title)) for title in ("Cluster", "Planning", "Daemon")}
+    titles = ("Cluster", "Planning", "Rules", "Daemon")
+    groups = {title.lower(): first_cells(section(CONFIGURATION, title)) for title in titles}
     listed = {}
     for name, cell in re.findall(r"^\| `([a-z ]+)` \| (.*) \|", CONFIGURATION.partition("## Flags")[0], re.MULTILINE):
         own = {{"-f": "--filename", "-o": "--output"}.get(flag, flag) for flag in re.findall(r"`(-[\w-]+)", cell)}
@@ -63,8 +64,8 @@ def test_each_flag_has_a_row_with_its_default():
     real = {}
     for flag in (flag for name in ("run", *found) for flag in found[name]):
         default = "" if flag.default is None or flag.default is False else flag.default
-        spelt = spell_duration(default) if flag.metavar == "TIME" else str(default).removesuffix(".0")
-        real.setdefault(flag.opts[0], spelt)
+        real.setdefault(flag.opts[0], str(default).removesuffix(".0"))
+    real |= {f"--{name}": flag.spelt_default for name, flag in (RULES | TIMERS).items()}
     assert rows == real
 
 

@@ -13,6 +13,7 @@ from autoscaler.model import kinds
 from autoscaler.sandbox import gardener
 from autoscaler.sandbox.builders import make, pod_template, pool, workload
 from autoscaler.sandbox.daemon_process import SHADOWSCALE
+from tests.paper import Paper
 from tests.support import eventually, execute, kubectl, name_of, shadowscale
 
 WEB = workload(kinds.DEPLOYMENT, pod_template("web", "3"), 2)
@@ -111,6 +112,35 @@ def test_a_snapshot_is_planned_at_its_own_time(run, tmp_path):
         assert len(json.loads(run("plan -f saved -o json")[1])["create"]) == bought
 
 
+@pytest.mark.parametrize(
+    ("flags", "reason"),
+    [
+        ("", "NotReplicated"),
+        ("--skip-nodes-with-custom-controller-pods=false", None),
+        ("--skip-nodes-with-custom-controller-pods=false --skip-nodes-with-local-storage", "LocalStorageRequested"),
+        ("--scale-down-utilization-threshold 0.2 --skip-nodes-with-custom-controller-pods=f", "NotUnderutilized"),
+    ],
+)
+def test_cluster_autoscalers_rules_decide_whether_an_operators_pod_moves(run, flags, reason):
+    paper = Paper()
+    paper.pool("p")
+    paper.full_node("p", "stays", cpu="1")
+    paper.node("p", "n1")
+    [operated] = paper.pods("db", 1, on="n1", volumes=[{"name": "scratch", "emptyDir": {}}])
+    operated["metadata"]["ownerReferences"][0] |= {"apiVersion": "example.com/v1", "kind": "Database"}
+    plan = json.loads(run(f"plan -f cluster.json -o json {flags}", paper.objects)[1])
+    assert plan["kept"].get("n1", {}).get("reason") == reason
+    assert [old["node"] for old in plan["remove"]] == ([] if reason else ["n1"])
+    assert (reason or "it goes") in run(f"explain {flags} node n1 -f cluster.json", paper.objects)[1]
+
+
+@pytest.mark.parametrize("price", ["1" + "0" * 400, "1000000000001", "1e13", "1e999"])
+def test_a_price_beyond_the_limit_is_refused(run, tmp_path, price):
+    (tmp_path / "prices").write_text(f"other: 1E-2\nc4m16: {price}\n")
+    code, _, err = run("plan -f cluster.json --prices prices", pool("p", price=None))
+    assert code == 2 and re.fullmatch(r"error: prices:2: c4m16: .{,40} is above the limit of 1e\+12 .*\n", err)
+
+
 def test_explain_gives_each_pools_verdict(run):
     tainted = pool("tainted", cpu=16, taints=[{"key": "team", "value": "x", "effect": "NoSchedule"}])
     objects = [*pool("small"), *tainted, *pool("full", cpu=16, high=0), pod("big", "8", "shop")]
@@ -129,6 +159,10 @@ def test_explain_gives_each_pools_verdict(run):
         ("plan -f cluster.json --kubernetes-version new", "'new' is not a version"),
         ("plan -f cluster.json --scheduler-config absent", "--scheduler-config: absent"),
         ("plan -f cluster.json --time-budget nan", "--time-budget"),
+        ("plan -f cluster.json --skip-nodes-with-system-pods=maybe", "'maybe' is not true or false"),
+        ("plan -f cluster.json --min-replica-count=-1", "--min-replica-count: '-1' is negative"),
+        ("run --scan-interval=-1s", "--scan-interval: '-1s' is not a duration"),
+        ("run --leader-elect-lease-duration=0", "below --leader-elect-lease-duration"),
         ("plan --target-kubeconfig absent", "absent: No such file"),
         ("explain pod twin -f cluster.json", "several pods are named 'twin': a/twin, b/twin"),
         ("explain pod a/twim -f cluster.json", "did you mean a/twin?"),

@@ -2,6 +2,7 @@
 
 import json
 import re
+from operator import attrgetter
 from pathlib import Path
 
 import pytest
@@ -74,7 +75,7 @@ async def test_without_limit_ranges_a_daemons_requests_come_from_its_live_pod(sa
 
 def test_gardeners_defaults_become_settings():
     args = gardener.command_line(Path("/shoot"), "shoot--a--b", {"shoot--a--b-w.1-z1": (1, 3), "off": (0, 0)})
-    settings, _ = translate(args, {"CONTROL_NAMESPACE": "shoot--a--b"})
+    settings, _, _ = translate(args, {"CONTROL_NAMESPACE": "shoot--a--b"})
     assert (settings.address, settings.namespace) == (":8085", "shoot--a--b")
     assert (settings.target_kubeconfig, settings.control_kubeconfig) == (Path("/shoot"), IN_CLUSTER)
     assert settings.options.pool_limits == {"shoot--a--b-w.1-z1": (1, 3), "off": (0, 0)}
@@ -90,6 +91,7 @@ def test_gardeners_defaults_become_settings():
 def test_every_honoured_flag_changes_the_settings(flag, tmp_path):
     (tmp_path / "file").write_text("m5.large: 0.1")
     special = {"nodes": ["0:1:p"], "cloud-provider": ["mcm"], "consolidate": ["off"], "v": ["4"]}
+    special["mcm-version"] = ["v0.60.0"]
     plain, outcomes = translate([], {}), []
     for value in special.get(flag, [tmp_path / "file", "true", "false", "7s", "12s", "0.25", "77"]):
         try:
@@ -97,13 +99,13 @@ def test_every_honoured_flag_changes_the_settings(flag, tmp_path):
         except InputError:
             continue
     assert any(outcome != plain for outcome in outcomes) == (flag != "cloud-provider")
-    assert not [ignored for _, ignored in outcomes if ignored]
+    assert not [ignored for _, ignored, _ in outcomes if ignored]
 
 
 def test_flags_are_read_as_go_reads_them():
     args = "-v 4 --skip-nodes-with-system-pods --namespace ops --scale-down-enabled=False"
     args += " --startup-taint a --ignore-taint=b"
-    settings, ignored = translate([*args.split(), "--cores-total", "0:8", "--profiling", "--leader-elect"], {})
+    settings, ignored, _ = translate([*args.split(), "--cores-total", "0:8", "--profiling", "--leader-elect"], {})
     assert (settings.log_level, settings.options.skip_nodes_with_system_pods) == ("debug", True)
     assert (settings.lease.namespace, settings.status_config_map) == ("ops", "ops/cluster-autoscaler-status")
     assert (settings.options.consolidate, settings.options.startup_taints) == (Consolidate.OFF, ("a", "b"))
@@ -118,14 +120,65 @@ def test_flags_are_read_as_go_reads_them():
         ("--scan-interval=10", "--scan-interval: '10' is not a duration"),
         ("--scan-interval", "a value is missing"),
         ("--cloud-provider=aws", "the only provider is mcm"),
-        ("--max-drain-parallelism=0", "is below 1"),
+        ("--max-drain-parallelism=99999999999999999999", "does not fit in 64 bits"),
+        ("--max-drain-parallelism=", "--max-drain-parallelism: '' is not a whole number"),
+        ("--scan-interval=-soon", "'-soon' is not a duration"),
+        ("--scale-down-unneeded-time=9999999h", "longer than the limit"),
+        ("--leader-elect-lease-duration=999999h", "that a Lease can hold"),
+        ("--leader-elect-retry-period=0", "--leader-elect-retry-period must be above 0"),
+        ("--mcm-version=new", "--mcm-version: 'new'"),
         ("--max-nodes-total=many", "--max-nodes-total: 'many'"),
-        ("--scale-down-utilization-threshold=nan", "not between 0 and 1"),
+        ("--scale-down-utilization-threshold=nan", "is not a number"),
     ],
 )
 def test_a_bad_flag_is_named(arg, words):
     with pytest.raises(InputError, match=words):
         translate([arg], {})
+
+
+@pytest.mark.parametrize(
+    ("args", "field", "value", "noted"),
+    [
+        ("--max-graceful-termination-sec=0", "timing.max_graceful_termination", 0, False),
+        ("--max-scale-down-parallelism=0", "options.consolidate", Consolidate.OFF, True),
+        ("--max-empty-bulk-delete=0", "options.consolidate", Consolidate.OFF, True),
+        ("--max-drain-parallelism=0", "options.consolidate", Consolidate.EMPTY, True),
+        ("--max-drain-parallelism=0 --scale-down-enabled=false", "options.consolidate", Consolidate.OFF, False),
+        ("--max-scale-down-parallelism=3 --max-empty-bulk-delete=7", "timing.max_scale_down_parallelism", 3, False),
+        ("--scale-down-delay-after-add=-1m0s", "timing.delay_after_add", 0, False),
+        ("--max-nodes-total=-1", "options.max_nodes_total", 0, False),
+        ("--v=-1", "log_level", "info", False),
+        ("--expendable-pods-priority-cutoff -20", "options.expendable_priority", -20, False),
+        ("--scale-down-utilization-threshold=1.01", "options.utilization_threshold", 1.01, False),
+        ("--scale-down-utilization-threshold=-0.000000", "options.utilization_threshold", 0, False),
+        ("--scan-interval=0s", "timing.scan_interval", 1, True),
+        ("--scan-interval=-10s", "timing.scan_interval", 1, True),
+        ("--max-node-provision-time=0s", "terms.provision_time", 1200, True),
+        ("--initial-node-group-backoff-duration=0s", "terms.initial_backoff", 10, True),
+        ("--nodes=0:2147483647:ns.p", "options.pool_limits", {"p": (0, 2147483647)}, False),
+        ("--namespace= --status-config-map-name=", "status_config_map", "kube-system/cluster-autoscaler-status", False),
+        ("--state-dir=", "state_dir", None, False),
+        ("--startup-taint=", "options.startup_taints", (), False),
+    ],
+)
+def test_edge_values_mean_what_they_mean_to_cluster_autoscaler(args, field, value, noted):
+    settings, _, notes = translate(args.split(), {})
+    assert (attrgetter(field)(settings), bool(notes)) == (value, noted)
+
+
+async def test_with_every_value_at_zero_it_starts_and_buys(sandbox, tmp_path, daemons):
+    await sandbox.add_pool("p", low=None, high=None)
+    target, control = await gardener.kubeconfigs(sandbox)
+    args = gardener.command_line(target, sandbox.namespace, {"p": (0, 2**31 - 1)})
+    args = [re.sub(r"=-?\d[\d.hms]*$", "=0", arg) for arg in args]
+    env = {"CONTROL_NAMESPACE": sandbox.namespace}
+    daemons.append(
+        daemon := await run_in_pod(tmp_path / "pod", "cluster-autoscaler", args, sandbox.plane.control, control, env)
+    )
+    await sandbox.deploy("web", 2, "3")
+    await sandbox.wait_for_pods("web", 2)
+    assert sandbox.sizes() == {"p": 2}
+    assert "--max-scale-down-parallelism is 0" in daemon.log and '"error"' not in daemon.log
 
 
 def test_the_manual_lists_every_flag():

@@ -1,0 +1,170 @@
+"""The flags that `shadowscale` and the `cluster-autoscaler` command share: what each sets, and how it is read."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from autoscaler.controllers.timing import Timing
+from autoscaler.daemon.settings import LeaseSettings, Settings
+from autoscaler.machines.ledger import Terms
+from autoscaler.machines.mcm.manager import parse_release
+from autoscaler.model.errors import InputError
+from autoscaler.model.options import Consolidate, Options
+from autoscaler.model.times import parse_duration, spell_duration
+
+
+def switch(text: str) -> bool:
+    if text.lower() not in ("1", "t", "true", "0", "f", "false"):
+        raise InputError(f"{text!r} is not true or false")
+    return text.lower() in ("1", "t", "true")
+
+
+def integer(text: str) -> int:
+    try:
+        value = int(text)
+    except ValueError:
+        raise InputError(f"{text!r} is not a whole number") from None
+    if not -(2**63) <= value < 2**63:
+        raise InputError(f"{text!r} does not fit in 64 bits")
+    return value
+
+
+def count(text: str) -> int:
+    if (value := integer(text)) < 0:
+        raise InputError(f"{text!r} is negative")
+    return value
+
+
+def number(text: str) -> float:
+    """It has no upper limit: a threshold above 1 is how cluster-autoscaler's users let full nodes go."""
+    if not 0 <= (value := float(text)) < math.inf:
+        raise InputError(f"{text!r} is not a number from 0 up")
+    return value
+
+
+def _mcm_release(text: str) -> str:
+    parse_release(text)
+    return text
+
+
+_CLASSES = {"options": Options, "timing": Timing, "terms": Terms, "lease": LeaseSettings, "settings": Settings}
+
+
+@dataclass(frozen=True)
+class Flag:
+    group: str
+    """Which of `_CLASSES` has the field."""
+    field: str
+    read: Callable[[str], Any]
+    help: str = ""
+    """Without one, the flag is left out of `--help` and stands in the manual only."""
+    repeats: bool = False
+    for_zero: float = 0.0
+    """The time to use in place of 0, where 0 would make the daemon spin or fail for ever."""
+
+    @property
+    def spelt_default(self) -> str:
+        default = getattr(_CLASSES[self.group], self.field)
+        if self.read is parse_duration:
+            return spell_duration(default)
+        return "" if default in (None, ()) else str(default).lower().removesuffix(".0")
+
+
+def _time(group: str, field: str, help: str = "", for_zero: float = 0.0) -> Flag:
+    return Flag(group, field, parse_duration, help, for_zero=for_zero)
+
+
+RULES = {
+    "expendable-pods-priority-cutoff": Flag("options", "expendable_priority", integer),
+    "new-pod-scale-up-delay": _time("options", "new_pod_delay"),
+    "startup-taint": Flag("options", "startup_taints", str, repeats=True),
+    "ignore-taint": Flag("options", "startup_taints", str, repeats=True),
+    "status-taint": Flag("options", "status_taints", str, repeats=True),
+    "scale-down-utilization-threshold": Flag("options", "utilization_threshold", number),
+    "scale-down-gpu-utilization-threshold": Flag("options", "gpu_utilization_threshold", number),
+    "ignore-daemonsets-utilization": Flag("options", "ignore_daemonsets_utilization", switch),
+    "skip-nodes-with-system-pods": Flag("options", "skip_nodes_with_system_pods", switch),
+    "skip-nodes-with-local-storage": Flag("options", "skip_nodes_with_local_storage", switch),
+    "skip-nodes-with-custom-controller-pods": Flag("options", "skip_nodes_with_custom_controller_pods", switch),
+    "min-replica-count": Flag("options", "min_replica_count", count),
+    "max-total-unready-percentage": Flag("options", "max_unready_percentage", number),
+    "ok-total-unready-count": Flag("options", "ok_unready_count", count),
+}
+"""What decides a plan."""
+
+TIMERS = {
+    "scale-down-unneeded-time": _time("timing", "unneeded_time", "Before an unneeded node goes."),
+    "scale-down-delay-after-add": _time("timing", "delay_after_add", "Before a pool that grew shrinks."),
+    "scale-down-unready-time": _time("timing", "unready_time"),
+    "scale-down-unused-time": _time("timing", "unused_time"),
+    "scale-down-delay-after-delete": _time("timing", "delay_after_delete"),
+    "scale-down-delay-after-failure": _time("timing", "delay_after_failure"),
+    "max-scale-down-parallelism": Flag("timing", "max_scale_down_parallelism", count),
+    "max-drain-parallelism": Flag("timing", "max_drain_parallelism", count),
+    "max-graceful-termination-sec": Flag("timing", "max_graceful_termination", count),
+    "max-pod-eviction-time": _time("timing", "max_pod_eviction_time"),
+    "node-delete-delay-after-taint": _time("timing", "delay_after_taint"),
+    "node-deletion-delay-timeout": _time("timing", "node_deletion_delay_timeout"),
+    "daemonset-eviction-for-empty-nodes": Flag("timing", "evict_daemons_of_empty_nodes", switch),
+    "daemonset-eviction-for-occupied-nodes": Flag("timing", "evict_daemons_of_occupied_nodes", switch),
+    "batch-window": _time("timing", "batch_window"),
+    "scan-interval": _time("timing", "scan_interval", for_zero=1),
+    # With no time to join, every machine would be withdrawn as soon as it is ordered.
+    "max-node-provision-time": _time("terms", "provision_time", for_zero=Terms.provision_time),
+    # Without a backoff, cluster-autoscaler tries again at its next scan. We would do so at once, without end.
+    "initial-node-group-backoff-duration": _time("terms", "initial_backoff", for_zero=Timing.scan_interval),
+    "max-node-group-backoff-duration": _time("terms", "max_backoff", for_zero=Timing.scan_interval),
+    "node-group-backoff-reset-timeout": _time("terms", "backoff_reset"),
+    "mcm-version": Flag("terms", "mcm_version", _mcm_release),
+    "max-inactivity": _time("settings", "max_inactivity", for_zero=Settings.max_inactivity),
+    "max-failing-time": _time("settings", "max_failing_time", for_zero=Settings.max_failing_time),
+    "leader-elect-lease-duration": _time("lease", "duration"),
+    "leader-elect-renew-deadline": _time("lease", "renew_deadline"),
+    "leader-elect-retry-period": _time("lease", "retry_period"),
+}
+"""What only the daemon needs."""
+
+
+class Values:
+    """The values of the flags that were given, by group and field."""
+
+    def __init__(self) -> None:
+        self.groups: defaultdict[str, dict[str, Any]] = defaultdict(dict)
+        self.notes: list[str] = []
+        """One for each flag that is not taken at its word."""
+
+    def set(self, name: str, flag: Flag, text: str) -> None:
+        fields = self.groups[flag.group]
+        if not text and flag.read in (str, Path, _mcm_release):  # An empty name names nothing.
+            return
+        try:
+            value = flag.read(text)
+        except ValueError:
+            raise InputError(f"--{name}: {text!r} is not a value that it takes") from None
+        except InputError as error:
+            raise InputError(f"--{name}: {str(error).removeprefix(f'--{name}: ')}") from None
+        if flag.for_zero and not value:
+            value = flag.for_zero
+            self.notes.append(f"--{name} must be above 0, so {spell_duration(value)} is used")
+        fields[flag.field] = (*fields.get(flag.field, ()), value) if flag.repeats else value
+
+    def settings(self, options: Options, **others: Any) -> Settings:
+        """The daemon's settings. A flag that was given counts over one of `others`."""
+        timing = Timing(**self.groups["timing"])
+        # A removal that may never start is better not planned: it would taint nodes, and buy their replacements.
+        if not timing.max_scale_down_parallelism and options.consolidate is not Consolidate.OFF:
+            options = replace(options, consolidate=Consolidate.OFF)
+            self.notes.append("--max-scale-down-parallelism is 0, so no node is removed, as with --consolidate=off")
+        if not timing.max_drain_parallelism and options.consolidate in (Consolidate.REPACK, Consolidate.REPLACE):
+            options = replace(options, consolidate=Consolidate.EMPTY)
+            self.notes.append("--max-drain-parallelism is 0, so only empty nodes go, as with --consolidate=empty")
+        return Settings(
+            options=options,
+            timing=timing,
+            terms=Terms(**self.groups["terms"]),
+            lease=LeaseSettings(**self.groups["lease"]),
+            **(others | self.groups["settings"]),
+        )
