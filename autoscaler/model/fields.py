@@ -161,7 +161,15 @@ _BODIES: dict[Kind, dict[str, Any]] = {
     kinds.REPLICATION_CONTROLLER: {"spec": _of(replicas=_INT32, selector=_TEXTS, template=TEMPLATE)},
     kinds.REPLICA_SET: {"spec": _of(**_WORKLOAD)},
     kinds.DEPLOYMENT: {"spec": _of(**_WORKLOAD), "status": _of(replicas=_INT32, availableReplicas=int)},
-    kinds.DAEMON_SET: {"spec": _of(selector=_SELECTOR, template=TEMPLATE)},
+    kinds.DAEMON_SET: {
+        "spec": _of(selector=_SELECTOR, template=TEMPLATE),
+        "status": _of(
+            observedGeneration=_INT64,
+            desiredNumberScheduled=_INT32,
+            currentNumberScheduled=_INT32,
+            updatedNumberScheduled=_INT32,
+        ),
+    },
     kinds.STATEFUL_SET: {"spec": _of(**_WORKLOAD, volumeClaimTemplates=_list(metadata=_META, spec=_CLAIM_SPEC))},
     kinds.JOB: {
         "spec": _of(parallelism=_INT32, completions=_INT32, suspend=bool, template=TEMPLATE),
@@ -216,9 +224,10 @@ TYPES = {kind: _of(metadata=_META, **body) for kind, body in _BODIES.items()}
 _CEL = cast(Any, list)[cast(Any, TypedDict)("Selector", {"cel": cast(Any, TypedDict)("Cel", {"expression": str})})]
 _WISH = {"deviceClassName": str, "allocationMode": str, "count": _INT64, "selectors": _CEL}
 CHECKED = {
-    kinds.DEVICE_CLASS: _of(spec=_of(selectors=_CEL)),
+    kinds.DEVICE_CLASS: _of(spec=_of(selectors=_CEL, extendedResourceName=str)),
     kinds.RESOURCE_CLAIM: _of(
-        spec=_of(devices=_of(requests=_list(name=str, exactly=_of(**_WISH), firstAvailable=_list(name=str, **_WISH))))
+        spec=_of(devices=_of(requests=_list(name=str, exactly=_of(**_WISH), firstAvailable=_list(name=str, **_WISH)))),
+        status=_of(allocation=_of(devices=_of(results=_list(driver=str, pool=str, device=str, adminAccess=bool)))),
     ),
     kinds.RESOURCE_SLICE: _of(
         spec=_of(

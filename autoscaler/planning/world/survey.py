@@ -2,7 +2,7 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from autoscaler.model import kinds
@@ -11,22 +11,28 @@ from autoscaler.model.nodes import CLOSED_TAINT, has_taint, is_ready, is_startup
 from autoscaler.model.options import Options
 from autoscaler.model.pods import Pod
 from autoscaler.model.pools import Machine, MachineState, Pool
-from autoscaler.model.quantities import amount, spell_resources
+from autoscaler.model.quantities import parse_resources, spell_resources
 from autoscaler.model.reasons import Code
 from autoscaler.model.snapshot import Snapshot
 from autoscaler.model.times import parse_time
 from autoscaler.planning.reservations import stand_ins
 from autoscaler.planning.world.daemons import Daemons, daemon_name
+from autoscaler.planning.world.devices import Companions, DeviceClasses, is_offered_otherwise
+from autoscaler.planning.world.siblings import Sibling
 from autoscaler.planning.world.sites import Site, Sites, Standing
 from autoscaler.planning.world.templates import Template, build_templates, copy_companions
 from autoscaler.planning.world.volumes import Volumes
 
 _PROVISION_TIME = 20 * 60
+# A CSI driver publishes a node's storage a little after the node is ready, at the latest by its next poll.
+_PUBLISH_TIME = 5 * 60
 _WHILE_STARTING = tuple(f"node.kubernetes.io/{state}" for state in ("not-ready", "unreachable", "network-unavailable"))
 _GIVEN_UP = (MachineState.FAILING, MachineState.FAILED, MachineState.LEAVING)
 
 
-def is_starting(node: Obj, pool: Pool | None, machine: Machine | None, options: Options, now: float) -> bool:
+def is_starting(
+    node: Obj, pool: Pool | None, machine: Machine | None, options: Options, now: float, companions: Companions = ()
+) -> bool:
     if machine and machine.state is not MachineState.RUNNING:
         return machine.state is MachineState.ARRIVING
     if has_taint(node, CLOSED_TAINT):
@@ -35,10 +41,12 @@ def is_starting(node: Obj, pool: Pool | None, machine: Machine | None, options: 
     if born and now - parse_time(born) > ((pool and pool.provision_time) or _PROVISION_TIME):
         return False
     keys = (*options.startup_taints, *(pool.startup_taints if pool else ()))
-    allocatable = dig(node, "status", "allocatable", default={})
-    return any(is_startup_taint(taint, keys) for taint in taints_of(node)) or any(
-        "/" in name and declared and not amount(name, allocatable.get(name, 0))
-        for name, declared in (pool.capacity.items() if pool else ())
+    if any(is_startup_taint(taint, keys) for taint in taints_of(node)):
+        return True
+    declared = {name: amount for name, amount in pool.capacity.items() if "/" in name and amount} if pool else {}
+    offered = parse_resources(dig(node, "status", "allocatable")) if declared else {}
+    return any(
+        not offered.get(name) and not is_offered_otherwise(name, declared, offered, companions) for name in declared
     )
 
 
@@ -76,8 +84,14 @@ class Survey:
 
         self.sites = {site.name: _same_as(site, earlier) for site in self._real_sites()}
         daemons = Daemons(snapshot, self.pods_by_node)
-        self.templates, notices = build_templates(list(self.pools.values()), self._siblings(), daemons)
+        siblings, storage = self._siblings(), self.volumes.local
+        passing = (*options.startup_taints, *options.status_taints)
+        self.templates, notices = build_templates(list(self.pools.values()), siblings, daemons, storage, passing)
         self.notices += notices
+        if storage.foreseen:
+            capacities = {**snapshot.of(kinds.STORAGE_CAPACITY), **storage.foreseen}
+            self.snapshot = replace(snapshot, objects=snapshot.objects | {kinds.STORAGE_CAPACITY: capacities})
+            self._await_storage(itertools.chain(*siblings.values()))
         for site in list(self._arriving_sites(daemons)):
             self.sites[site.name] = _same_as(site, earlier)
 
@@ -97,29 +111,40 @@ class Survey:
         polite = any(
             p.shape.spec.get("preemptionPolicy") == "Never" and p.shape.priority >= cutoff for p in self.pending
         )
-        for name, node in sorted(snapshot.of(kinds.NODE).items()):
+        device_classes = DeviceClasses(snapshot)
+        for name, reported in sorted(snapshot.of(kinds.NODE).items()):
+            node = device_classes.with_resources(reported, companions[name])
             pool, machine = self.machines.get(name, (None, None))
-            standing = self._standing(node, pool, machine)
+            standing = self._standing(node, pool, machine, companions[name])
             pods = self.pods_by_node.get(name, ())
             residents = [pod for pod in pods if polite or pod.shape.priority >= cutoff or pod.shape.is_daemon]
             site = Site(name, node, standing, pool.name if pool else "", tuple(companions[name]), tuple(residents))
             yield site.shut(standing is Standing.UNUSABLE)
 
-    def _standing(self, node: Obj, pool: Pool | None, machine: Machine | None) -> Standing:
+    def _standing(self, node: Obj, pool: Pool | None, machine: Machine | None, companions: Companions) -> Standing:
         name = node["metadata"]["name"]
         if name in self.leaving or name in self.unreadable_pods or (machine and machine.state in _GIVEN_UP):
             return Standing.UNUSABLE
-        if is_starting(node, pool, machine, self.options, self.snapshot.taken_at):
+        if is_starting(node, pool, machine, self.options, self.snapshot.taken_at, companions):
             return Standing.ARRIVING
         return Standing.READY if is_ready(node) else Standing.UNUSABLE
 
-    def _siblings(self) -> dict[str, list[Site]]:
+    def _siblings(self) -> dict[str, list[Sibling]]:
         siblings = defaultdict(list)
         for name, (pool, machine) in reversed(self.machines.items()):
             site = self.sites.get(name)
             if site and site.standing is Standing.READY and not machine.outdated:
-                siblings[pool.name].append(site)
+                siblings[pool.name].append(Sibling(site, pool, machine.created))
         return siblings
+
+    def _await_storage(self, siblings: Iterable[Sibling]) -> None:
+        """A young node that lacks its pool's local storage is still arriving, or we would buy another meanwhile."""
+        storage = self.volumes.local
+        for site in (sibling.site for sibling in siblings):
+            born = site.node["metadata"].get("creationTimestamp")
+            is_young = born and self.snapshot.taken_at - parse_time(born) < _PUBLISH_TIME
+            if is_young and storage.published(self.templates[site.pool].site) and not storage.published(site):
+                self.sites[site.name] = replace(site, standing=Standing.ARRIVING)
 
     def _arriving_sites(self, daemons: Daemons) -> Iterator[Site]:
         for site in self.sites.values():
@@ -142,13 +167,13 @@ class Survey:
         labels, allocatable, companions = site.labels, site.allocatable, site.companions
         if template:
             labels = template.build(site.name, Standing.ARRIVING).labels | labels
-            taints += [taint for taint in template.pool.taints if taint not in taints]
+            taints += [taint for taint in taints_of(template.site.node) if taint not in taints]
             allocatable = template.site.allocatable | {name: have for name, have in allocatable.items() if have}
             reported = [pair for pair in companions if pair[0] is not kinds.CSI_NODE or dig(pair[1], "spec", "drivers")]
             have = {kind for kind, _ in reported}
             companions = (
                 *reported,
-                *(pair for pair in copy_companions(template.site, site.name) if pair[0] not in have),
+                *(pair for pair in copy_companions(template.site.companions, site.name) if pair[0] not in have),
             )
         node = {
             "metadata": {"name": site.name, "labels": labels},

@@ -1,21 +1,23 @@
-"""What a new node of each pool will look like. A live sibling is believed before the pool's declaration."""
+"""What a new node of each pool will look like, from the pool's declaration and from live nodes."""
 
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from statistics import median_low
 
 from autoscaler.model import kinds
-from autoscaler.model.kinds import HOST, Kind, Obj, dig
+from autoscaler.model.kinds import Kind, Obj, dig
+from autoscaler.model.nodes import taints_of
 from autoscaler.model.pools import Pool, declared_room
 from autoscaler.model.quantities import Resources, spell, spell_resources
 from autoscaler.model.reasons import Notice
 from autoscaler.planning.world.daemons import Daemons
+from autoscaler.planning.world.devices import MACHINE_RESOURCES, Companions, new_devices, slices_of
+from autoscaler.planning.world.labels import VERSION_LABEL, gained_taints, new_labels, per_node_keys
+from autoscaler.planning.world.local_storage import LocalStorage
+from autoscaler.planning.world.siblings import Sibling, Siblings, find_siblings
 from autoscaler.planning.world.sites import Site, Standing
 
-_PER_NODE_LABELS = (HOST, "node.gardener.cloud/machine-name", "node.machine.sapcloud.io/")
-# Gardener's kube-proxy selects on this label, which no pool declares.
-_VERSION_LABEL = "worker.gardener.cloud/kubernetes-version"
-_MACHINE_RESOURCES = ("cpu", "memory", "pods", "ephemeral-storage")
-_SIBLINGS = 10
 _TOLERANCE = 0.02
 
 
@@ -23,15 +25,19 @@ _TOLERANCE = 0.02
 class Template:
     pool: Pool
     site: Site
+    per_node_keys: tuple[str, ...]
+    """The labels whose value is the node's name."""
 
     def build(self, name: str, standing: Standing) -> Site:
-        node = {**self.site.node, "metadata": {"name": name, "labels": self.site.labels | {HOST: name}}}
-        return replace(self.site, name=name, node=node, standing=standing, companions=copy_companions(self.site, name))
+        labels = self.site.labels | dict.fromkeys(self.per_node_keys, name)
+        node = {**self.site.node, "metadata": {"name": name, "labels": labels}}
+        companions = copy_companions(self.site.companions, name)
+        return replace(self.site, name=name, node=node, standing=standing, companions=companions)
 
 
-def copy_companions(source: Site, name: str) -> tuple[tuple[Kind, Obj], ...]:
+def copy_companions(companions: Companions, name: str) -> tuple[tuple[Kind, Obj], ...]:
     copies = []
-    for index, (kind, original) in enumerate(source.companions):
+    for index, (kind, original) in enumerate(companions):
         if kind is kinds.CSI_NODE:
             meta = {"name": name, "annotations": kinds.annotations_of(original)}
             copies.append((kind, {"metadata": meta, "spec": original.get("spec", {})}))
@@ -44,78 +50,103 @@ def copy_companions(source: Site, name: str) -> tuple[tuple[Kind, Obj], ...]:
 
 
 def build_templates(
-    pools: Sequence[Pool], siblings: Mapping[str, Sequence[Site]], daemons: Daemons
+    pools: Sequence[Pool],
+    by_pool: Mapping[str, Sequence[Sibling]],
+    daemons: Daemons,
+    storage: LocalStorage,
+    passing_taints: Collection[str],
 ) -> tuple[dict[str, Template], list[Notice]]:
-    """`siblings` are each pool's ready nodes of its current machine class, newest first."""
+    """`by_pool` has each pool's own nodes, newest first."""
     templates, notices = {}, []
-    examples = [own[0] for own in siblings.values() if own]
-    version = {key: value for site in examples for key, value in site.labels.items() if key == _VERSION_LABEL}
+    examples = [own[0].site for own in by_pool.values() if own]
+    version = {key: value for site in examples for key, value in site.labels.items() if key == VERSION_LABEL}
+    found = find_siblings(pools, by_pool)
     for pool in pools:
-        own = siblings.get(pool.name, ())[:_SIBLINGS]
-        cousins = [site for other in pools if _same_machine(pool, other) for site in siblings.get(other.name, ())[:1]]
-        declared = declared_room(pool)
-        allocatable = _allocatable(declared, own, cousins)
-        name = f"{pool.name}-template"
-        labels = version | pool.labels | _common_labels(own) | {HOST: name}
+        name, siblings = f"{pool.name}-template", found[pool.name]
+        sample = [sibling.site for sibling in siblings.sample]
+        keys = per_node_keys(pool, siblings)
+        labels = version | new_labels(pool, siblings) | dict.fromkeys(keys, name)
+        labels |= storage.foresee(pool.name, [sibling.site for sibling in siblings.wide_sample], keys)
+        status: Obj = {"allocatable": spell_resources(_allocatable(pool, siblings))}
+        if sample and (features := dig(sample[0].node, "status", "declaredFeatures")):
+            status["declaredFeatures"] = features
         node = {
             "metadata": {"name": name, "labels": labels},
-            "spec": {"taints": list(pool.taints)},
-            "status": {"allocatable": spell_resources(allocatable)},
+            "spec": {"taints": [*pool.taints, *gained_taints(pool, siblings, passing_taints)]},
+            "status": status,
         }
-        if own and (features := dig(own[0].node, "status", "declaredFeatures")):
-            node["status"] = {"allocatable": spell_resources(allocatable), "declaredFeatures": features}
-        residents = daemons.on(node, own[0].name if own else "", [site.name for site in examples])
-        companions = _companions(pool, name, own, cousins)
+        residents = daemons.beside(
+            node,
+            siblings=[site.name for site in sample],
+            newest=[sibling.site.name for sibling in siblings.newest],
+            examples=[site.name for site in examples],
+        )
+        companions = copy_companions([*_csi_node(pool, name, siblings), *_slices(siblings)], name)
         site = Site(name, node, Standing.NEW, pool.name, companions, residents, is_virtual=True)
-        templates[pool.name] = Template(pool, site)
-        if own and (differences := _differences(pool, declared, site)):
-            message = f"node {own[0].name} differs from the pool's template, so plans follow the node: {differences}"
+        templates[pool.name] = Template(pool, site, keys)
+        if siblings.own and (differences := _differences(pool, site)):
+            message = f"node {sample[0].name} differs from the pool's template, so plans follow the node: {differences}"
             notices.append(Notice(f"Pool {pool.name}", message))
     return templates, notices
 
 
-def _same_machine(pool: Pool, other: Pool) -> bool:
-    return bool(pool.instance_type) and all(
-        getattr(pool, field) == getattr(other, field) for field in ("instance_type", "capacity", "reserved")
-    )
-
-
-def _allocatable(declared: Resources, own: Sequence[Site], cousins: Sequence[Site]) -> Resources:
-    if not own:
+def _allocatable(pool: Pool, siblings: Siblings) -> Resources:
+    declared = declared_room(pool)
+    if not siblings.sample:
         # Other pools may be configured otherwise, so they can only show that a machine is smaller than declared.
-        seen = {name: min(site.allocatable.get(name, 0) for site in cousins) for name in ("cpu", "memory") if cousins}
-        return declared | {name: min(amount, declared.get(name, amount)) for name, amount in seen.items() if amount}
-    # Machines vary a little, so count on the smallest. A device plugin may be down on one node, but not on all.
-    return {
-        name: (min if name in _MACHINE_RESOURCES else max)(site.allocatable.get(name, 0) for site in own)
-        for name in sorted({name for site in own for name in site.allocatable})
-    } | {name: declared[name] for name in _MACHINE_RESOURCES if name in declared and name not in own[0].allocatable}
+        for name in {"cpu", "memory"} & declared.keys():
+            seen = [sibling.site.allocatable.get(name, 0) for sibling in siblings.same_type]
+            declared[name] = min([declared[name], *filter(None, seen)])
+        return declared
+    room = {name: amount for name in MACHINE_RESOURCES if (amount := siblings.least(name) or declared.get(name))}
+    # A node without devices may be broken, so until there are two, the other zones have a say.
+    first, *more = siblings.sample
+    more = more or [one for one in siblings.wide_sample[1:] if one.pool.capacity == pool.capacity]
+    room |= new_devices(declared, [sibling.site for sibling in (first, *more)])
+    # Where this zone is declared otherwise than the one that we go by, its own declaration holds.
+    theirs = declared_room(first.pool)
+    for name in declared.keys() | theirs.keys():
+        if name in declared and declared[name] != theirs.get(name):
+            room[name] = declared[name]
+        elif name not in declared and name not in MACHINE_RESOURCES:
+            room.pop(name, None)
+    return dict(sorted(room.items()))
 
 
-def _common_labels(sites: Sequence[Site]) -> dict[str, str]:
-    """Labels that only some nodes have were put there by hand."""
-    return {
-        key: value
-        for key, value in (sites[0].labels if sites else {}).items()
-        if not key.startswith(_PER_NODE_LABELS) and all(site.labels.get(key) == value for site in sites)
-    }
+def _csi_node(pool: Pool, name: str, siblings: Siblings) -> Companions:
+    """Every driver that some sibling has, since one may be slow to register, with its usual attach limit."""
+    csi_nodes = _csi_nodes(siblings.sample) or _csi_nodes(siblings.wide_sample) or _csi_nodes(siblings.same_type)
+    drivers: dict[str, Obj] = {}
+    limits = defaultdict(list)
+    for csi_node in csi_nodes:
+        for driver in csi_node["spec"]["drivers"]:
+            drivers.setdefault(driver.get("name", ""), driver | {"nodeID": name})
+            if (count := dig(driver, "allocatable", "count")) is not None:
+                limits[driver.get("name", "")].append(count)
+    for key, count in ({key: median_low(counts) for key, counts in limits.items()} | pool.volume_limits).items():
+        drivers[key] = {"name": key, "nodeID": name, **drivers.get(key, {}), "allocatable": {"count": count}}
+    meta = csi_nodes[0]["metadata"] if csi_nodes else {}
+    return [(kinds.CSI_NODE, {"metadata": meta, "spec": {"drivers": list(drivers.values())}})] if drivers else []
 
 
-def _companions(pool: Pool, name: str, own: Sequence[Site], cousins: Sequence[Site]) -> tuple[tuple[Kind, Obj], ...]:
-    copies = next((copy_companions(site, name) for site in (*own, *cousins) if site.companions), ())
-    csi_node = next((obj for kind, obj in copies if kind is kinds.CSI_NODE), {"metadata": {"name": name}})
-    drivers = {driver.get("name"): driver for driver in dig(csi_node, "spec", "drivers", default=())}
-    for driver, count in pool.volume_limits.items():
-        drivers[driver] = {"name": driver, "nodeID": name, **drivers.get(driver, {}), "allocatable": {"count": count}}
-    slices = tuple(copy for copy in copies if own and copy[0] is kinds.RESOURCE_SLICE)
-    return ((kinds.CSI_NODE, csi_node | {"spec": {"drivers": list(drivers.values())}}), *slices) if drivers else slices
+def _csi_nodes(siblings: Sequence[Sibling]) -> list[Obj]:
+    companions = (pair for sibling in siblings for pair in sibling.site.companions)
+    return [obj for kind, obj in companions if kind is kinds.CSI_NODE and dig(obj, "spec", "drivers")]
 
 
-def _differences(pool: Pool, declared: Resources, site: Site) -> str:
+def _slices(siblings: Siblings) -> Companions:
+    """Those of the sibling with the most devices: a driver withdraws the ones that fail."""
+    offers = [slices_of(sibling.site.companions) for sibling in siblings.wide_sample]
+    fullest = max(offers, key=lambda slices: sum(len(one["spec"].get("devices", ())) for one in slices), default=[])
+    return [(kinds.RESOURCE_SLICE, one) for one in fullest]
+
+
+def _differences(pool: Pool, site: Site) -> str:
     resources = [
         f"{name} is {spell(name, real)}, not {spell(name, amount)}"
-        for name, amount in declared.items()
+        for name, amount in declared_room(pool).items()
         if abs((real := site.allocatable.get(name, 0)) - amount) > _TOLERANCE * amount
     ]
     labels = [f"label {k} is {site.labels[k]}, not {v}" for k, v in pool.labels.items() if site.labels[k] != v]
-    return "; ".join([*resources, *labels])
+    taints = [f"every node has taint {taint.get('key')}" for taint in taints_of(site.node) if taint not in pool.taints]
+    return "; ".join([*resources, *labels, *taints])

@@ -1,5 +1,6 @@
-"""What the planner needs to know of claims: which are alike, and how many attachments they take."""
+"""What the planner needs to know of claims: which are alike, and what attachments and storage they take."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
@@ -7,12 +8,15 @@ from autoscaler.model import kinds
 from autoscaler.model.admission import with_default_class
 from autoscaler.model.kinds import ZONE, Kind, Obj, annotations_of, dig, labels_of
 from autoscaler.model.pods import Pod
-from autoscaler.model.quantities import Resources
+from autoscaler.model.quantities import Resources, amount
 from autoscaler.model.snapshot import Snapshot
+from autoscaler.planning.world.local_storage import LocalStorage
 from autoscaler.planning.world.sites import Site
 
 ATTACHMENTS = "attachments/"
 """The prefix of the made-up resource that stands for a CSI driver's attach limit."""
+# Likewise for a class's storage on one node. The scheduler checks each claim against it, but adds none up.
+_STORAGE = ATTACHMENTS + "MiB/"
 _NO_PROVISIONER = "kubernetes.io/no-provisioner"
 _BOUND = "pv.kubernetes.io/bind-completed"
 _SELECTED_NODE = "volume.kubernetes.io/selected-node"
@@ -39,6 +43,7 @@ class Volumes:
         self.claims = dict(snapshot.of(kinds.CLAIM))
         self._volumes = snapshot.of(kinds.VOLUME)
         self._classes = snapshot.of(kinds.STORAGE_CLASS)
+        self.local = LocalStorage(snapshot)
         self._users: Counter[str] = Counter()
         for pod in pending:
             for volume in pod.shape.spec.get("volumes", ()):
@@ -106,13 +111,30 @@ class Volumes:
 
     def attachments(self, pod: Pod) -> Resources:
         """A claim that several pending pods share may cost one attachment or many; that is left to the proof."""
-        drivers = (self._driver(key) for key in claim_keys(pod) if self._users[key] <= 1)
-        return dict(Counter(ATTACHMENTS + driver for driver in drivers if driver))
+        keys = [key for key in claim_keys(pod) if self._users[key] <= 1]
+        attachments = Counter(ATTACHMENTS + driver for driver in map(self._driver, keys) if driver)
+        return dict(attachments + self._storage_wanted(keys))
+
+    def _storage_wanted(self, keys: Iterable[str]) -> Counter[str]:
+        wanted: Counter[str] = Counter()
+        for key in filter(self.is_unbound, keys):
+            spec = self.claims[key].get("spec", {})
+            if (name := spec.get("storageClassName")) in self.local.classes:
+                size = amount("storage", dig(spec, "resources", "requests", "storage", default=0))
+                wanted[_STORAGE + name] += math.ceil(size / 2**20)
+        return wanted
+
+    def _storage_left(self, site: Site) -> Resources:
+        if not self.local.classes:
+            return {}
+        taken = self._storage_wanted({key for pod in site.pods for key in claim_keys(pod)})
+        free = {_STORAGE + name: size // 2**20 for name, size in self.local.free(site).items()}
+        return {name: size - taken[name] for name, size in free.items()}
 
     def attachments_left(self, site: Site) -> Resources:
         """Only for the drivers that have a limit there."""
         used = Counter(map(self._driver, {key for pod in site.pods for key in claim_keys(pod)}))
-        return {
+        return self._storage_left(site) | {
             ATTACHMENTS + driver.get("name", ""): driver["allocatable"]["count"] - used[driver.get("name", "")]
             for kind, companion in site.companions
             if kind is kinds.CSI_NODE
