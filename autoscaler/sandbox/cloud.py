@@ -4,18 +4,18 @@ from contextlib import suppress
 
 from autoscaler.cluster.client import ApiError
 from autoscaler.model import kinds
-from autoscaler.model.kinds import GPU, HOST, PREFIX, ZONE, Obj, annotations_of, condition_of, dig
+from autoscaler.model.kinds import GPU, HOST, PREFIX, ZONE, Obj, annotations_of, condition_of, dig, labels_of
 from autoscaler.model.nodes import GARDENER_STARTUP_TAINT, taints_of
 from autoscaler.model.quantities import Resources, parse_resources, spell_resources
 from autoscaler.sandbox.faults import faults_of
-from autoscaler.sandbox.mcm.terms import now
+from autoscaler.sandbox.mcm.terms import UPDATE_RESULT, now
 from autoscaler.sandbox.stores import name_of
 from autoscaler.sandbox.world import Vm, World
 
 DISK_DRIVER = "disk.sandbox.shadowscale.dev"
+STARTUP_TAINT = {"key": GARDENER_STARTUP_TAINT, "effect": "NoSchedule"}
 
 _KUBELET_RESERVES = {"cpu": "80m", "memory": "1124Mi"}
-_STARTUP_TAINT = {"key": GARDENER_STARTUP_TAINT, "effect": "NoSchedule"}
 _NOT_READY_TAINT = {"key": "node.kubernetes.io/not-ready", "effect": "NoSchedule"}
 
 
@@ -58,7 +58,8 @@ def _is_sold_out(world: World, hardware: Obj) -> bool:
 
 def with_condition(node: Obj, name: str, status: str, reason: str) -> list[Obj]:
     conditions: list[Obj] = dig(node, "status", "conditions", default=[])
-    if condition_of(node, name).get("status") == status:
+    present = condition_of(node, name)
+    if (present.get("status"), present.get("reason")) == (status, reason):
         return conditions
     new = {"type": name, "status": status, "reason": reason, "lastTransitionTime": now(), "lastHeartbeatTime": now()}
     return [*(condition for condition in conditions if condition["type"] != name), new]
@@ -91,11 +92,33 @@ async def run_vm(world: World, name: str) -> float | None:
     status = {"conditions": with_condition(node, "Ready", str(ready), "KubeletReady" if ready else "KubeletNotReady")}
     node = await world.nodes.set_status(node, status | _resources(world, vm, devices=not no_devices))
 
-    dropped = [_NOT_READY_TAINT] * ready + [_STARTUP_TAINT] * vm.started
+    dropped = [_NOT_READY_TAINT] * ready + [STARTUP_TAINT] * vm.started
     taints = [taint for taint in taints_of(node) if taint not in dropped]
     taints += [_NOT_READY_TAINT] * (not ready and _NOT_READY_TAINT not in taints)
     await world.nodes.patch(node, {"spec": {"taints": taints or None}})
-    return starting or no_devices or None
+    updating = await _update_in_place(world, vm, node)
+    return min(filter(None, (starting, no_devices, updating)), default=None)
+
+
+async def _update_in_place(world: World, vm: Vm, node: Obj) -> float:
+    """Plays Gardener's node agent. Returns how long it still needs."""
+    if condition_of(node, "InPlaceUpdate").get("reason") != "ReadyForUpdate" or UPDATE_RESULT in labels_of(node):
+        vm.updating_since = None
+        return 0
+    if vm.updating_since is None:
+        vm.updating_since = world.clock.now()
+    faults = world.faults(vm.pool)
+    if wait := world.clock.left(vm.updating_since, world.timing.update + faults.slow_update):
+        return wait
+    result = "failed" if faults.update_fails else "successful"
+    await world.nodes.patch(node, {"metadata": {"labels": {UPDATE_RESULT: result}}}, guarded=False)
+    return 0
+
+
+def start_again(world: World, name: str) -> None:
+    """After an update, the startup taint stands for as long as on a new node."""
+    if vm := world.vms.get(name):
+        vm.registered, vm.queued, vm.started = world.clock.now(), 0.0, False
 
 
 def _declared(world: World, vm: Vm, annotation: str) -> dict[str, str]:
@@ -140,7 +163,7 @@ async def _register(world: World, name: str, vm: Vm) -> None:
     node = world.nodes.get(name) or await world.nodes.create(
         {
             "metadata": {"name": name, "labels": {k: v for k, v in labels.items() if v not in (None, "no-zone")}},
-            "spec": {"providerID": f"sandbox://vm/{name}", "taints": [*taints_of(vm.template), _STARTUP_TAINT]},
+            "spec": {"providerID": f"sandbox://vm/{name}", "taints": [*taints_of(vm.template), STARTUP_TAINT]},
             "status": {
                 "conditions": with_condition({}, "Ready", "True", "KubeletReady"),
                 **_resources(world, vm, devices=False),

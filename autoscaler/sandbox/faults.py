@@ -29,10 +29,13 @@ class Faults:
     never_join: bool = False
     stuck_taint: bool = False
     not_ready: bool = False
+    freeze_set_only: bool = False
+    update_fails: bool = False
     small_node: float = 1.0
     slow_boot: float = 0.0
     late_gpu: float = 0.0
     slow_delete: float = 0.0
+    slow_update: float = 0.0
     slow_stop: float = 0.0
     finish: float | None = None
 
@@ -55,10 +58,13 @@ def _switch(text: str) -> bool:
     return True
 
 
-_SWITCHES = ("stock-out", "internal", "unauthenticated", "init-error", "never-join", "stuck-taint", "not-ready")
+_SWITCHES = (
+    *("stock-out", "internal", "unauthenticated", "init-error", "never-join", "stuck-taint", "not-ready"),
+    *("freeze-set-only", "update-fails"),
+)
 _READERS: dict[str, Callable[[str], object]] = {
     **dict.fromkeys(_SWITCHES, _switch),
-    **dict.fromkeys(("slow-boot", "late-gpu", "slow-delete", "slow-stop", "finish"), parse_duration),
+    **dict.fromkeys(("slow-boot", "late-gpu", "slow-delete", "slow-update", "slow-stop", "finish"), parse_duration),
     "quota": _count,
     "small-node": _share,
 }

@@ -7,7 +7,7 @@ from autoscaler.model import kinds
 from autoscaler.model.kinds import Obj, dig
 from autoscaler.model.nodes import GARDENER_STARTUP_TAINT
 from autoscaler.sandbox.builders import make
-from autoscaler.sandbox.mcm.terms import replicas_of
+from autoscaler.sandbox.mcm.terms import SELECTED, replicas_of
 from autoscaler.sandbox.sandbox import Sandbox
 
 Limits = Mapping[str, tuple[int, int]]
@@ -81,8 +81,28 @@ async def reconcile(sandbox: Sandbox, limits: Limits, *, hibernate: bool = False
 
 async def roll(sandbox: Sandbox, name: str, **hardware: object) -> None:
     """Start a rollout, by pointing the pool at a new MachineClass. Keywords change its nodeTemplate."""
+    await sandbox.patch_pool(name, {"spec": {"template": await _next_template(sandbox, name, hardware)}})
+
+
+async def update_in_place(
+    sandbox: Sandbox, name: str, *, manual: bool = False, surge: int = 0, unavailable: int = 1
+) -> None:
+    """Start an in-place update, which the pool keeps as its strategy. A manual one waits for `select_for_update`."""
+    settings = {"orchestrationType": "Manual" if manual else "Auto", "maxSurge": surge, "maxUnavailable": unavailable}
+    strategy = {"type": "InPlaceUpdate", "inPlaceUpdate": settings, "rollingUpdate": None}
+    template = await _next_template(sandbox, name, {})
+    await sandbox.patch_pool(name, {"spec": {"strategy": strategy, "template": template}})
+
+
+async def select_for_update(sandbox: Sandbox, node: str) -> None:
+    """What a person does, node by node, in a manual in-place update."""
+    await sandbox.target.patch(kinds.NODE, None, node, {"metadata": {"labels": {SELECTED: "true"}}})
+
+
+async def _next_template(sandbox: Sandbox, name: str, hardware: Obj) -> Obj:
+    """Make a successor of the pool's MachineClass, and return the patch of the template that names it."""
     old_name = dig(await sandbox.pool(name), "spec", "template", "spec", "class", "name")
     old = await sandbox.control.get(kinds.MACHINE_CLASS, sandbox.namespace, old_name)
     new_name = f"{name}-{old['metadata']['resourceVersion']}"
     await sandbox.apply(old | make(kinds.MACHINE_CLASS, new_name, nodeTemplate=old["nodeTemplate"] | hardware))
-    await sandbox.patch_pool(name, {"spec": {"template": {"spec": {"class": {"name": new_name}}}}})
+    return {"spec": {"class": {"name": new_name}}}

@@ -1,13 +1,13 @@
-"""A record of every Machine made and deleted, every change of replicas and every eviction, for checks afterwards."""
+"""A record of Machines made and deleted, changes of replicas, freezes and evictions, for checks afterwards."""
 
 import time
 from dataclasses import dataclass
 
 from autoscaler.model.kinds import Obj, condition_of, dig, key_of, labels_of
-from autoscaler.sandbox.mcm.terms import phase_of, replicas_of
+from autoscaler.sandbox.mcm.terms import is_frozen, phase_of, replicas_of
 from autoscaler.sandbox.pods import workload_on
 from autoscaler.sandbox.stores import is_deleting, name_of
-from autoscaler.sandbox.world import World
+from autoscaler.sandbox.world import World, owner_name
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,6 +30,13 @@ class Resize:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Freeze:
+    at: float
+    pool: str
+    machine_set: str
+
+
+@dataclass(frozen=True, kw_only=True)
 class Eviction:
     at: float
     pod: str
@@ -42,16 +49,24 @@ class History:
         self.deleted: list[MachineRecord] = []
         """As they were when their deletion began."""
         self.resizes: list[Resize] = []
+        self.freezes: list[Freeze] = []
         self.evictions: list[Eviction] = []
         self._world = world
         self._seen: set[tuple[str, str]] = set()
         self._sizes: dict[str, int] = {}
+        self._frozen: dict[str, bool] = {}
+        world.sets.listeners.append(self._set)
         world.machines.listeners.append(self._machine)
         world.pools.listeners.append(self._pool)
         world.pods.listeners.append(self._pod)
 
+    @property
+    def throw_aways(self) -> list[MachineRecord]:
+        """Of `created`, those that a MachineSet made because its pool's lower count had not reached it."""
+        return [record for record in self.created if record.machine in self._world.throw_aways]
+
     def clear(self) -> None:
-        for records in (self.created, self.deleted, self.resizes, self.evictions):
+        for records in (self.created, self.deleted, self.resizes, self.freezes, self.evictions):
             records.clear()
 
     def _is_first(self, obj: Obj, event: str) -> bool:
@@ -82,6 +97,12 @@ class History:
         if (before := self._sizes.get(uid, size)) != size:
             self.resizes.append(Resize(at=time.time(), pool=name_of(pool), before=before, after=size))
         self._sizes[uid] = size
+
+    def _set(self, machine_set: Obj) -> None:
+        uid = machine_set["metadata"]["uid"]
+        if is_frozen(machine_set) and not self._frozen.get(uid):
+            self.freezes.append(Freeze(at=time.time(), pool=owner_name(machine_set), machine_set=name_of(machine_set)))
+        self._frozen[uid] = is_frozen(machine_set)
 
     def _pod(self, pod: Obj) -> None:
         evicted = condition_of(pod, "DisruptionTarget").get("reason") == "EvictionByEvictionAPI"

@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any, Self
 
 from autoscaler.model import kinds
-from autoscaler.model.kinds import Kind, Obj, condition_of, dig, labels_of
+from autoscaler.model.kinds import Kind, Obj, annotations_of, condition_of, dig, labels_of
 from autoscaler.sandbox import builders
 from autoscaler.sandbox.builders import make
 from autoscaler.sandbox.control_plane import ControlPlane
 from autoscaler.sandbox.faults import FAULT, parse_faults
 from autoscaler.sandbox.history import History
-from autoscaler.sandbox.mcm.terms import phase_of, release, replicas_of
+from autoscaler.sandbox.mcm.terms import REVISION, REVISION_HISTORY, phase_of, release, replicas_of
 from autoscaler.sandbox.pods import CONTROL_HOST
 from autoscaler.sandbox.stand_ins import MCM, StandIns
 from autoscaler.sandbox.stores import is_deleting, name_of
@@ -23,6 +23,7 @@ from autoscaler.sandbox.world import NEWEST_MCM, Timing, World
 
 NAMESPACE = "machines"
 
+_ANNOTATION_LIMIT = 256 * 1024
 _RBAC = "rbac.authorization.k8s.io"
 SERVICE_ACCOUNT = Kind("v1", "ServiceAccount", "serviceaccounts", namespaced=True)
 ROLE = Kind(f"{_RBAC}/v1", "Role", "roles", namespaced=True)
@@ -102,6 +103,14 @@ class Sandbox:
         """An empty `fault` clears it."""
         parse_faults(fault)
         await self.patch_pool(pool, {"metadata": {"annotations": {FAULT: fault or None}}})
+
+    async def fill_revision_history(self, pool: str, room: int = 0) -> None:
+        """Lengthen it until the annotations of the pool's newest MachineSet have about `room` bytes left."""
+        machine_set = max(self.world.sets.under(pool), key=lambda found: int(annotations_of(found)[REVISION]))
+        notes = annotations_of(machine_set) | {REVISION_HISTORY: "1"}
+        free = _ANNOTATION_LIMIT - room - sum(len((key + value).encode()) for key, value in notes.items())
+        history = {REVISION_HISTORY: "1" + ",1" * (free // 2)}
+        await self.world.sets.patch(machine_set, {"metadata": {"annotations": history}}, guarded=False)
 
     async def set_ready(self, node: str, ready: bool) -> None:
         fault = {FAULT: None if ready else "not-ready"}

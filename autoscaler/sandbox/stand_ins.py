@@ -29,10 +29,10 @@ class StandIns:
         """Where no kube-controller-manager serves the control cluster, we write that Deployment's status too."""
         self._world, self._has_controllers = world, has_controllers
         self.mcm_is_up = False
-        # These three look at a whole pool, so a short lag lets one pass cover many changes.
+        # These three look at whole pools, so a short lag lets one pass cover many changes.
         self.deployments = Step("deployments", partial(sync_deployment, world), lag=0.05)
         self.sets = Step("sets", self._sync_set, lag=0.05)
-        self.safety = Step("safety", partial(safety.sync_freeze, world), lag=0.1)
+        self.safety = Step("safety", partial(safety.check_freezes, world), lag=0.05)
         self.machines = Step("machines", partial(sync_machine, world))
         self.nodes = Step("nodes", partial(cloud.run_vm, world))
         self.pods = Step("pods", partial(pods.run_pod, world))
@@ -42,6 +42,7 @@ class StandIns:
         self.mcm = [self.deployments, self.sets, self.safety, self.machines]
         self.all = [*self.mcm, self.nodes, self.pods, self.claims, self.volumes, self.process]
         self._faults: dict[str, object] = {}
+        self._seen_machines: set[str] = set()
         self._machine_of_node: dict[str, str] = {}
 
         world.classes.listeners.append(self._on_class)
@@ -56,10 +57,14 @@ class StandIns:
         world.deployments.listeners.append(lambda _: self.process.wake(MCM))
 
     async def _sync_set(self, name: str) -> None:
-        machine_set = self._world.sets.get(name)
-        while machine_set and owner_name(machine_set) in self.deployments.active and not self._world.timing.write_gap:
+        while (machine_set := self._world.sets.get(name)) and self._must_wait(owner_name(machine_set)):
             await asyncio.sleep(0.005)
         await sync_set(self._world, name)
+
+    def _must_wait(self, pool: str) -> bool:
+        """A set acts between its pool's writes only where `mcm/gaps.py` or `write_gap` lets it."""
+        has_gap = pool in self._world.between_writes or self._world.timing.write_gap
+        return pool in self.deployments.active and not has_gap
 
     async def _follow_deployment(self, name: str) -> None:
         deployment = self._world.deployments.get(name)
@@ -89,7 +94,7 @@ class StandIns:
     def _on_pool(self, pool: Obj) -> None:
         name, faults = name_of(pool), self._world.faults(name_of(pool))
         self.deployments.wake(name)
-        self.safety.wake(name)
+        self.safety.wake(safety.ALL_POOLS)
         if self._faults.setdefault(name, faults) != faults:
             self._faults[name] = faults
             for machine in self._world.machines_of(name):
@@ -102,8 +107,10 @@ class StandIns:
 
     def _on_machine(self, machine: Obj) -> None:
         world, name = self._world, self._world.pool_of(machine)
-        if "created" not in world.marks[machine["metadata"]["uid"]] and (pool := world.pools.get(name)):
-            world.forget(pool, safety.CHECKED)
+        if (uid := machine["metadata"]["uid"]) not in self._seen_machines:
+            self._seen_machines.add(uid)
+            world.machine_added = True
+            self.safety.wake(safety.ALL_POOLS)
         world.since(machine, "created")
         if node := labels_of(machine).get("node"):
             self._machine_of_node[node] = name_of(machine)
@@ -111,7 +118,6 @@ class StandIns:
         self.machines.wake(name_of(machine))
         self.sets.wake(owner_name(machine))
         self.deployments.wake(name)
-        self.safety.wake(name)
 
     def _on_node(self, node: Obj) -> None:
         self.nodes.wake(name_of(node))

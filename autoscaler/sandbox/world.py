@@ -16,7 +16,7 @@ NEWEST_MCM = "v0.62.1"
 
 @dataclass(kw_only=True)
 class Timing:
-    """Seconds. Changes take effect at once."""
+    """Seconds, unless it says otherwise. Changes take effect at once."""
 
     create: float = 0.2
     """The cloud call that makes a machine, or refuses to."""
@@ -28,9 +28,14 @@ class Timing:
     """The least time between two nodes' losing it, unless that holds one back for more than five seconds."""
     devices: float = 0.3
     """From then until GPUs and other extended resources appear."""
-    delete: float = 0.2
+    delete: float = 1.0
+    """From the end of a Machine's drain until it is gone. A real MCM takes 20 to 40 seconds."""
+    update: float = 0.3
+    """How long a drained node takes to update itself in place."""
+    early_deletion: float = 0.1
+    """The chance that a MachineSet acts on a new time stamp before its lower count arrives. See `mcm/gaps.py`."""
     write_gap: float = 0.0
-    """Between the writes by which a MachineDeployment reaches its MachineSet. At 0 the set never acts between them."""
+    """A pause after each write by which a MachineDeployment reaches its MachineSet. The set is free to act in it."""
 
 
 @dataclass(kw_only=True)
@@ -49,6 +54,7 @@ class Vm:
     queued: float = 0.0
     """How much longer its startup taint stands, for the stagger."""
     started: bool = False
+    updating_since: float | None = None
 
 
 def owner_name(obj: Obj) -> str:
@@ -64,7 +70,16 @@ class World:
         self.target, self.timing = target, timing
         self.clock = Clock()
         self.random = random.Random(seed)
+        self.races = random.Random(seed)
+        """Apart from `random`, so that the number of VMs made so far does not change who wins."""
         self.mcm_version = NEWEST_MCM
+        self.between_writes: set[str] = set()
+        """The pools whose MachineDeployment step is waiting for a MachineSet to act."""
+        self.throw_aways: set[str] = set()
+        """The Machines that a set made beyond what its pool asked for at that time."""
+        self.machine_added = False
+        """Since the last check for overshoot."""
+        self.next_freeze_check = 0.0
         self.last_turn = 0.0
         """When the latest node registered, plus its wait for the stagger."""
         self.vms: dict[str, Vm] = {}

@@ -30,6 +30,7 @@ async def test_terminating_machines_freeze_a_pool_and_a_frozen_pool_creates_noth
     await sandbox.patch_pool("p", {"spec": {"replicas": 1}})
     await steadily(lambda: len(sandbox.history.created) == 4, 1)
     await sandbox.patch_pool("p", {"spec": {"replicas": 2}})
+    sandbox.advance(61)
     await eventually(lambda: len(sandbox.history.created) == 6)
 
 

@@ -66,10 +66,12 @@ async def test_a_bare_decrement_takes_the_oldest_machine_whatever_runs_on_it(san
 )
 async def test_an_entry_that_the_release_cannot_read_costs_the_oldest_machine(sandbox, version, entry, hits):
     oldest, victim, _ = await three_machines(sandbox, version)
+    sandbox.timing.early_deletion, sandbox.timing.startup = 0, 3600
     await ask(sandbox, 2, entry.format(victim))
     await sandbox.wait_for_pool("p", 2)
-    assert deleted(sandbox) == [victim if hits else oldest]
-    assert len(sandbox.history.created) == 3
+    extra = [record.machine for record in sandbox.history.throw_aways]
+    assert deleted(sandbox) == [victim if hits else oldest, *extra]
+    assert len(sandbox.history.created) == 3 + (version == "v0.60.2")
     assert (TRIGGER in annotations_of(await sandbox.pool("p"))) == (version == "v0.55.1")
 
 

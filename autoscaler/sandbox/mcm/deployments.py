@@ -7,7 +7,7 @@ import json
 from autoscaler.model.errors import InputError
 from autoscaler.model.kinds import Obj, annotations_of, dig, labels_of
 from autoscaler.model.nodes import taints_of
-from autoscaler.sandbox.mcm import terms
+from autoscaler.sandbox.mcm import gaps, in_place, revisions, terms
 from autoscaler.sandbox.mcm.status import pool_status
 from autoscaler.sandbox.mcm.terms import allowance, expiry_of, phase_of, replicas_of
 from autoscaler.sandbox.mcm.trigger import mark_listed
@@ -15,13 +15,6 @@ from autoscaler.sandbox.stores import is_deleting, name_of
 from autoscaler.sandbox.world import World
 
 _HASH = "machine-template-hash"
-_REVISION = "deployment.kubernetes.io/revision"
-_ROLLOUT_TAINT = {
-    "key": "deployment.machine.sapcloud.io/prefer-no-schedule",
-    "value": "True",
-    "effect": "PreferNoSchedule",
-}
-_NOT_COPIED = (terms.TRIGGER, terms.UNFREEZE, _REVISION, "kubectl.kubernetes.io/last-applied-configuration")
 
 
 async def sync_deployment(world: World, name: str) -> None:
@@ -40,12 +33,14 @@ async def sync_deployment(world: World, name: str) -> None:
     await asyncio.sleep(world.timing.write_gap)
 
     old = [s for s in world.sets.under(name) if name_of(s) != name_of(current)]
-    for machine_set, size in _sizes(world, pool, current, old):
-        limits = {
-            terms.DESIRED: str(replicas_of(pool)),
-            "deployment.kubernetes.io/max-replicas": str(replicas_of(pool) + allowance(pool, "maxSurge")),
-        }
-        change = {"metadata": {"annotations": limits}, "spec": {"replicas": size or None}}
+    if in_place.is_in_place(pool):
+        sizes = await in_place.advance(world, pool, current, old)
+    else:
+        sizes = _sizes(world, pool, current, old)
+    for machine_set, size in sizes:
+        if size < replicas_of(machine_set):
+            await gaps.before_lowering(world, machine_set)
+        change = {"metadata": {"annotations": _limits(pool)}, "spec": {"replicas": size or None}}
         await world.sets.patch(machine_set, change, guarded=False)
 
     machines = world.machines_of(name)
@@ -67,23 +62,32 @@ def _validate(pool: Obj) -> None:
         raise InputError(f"spec.replicas: {replicas!r} is not a count")
 
 
+def _limits(pool: Obj) -> dict[str, str]:
+    surge = 0 if in_place.is_in_place(pool) else allowance(pool, "maxSurge")
+    return {terms.DESIRED: str(replicas_of(pool)), terms.MAX_REPLICAS: str(replicas_of(pool) + surge)}
+
+
 async def _current_set(world: World, pool: Obj) -> Obj:
     template, sets = pool["spec"]["template"], world.sets.under(name_of(pool))
     identity = json.dumps([template["spec"]["class"], template.get("metadata")], sort_keys=True)
     digest = hashlib.sha256(identity.encode()).hexdigest()[:5]
-    notes = {key: value for key, value in annotations_of(pool).items() if key not in _NOT_COPIED}
     labels = {**dig(template, "metadata", "labels", default={}), _HASH: digest}
     template = {**template, "metadata": {**dig(template, "metadata", default={}), "labels": labels}}
     for found in sets:
         if labels_of(found).get(_HASH) == digest:
-            if found["spec"]["template"] != template:  # A merge patch could not remove what the template has lost.
-                found = await world.sets.replace({**found, "spec": {**found["spec"], "template": template}})
-            return await world.sets.patch(found, {"metadata": {"annotations": notes}}, guarded=False)
-    notes[_REVISION] = str(1 + max((int(annotations_of(s)[_REVISION]) for s in sets), default=0))
+            # The API server refuses this once the annotations pass 256 KiB, and the pass ends before it scales.
+            notes = revisions.changed_annotations(pool, found, [s for s in sets if s is not found])
+            if found["spec"]["template"] == template:
+                return await world.sets.patch(found, {"metadata": {"annotations": notes}}, guarded=False)
+            # A merge patch could not remove what the template has lost.
+            meta = found["metadata"] | {"annotations": annotations_of(found) | notes}
+            return await world.sets.replace(found | {"metadata": meta, "spec": found["spec"] | {"template": template}})
+    notes = revisions.first_annotations(pool, sets) | _limits(pool)
     meta = {"name": f"{name_of(pool)}-{digest}", "labels": labels, "annotations": notes, **terms.owned_by(pool)}
-    return await world.sets.create(
-        {"metadata": meta, "spec": {"selector": {"matchLabels": labels}, "template": template}}
-    )
+    spec: Obj = {"selector": {"matchLabels": labels}, "template": template}
+    if in_place.is_in_place(pool) and (size := in_place.first_size(pool, len(world.machines_of(name_of(pool))))):
+        spec["replicas"] = size
+    return await world.sets.create({"metadata": meta, "spec": spec})
 
 
 def _available(machines: list[Obj]) -> int:
@@ -117,9 +121,8 @@ def _rescale(active: list[Obj], current: Obj, ceiling: int) -> list[tuple[Obj, i
 
 
 def _retire(world: World, pool: Obj, current: Obj, old: list[Obj]) -> list[tuple[Obj, int]]:
-    unavailable = allowance(pool, "maxUnavailable") or int(not allowance(pool, "maxSurge"))
     ready = min(replicas_of(current), _available(world.machines.under(name_of(current))))
-    spare = sum(map(replicas_of, old)) + ready - (replicas_of(pool) - unavailable)
+    spare = sum(map(replicas_of, old)) + ready - (replicas_of(pool) - terms.most_unavailable(pool))
     result = []
     for machine_set in old:
         cut = max(0, min(spare, replicas_of(machine_set)))
@@ -132,8 +135,8 @@ async def _mark_rollout(world: World, machines: list[Obj], updated: set[str]) ->
     for machine in machines:
         if node := world.node_of(machine):
             change: Obj = {"metadata": {"annotations": dict.fromkeys(terms.SCALE_DOWN_DISABLED, "true")}}
-            if name_of(machine) not in updated and _ROLLOUT_TAINT not in taints_of(node):
-                change["spec"] = {"taints": [*taints_of(node), _ROLLOUT_TAINT]}
+            if name_of(machine) not in updated and terms.ROLLOUT_TAINT not in taints_of(node):
+                change["spec"] = {"taints": [*taints_of(node), terms.ROLLOUT_TAINT]}
             await world.nodes.patch(node, change)
 
 

@@ -10,6 +10,7 @@ from autoscaler.sandbox.mcm.deletion import delete_machine
 from autoscaler.sandbox.mcm.phases import report, timeout
 from autoscaler.sandbox.mcm.preservation import claim_preservation, sync_preservation
 from autoscaler.sandbox.mcm.terms import expiry_of, phase_of
+from autoscaler.sandbox.mcm.updating import UNCHECKED_PHASES, follow_update
 from autoscaler.sandbox.stores import is_deleting, name_of
 from autoscaler.sandbox.world import World
 
@@ -25,7 +26,12 @@ async def sync_machine(world: World, name: str) -> float | None:
     machine = await terms.hold(world.machines, machine)
     if phase_of(machine) in ("", "CrashLoopBackOff"):
         return await _create(world, machine)
-    waits = [await _follow_health(world, machine) if phase_of(machine) != "Failed" else None]
+    waits = []
+    if phase_of(machine) != "Failed":
+        waits.append(await follow_update(world, machine))
+        machine = world.machines.get(name) or machine
+    if phase_of(machine) not in ("Failed", *UNCHECKED_PHASES):
+        waits.append(await _follow_health(world, machine))
     waits.append(await sync_preservation(world, world.machines.get(name) or machine))
     return min((wait for wait in waits if wait is not None), default=None)
 

@@ -5,7 +5,7 @@ from autoscaler.model.times import parse_duration
 from autoscaler.sandbox.mcm.terms import now, phase_of
 from autoscaler.sandbox.world import World
 
-_TIMEOUTS = {"creationTimeout": "20m", "healthTimeout": "10m", "drainTimeout": "2h"}
+_TIMEOUTS = {"creationTimeout": "20m", "healthTimeout": "10m", "drainTimeout": "2h", "inPlaceUpdateTimeout": "20m"}
 
 
 def timeout(machine: Obj, field: str) -> float:

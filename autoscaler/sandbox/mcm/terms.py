@@ -19,6 +19,19 @@ UNFREEZE = "safety.machine.sapcloud.io/unfreeze"
 FINALIZER = "machine.sapcloud.io/machine-controller-manager"
 MACHINE_LABEL = "node.gardener.cloud/machine-name"
 DESIRED = "deployment.kubernetes.io/desired-replicas"
+MAX_REPLICAS = "deployment.kubernetes.io/max-replicas"
+REVISION = "deployment.kubernetes.io/revision"
+REVISION_HISTORY = "deployment.kubernetes.io/revision-history"
+CANDIDATE = "node.machine.sapcloud.io/candidate-for-update"
+SELECTED = "node.machine.sapcloud.io/selected-for-update"
+UPDATE_RESULT = "node.machine.sapcloud.io/update-result"
+SCALE_UP_DISABLED = "node.machine.sapcloud.io/scale-up-disabled"
+ROLLOUT_TAINT = {
+    "key": "deployment.machine.sapcloud.io/prefer-no-schedule",
+    "value": "True",
+    "effect": "PreferNoSchedule",
+}
+TIMEOUT_FIELDS = ("creationTimeout", "healthTimeout", "drainTimeout", "inPlaceUpdateTimeout")
 DISABLED_BY_MCM = CA_PREFIX + "scale-down-disabled-by-mcm"
 SCALE_DOWN_DISABLED = (CA_PREFIX + "scale-down-disabled", DISABLED_BY_MCM)
 
@@ -71,13 +84,24 @@ def is_frozen(obj: Obj) -> bool:
     return bool(dig(obj, "metadata", "labels", "freeze") == "True")
 
 
+def has_just_moved(machine: Obj) -> bool:
+    """An in-place update has brought it to a set whose replicas may not include it yet."""
+    return bool(dig(machine, "metadata", "labels", UPDATE_RESULT) == "successful")
+
+
 def allowance(pool: Obj, field: str) -> int:
     """`maxSurge` or `maxUnavailable`, as a count."""
-    value = dig(pool, "spec", "strategy", "rollingUpdate", field, default=0)
+    strategy = dig(pool, "spec", "strategy", default={})
+    value = dig(strategy.get("rollingUpdate") or strategy.get("inPlaceUpdate"), field, default=0)
     if isinstance(value, str) and value.endswith("%"):
         share = int(value[:-1]) * replicas_of(pool) / 100
         return math.ceil(share) if field == "maxSurge" else math.floor(share)
     return int(value)
+
+
+def most_unavailable(pool: Obj) -> int:
+    """With neither allowance, a rollout could never start, so MCM grants one."""
+    return allowance(pool, "maxUnavailable") or int(not allowance(pool, "maxSurge"))
 
 
 def owned_by(owner: Obj) -> Obj:

@@ -1,0 +1,40 @@
+"""The gap between MCM's writes: a MachineSet learns which Machines are named before it gets its lower count.
+
+If it acts in that gap, it deletes them and makes replacements, which the lower count then throws away. Who wins the
+race is drawn here, and not left to this computer's load, so that a seed gives the same outcome every time.
+"""
+
+import asyncio
+
+from autoscaler.model.kinds import Obj
+from autoscaler.sandbox.mcm.sets import next_move
+from autoscaler.sandbox.mcm.terms import phase_of, release
+from autoscaler.sandbox.stores import is_deleting, name_of
+from autoscaler.sandbox.world import World, owner_name
+
+_LONGEST = 10.0  # Reached only when a step is paused, or its writes fail.
+
+
+async def before_lowering(world: World, machine_set: Obj) -> None:
+    """If the set wins the race, wait until it has done all that its old count tells it to."""
+    if not next_move(world, machine_set).victims:
+        return
+    # These releases delete and replace in a single pass, which the mark on the Machine sets off.
+    always = release(world.mcm_version).deletes_priority_one_at_once
+    if not always and world.races.random() >= world.timing.early_deletion:
+        return
+    opened = world.clock.now()
+    world.between_writes.add(owner_name(machine_set))
+    try:
+        while _is_busy(world, name_of(machine_set)) and world.clock.left(opened, _LONGEST):
+            await asyncio.sleep(0.01)
+    finally:
+        world.between_writes.discard(owner_name(machine_set))
+
+
+def _is_busy(world: World, name: str) -> bool:
+    if not (machine_set := world.sets.get(name)):
+        return False
+    move = next_move(world, machine_set)
+    still_counted = any(is_deleting(m) and phase_of(m) != "Terminating" for m in world.machines.under(name))
+    return bool(move.victims or move.additions or still_counted)
