@@ -76,7 +76,7 @@ def leftovers(sandbox: Sandbox) -> list[str]:
             found += [f"{mark} on {name_of(machine)}" for mark in marks]
     for pool in sandbox.world.pools.all():
         state = annotations_of(pool).get(STATE, "")
-        found += [f"{part} of {name_of(pool)}" for part in ('"orders"', '"replacement"') if part in state]
+        found += [f"the replacement of {name_of(pool)}"] if '"replacement"' in state else []
     return found
 
 

@@ -26,6 +26,8 @@ class Board:
     draining: dict[str, Removal] = field(default_factory=dict)
     needed: set[str] = field(default_factory=set)
     """Nodes on which the latest quick plan puts a waiting pod."""
+    wanted_back: set[str] = field(default_factory=set)
+    """Those of them that are empty and tainted for removal. Their drains give them back."""
     successors: set[str] = field(default_factory=set)
     """Pods that stand in for evicted ones. If they do not fit, their drain is undone; nothing is bought for them."""
     taints: dict[str, dict[str, str]] = field(

@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import time
 from collections.abc import Iterable, Mapping
 
 from autoscaler.controllers.board import Board
@@ -91,7 +92,9 @@ class Drain:
         self._board.taints[CLOSED_TAINT] |= self._fresh
         await self._board.apply_taints()
         self._context.disabled.pop("removing nodes", None)
-        await asyncio.sleep(self._context.timing.delay_after_taint)
+        await self._pause_after_taint()
+        if not self._nodes:
+            return
         stages = await self._prove()
         counts = {name: sum(pod.node == name for _, pods in stages for pod in pods) for name in self._nodes}
         for name, removal in self._nodes.items():
@@ -110,6 +113,15 @@ class Drain:
             self._board.tracker.shrinking.ring()
             for name in self._nodes.keys() & occupied:
                 group.create_task(self._remove(evictions, name, was_empty=False))
+
+    async def _pause_after_taint(self) -> None:
+        deadline = time.monotonic() + self._context.timing.delay_after_taint
+
+        def wanted() -> set[str]:
+            return self._board.wanted_back & self._nodes.keys()
+
+        while self._nodes and await until(wanted, deadline - time.monotonic()):
+            await self._undo(wanted(), Blocked(Code.NEEDED, "a pending pod fits on the node"))
 
     async def _prove(self) -> Stages:
         """Gives back the nodes that cannot go, and returns what to evict from the others."""
@@ -200,9 +212,8 @@ class Drain:
         for removal in undone:
             self._board.taints[DRAIN_TAINT].pop(removal.node, None)
             rest = self._context.timing.delay_after_failure
-            self._timers.rest(
-                removal.machine, blocked.reason, rest if removal.node in self._started else min(rest, _REFUSAL_REST)
-            )
+            has_failed = removal.node in self._started and blocked.reason.reason is not Code.NEEDED
+            self._timers.rest(removal.machine, blocked.reason, rest if has_failed else min(rest, _REFUSAL_REST))
             self.problems.append(blocked.reason.message)
         try:
             with self._context.attempt("untainting"):  # If it fails, the shrinking loop tries again.

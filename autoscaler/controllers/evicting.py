@@ -87,10 +87,12 @@ class Evictions:
             await asyncio.sleep(min(pause := min(pause * 2, 10), max(0, deadline - time.monotonic())))
         return None
 
+    def grace_period(self, pod: Pod) -> int:
+        own: int = pod.shape.spec.get("terminationGracePeriodSeconds", 30)
+        return min(own, self._context.timing.max_graceful_termination or own)
+
     async def request(self, pod: Pod) -> None:
-        grace = min(
-            pod.shape.spec.get("terminationGracePeriodSeconds", 30), self._context.timing.max_graceful_termination
-        )
+        grace = self.grace_period(pod)
         await self._context.target.evict(pod.shape.namespace, pod.name, uid=pod.uid, grace_period=grace)
 
     async def _send(self, pod: Pod, follow: bool) -> None:
@@ -117,7 +119,7 @@ class Evictions:
             return not self._unbound and not self._owed.total()
 
         # Until the old pods have ended they may be in the way themselves, by anti-affinity or by a volume.
-        ending = self._context.timing.max_graceful_termination + _OVERDUE
+        ending = max(map(self.grace_period, self.evicted), default=0) + _OVERDUE
         await until(lambda: all_bound() or not any(map(self.current, self.evicted)), ending)
         await until(lambda: not self._owed.total(), _CREATION_TIME)
         self._owed.clear()

@@ -38,10 +38,13 @@ async def note_failure(board: Board, pool: Pool, group: Group, pods: Iterable[st
 
 
 async def withdraw(board: Board, pool: Pool, group: Group) -> None:
+    if group.spared:
+        await board.context.provider.insist(pool.name)
+        return
     failing = {failure.machine for failure in group.failures} | group.stranded
     machines = [m for m in pool.machines if m.name in failing and not m.keep and _is_useless(board, m, group)]
-    # Gardener would put back whatever falls below the minimum.
-    machines = machines[: max(0, pool.size - pool.min_size)]
+    # Gardener would put back whatever falls below the minimum, and too many deletions at once freeze the pool.
+    machines = machines[: max(0, min(pool.size - pool.min_size, group.removable()))]
     if not machines or group.no_shrink(withdrawing=True):
         return
 
@@ -50,7 +53,10 @@ async def withdraw(board: Board, pool: Pool, group: Group) -> None:
             raise Refused("a node has come to life")
 
     names = [machine.name for machine in machines]
-    await board.context.provider.deprovision(pool, names, withdrawing=True, confirm=confirm)
+    if board.removing[pool.name].locked():
+        raise Refused(f"a node of pool {pool.name} is being removed")
+    async with board.removing[pool.name]:
+        await board.context.provider.deprovision(pool, names, withdrawing=True, confirm=confirm)
     board.context.journal.record(Withdrawn(pool=pool, machines=names))
 
 

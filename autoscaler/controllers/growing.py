@@ -22,6 +22,7 @@ from autoscaler.machines.mcm.objects import BOUGHT_BY
 from autoscaler.machines.mcm.pools import Inventory
 from autoscaler.machines.provider import Refused
 from autoscaler.model import kinds
+from autoscaler.model.nodes import DRAIN_TAINT, taints_of
 from autoscaler.model.plan import Plan
 from autoscaler.model.pods import Pod
 from autoscaler.model.pools import MachineState, Pool
@@ -33,6 +34,7 @@ _log = structlog.get_logger()
 _FEATURE = "changing the size of pools"
 _RETRY = 2.0
 _DENIAL_TIME = 30.0
+_WORTH_WAITING = 1.25
 
 
 class Growing:
@@ -76,23 +78,46 @@ class Growing:
         self._handover.remind(snapshot)
         replacement = find_replacement(inventory, snapshot)
         leaving = {*self._board.draining, *(replacement.old if replacement else ())}
-        plan = await self._context.quick_planner.plan(
-            snapshot, pools, inventory.notices, Pacing(shrink=False, leaving=leaving)
-        )
+        returnable = self._offer_idle_nodes(snapshot)
+        plan = await self._plan(snapshot, pools, inventory, Pacing(shrink=False, leaving=leaving - returnable), clock)
         self._had_demand = demand
         if plan.arriving.keys() != set(self._tracker.arriving):
             self._tracker.changed()
         self._tracker.arriving = plan.arriving
         self._board.needed = {node for key, node in plan.placements.items() if key in self._tracker.waiting}
+        self._board.wanted_back = self._board.needed & returnable
         self._publisher.quick(plan, pools, snapshot, time.monotonic() - started)
         try:
             if not self._context.cache.problems():
                 await self._buy(plan, snapshot, inventory, leaving | set(replacement.fresh if replacement else ()))
         finally:
             await self._handover.follow(plan, inventory, clock)
-        await self._close_orders(plan, inventory, clock)
+        self._close_orders(plan, inventory)
         self._tracker.note_timers(plan, snapshot, clock, shrinking=False)
         self._tracker.growing.follow(clock)
+
+    def _offer_idle_nodes(self, snapshot: Snapshot) -> set[str]:
+        """Show the planner the empty nodes that wait for their deletion as they would be without our taint."""
+        nodes = snapshot.objects.get(kinds.NODE, {})
+        idle = {name for name in self._board.draining if name in nodes and not self._tracker.workloads.get(name)}
+        for name in idle:
+            taints = [taint for taint in taints_of(nodes[name]) if taint["key"] != DRAIN_TAINT]
+            nodes[name] = nodes[name] | {"spec": nodes[name].get("spec", {}) | {"taints": taints}}
+        return idle
+
+    async def _plan(
+        self, snapshot: Snapshot, pools: list[Pool], inventory: Inventory, pacing: Pacing, clock: Clock
+    ) -> Plan:
+        """Counts on a pool that is briefly frozen, if the others are much dearer. Buying there is postponed."""
+        planner = self._context.quick_planner
+        thawing = {name for name in self._tracker.briefly_frozen(clock) if not self._is_denied(name, clock)}
+        plan = await planner.plan(snapshot, pools, inventory.notices, pacing)
+        if not thawing or not plan.create:
+            return plan
+        thawed = [replace(pool, no_growth=None) if pool.name in thawing else pool for pool in pools]
+        later = await planner.plan(snapshot, thawed, inventory.notices, pacing)
+        price_now, price_later = (each.cost.after - each.cost.before for each in (plan, later))
+        return later if price_now > _WORTH_WAITING * price_later else plan
 
     def _has_demand(self, inventory: Inventory) -> bool:
         live = self._context.cache.live
@@ -102,7 +127,7 @@ class Growing:
             or live.of(kinds.RESERVATION)
             or live.of(kinds.KOORDINATOR_RESERVATION)
             or any(pool.size < pool.min_size for pool in inventory.pools.values())
-            or any(group.ledger.orders or group.ledger.loads for group in inventory.groups.values())
+            or any(group.ledger.orders for group in inventory.groups.values())
         )
 
     async def _handle_failures(self, clock: Clock) -> None:
@@ -184,21 +209,15 @@ class Growing:
         await failures.back_off(self._board, pool, plan.id, "Unused", f"{problem}; run `shadowscale doctor`", keys)
         return True
 
-    async def _close_orders(self, plan: Plan, planned_with: Inventory, clock: Clock) -> None:
+    def _close_orders(self, plan: Plan, planned_with: Inventory) -> None:
         """Forget what has arrived in full, so that a machine which MCM makes later is not timed by an old order."""
         busy = {*plan.arriving.values(), *(purchase.pool for purchase in plan.create)}
         inventory = self._tracker.inventory()
         for name, group in inventory.groups.items():
             ledger, pool = group.ledger, inventory.pools[name]
-            if (
-                name in busy
-                or not (ledger.orders or ledger.loads)
-                or name not in planned_with.pools
-                or self._is_denied(name, clock)
-            ):
+            if name in busy or not ledger.orders or name not in planned_with.pools:
                 continue
             states = [machine.state for machine in pool.machines if machine.state is not MachineState.LEAVING]
             unsigned = any(m.order and m.phase == "Running" and BOUGHT_BY not in m.annotations for m in group.live)
             if len(states) >= pool.size and not (group.failures or unsigned or MachineState.ARRIVING in states):
-                with self._writing(name):
-                    await self._context.provider.note(name, lambda ledger: replace(ledger, orders=(), loads=()))
+                self._tracker.close_orders(name)

@@ -79,7 +79,9 @@ class Remover:
 
     async def remove(self, *, was_empty: bool) -> Pool:
         daemons = await self._let_pods_end()
-        await until(lambda: not self._deletion_delayed(), self._timing.node_deletion_delay_timeout)
+        await until(
+            lambda: self._is_wanted_back() or not self._deletion_delayed(), self._timing.node_deletion_delay_timeout
+        )
         await self._turn()
         await self._stop_daemons(daemons, was_empty)
         for patience in (4, 2, 1, 0):
@@ -105,9 +107,18 @@ class Remover:
                 raise _latecomer(pod)
         for pod in staying:
             await self._evictions.evict(pod, follow=False)
-        longest = max([pod.deleted - time.time() for pod in workloads] + [self._timing.max_graceful_termination])
+        longest = max(
+            (max(pod.deleted - time.time(), self._evictions.grace_period(pod)) for pod in workloads), default=0
+        )
         await until(lambda: not any(map(self._evictions.current, workloads)), longest + 60)
         return [pod for pod in pods if pod.shape.is_daemon]
+
+    def _is_wanted_back(self) -> bool:
+        return self._removal.node in self._board.wanted_back
+
+    def _check_unwanted(self) -> None:
+        if self._is_wanted_back():
+            raise Blocked(Code.NEEDED, f"a pending pod fits on node {self._removal.node}")
 
     def _deletion_delayed(self) -> bool:
         node = self._context.cache.live.of(NODE).get(self._removal.node)
@@ -123,11 +134,12 @@ class Remover:
 
         def lagging() -> bool:
             group = inventory().groups.get(name)
-            return bool(group and group.lagging and not group.manager.down)
+            return bool(group and (group.lagging or group.awaited) and not group.manager.down)
 
-        if not await until(lambda: not crowded(), _QUEUE_TIME):
+        if not await until(lambda: self._is_wanted_back() or not crowded(), _QUEUE_TIME):
             raise Blocked(Code.LEAVING, f"MCM is still deleting other machines of pool {name}")
-        await until(lambda: not lagging(), _LAG_TIME)
+        await until(lambda: self._is_wanted_back() or not lagging(), _LAG_TIME)
+        self._check_unwanted()
         return check_pool(self._board, name)
 
     async def _stop_daemons(self, daemons: list[Pod], was_empty: bool) -> None:
@@ -147,6 +159,7 @@ class Remover:
 
     async def _confirm(self) -> None:
         check_brakes(self._board)
+        self._check_unwanted()
         check_node(await self._context.target.get(NODE, None, self._removal.node), self._uid, self._removal)
         for pod in await read_pods(self._board, self._removal.node, Snapshot()):
             # An expendable pod that tolerates every taint comes straight back, and must not hold the node for ever.

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections import Counter
 
 import structlog
 
@@ -129,13 +130,19 @@ class Shrinking:
         evicting = any(drain.evicting for drain in self._drains)
         drain_slots = 0 if evicting else timing.max_drain_parallelism
         removable = self._removable(inventory)
+        # A node is tainted only when MCM can take it. Until then it serves whatever load returns.
+        room = Counter({name: group.removable() for name, group in inventory.groups.items()})
+        room.subtract(removal.pool for removal in self._board.draining.values())
         chosen: list[Removal] = []
         for removal in sorted(due, key=lambda removal: removal.cause != "requested"):
             occupied = bool(self._tracker.workloads.get(removal.node))
             if removal.node in self._board.needed:
                 self._tracker.changed()
-            elif len(chosen) < slots and removal.machine in removable and (drain_slots or not occupied):
+            elif occupied and not drain_slots:
+                continue
+            elif len(chosen) < slots and removal.machine in removable and room[removal.pool] > 0:
                 chosen.append(removal)
+                room[removal.pool] -= 1
                 drain_slots -= occupied
         if chosen:
             next_up = {
@@ -146,12 +153,11 @@ class Shrinking:
             self._launch(Drain(self._board, self._timers, plan.id, chosen, next_up=next_up))
 
     def _removable(self, inventory: Inventory) -> set[str]:
-        """The machines that are still there and not being drained, in pools where MCM has room for a deletion."""
+        """The machines that are still there and not being drained."""
         nodes = self._context.cache.live.of(NODE)
         return {
             machine.name
-            for name, pool in inventory.pools.items()
-            if inventory.groups[name].removable()
+            for pool in inventory.pools.values()
             for machine in pool.machines
             if machine.state is not MachineState.LEAVING
             and machine.node in nodes

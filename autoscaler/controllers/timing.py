@@ -26,6 +26,7 @@ class Timing:
     """Time for the scheduler to see the taint, and for bindings that were under way to land."""
     max_pod_eviction_time: float = 2 * 60
     max_graceful_termination: int = 600
+    """The longest grace period that an evicted pod gets. 0 leaves every pod its own."""
     node_deletion_delay_timeout: float = 2 * 60
     evict_daemons_of_empty_nodes: bool = False
     evict_daemons_of_occupied_nodes: bool = True

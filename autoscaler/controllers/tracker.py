@@ -33,6 +33,8 @@ _VERDICT_TIME = 5.0
 _RECHECK = 60.0
 # While nodes open, a round would only slow the renewal of nominations.
 _UNHURRIED = 1.0
+# A deletion takes up to 40 seconds, and MCM looks only once a minute whether it can lift a freeze.
+_SHORT_FREEZE = 120.0
 
 
 class Tracker:
@@ -48,6 +50,7 @@ class Tracker:
         self._unjudged: set[str] = set()
         self._protected_until: dict[str, float] = {}
         self._inventory: Inventory | None = None
+        self._frozen_since: dict[str, float] = {}
         # Short timers are no use if the round that starts them comes later than they end.
         self._shrink_delay = min(context.timing.scan_interval, max(context.timing.unneeded_time / 4, 0.2))
         for key, pod in self._live.pods.items():
@@ -62,6 +65,24 @@ class Tracker:
             self._live.taken_at = time.time()
             self._inventory = self._context.provider.inventory(self._live)
         return self._inventory
+
+    def close_orders(self, pool: str) -> None:
+        self._context.provider.close_orders(self.inventory().groups[pool])
+        self._inventory = None
+
+    def briefly_frozen(self, clock: Clock) -> set[str]:
+        """The pools whose only obstacle is a freeze that is likely to lift soon."""
+        inventory = self.inventory()
+        self._frozen_since = {
+            name: min(group.frozen_since, self._frozen_since.get(name, clock.now))
+            for name, group in inventory.groups.items()
+            if group.frozen_since is not None
+        }
+        return {
+            name
+            for name, since in self._frozen_since.items()
+            if inventory.groups[name].grows_when_thawed and not clock.passed(since + _SHORT_FREEZE)
+        }
 
     def observe(self, clock: Clock, withheld: Collection[str] = ()) -> Snapshot:
         """A snapshot without the pods that the cluster's scheduler may yet place by itself."""

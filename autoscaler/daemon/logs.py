@@ -13,6 +13,7 @@ from autoscaler.model.errors import ShadowscaleError
 from autoscaler.model.pods import Pod
 from autoscaler.model.pools import Pool
 from autoscaler.model.reasons import Notice, Reason
+from autoscaler.model.times import spell_time
 
 _log = structlog.get_logger()
 # We log no credential. This is for those that others put into their error messages.
@@ -64,10 +65,13 @@ class JournalLog:
         else:
             trouble = isinstance(happening, journal.BackedOff | journal.DrainUndone | journal.Braked)
             routine = isinstance(happening, journal.Nominated | journal.Landed)
+            values = {field.name: _plain(getattr(happening, field.name)) for field in fields(happening)}
+            if isinstance(happening, journal.BackedOff):
+                values["until"] = spell_time(happening.until)
             _log.log(
                 logging.WARNING if trouble else logging.DEBUG if routine else logging.INFO,
                 re.sub(r"(?<=.)(?=[A-Z])", " ", type(happening).__name__).lower(),
-                **{field.name: _plain(getattr(happening, field.name)) for field in fields(happening)},
+                **values,
             )
 
     def _planned(self, planned: journal.Planned) -> None:

@@ -2,6 +2,8 @@
 
 import time
 
+import structlog
+
 from autoscaler.cluster import cache
 from autoscaler.controllers import journal
 from autoscaler.controllers.context import Context
@@ -12,11 +14,14 @@ from autoscaler.model.snapshot import Snapshot
 from autoscaler.report.comparison import HEARTBEAT, spell_changes
 from autoscaler.report.decisions import Change, Standing
 
+_log = structlog.get_logger()
+
 
 class Recorder:
     def __init__(self, context: Context, log: DecisionLog) -> None:
         self._context, self._log = context, log
         self._last: object = None
+        self._logged: dict[str, Change] | None = None
         self._written = 0.0
         context.journal.subscribe(self._on_happening)
         context.cache.subscribe(self._on_change)
@@ -44,6 +49,15 @@ class Recorder:
         )
         if (changes, observed, wanted) == self._last:
             return
+        if changes != self._logged:
+            self._logged = changes
+            _log.info(
+                "recommended",
+                plan=plan.id,
+                changes=spell_changes(changes),
+                price=observed.price,
+                planned_price=wanted.price,
+            )
         self._last, self._written = (changes, observed, wanted), time.time()
         new = {purchase.node for purchase in plan.create}
         needy = [key for key in waiting if plan.placements.get(key) in new]

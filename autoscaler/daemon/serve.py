@@ -5,6 +5,7 @@ import signal
 import sys
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import replace
 
 import structlog
 from aiohttp import web
@@ -63,12 +64,13 @@ async def _serve(settings: Settings) -> None:
             connect(settings.target_kubeconfig, settings.control_kubeconfig, settings.namespace)
         )
         cache = await enter(ClusterCache(target, control, namespace))
+        terms = replace(settings.terms, records_removals=settings.timing.delay_after_delete > 0)
         context = Context(
             options=settings.options,
             timing=settings.timing,
             target=target,
             cache=cache,
-            provider=McmProvider(control, namespace, settings.options, settings.terms, cache=cache),
+            provider=McmProvider(control, namespace, settings.options, terms, cache=cache),
             planner=await enter(Planner(settings.options)),
             quick_planner=await enter(Planner(settings.options)),
             status_config_map=settings.status_config_map,

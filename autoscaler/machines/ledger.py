@@ -1,9 +1,11 @@
 """What we remember about a pool. It is stored with the pool's size, in one write, so a new leader finds both."""
 
 import random
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import msgspec
+from msgspec.structs import replace
 
 from autoscaler.model.errors import InputError
 from autoscaler.model.pools import Load
@@ -21,6 +23,8 @@ class Terms:
     backoff_reset: float = 3 * 3600
     mcm_version: str = ""
     """Such as `v0.62.1`. Empty means the tag of MCM's image."""
+    records_removals: bool = False
+    """Whether to store when a pool last shrank. Only `--scale-down-delay-after-delete` needs that write."""
 
 
 class _Record(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, rename="camel"):
@@ -47,6 +51,8 @@ class Backoff(_Record, frozen=True, kw_only=True):
     failures: int
     code: str
     message: str
+    nodes: tuple[str, ...] = ()
+    """The nodes that it concerns, if not the pool."""
 
 
 class Replacement(_Record, frozen=True, kw_only=True):
@@ -70,8 +76,19 @@ class Ledger(_Record, frozen=True, kw_only=True):
     backoff: Backoff | None = None
     replacement: Replacement | None = None
     replacement_backoff: Backoff | None = None
+    """No replacement is bought from this pool, because it did not deliver one."""
+    drain_backoff: Backoff | None = None
+    """These nodes of the pool are not replaced, because they could not be drained after a purchase for that."""
+    deleting: tuple[str, ...] = ()
+    """Machines that the size was lowered for, without naming them to the provider."""
+    deleting_since: float = 0.0
     epoch: int = 0
     """Raised only to change the object, so that a write decided on its earlier version fails."""
+
+    def without(self, closed: Collection[Order]) -> "Ledger":
+        """Less the orders that have arrived in full. The loads go with the last of them."""
+        orders = tuple(order for order in self.orders if order not in closed)
+        return replace(self, orders=orders, loads=self.loads if orders else ())
 
     def to_json(self) -> str:
         return msgspec.json.encode(self).decode()

@@ -20,13 +20,12 @@ from tests.daemon.harness import (
 )
 from tests.support import eventually
 
-ORDER, MARK, SIGN, NOMINATE, UNMARK, CLOSE = PURCHASE = (
+ORDER, MARK, SIGN, NOMINATE, UNMARK = PURCHASE = (
     "machinedeployments 1",
     "nodes 1",
     "machines 1",
     "pods/status 1",
     "nodes 2",
-    "machinedeployments 2",
 )
 WITHDRAWAL = ("machinedeployments 1", "machinedeployments 2", "machines 1", "machinedeployments 3")
 """Order, back off, put next in line, name and decrement."""

@@ -4,6 +4,7 @@ import pytest
 
 from autoscaler.model import kinds
 from autoscaler.model.kinds import GPU
+from autoscaler.model.times import parse_time
 from autoscaler.sandbox import gardener
 from tests.daemon.harness import (
     QUICK,
@@ -31,10 +32,11 @@ async def test_a_stock_out_is_served_by_another_pool_and_remembered_over_a_resta
     daemon = await start_daemon(*QUICK)
     await sandbox.wait_for_pods("web", 2)  # With the default timeouts of 20 minutes.
     await sandbox.wait_for_pool("cheap", 1)
+    await sandbox.wait_for_pool("same-stock", 0)
     await tidy(sandbox)
     assert sandbox.sizes() == {"cheap": 1, "same-stock": 0, "other-zone": 2}
-    assert deleted_nodes(sandbox) == ["", ""]
-    told = await events(sandbox, "FailedScaleUp", "Pod")
+    assert deleted_nodes(sandbox) == [""] * 4  # The pool of the same stock had to find out for itself.
+    told = [event for event in await events(sandbox, "FailedScaleUp", "Pod") if "pool cheap" in event["message"]]
     assert sorted(event["involvedObject"]["name"] for event in told) == sorted(map(name_of, sandbox.pods("web")))
     assert all("ResourceExhausted: Cloud provider message" in event["message"] for event in told)
     backoff = (await ledger(sandbox, "cheap"))["backoff"]
@@ -47,6 +49,20 @@ async def test_a_stock_out_is_served_by_another_pool_and_remembered_over_a_resta
     await sandbox.scale("web", 3)
     await sandbox.wait_for_pods("web", 3)
     assert resizes(sandbox) == [("other-zone", 2, 3)]
+
+
+@pytest.mark.parametrize("fault", ["quota=0", "init-error"], ids=["sold-out spot", "bad image"])
+async def test_a_pool_that_fails_falls_back_to_its_twin_of_the_same_type_and_zone(sandbox, start_daemon, fault):
+    await sandbox.add_pool("cheap", price=0.3, fault=fault)
+    await sandbox.add_pool("twin")
+    await sandbox.deploy("web", 1, "3")
+    daemon = await start_daemon(*QUICK)
+    await eventually(lambda: sandbox.machines("cheap") or logged(daemon, "backed off"))
+    await sandbox.wait_for_pods("web", 1, timeout=120)
+    await sandbox.wait_for_pool("cheap", 0)
+    assert sandbox.sizes() == {"cheap": 0, "twin": 1}
+    [backoff] = logged(daemon, "backed off")
+    assert parse_time(backoff["until"]) > parse_time(backoff["time"])
 
 
 async def test_a_quota_of_one_keeps_the_working_machine(sandbox, start_daemon):

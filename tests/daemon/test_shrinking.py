@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from autoscaler.model import kinds
-from autoscaler.model.kinds import CA_PREFIX
+from autoscaler.model.kinds import CA_PREFIX, key_of
 from autoscaler.model.nodes import DRAIN_TAINT, REMOVE_ANNOTATION, has_taint
 from autoscaler.sandbox import gardener
 from autoscaler.sandbox.builders import pod_template, workload
@@ -19,6 +19,7 @@ from tests.daemon.harness import (
     deploy_on,
     events,
     kept_for,
+    ledger,
     logged,
     node_names,
     pin,
@@ -27,10 +28,13 @@ from tests.daemon.harness import (
 )
 from tests.support import eventually, name_of, steadily
 
+SLOW_DELETE = "slow-delete=2s"
+
 
 async def home_and_victim(sandbox, **settings):
     home, victim = await node_names(sandbox, "p", 2, **settings)
     await pin(sandbox, "precious", home)
+    await sandbox.set_fault("p", SLOW_DELETE)
     sandbox.history.clear()
     return home, victim
 
@@ -42,6 +46,7 @@ async def test_a_repack_evicts_within_its_budget_and_buys_nothing_afterwards(san
     await deploy_on(sandbox, "web", second, 2, annotations={FAULT: "slow-stop=1s"})
     await deploy_on(sandbox, "db", third)
     await budget(sandbox, "web", minAvailable=0)
+    await sandbox.set_fault("p", SLOW_DELETE)
     sandbox.history.clear()
     target, control = await gardener.kubeconfigs(sandbox)
     daemon = await start_daemon(*SHRINK, target=target, control=control)
@@ -58,7 +63,7 @@ async def test_a_repack_evicts_within_its_budget_and_buys_nothing_afterwards(san
     assert not logged(daemon, "failed")
 
 
-@pytest.mark.parametrize("version", ["v0.60.2", "v0.61.2", "v0.62.1"])
+@pytest.mark.parametrize("version", ["v0.60.2", "v0.61.2", "v0.61.3", "v0.62.1"])
 async def test_each_release_of_mcm_deletes_the_named_machine(sandbox, start_daemon, version):
     await sandbox.set_mcm_version(version)
     _, victim = await home_and_victim(sandbox)
@@ -66,7 +71,8 @@ async def test_each_release_of_mcm_deletes_the_named_machine(sandbox, start_daem
     await start_daemon(*SHRINK)
     await eventually(lambda: sandbox.history.deleted)
     await sandbox.wait_for_pool("p", 1)
-    assert [node for node in deleted_nodes(sandbox) if node in (victim, _)] == [victim]
+    assert deleted_nodes(sandbox) == [victim]
+    assert sandbox.history.created == [], "MCM made a throw-away machine"
     assert resizes(sandbox) == [("p", 2, 1)]
 
 
@@ -154,8 +160,9 @@ async def test_a_deletion_that_takes_long_is_decremented_once_and_never_freezes_
     assert resizes(sandbox) == [("p", 3, 2), ("p", 2, 1)]
 
 
-async def test_shrinking_then_growing_while_mcm_is_silently_stopped_strands_nothing(sandbox, start_daemon):
-    await sandbox.set_mcm_version("v0.61.2")  # It would keep the drained machine if it never saw the lower size.
+@pytest.mark.parametrize("version", ["v0.60.2", "v0.61.2", "v0.62.1"])
+async def test_shrinking_then_growing_while_mcm_is_silently_stopped_strands_nothing(sandbox, start_daemon, version):
+    await sandbox.set_mcm_version(version)  # Each would keep the drained machine if it never saw the lower size.
     home, victim = await home_and_victim(sandbox)
     await sandbox.stop_mcm(silently=True)
     daemon = await start_daemon(*SHRINK)
@@ -203,3 +210,40 @@ async def test_timers_belong_to_their_pool_and_a_request_skips_them(sandbox, sta
         await annotate_node(sandbox, node, {REMOVE_ANNOTATION: "true"})
     await eventually(lambda: sandbox.sizes() == {"p": 1, "patient": 0, "busy": 0})
     await kept_for(daemon, home, "NotReplicated", "default/precious")
+
+
+async def test_a_grace_limit_of_zero_leaves_each_pod_its_own_grace_period(sandbox, start_daemon):
+    _, victim = await home_and_victim(sandbox)
+    [pod] = await deploy_on(
+        sandbox, "web", victim, annotations={FAULT: "slow-stop=1h"}, terminationGracePeriodSeconds=900
+    )
+    await start_daemon(*SHRINK, "--max-graceful-termination-sec=0")
+    await eventually(lambda: sandbox.history.evictions)
+    grace = await eventually(lambda: sandbox.world.pods.get(key_of(pod))["metadata"].get("deletionGracePeriodSeconds"))
+    assert (grace, resizes(sandbox)) == (900, [])
+
+
+async def test_idle_nodes_that_wait_for_mcm_serve_the_load_that_returns_in_a_stock_out(sandbox, start_daemon):
+    nodes = await node_names(sandbox, "p", 6, surge=1)
+    await sandbox.set_fault("p", "slow-delete=1h,stock-out")
+    sandbox.history.clear()
+    await start_daemon(*SHRINK)
+    await eventually(lambda: len(sandbox.history.deleted) == 2)
+    await sandbox.deploy("web", 4, "3")
+    pods = await sandbox.wait_for_pods("web", 4)
+    assert {pod["spec"]["nodeName"] for pod in pods} == set(nodes) - set(deleted_nodes(sandbox))
+    assert resizes(sandbox) == [("p", 6, 5), ("p", 5, 4)]
+
+
+@pytest.mark.parametrize("delay", ["300ms", "1h"], ids=["while its deletion is delayed", "just after the taint"])
+async def test_a_tainted_idle_node_is_given_back_to_a_pending_pod(sandbox, start_daemon, delay):
+    _, victim = await home_and_victim(sandbox)
+    await annotate_node(sandbox, victim, {f"delay-deletion.{CA_PREFIX}backup": "true"})
+    daemon = await start_daemon(*SHRINK, f"--node-delete-delay-after-taint={delay}")
+    await eventually(lambda: has_taint(sandbox.world.nodes.get(victim), DRAIN_TAINT))
+    await eventually(lambda: delay == "1h" or logged(daemon, "drain started"))
+    await sandbox.deploy("web", 1, "4")
+    [pod] = await sandbox.wait_for_pods("web", 1)
+    await tidy(sandbox)
+    assert (pod["spec"]["nodeName"], resizes(sandbox)) == (victim, [])
+    assert await ledger(sandbox, "p") == {}, "giving a node back takes no write of the pool state"

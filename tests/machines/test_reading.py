@@ -56,9 +56,20 @@ def test_flags_give_limits_and_prices_and_a_missing_price_is_estimated():
     objects = *pool("p", low=None, high=None, price=None), *pool("q", cpu=8, price=None)
     pools, notices = read(*objects, pool_limits={"p": (1, 2), "gone": (0, 1)}, prices={"c4m16": 7})
     assert (pools["p"].min_size, pools["p"].max_size, pools["p"].price) == (1, 2, 7)
-    assert (pools["q"].price, pools["q"].price_is_estimate) == (0.336, True)
-    assert notices == ["--nodes names pool gone, which is not there"]
+    assert (pools["q"].price, pools["q"].price_is_estimate) == (11.529412, True)
+    assert notices == [
+        "--nodes names pool gone, which is not there",
+        "no price is given for pool q; it is estimated from the other pools' prices",
+    ]
+    assert read(*pool("q", cpu=8, price=None))[0]["q"].price == 0.336
     assert read(*pool("p", low=None, high=None, price=None)) == ({}, [])
+
+
+def test_an_estimate_does_not_win_for_being_in_another_unit():
+    objects = *pool("p", price=None), *pool("free", cpu=2, price=0), *pool("twice", cpu=8, gib=32, price=None)
+    pools, notices = read(*objects, prices={"c4m16": 20, "c4m61": 1})
+    assert (pools["twice"].price, pools["free"].price) == (40, 0)
+    assert notices[-1] == "no MachineClass has the instance type c4m61"
 
 
 def test_the_placeholder_zone_is_no_zone_and_kube_proxy_reveals_the_version_label():
@@ -77,6 +88,10 @@ def test_the_placeholder_zone_is_no_zone_and_kube_proxy_reveals_the_version_labe
         ({"low": 11}, "min-size: 11 is above"),
         ({"low": -1}, "min-size: '-1' is negative"),
         ({"price": "nan"}, "price: 'nan' is not a number"),
+        ({"price": "9" * 401}, "is not a number"),
+        ({"price": "1e300"}, "price: '1e300' is above the highest price"),
+        ({"replicas": 2_000_000_000}, "spec.replicas: 2000000000 is above the limit"),
+        ({"low": 2_000_000_000, "high": 2_000_000_000}, "minimum size of 2000000000 is above the limit"),
         ({"price": "0,19"}, "price: '0,19' is not a number"),
         ({"reserved": "cpu=80m;memory=1Gi"}, "reserved: 'cpu=80m;memory=1Gi' is not key=value"),
         ({"reserved": "cpu=80"}, "reserved: cpu=80 leaves nothing"),
@@ -144,7 +159,7 @@ def test_the_order_is_timed_and_not_the_machine_that_mcm_put_in_its_place():
     assert states(*objects, machine("second", "Pending", age=400)) == {"second": "Arriving"}
 
 
-def test_a_stock_out_backs_off_every_pool_of_that_type_and_zone():
+def test_a_failure_backs_off_its_own_pool_and_not_its_twin():
     others = *pool("twin"), *pool("elsewhere", zone="b"), *pool("larger", cpu=8)
 
     def backed_off(*objects):
@@ -153,8 +168,8 @@ def test_a_stock_out_backs_off_every_pool_of_that_type_and_zone():
         }
 
     failing = machine("m", "CrashLoopBackOff", age=1, errorCode="ResourceExhausted", description="sold out")
-    assert backed_off(*pool("p", replicas=1), failing) == {"p", "twin"}
-    for until, expected in ((NOW + 1, {"p", "twin"}), (NOW - 1, set())):
+    assert backed_off(*pool("p", replicas=1), failing) == {"p"}
+    for until, expected in ((NOW + 1, {"p"}), (NOW - 1, set())):
         backoff = Backoff(at=NOW - 60, until=until, failures=1, code="ResourceExhausted", message="sold out")
         assert backed_off(*pool("p", annotations=stored(backoff=backoff))) == expected
 
@@ -200,6 +215,27 @@ def test_what_stops_a_pool():
     assert stops(None, old, replicas=1) == (None, "Rollout")
     assert stops({"spec": {"strategy": {"type": "InPlaceUpdate"}}}, old, replicas=1) == ("Rollout", "Rollout")
     assert stops(None, mcm_deployment("default", "v0.62.1")) == ("ProviderDown", "ProviderDown")
+
+
+def machine_set(deployment, name="p-set", **meta):
+    owner = {"kind": "MachineDeployment", "name": "p", "controller": True}
+    return make(kinds.MACHINE_SET, name, meta={"ownerReferences": [owner], **meta}, spec=deployment["spec"])
+
+
+def test_a_machine_that_was_updated_in_place_is_judged_by_its_machine_set():
+    machine_class, deployment = pool("p", replicas=1)
+    deployment["spec"]["strategy"] = {"type": "InPlaceUpdate"}
+    owner = {"kind": "MachineSet", "name": "p-set", "controller": True}
+    updated = machine("m", machine_class="p-0", meta={"ownerReferences": [owner]})
+    p = read(machine_class, deployment, machine_set(deployment), updated)[0]["p"]
+    assert (p.no_growth, p.no_shrink, p.machines[0].outdated) == (None, None, False)
+
+
+def test_a_frozen_machine_set_stops_its_pool_unless_it_is_an_old_one():
+    objects, old = pool("p"), pool("p")[1]
+    old["spec"]["template"]["spec"]["class"]["name"] = "p-0"
+    assert read(*objects, machine_set(objects[1], labels={"freeze": "True"}))[0]["p"].no_growth.reason == "Frozen"
+    assert read(*objects, machine_set(old, labels={"freeze": "True"}))[0]["p"].no_growth is None
 
 
 @pytest.mark.parametrize(

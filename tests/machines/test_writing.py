@@ -59,7 +59,7 @@ async def test_naming_a_machine_again_never_lowers_the_size_again(sandbox, provi
     for _ in range(2):
         await provider.deprovision(pool, [victim])
     notes = annotations_of(await sandbox.pool("p"))
-    assert (notes[TRIGGER], notes[STAMP]) == (f"{victim}~{future}", future)
+    assert (notes[TRIGGER], notes[STAMP]) == (f"{victim}~2999-01-01T00:00:01Z", future)
     await sandbox.start_mcm()
     await eventually(lambda: sandbox.history.deleted and TRIGGER not in annotations_of(sandbox.world.pools.get("p")))
     await provider.deprovision(pool, [victim])

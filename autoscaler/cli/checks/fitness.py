@@ -8,8 +8,11 @@ from autoscaler.cli.checks.findings import Finding
 from autoscaler.cluster.client import ApiError, Client
 from autoscaler.daemon.election import is_rival
 from autoscaler.daemon.settings import LeaseSettings
+from autoscaler.machines.ledger import Terms
+from autoscaler.machines.mcm.group import Group
 from autoscaler.machines.mcm.manager import NAME, read_manager
-from autoscaler.machines.mcm.pools import read_pools
+from autoscaler.machines.mcm.objects import REVISION_HISTORY
+from autoscaler.machines.mcm.pools import take_inventory
 from autoscaler.model import kinds
 from autoscaler.model.errors import ShadowscaleError
 from autoscaler.model.kinds import PREFIX, Obj, dig, labels_of
@@ -22,6 +25,8 @@ from autoscaler.shadow.config import SchedulerConfig
 from autoscaler.toolchain.binaries import FOLDER_VARIABLE, locate
 
 _TOLERANCE = 0.01
+# All annotations together may take 256 KiB, and MCM copies our state, of up to 100 KiB, there too.
+_LONG_HISTORY = 64 * 1024
 
 
 def check_mcm(snapshot: Snapshot, namespace: str) -> Iterator[Finding]:
@@ -38,8 +43,11 @@ def check_mcm(snapshot: Snapshot, namespace: str) -> Iterator[Finding]:
 
 
 def check_pools(snapshot: Snapshot, options: Options, namespace: str) -> Iterator[Finding]:
-    pools, notices = read_pools(snapshot, options)
-    for notice in notices:
+    inventory = take_inventory(snapshot, options, Terms())
+    pools = list(inventory.pools.values())
+    for notice in inventory.notices:
+        if notice.object == "prices":
+            continue  # Said below, with a remedy.
         yield Finding(
             "problem" if "left alone" in notice.message else "warning", notice.message, f"Correct {notice.object}."
         )
@@ -52,12 +60,27 @@ def check_pools(snapshot: Snapshot, options: Options, namespace: str) -> Iterato
         yield Finding(
             "warning", f"prices are estimated for {some(guessed)}", f"Pass --prices, or annotate {PREFIX}price."
         )
+    for pool in pools:
+        yield from _check_state(pool, inventory.groups[pool.name])
 
     samples = [(pool, node) for pool in pools if (node := _sample(pool, snapshot))]
     differences = [finding for pool, node in samples for finding in _compare(pool, node)]
     yield from differences
     if samples and not differences:
         yield Finding("ok", f"templates match real nodes, in the {count(len(samples), 'pool')} with any")
+
+
+def _check_state(pool: Pool, group: Group) -> Iterator[Finding]:
+    # MCM being down, too old or a moment behind is not this pool's matter.
+    if not (group.manager.down or group.manager.too_old):
+        for verb, reason in (("grow", pool.no_growth), ("shrink", group.no_shrink(patient=True))):
+            if reason:
+                remedy = f"If that is not meant to be so or does not pass, look at MachineDeployment {pool.name}."
+                yield Finding("warning", f"pool {pool.name} cannot {verb}: {reason.message}", remedy)
+    if (size := group.revision_history_bytes) > _LONG_HISTORY:
+        text = f"pool {pool.name}: its MachineSet's revision history takes {size // 1024} KiB"
+        remedy = f"Remove the MachineSet's annotation {REVISION_HISTORY}. At 256 KiB MCM stops growing the pool."
+        yield Finding("warning", text, remedy)
 
 
 def _sample(pool: Pool, snapshot: Snapshot) -> Obj | None:

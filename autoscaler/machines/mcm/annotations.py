@@ -11,6 +11,7 @@ from autoscaler.model.quantities import Resources, parse_resources
 from autoscaler.model.times import parse_duration
 
 GARDENER = "autoscaler.gardener.cloud/"
+_HIGHEST_PRICE = 1e12
 
 
 def _integer(text: str) -> int:
@@ -31,8 +32,14 @@ def _number(text: str) -> float:
     except ValueError:
         number = math.nan
     if not 0 <= number < math.inf:
-        raise InputError(f"{text!r} is not a number of 0 or more (such as 0.25)")
+        raise InputError(f"{text[:40]!r} is not a number of 0 or more (such as 0.25)")
     return number
+
+
+def _price(text: str) -> float:
+    if (price := _number(text)) > _HIGHEST_PRICE:
+        raise InputError(f"{text[:40]!r} is above the highest price of {_HIGHEST_PRICE:g}")
+    return price
 
 
 def _share(text: str) -> float:
@@ -69,7 +76,7 @@ def _paused(text: str) -> str:
 PARSERS: dict[str, Callable[[str], Any]] = {
     PREFIX + "max-size": _count,
     PREFIX + "min-size": _count,
-    PREFIX + "price": _number,
+    PREFIX + "price": _price,
     PREFIX + "priority": _integer,
     PREFIX + "reserved": _resources,
     PREFIX + "capacity": _resources,

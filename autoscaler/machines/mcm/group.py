@@ -6,6 +6,8 @@ Planning and the guarded writes both ask this module, the one from a cache and t
 import math
 import re
 from collections import defaultdict
+from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass
 
 from autoscaler.machines.clock import Clock
@@ -28,6 +30,8 @@ _PASSING_ERRORS = ("Unknown", "DeadlineExceeded", "Aborted", "Unavailable", "Uni
 _PASSING_TIME = 60
 # How long a healthy MCM may take to start deleting a machine that was named to it.
 _REACTION_TIME = 30
+MOST_MACHINES = 50_000
+"""Ten times what Kubernetes supports. A larger size is a typing error, and planning for it would never end."""
 
 
 @dataclass
@@ -98,16 +102,21 @@ def _read(obj: Obj, body: type[objects.Body]) -> objects.Body:
 class Group:
     """Raises InputError, naming the field, for a MachineDeployment that cannot be understood."""
 
-    def __init__(self, obj: Obj, snapshot: Snapshot, family: Family, terms: Terms, clock: Clock) -> None:
+    def __init__(
+        self, obj: Obj, snapshot: Snapshot, family: Family, terms: Terms, clock: Clock, closed: Collection[Order] = ()
+    ) -> None:
+        """`closed` are orders that are known to have arrived in full, although the stored state still has them."""
         self.obj, self._family, self._clock = obj, family, clock
         self.name: str = obj["metadata"]["name"]
         self.body = objects.read(obj, GroupBody)
         self.size = self.body.spec.replicas
         if self.size < 0:
             raise InputError(f"spec.replicas: {self.size} is negative")
+        if self.size > MOST_MACHINES:
+            raise InputError(f"spec.replicas: {self.size} is above the limit of {MOST_MACHINES}")
         annotations = annotations_of(obj)
         self.settings = read_annotations(annotations)
-        self.ledger: Ledger = parse(annotations, objects.STATE, Ledger.from_json) or EMPTY
+        self.ledger: Ledger = (parse(annotations, objects.STATE, Ledger.from_json) or EMPTY).without(closed)
         self.stamp: float = parse(annotations, objects.STAMP, lambda text: parse_time(text) if text else 0) or 0.0
         self.entries = [entry for entry in annotations.get(objects.TRIGGER, "").split(",") if entry]
         self.manager = read_manager(snapshot, obj["metadata"]["namespace"], terms.mcm_version)
@@ -131,11 +140,12 @@ class Group:
     def _member(self, obj: Obj) -> Member:
         body, template = _read(obj, MachineBody), self.body.spec.template
         owner = self._sets.get((controller_of(obj) or {}).get("name", ""))
-        outdated = body.spec.machine_class != template.spec.machine_class
-        return Member(obj, body, outdated or bool(owner and _identity(owner.spec.template) != _identity(template)))
+        if owner:  # After an in-place update a Machine keeps its old class, so only its MachineSet can tell.
+            return Member(obj, body, outdated=_identity(owner.spec.template) != _identity(template))
+        return Member(obj, body, outdated=body.spec.machine_class != template.spec.machine_class)
 
     def _find_named(self) -> None:
-        listed = set(map(objects.entry_name, self.entries))
+        listed = {*map(objects.entry_name, self.entries), *self.ledger.deleting}
         surplus = len(self.live) > self.size
         for member in self.live:
             marked = member.goes_first and (surplus or objects.MARKED in member.annotations)
@@ -146,27 +156,33 @@ class Group:
         self.stranded = {member.name for member in self.named} if spared else set()
 
     def _overdue_deletion(self) -> bool:
-        return self._clock.passed(self.stamp + _REACTION_TIME)
+        asked = max(self.stamp, self.ledger.deleting_since, *map(objects.entry_time, self.entries))
+        return self._clock.passed(asked + _REACTION_TIME)
+
+    @property
+    def spared(self) -> list[str]:
+        """Stranded machines that MCM has only been asked to delete as a surplus, and could be told to delete anyway."""
+        insisted = {objects.entry_name(entry) for entry in self.entries if objects.entry_time(entry) <= self.stamp}
+        return sorted(self.stranded - insisted)
 
     def _find_orders(self) -> None:
         """Machines fill the orders in turn. One that MCM made in place of a failed one joins the latest order."""
         room = {order: order.count for order in self.ledger.orders}
         for member in sorted(self.live, key=lambda member: objects.BOUGHT_BY not in member.annotations) if room else ():
             plan = member.annotations.get(objects.BOUGHT_BY)
-            orders = [
-                order
-                for order in room
-                if (plan == order.plan if plan else member.created >= order.newest and member.name not in order.twins)
-            ]
+            orders = [order for order in room if (plan == order.plan if plan else self._may_fill(member, order))]
             if orders and (not member.named or member.name in self.stranded):
                 member.order = next((order for order in orders if room[order] > 0), orders[-1])
                 room[member.order] -= 1
 
+    def _may_fill(self, member: Member, order: Order) -> bool:
+        """A machine that is made long after the order is a repair, or MCM or the whole cluster was asleep."""
+        in_time = order.newest <= member.created <= order.at + 2 * self.provision_time
+        return in_time and member.name not in order.twins
+
     def _deadline(self, member: Member) -> float:
         """The order is timed, not the machine: MCM replaces an overdue machine by a new one, for ever."""
         start = member.order.at if member.order else member.created
-        if member.created > start + 2 * self.provision_time:
-            start = member.created  # MCM or the whole cluster was asleep.
         return max(start + self.provision_time, member.created + self.provision_time / 4)
 
     def _failure(self, member: Member) -> Failure | None:
@@ -252,12 +268,38 @@ class Group:
 
     @property
     def _frozen(self) -> Reason | None:
-        holding = {condition.type for condition in self.body.status.conditions if condition.status == "True"}
-        if "Frozen" in holding or labels_of(self.obj).get("freeze") == "True":
+        if self.frozen_since is not None:
             return Reason(Code.FROZEN, f"MCM has frozen pool {self.name}")
-        if "ReplicaFailure" in holding:
+        if any(c.type == "ReplicaFailure" and c.status == "True" for c in self.body.status.conditions):
             return Reason(Code.FROZEN, f"MCM cannot write the Machines of pool {self.name}")
         return None
+
+    @property
+    def frozen_since(self) -> float | None:
+        """None if the pool is not frozen, and infinity if MCM does not say since when.
+
+        Sometimes only the MachineSet is frozen. An old one makes no machines anyway, and does not count.
+        """
+        times = []
+        for body in (self.body, *self._current_sets):
+            conditions = [c for c in body.status.conditions if c.type == "Frozen" and c.status == "True"]
+            if conditions or body.metadata.labels.get("freeze") == "True":
+                times.append(math.inf)
+            for condition in conditions:
+                with suppress(InputError):
+                    times.append(parse_time(condition.last_transition_time))
+        return min(times, default=None)
+
+    @property
+    def revision_history_bytes(self) -> int:
+        """MCM adds to this annotation at each change of the MachineDeployment's annotations, and never trims it."""
+        histories = (body.metadata.annotations.get(objects.REVISION_HISTORY, "") for body in self._current_sets)
+        return max(map(len, histories), default=0)
+
+    @property
+    def _current_sets(self) -> list[GroupBody]:
+        current = _identity(self.body.spec.template)
+        return [body for body in self._sets.values() if _identity(body.spec.template) == current]
 
     @property
     def _rollout(self) -> Reason | None:
@@ -277,8 +319,15 @@ class Group:
         return None
 
     def no_growth(self) -> Reason | None:
-        if reason := self._paused("scale-up") or self.manager.down or self._frozen:
-            return reason
+        return self._paused("scale-up") or self.manager.down or self._frozen or self._busy
+
+    @property
+    def grows_when_thawed(self) -> bool:
+        backed_off = self.failures or (self.ledger.backoff and not self._clock.passed(self.ledger.backoff.until))
+        return not (self._paused("scale-up") or self.manager.down or self._busy or backed_off)
+
+    @property
+    def _busy(self) -> Reason | None:
         if self.body.spec.strategy.type == "InPlaceUpdate" and self._rollout:
             return Reason(Code.ROLLOUT, f"pool {self.name} is being updated in place, which a new machine would stall")
         if self.awaited and self._overdue_deletion():
@@ -296,6 +345,16 @@ class Group:
         if self.lagging and not patient:
             return Reason(Code.PROVIDER_DOWN, f"MCM has not yet seen the last change to pool {self.name}")
         return None
+
+    def names_by_priority(self, victims: Collection[str]) -> bool:
+        """Whether to leave the victims out of TRIGGER, and let their priority alone put them first among the surplus.
+
+        That makes no throw-away machine on any release. It needs the victims to be the only ones of that priority.
+        """
+        rivals = any(
+            m.annotations.get(objects.PRIORITY) == objects.NEXT_IN_LINE for m in self.live if m.name not in victims
+        )
+        return self.manager.may_delete_early and not rivals and not self.stranded
 
     def removable(self) -> int:
         """How many more machines may be leaving at once. MCM freezes a pool that is maxSurge + 2 over its size."""

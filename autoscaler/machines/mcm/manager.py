@@ -12,6 +12,9 @@ NAME = "machine-controller-manager"
 _TAKES_NAMES = (0, 56, 0)
 _TAKES_TIMES = (0, 61, 3)
 
+# These delete a named machine before its MachineSet has the lower count, and so make a new one for nothing.
+_DELETES_AT_ONCE = (((0, 57, 1), (0, 60, 2)), ((0, 61, 0), (0, 61, 1)))
+
 Release = tuple[int, ...]
 
 
@@ -34,9 +37,18 @@ class Manager:
             return Reason(Code.CANNOT_TARGET, f"MCM v{release} cannot be told which machine to delete; v0.56.0 can")
         return None
 
+    @property
+    def takes_times(self) -> bool:
+        return bool(self.release and self.release >= _TAKES_TIMES)
+
+    @property
+    def may_delete_early(self) -> bool:
+        """Whether naming a machine may delete it before the lower size has reached its MachineSet."""
+        return not self.release or any(first <= self.release <= last for first, last in _DELETES_AT_ONCE)
+
     def entry(self, machine: str, stamp: str) -> str:
         """Older releases drop `name~time` and delete their oldest machine. All known ones take a bare name."""
-        return f"{machine}~{stamp}" if self.release and self.release >= _TAKES_TIMES else machine
+        return f"{machine}~{stamp}" if self.takes_times else machine
 
 
 def read_manager(snapshot: Snapshot, namespace: str, version: str = "") -> Manager:

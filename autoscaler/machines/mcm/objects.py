@@ -6,14 +6,20 @@ import msgspec
 from msgspec import field
 
 from autoscaler.model import schemas
+from autoscaler.model.errors import InputError
 from autoscaler.model.kinds import PREFIX, Obj
+from autoscaler.model.times import parse_time
 
 TRIGGER = "node.machine.sapcloud.io/trigger-deletion-by-mcm"
 STAMP = "machine.sapcloud.io/last-deployment-replica-change-by-scaler-time"
 PRIORITY = "machinepriority.machine.sapcloud.io"
 MARKED = "machine.sapcloud.io/marked-for-deletion-time"
 PRESERVE = "node.machine.sapcloud.io/preserve"
+REVISION_HISTORY = "deployment.kubernetes.io/revision-history"
 CREATION_TIMEOUT = "node.machine.sapcloud.io/effective-creation-timeout"
+
+NEXT_IN_LINE = "2"
+"""As PRIORITY: below MCM's default of 3, so first among the surplus. Unlike 1, it never deletes a machine by itself."""
 
 STATE = PREFIX + "state"
 """On a MachineDeployment: its Ledger."""
@@ -85,6 +91,7 @@ class Condition(_Fields, frozen=True):
     type: str = ""
     status: str = ""
     message: str = ""
+    last_transition_time: str = ""
 
 
 class GroupStatus(_Fields, frozen=True):
@@ -97,6 +104,7 @@ class GroupStatus(_Fields, frozen=True):
 class GroupBody(_Fields, frozen=True):
     """A MachineDeployment or a MachineSet."""
 
+    metadata: Metadata = Metadata()
     spec: GroupSpec = GroupSpec()
     status: GroupStatus = GroupStatus()
 
@@ -142,6 +150,14 @@ Body = TypeVar("Body", bound=_Fields)
 def entry_name(entry: str) -> str:
     """The Machine in an entry of TRIGGER, which is `name` or `name~time`."""
     return entry.partition("~")[0].strip()
+
+
+def entry_time(entry: str) -> float:
+    """0 for a bare name, or a time that cannot be read."""
+    try:
+        return parse_time(entry.partition("~")[2].strip())
+    except InputError:
+        return 0.0
 
 
 def read(obj: Obj, body: type[Body]) -> Body:

@@ -1,16 +1,18 @@
 """Pools, as MCM's objects and their annotations describe them. Reading only: this serves files and clusters alike."""
 
 import re
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 import msgspec
 import yaml
 
 from autoscaler.machines.clock import Clock
-from autoscaler.machines.ledger import Terms
+from autoscaler.machines.ledger import Order, Terms
 from autoscaler.machines.mcm import objects
 from autoscaler.machines.mcm.annotations import PARSERS
-from autoscaler.machines.mcm.group import Family, Group
+from autoscaler.machines.mcm.group import MOST_MACHINES, Family, Group
+from autoscaler.machines.prices import estimate, price_warnings, scale_estimates
 from autoscaler.model import kinds
 from autoscaler.model.errors import InputError
 from autoscaler.model.kinds import GPU, PREFIX, ZONE, annotations_of, dig
@@ -24,8 +26,6 @@ from autoscaler.model.times import spell_time
 # Gardener's kubelet reserves 80m and 1Gi, and evicts at 100Mi of memory and 5 % of the disk.
 _RESERVED = {"cpu": 80, "memory": 1124 * 2**20}
 _DISK = "ephemeral-storage"
-# Per hour, in the proportions of the large clouds' on-demand prices.
-_UNIT_PRICES = {"cpu": 0.033 / 1000, "memory": 0.0045 / 2**30, GPU: 0.7}
 _POOL_LABEL = "worker.gardener.cloud/pool"
 _VERSION_LABEL = "worker.gardener.cloud/kubernetes-version"
 
@@ -46,7 +46,9 @@ def read_pools(snapshot: Snapshot, options: Options) -> tuple[list[Pool], list[N
     return list(inventory.pools.values()), inventory.notices
 
 
-def take_inventory(snapshot: Snapshot, options: Options, terms: Terms) -> Inventory:
+def take_inventory(
+    snapshot: Snapshot, options: Options, terms: Terms, closed: Mapping[str, Collection[Order]] = {}
+) -> Inventory:
     inventory = Inventory(Clock(snapshot.taken_at))
     family, priorities = Family(snapshot), _priorities(snapshot, inventory.notices)
     deployments = snapshot.of(kinds.MACHINE_DEPLOYMENT)
@@ -61,14 +63,18 @@ def take_inventory(snapshot: Snapshot, options: Options, terms: Terms) -> Invent
                 continue
             if name in inventory.pools:
                 raise InputError(f"metadata.namespace: {obj['metadata']['namespace']} is the second to have this name")
-            group = Group(obj, snapshot, family, terms, inventory.clock)
-            inventory.pools[name], inventory.groups[name] = _pool(group, snapshot, options, priorities), group
+            group = Group(obj, snapshot, family, terms, inventory.clock, closed.get(name, ()))
+            inventory.pools[name] = _pool(group, snapshot, options, priorities, inventory.clock)
+            inventory.groups[name] = group
             inventory.notices += _doubts(group, snapshot)
         except InputError as error:
             inventory.notices.append(Notice(f"MachineDeployment {name}", f"pool {name} is left alone: {error}"))
     for name in sorted(options.pool_limits.keys() - {obj["metadata"]["name"] for obj in deployments.values()}):
         inventory.notices.append(Notice(f"MachineDeployment {name}", f"--nodes names pool {name}, which is not there"))
-    _apply_backoffs(inventory)
+    pools = scale_estimates(list(inventory.pools.values()))
+    inventory.pools = {pool.name: pool for pool in pools}
+    types = {str(dig(obj, "nodeTemplate", "instanceType")) for obj in snapshot.of(kinds.MACHINE_CLASS).values()}
+    inventory.notices += price_warnings(pools, options.prices, types)
     return inventory
 
 
@@ -147,20 +153,21 @@ def _reserved(group: Group, capacity: Resources) -> Resources:
     return reserved
 
 
-def _pool(group: Group, snapshot: Snapshot, options: Options, priorities: Priorities) -> Pool:
+def _pool(group: Group, snapshot: Snapshot, options: Options, priorities: Priorities, clock: Clock) -> Pool:
     settings = group.settings
     low, high = options.pool_limits.get(group.name) or (settings.get("min-size", 0), settings["max-size"])
     if low > high:
         raise InputError(f"annotation {PREFIX}min-size: {low} is above the max-size of {high}")
+    if low > MOST_MACHINES:
+        raise InputError(f"its minimum size of {low} is above the limit of {MOST_MACHINES}")
     hardware, capacity = _hardware(group, snapshot)
     labels = _labels(group, hardware, snapshot)
     price = settings.get("price", options.prices.get(hardware.instance_type))
-    estimate = round(sum(unit * capacity.get(resource, 0) for resource, unit in _UNIT_PRICES.items()), 6)
     ranks = [priority for priority, pattern in priorities if pattern.search(group.name)]
     return Pool(
         name=group.name,
         capacity=capacity,
-        price=estimate if price is None else price,
+        price=estimate(capacity) if price is None else price,
         price_is_estimate=price is None,
         min_size=low,
         max_size=high,
@@ -175,7 +182,7 @@ def _pool(group: Group, snapshot: Snapshot, options: Options, priorities: Priori
         startup_taints=settings.get("startup-taints", ()),
         volume_limits=settings.get("volume-limits", {}),
         loads=group.ledger.loads,
-        no_growth=group.no_growth(),
+        no_growth=group.no_growth() or _backed_off(group, clock),
         no_shrink=group.no_shrink(),
         utilization_threshold=settings.get("scale-down-utilization-threshold"),
         gpu_utilization_threshold=settings.get("scale-down-gpu-utilization-threshold"),
@@ -186,21 +193,13 @@ def _pool(group: Group, snapshot: Snapshot, options: Options, priorities: Priori
     )
 
 
-def _apply_backoffs(inventory: Inventory) -> None:
-    """What the cloud lacks for one pool, it lacks for every pool of that machine type and zone."""
-
-    def stock(pool: Pool) -> tuple[str, str]:
-        return pool.instance_type or pool.name, pool.zone
-
-    causes: dict[tuple[str, str], str] = {}
-    for name, group in inventory.groups.items():
-        backoff = group.ledger.backoff
-        if backoff and not inventory.clock.passed(backoff.until):
-            cause = f"until {spell_time(backoff.until)} after {backoff.code}: {backoff.message}"
-            causes[stock(inventory.pools[name])] = cause
-        elif group.failures:
-            causes[stock(inventory.pools[name])] = f"after {group.failures[0].code}: {group.failures[0].message}"
-    for name, pool in inventory.pools.items():
-        if stock(pool) in causes and not pool.no_growth:
-            reason = Reason(Code.BACKED_OFF, f"pool {name} is backed off {causes[stock(pool)]}")
-            inventory.pools[name] = msgspec.structs.replace(pool, no_growth=reason)
+def _backed_off(group: Group, clock: Clock) -> Reason | None:
+    """Only the pool's own failures count. Its twin of the same type and zone may have another stock, or image."""
+    backoff = group.ledger.backoff
+    if backoff and not clock.passed(backoff.until):
+        cause = f"until {spell_time(backoff.until)} after {backoff.code}: {backoff.message}"
+    elif group.failures:
+        cause = f"after {group.failures[0].code}: {group.failures[0].message}"
+    else:
+        return None
+    return Reason(Code.BACKED_OFF, f"pool {group.name} is backed off {cause}")

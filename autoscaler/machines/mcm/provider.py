@@ -1,9 +1,7 @@
 """The writes to MCM. Each is decided on a fresh read and sent as one patch that fails if anything changed since."""
 
 import asyncio
-import math
 import time
-from collections import Counter
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from contextlib import suppress
 
@@ -17,6 +15,7 @@ from autoscaler.machines.ledger import EMPTY, Ledger, Order, Replacement, Terms
 from autoscaler.machines.mcm import manager, objects
 from autoscaler.machines.mcm.group import Family, Group, Member
 from autoscaler.machines.mcm.pools import Inventory, take_inventory
+from autoscaler.machines.mcm.removal import choose_victims, insist, removal_patch
 from autoscaler.machines.provider import Failure, Refused
 from autoscaler.model import kinds
 from autoscaler.model.errors import ClusterError, InputError
@@ -26,15 +25,12 @@ from autoscaler.model.plan import Purchase
 from autoscaler.model.pools import Load, Pool
 from autoscaler.model.reasons import Notice
 from autoscaler.model.snapshot import Snapshot
-from autoscaler.model.times import spell_time
 
 _TRIES = 8
 _MOST_ORDERS = 50
 _CLOCK_SKEW = 60
 # All of an object's annotations together may take 256 KiB.
 _MOST_LOAD_BYTES = 96 * 1024
-# Below MCM's default of 3, so first among the surplus, but unlike 1 it never deletes a machine by itself.
-_NEXT_IN_LINE = "2"
 
 
 class McmProvider:
@@ -51,9 +47,14 @@ class McmProvider:
         self.terms = terms or Terms()
         self._client, self._namespace, self._options, self._cache = client, namespace, options, cache
         self._removing = asyncio.Lock()
+        self._closed: dict[str, set[Order]] = {}
 
     def inventory(self, snapshot: Snapshot) -> Inventory:
-        return take_inventory(snapshot, self._options, self.terms)
+        return take_inventory(snapshot, self._options, self.terms, self._closed)
+
+    def close_orders(self, group: Group) -> None:
+        """Forget the pool's orders, which have all arrived. That is stored only with the next write of its state."""
+        self._closed[group.name] = set(_stored(group.obj).orders)
 
     def list_pools(self, snapshot: Snapshot) -> tuple[list[Pool], list[Notice]]:
         inventory = self.inventory(snapshot)
@@ -92,6 +93,7 @@ class McmProvider:
                 orders=(*group.ledger.orders, order)[-_MOST_ORDERS:],
                 loads=_latest([*group.ledger.loads, *(purchase.load for purchase in purchases if purchase.load)]),
                 replacement=replacement or group.ledger.replacement,
+                deleting=tuple(name for name in group.ledger.deleting if name in group.stranded),
             )
             return _patch(ledger) | {"spec": {"replicas": group.size + order.count}}
 
@@ -110,14 +112,14 @@ class McmProvider:
         lined_up: set[str] = set()
 
         async def decide(group: Group) -> Obj | None:
-            if not (victims := _victims(group, pool, machines, withdrawing)):
+            if not (victims := choose_victims(group, pool, machines, withdrawing)):
                 return None
             # MCM may see the lower size before it sees the mark. This makes it pick the same machine even then.
             lined_up.update(victim.name for victim in victims)
             await asyncio.gather(*map(self._put_next_in_line, victims))
             if confirm:
                 await confirm()
-            return _removal(group, victims, withdrawing)
+            return removal_patch(group, victims, self.terms, time.time(), withdrawing=withdrawing)
 
         async with self._removing:
             try:
@@ -126,6 +128,14 @@ class McmProvider:
                 if lined_up:
                     await self._reprieve((), lined_up)
                 raise
+
+    async def insist(self, pool: str) -> None:
+        """Have MCM delete the machines that it has spared because the size went up again. It will replace them."""
+
+        async def decide(group: Group) -> Obj | None:
+            return {"metadata": {"annotations": insist(group, group.spared, time.time())}} if group.spared else None
+
+        await self._change(pool, decide)
 
     async def note(self, pool: str, change: Callable[[Ledger], Ledger]) -> None:
         """Change the pool's ledger and nothing else."""
@@ -151,7 +161,16 @@ class McmProvider:
     async def forget(self) -> tuple[list[str], set[str]]:
         """Remove all that we wrote but sizes. Returns the objects changed, and the nodes that MCM is deleting."""
         deployments = await self._client.list(MACHINE_DEPLOYMENT, self._namespace)
-        doomed = await self.reprieve([obj["metadata"]["name"] for obj in deployments if _has(obj, objects.STATE)])
+        doomed = await self.reprieve([obj["metadata"]["name"] for obj in deployments])
+
+        async def name_the_awaited(group: Group) -> Obj | None:
+            """Until now, only our state or a time that nobody will raise says that these machines have to go."""
+            return {"metadata": {"annotations": insist(group, group.awaited, time.time())}} if group.awaited else None
+
+        for obj in deployments:
+            if _stored(obj).deleting or _has(obj, objects.TRIGGER):
+                with suppress(Refused):
+                    await self._change(obj["metadata"]["name"], name_the_awaited)
         changed = []
         # MCM copies a MachineDeployment's annotations to its MachineSet, and never takes them off.
         for kind, key in (
@@ -168,10 +187,13 @@ class McmProvider:
         return changed, doomed
 
     async def _reprieve(self, pools: Collection[str], machines: Collection[str] | None) -> set[str]:
-        listed = set()
+        listed: set[str] = set()
+        # A removal is sent only for a machine that is first in line. Without one, there is no write to outdate.
+        in_doubt = bool(pools) and any(map(_is_in_line, await self._client.list(MACHINE, self._namespace)))
         for obj in await self._client.list(MACHINE_DEPLOYMENT, self._namespace):
-            if obj["metadata"]["name"] in pools:
+            if in_doubt and obj["metadata"]["name"] in pools:
                 obj = await self._outdate(obj)
+            listed |= set(_stored(obj).deleting)
             listed |= set(map(objects.entry_name, annotations_of(obj).get(objects.TRIGGER, "").split(",")))
         doomed = set()
         for obj in await self._client.list(MACHINE, self._namespace):
@@ -180,7 +202,7 @@ class McmProvider:
                 doomed.add(labels_of(obj).get("node", ""))
             elif objects.FORMER_PRIORITY in annotations and (machines is None or meta["name"] in machines):
                 restored: dict[str, str | None] = {objects.FORMER_PRIORITY: None}
-                if annotations.get(objects.PRIORITY) == _NEXT_IN_LINE:
+                if annotations.get(objects.PRIORITY) == objects.NEXT_IN_LINE:
                     restored[objects.PRIORITY] = annotations[objects.FORMER_PRIORITY] or None
                 await self._annotate(meta["name"], restored)
         return doomed
@@ -201,7 +223,7 @@ class McmProvider:
     async def _put_next_in_line(self, member: Member) -> None:
         if not member.goes_first and objects.FORMER_PRIORITY not in member.annotations:
             former = member.annotations.get(objects.PRIORITY, "")
-            await self._annotate(member.name, {objects.PRIORITY: _NEXT_IN_LINE, objects.FORMER_PRIORITY: former})
+            await self._annotate(member.name, {objects.PRIORITY: objects.NEXT_IN_LINE, objects.FORMER_PRIORITY: former})
 
     async def _annotate(self, name: str, annotations: dict[str, str | None], *, kind: Kind = MACHINE) -> None:
         try:
@@ -247,11 +269,11 @@ class McmProvider:
         except ApiError as error:
             raise Refused(f"pool {name} is gone") if error.status == 404 else error from None
         found = [raw]
-        if machines or annotations_of(raw).get(objects.TRIGGER):
+        selector = ",".join(map("=".join, dig(raw, "spec", "selector", "matchLabels", default={}).items()))
+        found += await self._client.list(kinds.MACHINE_SET, self._namespace, label_selector=selector)
+        if machines or annotations_of(raw).get(objects.TRIGGER) or _stored(raw).deleting:
             # After the MachineDeployment: MCM takes a name off its list only once that Machine is being deleted.
-            selector = ",".join(map("=".join, dig(raw, "spec", "selector", "matchLabels", default={}).items()))
-            for kind in (kinds.MACHINE_SET, MACHINE):
-                found += await self._client.list(kind, self._namespace, label_selector=selector)
+            found += await self._client.list(MACHINE, self._namespace, label_selector=selector)
         snapshot = Snapshot()
         if self._cache:
             snapshot.objects = {kind: dict(self._cache.live.of(kind)) for kind in (kinds.NODE, kinds.DEPLOYMENT)}
@@ -264,7 +286,7 @@ class McmProvider:
             for (kind, key), rejected in snapshot.rejected.items():
                 raise InputError(f"{kind.name} {key}: {rejected.cause}")
             obj = snapshot.of(MACHINE_DEPLOYMENT)[kinds.key_of(raw)]
-            return Group(obj, snapshot, Family(snapshot), self.terms, Clock(time.time()))
+            return Group(obj, snapshot, Family(snapshot), self.terms, Clock(time.time()), self._closed.get(name, ()))
         except InputError as error:
             raise Refused(f"pool {name} is left alone: {error}") from None
 
@@ -273,52 +295,22 @@ def _has(obj: Obj, annotation: str) -> bool:
     return annotation in annotations_of(obj)
 
 
-def _patch(ledger: Ledger, annotations: dict[str, str] | None = None) -> Obj:
-    return {"metadata": {"annotations": {objects.STATE: ledger.to_json(), **(annotations or {})}}}
+def _stored(deployment: Obj) -> Ledger:
+    """Empty if it cannot be read. Such a pool is left alone."""
+    with suppress(InputError, KeyError):
+        return Ledger.from_json(annotations_of(deployment)[objects.STATE])
+    return EMPTY
+
+
+def _is_in_line(machine: Obj) -> bool:
+    is_first = annotations_of(machine).get(objects.PRIORITY, "3") != "3" or _has(machine, objects.FORMER_PRIORITY)
+    return is_first and "deletionTimestamp" not in machine["metadata"]
+
+
+def _patch(ledger: Ledger) -> Obj:
+    return {"metadata": {"annotations": {objects.STATE: ledger.to_json()}}}
 
 
 def _latest(loads: list[Load]) -> tuple[Load, ...]:
     room = _MOST_LOAD_BYTES
     return tuple(reversed([load for load in reversed(loads) if (room := room - len(msgspec.json.encode(load))) >= 0]))
-
-
-def _victims(group: Group, pool: Pool, names: Collection[str], withdrawing: bool) -> list[Member]:
-    """The machines to lower the size for. Raises Refused unless MCM is sure to delete those and no other."""
-    victims = [m for m in group.live if m.name in names and (not m.named or m.name in group.stranded)]
-    if not victims:
-        return []
-    if reason := group.no_shrink(withdrawing=withdrawing):
-        raise Refused(reason.message)
-    now, planned = {m.name: m for m in group.machines()}, {m.name: m.uid for m in pool.machines}
-    failing = {failure.machine for failure in group.failures} | group.stranded
-    for victim in victims:
-        machine = now[victim.name]
-        if machine.uid != planned.get(machine.name):
-            raise Refused(f"Machine {machine.name} is not the one that was planned")
-        if machine.keep:
-            raise Refused(machine.keep.message)
-        if withdrawing and machine.name not in failing:
-            raise Refused(f"Machine {machine.name} has recovered")
-    size = group.size - len(victims)
-    if size < pool.min_size:
-        raise Refused(f"pool {pool.name} would fall below its minimum of {pool.min_size}")
-    if sum(not member.named and member.name not in names for member in group.live) > size:
-        raise Refused(f"pool {pool.name} has more machines than its size, so MCM is about to pick one itself")
-    return victims
-
-
-def _removal(group: Group, victims: list[Member], withdrawing: bool) -> Obj:
-    now = time.time()
-    stamp = spell_time(max(math.floor(now), math.ceil(group.stamp)))
-    names = [victim.name for victim in victims]
-    entries = [entry for entry in group.entries if objects.entry_name(entry) not in names]
-    entries += [group.manager.entry(name, stamp) for name in names]
-    lost = Counter(victim.order for victim in victims)
-    orders = [replace(order, count=order.count - lost[order]) for order in group.ledger.orders]
-    ledger = replace(
-        group.ledger,
-        orders=tuple(order for order in orders if order.count > 0),
-        shrunk=group.ledger.shrunk if withdrawing else round(now, 3),
-    )
-    patch = _patch(ledger, {objects.TRIGGER: ",".join(entries), objects.STAMP: stamp})
-    return patch | {"spec": {"replicas": group.size - len(victims)}}

@@ -1,0 +1,45 @@
+"""Prices for the pools that have none, in the unit of those that do."""
+
+import statistics
+from collections.abc import Collection, Iterator, Mapping, Sequence
+
+from msgspec.structs import replace
+
+from autoscaler.model.kinds import GPU
+from autoscaler.model.pools import Pool
+from autoscaler.model.quantities import Resources
+from autoscaler.model.reasons import Notice
+
+# Per hour, in the proportions of the large clouds' on-demand prices.
+_UNIT_PRICES = {"cpu": 0.033 / 1000, "memory": 0.0045 / 2**30, GPU: 0.7}
+_MOST_NAMED = 5
+
+
+def estimate(capacity: Resources) -> float:
+    return round(sum(unit * capacity.get(resource, 0) for resource, unit in _UNIT_PRICES.items()), 6)
+
+
+def scale_estimates(pools: Sequence[Pool]) -> list[Pool]:
+    """Known prices may be in any currency. An estimate in another would always win, or always lose."""
+    known = [pool for pool in pools if pool.price and not pool.price_is_estimate]
+    ratios = [pool.price / guess for pool in known if (guess := estimate(pool.capacity))]
+    if not ratios:
+        return list(pools)
+    # Of two middle ratios the higher, so that a pool does not win for lack of a price.
+    scale = statistics.median_high(ratios)
+    return [replace(pool, price=round(pool.price * scale, 6)) if pool.price_is_estimate else pool for pool in pools]
+
+
+def price_warnings(pools: Sequence[Pool], prices: Mapping[str, float], types: Collection[str]) -> Iterator[Notice]:
+    """`types` are the instance types of all machine classes, managed or not."""
+    estimated = [pool.name for pool in pools if pool.price_is_estimate]
+    if estimated and len(estimated) < len(pools):
+        message = f"no price is given for pool {_some(estimated)}; it is estimated from the other pools' prices"
+        yield Notice("prices", message)
+    if unmatched := sorted(prices.keys() - set(types)):
+        yield Notice("--prices", f"no MachineClass has the instance type {_some(unmatched)}")
+
+
+def _some(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
+    return ", ".join(names[:_MOST_NAMED]) + more
