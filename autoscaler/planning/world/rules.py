@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary
 
 import msgspec
 
-from autoscaler.model.kinds import Obj, dig
+from autoscaler.model.kinds import HOST, Obj, dig
 from autoscaler.model.pods import Shape
 from autoscaler.model.selectors import selects
 
@@ -76,6 +76,18 @@ def containers_of(spec: Obj) -> list[Obj]:
     return [*spec.get("initContainers", ()), *spec.get("containers", ())]
 
 
+def host_ports(spec: Obj) -> list[Obj]:
+    """The scheduler overlooks those of init containers that run only once."""
+    sidecars = [box for box in spec.get("initContainers", ()) if box.get("restartPolicy") == "Always"]
+    return [port for box in (*sidecars, *spec.get("containers", ())) for port in box.get("ports", ())]
+
+
+def one_to_a_host(shape: Shape, namespaces: NamespaceLabels) -> frozenset[Term | Port]:
+    """The pod's ports, and its anti-affinities to its own kind. No two pods that share one of them share a host."""
+    rules = rules_of(shape)
+    return rules.ports | {term for term in rules.repelled if term.key == HOST and term.matches(shape, namespaces)}
+
+
 def _read(shape: Shape) -> Rules:
     def terms(kind: str, strength: str) -> Any:
         return dig(shape.spec, "affinity", kind, strength + "DuringSchedulingIgnoredDuringExecution", default=())
@@ -96,9 +108,7 @@ def _read(shape: Shape) -> Rules:
         else:
             spreads.append(spread)
     ports = frozenset(
-        (port["protocol"], port.get("hostIP") or "0.0.0.0", port["hostPort"])
-        for box in containers_of(shape.spec)
-        for port in box.get("ports", ())
+        (port["protocol"], port.get("hostIP") or "0.0.0.0", port["hostPort"]) for port in host_ports(shape.spec)
     )
     return Rules(attracted, repelled, tuple(spreads), ports, tuple(preferred))
 
