@@ -9,8 +9,10 @@ from autoscaler.model.kinds import Kind, Obj, dig, key_of
 from autoscaler.model.nodes import CLOSED_TAINT, DRAIN_TAINT, taints_of
 from autoscaler.model.pods import Pod, Shape
 from autoscaler.model.quantities import spell_resources
+from autoscaler.model.selectors import selects
 from autoscaler.planning.folding import Focus
-from autoscaler.planning.world.rules import containers_of
+from autoscaler.planning.objections import without_counts
+from autoscaler.planning.world.rules import host_ports, rules_of
 from autoscaler.planning.world.sites import Site, Sites, Standing, requests_of
 from autoscaler.planning.world.survey import Survey
 from autoscaler.planning.world.volumes import claim_keys, claim_name
@@ -66,6 +68,8 @@ class Bench:
             if verdict.node:
                 landed[verdict.node].append(pod)
                 self._shown[verdict.node].seats[pod] = verdict.key
+            else:
+                verdict.message = without_counts(_with_real_name(verdict, pod))
         sites = sites | {name: sites[name].hosting(pods) for name, pods in landed.items()}
         for name in landed:
             self._shown[name].site = sites[name]
@@ -73,7 +77,13 @@ class Bench:
 
     def ask(self, sites: Sites, pods: Sequence[Pod], *, alone: bool = False) -> list[Verdict]:
         """Every node that each pod could use. With `alone`, whatever its size and whatever other pods are near."""
-        return self._show(sites).ask([_alone(_pod(pod)) if alone else _pod(pod) for pod in pods]) if pods else []
+        if not pods:
+            return []
+        scheduler = self._show(_without_wary_pods(sites) if alone else sites)
+        verdicts = scheduler.ask([_alone(_pod(pod)) if alone else _pod(pod) for pod in pods])
+        for pod, verdict in zip(pods, verdicts, strict=True):
+            verdict.message = _with_real_name(verdict, pod)
+        return verdicts
 
     def _show(self, sites: Sites) -> Scheduler:
         scheduler = self._scheduler = self._scheduler or self._start()
@@ -155,6 +165,20 @@ class Bench:
             view.changed.add(kinds.RESOURCE_CLAIM)
 
 
+def _with_real_name(verdict: Verdict, pod: Pod) -> str:
+    return verdict.message.replace(verdict.key.partition("/")[2], pod.name)
+
+
+def _without_wary_pods(sites: Sites) -> Sites:
+    """Having no labels gets a pod past most anti-affinities, but not past one by `NotIn` or `DoesNotExist`."""
+    shapes = {pod.shape for site in sites.values() for pod in site.pods}
+    wary = {shape for shape in shapes if any(selects(term.selector, {}) for term in rules_of(shape).repelled)}
+    if not wary:
+        return sites
+    keys = {name: {pod.key for pod in site.pods if pod.shape in wary} for name, site in sites.items()}
+    return {name: site.without(keys[name]) if keys[name] else site for name, site in sites.items()}
+
+
 def _node(site: Site, folded: int) -> Obj:
     taints = taints_of(site.node)
     if site.is_shut:
@@ -177,7 +201,9 @@ def _lump(pods: Sequence[Pod]) -> Obj:
     requests = {"cpu": 0, "memory": 0} | requests_of(pods)
     del requests["pods"]
     container = {"name": "all", "resources": {"requests": spell_resources(requests)}}
-    return {"metadata": {"name": "lump", "namespace": "shadowscale-lumps"}, "spec": {"containers": [container]}}
+    # No rule on trial selects any of these pods, so it passes for one of them. `NotIn` would select a bare pod.
+    meta = {"name": "lump", "namespace": pods[0].shape.namespace, "labels": pods[0].shape.labels}
+    return {"metadata": meta, "spec": {"containers": [container]}}
 
 
 def _pod(pod: Pod) -> Obj:
@@ -206,6 +232,5 @@ def _alone(pod: Obj) -> Obj:
     left_out = ("topologySpreadConstraints", "overhead", "resources", "initContainers")
     spec = {field: value for field, value in pod["spec"].items() if field not in left_out}
     spec["affinity"] = {"nodeAffinity": dig(spec, "affinity", "nodeAffinity")}
-    ports = [port for container in containers_of(pod["spec"]) for port in container.get("ports", ())]
-    spec["containers"] = [{"name": "main", "ports": ports}]
+    spec["containers"] = [{"name": "main", "ports": host_ports(pod["spec"])}]
     return {"metadata": {field: pod["metadata"][field] for field in ("name", "namespace")}, "spec": spec}

@@ -81,12 +81,12 @@ def test_a_pool_under_its_minimum_grows_and_its_room_is_used(paper):
     assert [(purchase.pool, purchase.purpose) for purchase in plan.create] == [("floor", "minimum")] * 2
 
 
-def test_a_paused_pool_is_named_as_the_limit(paper):
+def test_a_paused_pool_is_named_as_the_reason(paper):
     paper.pool("small", paused="scale-up")
     paper.pods("web", 1)
     plan = paper.plan()
     assert not plan.create
-    assert plan.unplaced["default/web-0"].reason is Code.LIMIT_REACHED
+    assert plan.unplaced["default/web-0"].reason is Code.PAUSED
     assert "paused" in plan.unplaced["default/web-0"].message
 
 
@@ -95,7 +95,7 @@ def test_a_hopeless_pod_gets_the_schedulers_words_and_stops_nobody(two_sizes):
     two_sizes.pods("web", 1)
     plan = two_sizes.plan()
     assert bought(plan) == {"small": 1}
-    assert plan.unplaced["default/giant-0"].message == "0/3 nodes are available: 3 Insufficient cpu."
+    assert plan.unplaced["default/giant-0"].message == "a new node of pool large or small: Insufficient cpu"
 
 
 def test_gpu_machines_are_bought_only_for_pods_that_ask(paper):

@@ -200,7 +200,7 @@ def test_a_host_port_clashes_only_on_the_same_address(two_sizes, address, machin
     assert bought(all_placed(two_sizes)) == {"small": machines}
 
 
-def test_of_two_spreads_the_finer_shapes_the_purchase(zones):
+def test_a_spread_by_region_does_not_disturb_one_by_zone(zones):
     keys = ("topology.kubernetes.io/region", ZONE)
     zones.pods(
         "web", 30, topologySpreadConstraints=[spread("web", key)["topologySpreadConstraints"][0] for key in keys]

@@ -8,11 +8,13 @@ from autoscaler.planning.bench import Bench
 from autoscaler.planning.growing.bundles import make_bundles
 from autoscaler.planning.growing.census import Census
 from autoscaler.planning.growing.classes import PodClass, Waiting
+from autoscaler.planning.growing.explaining import NO_NODE, explain
+from autoscaler.planning.growing.levelling import Levelling, needing_rounds
 from autoscaler.planning.growing.limits import find_limits
 from autoscaler.planning.growing.places import Places
 from autoscaler.planning.growing.proof import Trial, prove
 from autoscaler.planning.growing.proposal import Proposal
-from autoscaler.planning.growing.quotas import find_quotas
+from autoscaler.planning.growing.quotas import find_shares
 from autoscaler.planning.growing.recall import recall
 from autoscaler.planning.world.market import Market
 from autoscaler.planning.world.sites import Site, Sites, Standing
@@ -61,6 +63,7 @@ class Attempt:
         self.sites = task.sites
         self.unplaced: dict[str, Reason] = {}
         self.recalled = False
+        self.was_levelled = False
         self._market = Market(task.survey, task.sites, is_open=task.may_buy)
         self._refused: dict[object, set[str]] = {}
         self._spread_among: set[str] | None = None
@@ -79,7 +82,15 @@ class Attempt:
 
     def was_limited(self, pod_class: PodClass) -> bool:
         reason = self.unplaced.get(pod_class.pods[-1].key)
-        return reason is not None and reason.reason is Code.LIMIT_REACHED
+        return reason is not None and reason.reason is not Code.UNSCHEDULABLE
+
+    def explain(self) -> None:
+        """Put the scheduler's objections into `unplaced`. That takes questions, so it is for the final attempt only."""
+        vague = {key for key, reason in self.unplaced.items() if reason is NO_NODE}
+        left = {c: pods for c in self._task.classes if (pods := [pod for pod in c.pods if pod.key in vague])}
+        if left:
+            reasons = explain(self._task.bench, self.market(), {c: pods[0] for c, pods in left.items()})
+            self.unplaced |= {pod.key: reasons[c] for c, pods in left.items() for pod in pods}
 
     def market(self) -> Market:
         if self._market.sites is not self.sites:
@@ -153,10 +164,16 @@ class Attempt:
         census = Census(self.sites, task.survey.namespaces)
         limits = find_limits(waiting, places, census, self._allows, strict_hosts=self._tactics.strict_hosts)
         bundles = make_bundles(waiting, limits, places, census)
-        proposal = Proposal(bundles, find_quotas(bundles, places, census), places)
+        proposal = Proposal(bundles, find_shares(bundles, places, census), places)
+        proposed = proposal.solve(market.sizes, market.allowance, task.survey.options.time_budget, task.checkpoint)
+        levelling = Levelling(places, census, task.class_of, market.allowance)
+        for bundle in needing_rounds(bundles):
+            task.checkpoint()
+            packed, proposed = proposed, levelling.mend(bundle, proposed)
+            self.was_levelled |= proposed is not packed
         trials = []
         self.sites = dict(self.sites)
-        for one in proposal.solve(market.sizes, market.allowance, task.survey.options.time_budget, task.checkpoint):
+        for one in proposed:
             site = places.sites[one.place]
             if places.is_pool[one.place]:
                 site = market.new_site(site.pool)
@@ -179,13 +196,11 @@ class Attempt:
                 fits_now, candidates = True, {s.pool for s in task.templates.values() if task.allows(pod_class, s)}
             else:
                 candidates = pools
-            message = ""
             if fits_now:
-                landed, message = self._offer(pod_class, None)
-                progress |= landed
+                progress |= self._offer(pod_class, None)
             progress |= self._offer_pools(pod_class, candidates)
             if not progress:
-                reason = self._why(pools, message if verdict.row else verdict.message)
+                reason = self.market().why_not(pools) or NO_NODE
                 self.unplaced |= {pod.key: reason for pod in pods}
         if progress:
             self.unplaced = {key: why for key, why in self.unplaced.items() if task.class_of[key] not in waiting}
@@ -194,27 +209,19 @@ class Attempt:
     def _offer_pools(self, pod_class: PodClass, pools: Collection[str]) -> bool:
         progress = False
         for pool in self.market().on_sale() if pools else ():
-            while pool in pools and self.market().headroom[pool] and self._offer(pod_class, pool)[0]:
+            while pool in pools and self.market().headroom[pool] and self._offer(pod_class, pool):
                 progress = True
         return progress
 
-    def _offer(self, pod_class: PodClass, pool: str | None) -> tuple[bool, str]:
-        """Let the scheduler place the class's pods unguided, with one more node of `pool`. Also returns its message."""
+    def _offer(self, pod_class: PodClass, pool: str | None) -> bool:
+        """Let the scheduler place the class's pods unguided, with one more node of `pool`. Returns if any landed."""
         pods = self._waiting([pod_class]).get(pod_class, [])[:_LAST_RESORT_BATCH]
         offered = [self.market().new_site(pool)] if pool and pods else []
         sites = self.sites | {site.name: site for site in offered}
         sites, verdicts = self._task.bench.place(sites, [(pod, "") for pod in pods[:1]])
         if landed := bool(verdicts and verdicts[0].node):
             self._accept(self._task.bench.place(sites, [(pod, "") for pod in pods[1:]])[0])
-        return landed, verdicts[0].message if verdicts else ""
-
-    def _why(self, pools: Collection[str], message: str) -> Reason:
-        """`pools` are those whose new node would take the pod."""
-        market = self.market()
-        if limits := list(dict.fromkeys(filter(None, map(market.limit, sorted(pools))))):
-            more = f"; and {len(limits) - 5} more" if len(limits) > 5 else ""
-            return Reason(Code.LIMIT_REACHED, f"a new machine would help, but {'; '.join(limits[:5])}{more}")
-        return Reason(Code.UNSCHEDULABLE, message or "the scheduler accepts it on no node that can be added")
+        return landed
 
 
 def has_new_sites(sites: Sites) -> bool:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from autoscaler.model.kinds import HOST, dig
 from autoscaler.model.pods import Pod, Shape
 from autoscaler.model.quantities import Resources
-from autoscaler.planning.world.rules import Rules, Term, canonical, rules_of
+from autoscaler.planning.world.rules import Rules, Spread, Term, canonical, one_to_a_host, rules_of
 from autoscaler.planning.world.sites import Sites, is_stand_in
 from autoscaler.planning.world.survey import Survey
 from autoscaler.planning.world.volumes import scheduled_volumes
@@ -28,6 +28,8 @@ class PodClass:
     """The required terms, of any pod, that select these pods."""
     is_plain: bool
     """Whether nothing but a node's own pool and load decides if the pods fit there."""
+    is_alone: bool
+    """Whether no two of the pods can share a host."""
 
     @property
     def shape(self) -> Shape:
@@ -39,13 +41,13 @@ class PodClass:
         return self.family, self.rules, self.marks
 
     @property
-    def is_linked(self) -> bool:
-        return bool(self.marks or self.rules.required)
+    def own_spreads(self) -> tuple[Spread, ...]:
+        """The hard spreads that count these very pods."""
+        return tuple(spread for spread in self.rules.spreads if spread.term in self.marks)
 
     @property
-    def is_alone(self) -> bool:
-        """Whether no two of the pods can share a host."""
-        return bool(self.rules.ports) or any(term.key == HOST and term in self.marks for term in self.rules.repelled)
+    def is_linked(self) -> bool:
+        return bool(self.marks or self.rules.required)
 
 
 Waiting = dict[PodClass, list[Pod]]
@@ -91,7 +93,8 @@ def _class_of(survey: Survey, pod: Pod, terms: Iterable[Term], hidden_rules: boo
     key = (family, canonical(size), rank, rules, marks, shape.digest if hidden_rules else "")
     names_hosts = HOST.encode() in wishes or b"matchFields" in wishes
     is_plain = not (marks or rules.required or volumes or devices or names_hosts or hidden_rules)
-    return PodClass(key, family, [], size, rank, rules, marks, is_plain)
+    is_alone = bool(one_to_a_host(shape, survey.namespaces))
+    return PodClass(key, family, [], size, rank, rules, marks, is_plain, is_alone)
 
 
 def depths(classes: Iterable[PodClass]) -> dict[PodClass, int]:

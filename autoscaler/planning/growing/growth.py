@@ -16,7 +16,10 @@ def grow(task: Task) -> Attempt:
         left = Counter(task.class_of[key].rank for key in attempt.unplaced)
         return [left[rank] for rank in ranks], round(attempt.market().price, 9)
 
-    return min([first, *(Attempt(task, tactics) for tactics in _second_thoughts(task, first))], key=badness)
+    best = min([first, *(Attempt(task, tactics) for tactics in _second_thoughts(task, first))], key=badness)
+    if task.may_buy:  # Otherwise only the sites are of interest.
+        best.explain()
+    return best
 
 
 def _second_thoughts(task: Task, first: Attempt) -> Iterator[Tactics]:
@@ -35,7 +38,8 @@ def _second_thoughts(task: Task, first: Attempt) -> Iterator[Tactics]:
     if hindered and placed.difference(hindered):
         # Pods that this plan placed may be in the way, so these go first.
         yield Tactics([hindered, [pod_class for pod_class in classes if pod_class not in hindered]])
-    if first.had_refusals and any(spread.term.key == HOST for c in classes for spread in c.rules.spreads):
+    spread_over_hosts = any(spread.term.key == HOST for c in classes for spread in c.rules.spreads)
+    if spread_over_hosts and (first.had_refusals or first.was_levelled):
         yield Tactics([classes], strict_hosts=True)
     if first.had_refusals and first.unplaced and has_new_sites(first.sites):
         # The machines were chosen with room for pods that then could not use it.

@@ -9,6 +9,7 @@ from autoscaler.model.pods import Pod
 from autoscaler.planning.bench import Bench
 from autoscaler.planning.growing.census import Census
 from autoscaler.planning.growing.classes import PodClass, depths
+from autoscaler.planning.growing.ordering import binding_order
 from autoscaler.planning.world.sites import Sites
 
 Trial = tuple[Pod, str]
@@ -85,6 +86,20 @@ def _in_order(trials: Sequence[Trial], class_of: Mapping[str, PodClass], census:
                 domain = census.sites[name].labels.get(term.key, "")
                 ranks[pod.key] = counts[term][domain] = counts[term][domain] + 1
         ordered.sort(key=lambda trial: ranks.get(trial[0].key, 0))
+    _order_multiple_spreads(ordered, class_of, census)
     depth = depths({class_of[pod.key] for pod, _ in ordered})
     ordered.sort(key=lambda trial: depth[class_of[trial[0].key]])
     return [trial for trial in trials if not class_of[trial[0].key].is_linked] + ordered
+
+
+def _order_multiple_spreads(trials: list[Trial], class_of: Mapping[str, PodClass], census: Census) -> None:
+    """Filling one rule's domains evenly can break another, so pods with several spreads trade places in `trials`."""
+    positions = defaultdict(list)
+    for position, (pod, _) in enumerate(trials):
+        if len(spreads := class_of[pod.key].own_spreads) > 1:
+            positions[spreads].append(position)
+    for group in positions.values():
+        alike = [trials[position] for position in group]
+        order = binding_order(class_of[alike[0][0].key], [name for _, name in alike], census)
+        for position, index in zip(group, order, strict=True):
+            trials[position] = alike[index]

@@ -9,7 +9,7 @@ import numpy as np
 from autoscaler.model.pods import Pod
 from autoscaler.planning.growing.bundles import Bundle
 from autoscaler.planning.growing.places import Places
-from autoscaler.planning.growing.spread import Quotas
+from autoscaler.planning.growing.quotas import Share
 from autoscaler.planning.packing.problem import Bins, Bools, Demand, Ints, Items, how_many_fit
 from autoscaler.planning.packing.solver import pack
 
@@ -26,27 +26,28 @@ class Proposed:
 class Proposal:
     """An item is a bundle in one domain. Bundles that no rule tells apart are one item."""
 
-    def __init__(self, bundles: Sequence[Bundle], quotas: Mapping[Bundle, tuple[str, Quotas]], places: Places) -> None:
+    def __init__(self, bundles: Sequence[Bundle], shares: Mapping[Bundle, Sequence[Share]], places: Places) -> None:
         self._places = places
         shunned = sorted({mark for bundle in bundles for mark in bundle.shuns}, key=repr)
         families: dict[object, tuple[Bundle, list[list[Pod]]]] = {}
         for bundle in bundles:
             likeness = (frozenset(bundle.size.items()), bundle.leader.rank, bundle.limit.tobytes())
-            unique = bundle in quotas or bundle.leader.is_linked or bundle.shuns
+            unique = bundle in shares or bundle.leader.is_linked or bundle.shuns
             families.setdefault(bundle if unique else likeness, (bundle, []))[1].extend(bundle.parcels)
         self._queues = [parcels[::-1] for _, parcels in families.values()]
         members: list[Bundle] = []
         self._limits: list[Ints] = []
         own, extra, family, spare = [], [], [], []
+        anywhere = np.ones(len(places.sites), np.bool_)
         for index, (bundle, parcels) in enumerate(families.values()):
-            key, by_domain = quotas.get(bundle, ("", {"": (len(parcels), len(parcels))}))
-            for domain, (least, most) in by_domain.items():
+            own_shares = shares.get(bundle, [Share(anywhere, len(parcels), len(parcels))])
+            for inside, least, most in own_shares:
                 members.append(bundle)
-                self._limits.append(bundle.limit * places.within(key, [domain]) if key else bundle.limit)
+                self._limits.append(bundle.limit * inside if bundle in shares else bundle.limit)
                 own.append(least)
                 extra.append(max(0, most - least))
                 family.append(index)
-            spare.append(max(0, len(parcels) - sum(least for least, _ in by_domain.values())))
+            spare.append(max(0, len(parcels) - sum(share.least for share in own_shares)))
         self._demand = Demand(*(np.array(column, np.int64) for column in (own, extra, family, spare)))
 
         def table(rows: list[set[object]]) -> Bools:

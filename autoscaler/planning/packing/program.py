@@ -1,5 +1,7 @@
 """A thin layer over HiGHS: a minimising linear program that grows by columns."""
 
+from collections.abc import Mapping
+
 import highspy
 import numpy as np
 
@@ -54,3 +56,29 @@ class Program:
         self._highs.run()
         solution = self._highs.getSolution()
         return np.rint(solution.col_value[first:]).astype(np.int64) if solution.value_valid else None
+
+
+class IntegerProgram:
+    """A small minimising program in whole numbers, written row by row."""
+
+    def __init__(self) -> None:
+        self._variables: list[tuple[float, float]] = []
+        self._bounds: list[tuple[float, float]] = []
+        self._entries: list[tuple[int, int, float]] = []
+
+    def variable(self, cost: float, most: float) -> int:
+        self._variables.append((cost, most))
+        return len(self._variables) - 1
+
+    def require(self, weights: Mapping[int, float], *, least: float = -INFINITY, most: float = INFINITY) -> None:
+        """Bound a weighted sum of variables."""
+        self._entries += [(variable, len(self._bounds), weight) for variable, weight in weights.items()]
+        self._bounds.append((least, most))
+
+    def solve(self, seconds: float) -> Ints | None:
+        least, most = np.array(self._bounds, float).T.copy()
+        costs, upper = np.array(self._variables, float).T.copy()
+        columns, rows, weights = np.array(self._entries, float).reshape(-1, 3).T
+        program = Program(least, most)
+        program.add(costs, columns.astype(np.int64), rows.astype(np.int64), weights, upper)
+        return program.round(0, seconds)
