@@ -6,12 +6,14 @@ from collections.abc import Collection, Iterable, Iterator
 from functools import cached_property
 
 from autoscaler.model import kinds
-from autoscaler.model.kinds import PREFIX, Obj, dig
+from autoscaler.model.kinds import Obj, dig
 from autoscaler.model.quantities import amount
 from autoscaler.model.snapshot import Snapshot
 from autoscaler.planning.world.sites import Site
 
-_LABEL = PREFIX + "local-storage"
+# This label and namespace exist only in the scheduler's view.
+_NAMESPACE = "shadowscale-templates"
+_LABEL = f"{_NAMESPACE}/local-storage"
 _SIZES = ("capacity", "maximumVolumeSize")
 
 
@@ -63,7 +65,7 @@ class LocalStorage:
         tag = hashlib.blake2b(pool.encode(), digest_size=8).hexdigest()
         for name, most in sizes.items():
             capacity: Obj = {
-                "metadata": {"name": f"{tag}-{name}", "namespace": "shadowscale-templates"},
+                "metadata": {"name": f"{tag}-{name}", "namespace": _NAMESPACE},
                 "storageClassName": name,
                 "nodeTopology": {"matchLabels": {_LABEL: tag}},
                 **{field: str(size) for field, size in most.items()},
