@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 
-from autoscaler.model.nodes import CLOSED_TAINT, taints_of
+from autoscaler.model.nodes import CLOSED_TAINT, DRAIN_TAINT, taints_of
 from autoscaler.model.plan import DrainProof, Stage
 from autoscaler.model.reasons import Code, Reason
 from autoscaler.planning.bench import Bench
@@ -36,7 +36,10 @@ def prove_drain(
             else:
                 spent = after
     fresh = [name for name in fresh if name in sites and sites[name].standing is not Standing.UNUSABLE]
-    sites = without_unready_room(sites | {name: _as_fresh(sites[name]) for name in fresh})
+    # The rehearsal taints the nodes that go. Those that stay lose their taint before any pod is evicted.
+    sites = sites | {name: _without_taint(sites[name], DRAIN_TAINT) for name in nodes if name in sites}
+    sites |= {name: replace(_without_taint(sites[name], CLOSED_TAINT), standing=Standing.ARRIVING) for name in fresh}
+    sites = without_unready_room(sites)
     allowed = [name for name in nodes if name not in refused]
     sites = prepare(bench, survey, sites, [pod for name in allowed for pod in rules.successors(sites[name])])
 
@@ -75,10 +78,10 @@ def _those_that_can_go(
     return going, stages, refused
 
 
-def _as_fresh(site: Site) -> Site:
-    taints = [taint for taint in taints_of(site.node) if taint.get("key") != CLOSED_TAINT]
+def _without_taint(site: Site, key: str) -> Site:
+    taints = [taint for taint in taints_of(site.node) if taint.get("key") != key]
     node = {**site.node, "spec": {**site.node.get("spec", {}), "taints": taints}}
-    return replace(site, node=node, standing=Standing.ARRIVING)
+    return replace(site, node=node)
 
 
 def _node_by_node(bench: Bench, sites: Sites, rules: Candidates, going: Sequence[str]) -> Staged:
