@@ -30,6 +30,7 @@ class Successors:
         self._snapshot, self._claims = survey.snapshot, survey.volumes.claims
         self._admitted: dict[tuple[str, Owner | None], list[Shape]] = {}
         self._shapes: dict[Shape, Shape] = {}
+        self._fixed_nodes: dict[Shape, str] = {}
 
     def of(self, pod: Pod) -> Pod:
         """It keeps the old pod's key and node. Its fresh claims join the survey's, so ask before `Bench.focus`."""
@@ -48,7 +49,10 @@ class Successors:
 
     def fixed_node(self, pod: Pod) -> str:
         """The node that the pod's template names, if any. No scheduler has a say in where such a successor goes."""
-        return str(dig(self._controller(pod.shape), "spec", "template", "spec", "nodeName", default=""))
+        if pod.shape not in self._fixed_nodes:
+            spec = dig(self._controller(pod.shape), "spec", "template", "spec", default={})
+            self._fixed_nodes[pod.shape] = spec.get("nodeName", "")
+        return self._fixed_nodes[pod.shape]
 
     def _next_shape(self, pod: Pod) -> Shape:
         spec = pod.shape.spec
