@@ -189,7 +189,8 @@ def test_nodes_that_are_configured_otherwise_lend_no_disk(paper, difference):
     paper.pool("b", zone="b", labels={POOL_LABEL: "others" if difference == "worker pool" else "workers"})
     busy(paper, "a", "n1", **{DISK: "30Gi"})
     if difference == "rollout":
-        paper.get(kinds.MACHINE, "machine-n1")["spec"]["class"] = {"kind": "MachineClass", "name": "earlier"}
+        earlier = {"class": {"kind": "MachineClass", "name": "earlier"}}
+        paper.get(kinds.MACHINE_SET, "a-set")["spec"]["template"] = {"spec": earlier}
     paper.pods("web", 1, extra={DISK: "1Gi"}, **in_zone("b"))
     assert f"Insufficient {DISK}" in paper.plan().unplaced["default/web-0"].message
 

@@ -56,7 +56,7 @@ class Daemons:
                     shapes[key] = usual
                 else:
                     # Pods of other pools, or of an older revision, can only show that it will be larger.
-                    seen = [usual] if usual else self._shapes(key, examples)
+                    seen = [usual] if usual else dict.fromkeys(self._shapes(key, examples))
                     larger = (shape for shape in seen if not fits(shape.requests, declared.requests))
                     shapes[key] = max(larger, key=_size, default=declared)
         undeclared = Counter(key for one in siblings for key in self._on(one) if key not in self._daemon_sets)

@@ -13,6 +13,7 @@ from autoscaler.planning.world.sites import Site
 MACHINE_RESOURCES = ("cpu", "memory", "pods", "ephemeral-storage")
 """Every node has these. All others count as devices here, huge pages included."""
 _EXTENDED_CLAIM = "resource.kubernetes.io/extended-resource-claim"
+_NOT_A_CONJUNCTION = re.compile(r"\|\||\?|!\s*\(")
 _DRIVER_TEST = re.compile(r"""device\.driver\s*==\s*["']([^"']*)["']""")
 _ATTRIBUTE_TEST = re.compile(r"""device\.attributes\[["']([^"']*)["']\]\.(\w+)\s*==\s*["']([^"']*)["']""")
 
@@ -120,7 +121,7 @@ def _current_devices(slices: Iterable[Obj]) -> Iterator[tuple[str, str, Obj]]:
 def _tests(device_class: Obj) -> list[str]:
     """The parts of the class's CEL selectors that must each hold."""
     expressions = (selector["cel"]["expression"] for selector in dig(device_class, "spec", "selectors", default=()))
-    return [part.strip() for text in expressions if "||" not in text for part in text.split("&&")]
+    return [part.strip() for text in expressions if not _NOT_A_CONJUNCTION.search(text) for part in text.split("&&")]
 
 
 def _passes(test: str, driver: str, device: Obj) -> bool:

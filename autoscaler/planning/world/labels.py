@@ -54,26 +54,24 @@ def _differs_by_node(key: str, siblings: Siblings) -> bool:
 
 def new_labels(pool: Pool, siblings: Siblings) -> dict[str, str]:
     """The caller sets those of `per_node_keys`."""
-    votes = Counter(pair for sibling in siblings.sample for pair in _testimony(pool, sibling, siblings))
+    votes: Counter[tuple[str, str]] = Counter()
+    for sibling in siblings.sample:
+        votes.update(sibling.site.labels.items() if siblings.own else _across_zones(pool, sibling, siblings))
     learned = {
         key: value
         for (key, value), count in votes.items()
-        if 2 * count > len(siblings.sample) and not _is_hand_made(key, siblings)
+        if 2 * count > len(siblings.sample) and not key.startswith(_MCM_LABELS) and not _is_hand_made(key, siblings)
     }
     return learned | pool.labels | {key: value for key, value in learned.items() if key in _REPORTED_LABELS}
 
 
-def _testimony(pool: Pool, sibling: Sibling, siblings: Siblings) -> Iterator[tuple[str, str]]:
-    """The sibling's labels, as far as they can hold for a node of `pool`."""
+def _across_zones(pool: Pool, sibling: Sibling, siblings: Siblings) -> Iterator[tuple[str, str]]:
+    """The labels of another zone's node, as far as they can hold for a node of `pool`."""
     labels = sibling.site.labels
     for key, value in labels.items():
-        if key.startswith(_MCM_LABELS):
-            continue
-        if sibling.pool is pool:
-            yield key, value
-        elif key in sibling.pool.labels and key not in _REPORTED_LABELS:
+        if key in sibling.pool.labels and key not in _REPORTED_LABELS:
             continue  # The other zone declares it, and this one would if it had it.
-        elif value == labels.get(ZONE):
+        if value == labels.get(ZONE):
             yield from [(key, pool.zone)] if pool.zone else []
         elif not _is_zonal(key, sibling, siblings):
             yield key, value
@@ -86,8 +84,7 @@ def _is_zonal(key: str, sibling: Sibling, siblings: Siblings) -> bool:
         return True
     if key not in _REPORTED_LABELS and key in _topology_keys(sibling.site):
         return True
-    elsewhere = (one.site.labels for one in siblings.wide_sample if one.pool is not sibling.pool)
-    return any(other.get(key, labels[key]) != labels[key] for other in elsewhere)
+    return key in siblings.differing_by_zone
 
 
 def _is_hand_made(key: str, siblings: Siblings) -> bool:

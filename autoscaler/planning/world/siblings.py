@@ -1,6 +1,6 @@
 """The live nodes that show what a pool's next node will look like, and how much one odd node among them counts."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -51,12 +51,20 @@ class Siblings:
         """The latest order. It is never outvoted towards more room: we would keep buying nodes that disappoint."""
         return [sibling for sibling in self.sample if sibling.created >= self.sample[0].created - _ONE_ORDER]
 
+    @cached_property
+    def differing_by_zone(self) -> set[str]:
+        """The labels that have another value on the newest node of another zone."""
+        one_each = {sibling.pool.name: sibling for sibling in reversed(self.wide_sample)}
+        pairs = {pair for sibling in one_each.values() for pair in sibling.site.labels.items()}
+        return {key for key, values in Counter(key for key, _ in pairs).items() if values > 1}
+
     def least(self, resource: str) -> int:
         """The least that the nodes offer, leaving out an older one that is far below the rest. 0 if none has any."""
         amounts = _amounts(self.sample, resource)
         if not amounts:
             return 0
-        usual = min(amount for amount in amounts if amount >= median_low(amounts) * (1 - _VARIATION))
+        floor = median_low(amounts) * (1 - _VARIATION)
+        usual = min(amount for amount in amounts if amount >= floor)
         return min(usual, max(_amounts(self.newest, resource), default=usual))
 
 
@@ -83,8 +91,8 @@ def find_siblings(pools: Sequence[Pool], by_pool: Mapping[str, Sequence[Sibling]
 
 
 def _same_worker_pool(pool: Pool, other: Pool) -> bool:
-    same_size = all(pool.capacity.get(name) == other.capacity.get(name) for name in ("cpu", "memory"))
-    return same_size and _WORKER_POOL in pool.labels and pool.labels[_WORKER_POOL] == other.labels.get(_WORKER_POOL)
+    same_name = _WORKER_POOL in pool.labels and pool.labels[_WORKER_POOL] == other.labels.get(_WORKER_POOL)
+    return same_name and all(pool.capacity.get(name) == other.capacity.get(name) for name in ("cpu", "memory"))
 
 
 def _same_machine(pool: Pool, other: Pool) -> bool:

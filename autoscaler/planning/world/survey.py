@@ -35,19 +35,24 @@ def is_starting(
 ) -> bool:
     if machine and machine.state is not MachineState.RUNNING:
         return machine.state is MachineState.ARRIVING
-    if has_taint(node, CLOSED_TAINT):
+    taints = taints_of(node)
+    if taints and has_taint(node, CLOSED_TAINT):
         return True
-    born = node["metadata"].get("creationTimestamp")
-    if born and now - parse_time(born) > ((pool and pool.provision_time) or _PROVISION_TIME):
-        return False
     keys = (*options.startup_taints, *(pool.startup_taints if pool else ()))
-    if any(is_startup_taint(taint, keys) for taint in taints_of(node)):
-        return True
-    declared = {name: amount for name, amount in pool.capacity.items() if "/" in name and amount} if pool else {}
-    offered = parse_resources(dig(node, "status", "allocatable")) if declared else {}
-    return any(
-        not offered.get(name) and not is_offered_otherwise(name, declared, offered, companions) for name in declared
-    )
+    is_tainted = taints and any(is_startup_taint(taint, keys) for taint in taints)
+    if not is_tainted and not (pool and _lacks_devices(node, pool, companions)):
+        return False
+    born = node["metadata"].get("creationTimestamp")
+    return not born or now - parse_time(born) <= ((pool and pool.provision_time) or _PROVISION_TIME)
+
+
+def _lacks_devices(node: Obj, pool: Pool, companions: Companions) -> bool:
+    declared = {name: amount for name, amount in pool.capacity.items() if "/" in name and amount}
+    if not declared:
+        return False
+    offered = parse_resources(dig(node, "status", "allocatable"))
+    missing = [name for name in declared if not offered.get(name)]
+    return not all(is_offered_otherwise(name, declared, offered, companions) for name in missing)
 
 
 def machines_by_node(pools: Sequence[Pool]) -> dict[str, tuple[Pool, Machine]]:
