@@ -68,6 +68,8 @@ class ShadowApi:
         # client-go sends no bearer token over plain HTTP, but it does send the password of a URL.
         self._authorization = b"Basic " + base64.b64encode(f"scheduler:{self.token}".encode())
         self._runner: web.ServerRunner | None = None
+        self._handlers: set[asyncio.Task[object]] = set()
+        self._stopping = False
         self.port = 0
 
     @property
@@ -76,16 +78,34 @@ class ShadowApi:
 
     async def start(self) -> None:
         server = web.Server(self._handle, access_log=None, handler_cancellation=True)
-        self._runner = web.ServerRunner(server, shutdown_timeout=0.01)
+        self._runner = web.ServerRunner(server, shutdown_timeout=1)
         await self._runner.setup()
         await web.TCPSite(self._runner, "127.0.0.1", 0, backlog=1024).start()
         self.port = self._runner.addresses[0][1]
 
     async def stop(self) -> None:
-        if self._runner:
-            await self._runner.cleanup()
+        # Watches never end by themselves, and must not be left to aiohttp's shutdown timeout: a handler that ends
+        # just as that timeout fires makes aiohttp log an InvalidStateError.
+        self._stopping = True
+        for handler in self._handlers:
+            handler.cancel()
+        await asyncio.gather(*self._handlers, return_exceptions=True)
+        if runner := self._runner:
+            self._runner = None
+            await runner.cleanup()
 
     async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
+        if self._stopping:
+            return _failure(503, "ServiceUnavailable")
+        handler = asyncio.current_task()
+        assert handler is not None
+        self._handlers.add(handler)
+        try:
+            return await self._answer(request)
+        finally:
+            self._handlers.discard(handler)
+
+    async def _answer(self, request: web.BaseRequest) -> web.StreamResponse:
         offered = request.headers.get("Authorization", "").encode(errors="replace")
         if not hmac.compare_digest(offered, self._authorization):
             return _failure(401, "Unauthorized")
