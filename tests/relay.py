@@ -61,6 +61,9 @@ class Relay:
         self.calls = []
         self.before = self.after = _nothing
         """Awaited with the Call before it is passed on, and before its answer is. `after` may return True to cut it."""
+        self.answers = {}
+        """By resource, an async function that gets the Call and returns a response in the server's place, or None."""
+        self._open_watches = []
         self._server, self._tls = server, tls
         self._generation = 0
 
@@ -87,6 +90,25 @@ class Relay:
         """They stay connected and deliver nothing more, as behind a load balancer that has lost its backend."""
         self._generation += 1
 
+    def cut_watches(self, resource):
+        for watched, request in self._open_watches:
+            if watched == resource and request.transport:
+                request.transport.abort()
+
+    def fail(self, resource, how):
+        """Until it is taken out of `answers`. `how` is a status, `hang`, or `event` for an error inside each watch."""
+
+        async def answer(call):
+            if how == "hang":
+                await asyncio.Event().wait()
+            status = {"kind": "Status", "message": "out of order", "code": 500 if how == "event" else how}
+            if how != "event":
+                return web.json_response(status, status=how)
+            return web.Response(text=json.dumps({"type": "ERROR", "object": status}) + "\n") if call.watch else None
+
+        self.answers[resource] = answer
+        self.cut_watches(resource)
+
     def lists(self):
         return [call for call in self.calls if call.method == "GET" and not call.watch]
 
@@ -104,6 +126,11 @@ class Relay:
         self.calls.append(call)
         generation = self._generation
         await self.before(call)
+        if (instead := await self.answers.get(call.resource, _nothing)(call)) is not None:
+            call.status = instead.status
+            return instead
+        if call.watch:
+            self._open_watches.append((call.resource, request))
         headers = {name: value for name, value in request.headers.items() if name not in ("Host", "Content-Length")}
         response = web.StreamResponse(headers={"Content-Type": "application/json"})
         with suppress(aiohttp.ClientError, ConnectionError):

@@ -10,12 +10,13 @@ from typing import NamedTuple, Self
 import msgspec
 import structlog
 
+from autoscaler.cluster import sources
 from autoscaler.cluster.client import Client
-from autoscaler.cluster.sources import Source, sources
 from autoscaler.cluster.watch import Watch
 from autoscaler.model import kinds
 from autoscaler.model.errors import ClusterError
 from autoscaler.model.kinds import Kind, Obj, key_of
+from autoscaler.model.outages import note_outage, outage_key
 from autoscaler.model.pods import Pod
 from autoscaler.model.snapshot import Snapshot
 
@@ -23,7 +24,10 @@ _log = structlog.get_logger()
 
 
 class Change(NamedTuple):
-    """`old` and `new` are Pods for pods, else trimmed objects. None means absent or malformed."""
+    """`old` and `new` are Pods for pods, else trimmed objects. None means absent or malformed.
+
+    Both are None, too, when the outage of an optional kind begins or ends.
+    """
 
     kind: Kind
     key: str
@@ -37,11 +41,13 @@ class ClusterCache:
     def __init__(self, target: Client, control: Client, namespace: str) -> None:
         self.live = Snapshot()
         """Changes at every `await`. Read it, but plan on `snapshot()`."""
-        self.watches = {source.kind: self._watch(source) for source in sources(target, control, namespace)}
+        self.watches = {source.kind: self._watch(source) for source in sources.sources(target, control, namespace)}
         self._target = target
         self._subscribers: list[Callable[[Change], None]] = []
         self._tasks: list[asyncio.Task[None]] = []
-        self._relisted = asyncio.Event()
+        self._outages: set[Kind] = set()
+        self._outage_timers: dict[Kind, asyncio.TimerHandle] = {}
+        self._reconnected = asyncio.Event()
         self._has_version = asyncio.Event()
 
     async def __aenter__(self) -> Self:
@@ -53,6 +59,8 @@ class ClusterCache:
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
+        for timer in self._outage_timers.values():
+            timer.cancel()
 
     def snapshot(self) -> Snapshot:
         self.live.taken_at = time.time()
@@ -74,44 +82,82 @@ class ClusterCache:
         await self.watches[kind].caught_up(written["metadata"]["resourceVersion"], timeout)
 
     def problems(self) -> dict[Kind, str]:
-        """The kinds that may be out of date, and why. Act only while there are none."""
-        return {kind: watch.problem for kind, watch in self.watches.items() if watch.problem}
+        """The kinds that may be out of date, and why. Act only while there are none.
+
+        An optional kind that keeps failing by itself leaves this list, and becomes one of the snapshot's `outages`.
+        """
+        return {
+            kind: watch.problem for kind, watch in self.watches.items() if watch.problem and kind not in self._outages
+        }
 
     @property
     def stale_for(self) -> float:
-        """How long the worst watch has been cut off: 0 when all is well, infinite before the first list."""
-        return max(watch.stale_for for watch in self.watches.values())
+        """How long the worst of the `problems` has lasted: 0 when all is well, infinite before the first list."""
+        return max((self.watches[kind].stale_for for kind in self.problems()), default=0.0)
 
-    def _watch(self, source: Source) -> Watch:
+    def _watch(self, source: sources.Source) -> Watch:
         kind = source.kind
         return Watch(
             source,
             lambda obj: self._apply(kind, key_of(obj), obj),
             lambda key: self._apply(kind, key, None),
-            on_listed=lambda: self._listed(kind),
+            on_state=lambda: self._state_changed(kind),
             silence=75 if source.required else 300,  # Bookmarks come about once a minute.
             retry_missing=20 if kind is kinds.RESERVATION else 300,  # Whoever installs our CRD is waiting for us.
         )
 
-    def _listed(self, kind: Kind) -> None:
-        if self.watches[kind].missing == 403:
+    def _state_changed(self, kind: Kind) -> None:
+        watch = self.watches[kind]
+        if watch.missing == 403:
             self.live.unreadable.add(kind)
         else:
             self.live.unreadable.discard(kind)
-        if kind is kinds.NODE:
-            self._relisted.set()
+        if kind is kinds.NODE and not watch.problem:
+            self._reconnected.set()
+        if kind in self._outages and not watch.problem:
+            self._end_outage(kind)
+        self._set_outage_timers()
+
+    def _set_outage_timers(self) -> None:
+        """They run only while the required kinds are served: when a whole server is away, it is no kind's fault."""
+        failing = self.problems().keys()
+        suspects = set() if any(self.watches[kind].source.required for kind in failing) else set(failing)
+        for kind in self._outage_timers.keys() - suspects:
+            self._outage_timers.pop(kind).cancel()
+        for kind in suspects - self._outage_timers.keys():
+            self._outage_timers[kind] = asyncio.get_running_loop().call_later(
+                sources.OPTIONAL_PATIENCE, self._begin_outage, kind, self.watches[kind].listed
+            )
+
+    def _begin_outage(self, kind: Kind, listed_before: int) -> None:
+        del self._outage_timers[kind]
+        watch = self.watches[kind]
+        if watch.listed > listed_before:  # It is not failing, only long.
+            self._set_outage_timers()
+            return
+        _log.warning("going on without a kind", kind=kind.name, cause=watch.problem)
+        self._outages.add(kind)
+        note_outage(self.live, kind, watch.problem)
+        watch.synced.set()
+        self._tell(Change(kind, outage_key(kind), None, None))
+
+    def _end_outage(self, kind: Kind) -> None:
+        _log.info("a kind is served again", kind=kind.name)
+        self._outages.remove(kind)
+        self.live.discard(kind, outage_key(kind))
+        self._tell(Change(kind, outage_key(kind), None, None))
 
     async def _follow_version(self) -> None:
-        """An upgrade restarts the API server, and a restart makes us list again."""
+        """An upgrade restarts the API server, and a restart cuts the watch of nodes."""
         while True:
-            await self._relisted.wait()
-            self._relisted.clear()
+            await self._reconnected.wait()
+            self._reconnected.clear()
             with suppress(ClusterError):
                 self.live.kubernetes_version = await self._target.version()
                 self._has_version.set()
                 continue
             await asyncio.sleep(5)
-            self._relisted.set()
+            self._reconnected.set()
 
     def _value(self, kind: Kind, key: str) -> Pod | Obj | None:
         return self.live.pods.get(key) if kind is kinds.POD else self.live.of(kind).get(key)
@@ -124,11 +170,14 @@ class ClusterCache:
             self.live.add(obj, kind)
         new = self._value(kind, key)
         if _content(old) != _content(new) or was_rejected != self.live.rejected.get((kind, key)):
-            for callback in list(self._subscribers):
-                try:
-                    callback(Change(kind, key, old, new))
-                except Exception:
-                    _log.exception("a subscriber failed", kind=kind.name, key=key)
+            self._tell(Change(kind, key, old, new))
+
+    def _tell(self, change: Change) -> None:
+        for callback in list(self._subscribers):
+            try:
+                callback(change)
+            except Exception:
+                _log.exception("a subscriber failed", kind=change.kind.name, key=change.key)
 
 
 def _content(value: Pod | Obj | None) -> object:

@@ -9,7 +9,7 @@ import builtins
 import itertools
 import re
 import socket
-import time
+import ssl
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
@@ -18,14 +18,14 @@ from typing import Any, Self, TypedDict, cast
 import aiohttp
 import msgspec
 
-from autoscaler.cluster.credentials import Access, Credentials
+from autoscaler.cluster.credentials import Credentials
+from autoscaler.cluster.proxies import is_socks
 from autoscaler.model import kinds
-from autoscaler.model.errors import ClusterError, InputError
+from autoscaler.model.errors import ClusterError
 from autoscaler.model.kinds import Kind, Obj, dig
 
 PAGE_SIZE = 500
 _ATTEMPTS = 4
-_REREAD_CREDENTIALS_AFTER = 30.0
 _JSON = "application/json"
 _MERGE_PATCH = "application/merge-patch+json"
 
@@ -54,9 +54,6 @@ class Client:
         self.namespace = credentials.namespace
         """That of the kubeconfig's context, or of the service account."""
         self._credentials = credentials
-        self._access: Access | None = None
-        self._good_until = 0.0
-        self._loading = asyncio.Lock()
         self._session: aiohttp.ClientSession | None = None
 
     @classmethod
@@ -64,14 +61,19 @@ class Client:
         """Without a file: `$KUBECONFIG`, else the pod's service account, else `~/.kube/config`."""
         return cls(Credentials(kubeconfig))
 
+    def twin(self) -> Self:
+        """A client of the same server with its own `write_guard`. Connecting anew could find another context."""
+        return type(self)(self._credentials)
+
     async def __aenter__(self) -> Self:
-        await self._current_access()
+        await self._credentials.access()
         return self
 
     async def __aexit__(self, *_: object) -> None:
         await self.close()
 
     async def close(self) -> None:
+        await self._credentials.close()
         if self._session:
             await self._session.close()
 
@@ -177,32 +179,43 @@ class Client:
         timeout: aiohttp.ClientTimeout,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         if self._session is None:
-            connector = aiohttp.TCPConnector(limit=0, socket_factory=_socket)
             self._session = aiohttp.ClientSession(
-                connector=connector, headers={"Accept": _JSON, "User-Agent": "shadowscale"}, middlewares=[self._fence]
+                connector=self._connector(),
+                headers={"Accept": _JSON, "User-Agent": "shadowscale"},
+                middlewares=[self._fence],
             )
-        access = await self._current_access()
+        credentials = self._credentials
+        access = await credentials.access()
         for last_try in (False, True):
-            with self._translated(f"{method} {access.server}{path}"):
+            with self._translated(f"{method} {credentials.server}{path}"):
                 async with self._session.request(
                     method,
-                    access.server + path,
+                    credentials.server + path,
                     params={name: value for name, value in (params or {}).items() if value},
                     headers=[*access.headers, *headers.items()],
                     data=data,
                     timeout=timeout,
                     ssl=access.tls,
-                    server_hostname=access.server_name,
-                    proxy=access.proxy,
+                    server_hostname=credentials.server_name,
+                    proxy=None if is_socks(credentials.proxy) else credentials.proxy,
                     allow_redirects=False,
                 ) as response:
                     if response.status < 300:
                         yield response
                         return
                     refusal = await _refusal(method, path, response)
+            if refusal.status == 401 and last_try and credentials.problem:
+                raise ApiError(401, f"{refusal}; there are no newer credentials: {credentials.problem}")
             if refusal.status != 401 or last_try:
                 raise refusal
-            access = await self._current_access(refused=access)
+            access = await credentials.access(refused=access)
+
+    def _connector(self) -> aiohttp.BaseConnector:
+        if (proxy := self._credentials.proxy) and is_socks(proxy):
+            from autoscaler.cluster.socks import SocksConnector
+
+            return SocksConnector(proxy)
+        return aiohttp.TCPConnector(limit=0, socket_factory=_socket)
 
     async def _fence(self, request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType) -> aiohttp.ClientResponse:
         if request.method == "GET":
@@ -218,25 +231,18 @@ class Client:
         try:
             yield
         except (aiohttp.ClientError, OSError) as error:
-            if isinstance(error, aiohttp.ClientSSLError):
-                self._good_until = 0.0  # The CA bundle may have been rotated.
+            if isinstance(error, aiohttp.ClientSSLError | ssl.SSLError):
+                self._credentials.reload_soon()  # The CA bundle may have been rotated.
             cause = str(getattr(error, "os_error", None) or error) or "no answer in time"
             if isinstance(error, aiohttp.ClientConnectorCertificateError):
                 cause = str(error.certificate_error)
             elif isinstance(error, aiohttp.ClientPayloadError):
                 cause = "the connection was cut"
+            elif isinstance(error, aiohttp.ClientHttpProxyError):  # Its own text shows the proxy's password.
+                cause = f"the proxy answered {error.status} {error.message}"
+            elif isinstance(error, aiohttp.ClientProxyConnectionError):
+                cause = f"cannot reach the proxy {error.host}:{error.port}: {cause}"
             raise ClusterError(f"{action}: {cause}") from error
-
-    async def _current_access(self, refused: Access | None = None) -> Access:
-        async with self._loading:
-            if self._access is None or self._access is refused or time.monotonic() >= self._good_until:
-                try:
-                    self._access = await asyncio.to_thread(self._credentials.load, refused=refused is not None)
-                except InputError:
-                    if self._access is None:  # Later on, it is a file caught in the middle of its rotation.
-                        raise
-                self._good_until = time.monotonic() + _REREAD_CREDENTIALS_AFTER
-            return self._access
 
 
 def _socket(address: aiohttp.AddrInfoType) -> socket.socket:

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Iterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -10,6 +10,7 @@ from autoscaler.cluster.client import ApiError, Client
 from autoscaler.model import kinds
 from autoscaler.model.errors import ClusterError
 from autoscaler.model.kinds import Kind
+from autoscaler.model.outages import note_outage
 from autoscaler.model.snapshot import PRIORITY_CONFIG_MAP, Snapshot
 
 # A plan made without one of these would be wrong, not merely poorer.
@@ -23,6 +24,9 @@ _OPTIONAL = (
 )
 _MACHINES = (kinds.MACHINE_CLASS, kinds.MACHINE_DEPLOYMENT, kinds.MACHINE_SET, kinds.MACHINE)
 _OLDER_VERSIONS = {"resource.k8s.io": ("v1beta2", "v1beta1")}
+
+OPTIONAL_PATIENCE = 10.0
+"""Seconds for which an optional kind that does not answer may hold up everything else."""
 
 
 @dataclass(frozen=True)
@@ -50,10 +54,11 @@ async def connect(
     target_kubeconfig: Path | None, control_kubeconfig: Path | None, namespace: str | None
 ) -> AsyncIterator[tuple[Client, Client, str]]:
     """The target, the control cluster (by default the same), and the machines' namespace (by default its context's)."""
-    async with AsyncExitStack() as stack:
-        target = control = await stack.enter_async_context(Client.connect(target_kubeconfig))
-        if control_kubeconfig not in (None, target_kubeconfig):
-            control = await stack.enter_async_context(Client.connect(control_kubeconfig))
+    # Both contexts are read before either signs in, which may take minutes.
+    target = control = Client.connect(target_kubeconfig)
+    if control_kubeconfig not in (None, target_kubeconfig):
+        control = Client.connect(control_kubeconfig)
+    async with target, control:
         yield target, control, namespace or control.namespace
 
 
@@ -69,11 +74,34 @@ def sources(target: Client, control: Client, namespace: str) -> list[Source]:
 
 async def read_snapshot(target: Client, control: Client, namespace: str) -> Snapshot:
     snapshot = Snapshot(kubernetes_version=await target.version())
-    reads = (_read(source, snapshot) for source in sources(target, control, namespace))
-    for outcome in await asyncio.gather(*reads, return_exceptions=True):
-        if outcome is not None:
-            raise outcome
+    reads = {
+        source: asyncio.create_task(_read(source, snapshot), name=f"list {source.kind.plural}")
+        for source in sources(target, control, namespace)
+    }
+    try:
+        for source, read in reads.items():
+            if source.required:
+                await read
+        await asyncio.gather(*(_finish(read, source.kind, snapshot) for source, read in reads.items()))
+    finally:
+        for read in reads.values():
+            read.cancel()
+        await asyncio.gather(*reads.values(), return_exceptions=True)
     return snapshot
+
+
+async def _finish(read: asyncio.Task[None], kind: Kind, snapshot: Snapshot) -> None:
+    """Wait for an optional kind for as long as its pages keep coming, and note it if it fails."""
+    while not read.done():
+        known = len(snapshot.of(kind))
+        await asyncio.wait([read], timeout=OPTIONAL_PATIENCE)
+        if not read.done() and len(snapshot.of(kind)) == known:
+            note_outage(snapshot, kind, "no answer in time")
+            return
+    try:
+        read.result()
+    except ClusterError as error:
+        note_outage(snapshot, kind, str(error))
 
 
 async def _read(source: Source, snapshot: Snapshot) -> None:

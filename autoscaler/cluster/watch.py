@@ -1,4 +1,4 @@
-"""Follows the objects of one kind for ever: list, watch, and start over when the watch cannot be resumed."""
+"""Follows the objects of one kind for ever: list, watch, resume a cut watch, and list again only if that fails."""
 
 import asyncio
 import math
@@ -20,6 +20,10 @@ _LIFETIME = (300, 600)  # Seconds, drawn at random so that watches do not all en
 _LONGEST_PAUSE = 5.0
 # A starting API server answers 403 and 404 for a moment. That must not look like every object's deletion.
 _DOUBT_REFUSALS_FOR = 30.0
+# After a longer gap etcd may have been restored. A watch from a version that lies ahead of it would just stay silent.
+_RESUME_WITHIN = 30.0
+# A resumed watch is accepted first. Only then come the events that were missed, or the error that they are gone.
+_CATCH_UP_TIME = 0.5
 
 
 class Watch:
@@ -29,26 +33,31 @@ class Watch:
         on_put: Callable[[Obj], None],
         on_delete: Callable[[str], None],
         *,
-        on_listed: Callable[[], None] = lambda: None,
+        on_state: Callable[[], None] = lambda: None,
         silence: float = 75.0,
         retry_missing: float = 300.0,
     ) -> None:
         """`on_delete` gets the object's key. After `silence` seconds without a word the connection is replaced.
 
+        `on_state` is called when `problem` or `missing` has changed.
         A kind that is absent or forbidden is asked for again, at most `retry_missing` seconds apart.
         """
         self.source = source
         self.synced = asyncio.Event()
-        """Set after the first list, or once an optional kind has proved absent or forbidden."""
+        """Set after the first list, or once an optional kind has proved absent or forbidden, or is given up on."""
         self.missing = 0
         """403 while the kind is forbidden, 404 while it is absent."""
         self.problem = "not listed yet"
         """Why the objects may be out of date. Empty when they are not."""
-        self._on_put, self._on_delete, self._on_listed = on_put, on_delete, on_listed
+        self.listed = 0
+        """The most objects that a list has given. While it grows, a long list is getting on."""
+        self._on_put, self._on_delete, self._on_state = on_put, on_delete, on_state
         self._silence, self._retry_missing = silence, retry_missing
         self._keys: set[str] = set()
         self._version = ""
-        self._heard = -math.inf
+        self._resumable: Kind | None = None
+        """The kind in the API version that was listed, for as long as a watch may go on from `_version`."""
+        self._heard = self._interrupted = -math.inf
         self._failures, self._last_status = 0, -1
         self._progress = asyncio.Event()
         self._deadline: asyncio.Timeout | None = None
@@ -62,10 +71,11 @@ class Watch:
         """Runs until cancelled."""
         while True:
             try:
-                await self._follow(await self._list())
+                await self._follow()
             except ClusterError as error:
                 await asyncio.sleep(self._note(error))
             except Exception as error:  # A dead task would leave a cache that looks fresh for ever.
+                self._resumable = None
                 _log.exception("watch failed", kind=self.source.kind.name)
                 await asyncio.sleep(self._note(ClusterError(f"the watch of {self.source.kind.plural}: {error!r}")))
 
@@ -103,11 +113,17 @@ class Watch:
             version = page["metadata"]["resourceVersion"]
             for obj in page["items"]:
                 listed.add(self._put(obj))
+            self.listed = max(self.listed, len(listed))
         self._keep_only(listed)
         self._advance(version)
         return kind
 
-    async def _follow(self, kind: Kind) -> None:
+    async def _follow(self) -> None:
+        kind = self._resumable
+        if kind is None or time.monotonic() - self._interrupted > _RESUME_WITHIN:
+            self._resumable = None
+            kind = self._resumable = await self._list()
+            self._interrupted = time.monotonic()
         while True:
             started = time.monotonic()
             await self._watch(kind)
@@ -121,28 +137,29 @@ class Watch:
             "resourceVersion": "" if probe else self._version,
             "timeoutSeconds": str(random.randint(*_LIFETIME)),
         }
-        now, opened = asyncio.get_running_loop().time, False
+        loop = asyncio.get_running_loop()
+        settling: asyncio.TimerHandle | None = None
         try:
             async with (
                 asyncio.timeout(min(self._silence, 15)) as self._deadline,
                 self.source.client.stream(kind.path(self.source.namespace), params) as events,
                 aclosing(events),
             ):
-                opened = True
                 if probe:
                     return
-                self._settle(missing=0)
-                self._deadline.reschedule(now() + self._silence)
+                settling = loop.call_later(_CATCH_UP_TIME if self._failures else 0, self._settle, 0)
+                self._deadline.reschedule(loop.time() + self._silence)
                 async for event in events:
                     self._apply(event)
                     if not self._deadline.expired():
-                        self._deadline.reschedule(now() + self._silence)
+                        self._deadline.reschedule(loop.time() + self._silence)
         except TimeoutError:
-            if not opened:
+            if settling is None:
                 raise ClusterError(f"the watch of {kind.plural} got no answer") from None
         finally:
             self._deadline = None
-        self._failures = 0
+            if settling:
+                settling.cancel()
 
     def _apply(self, event: Obj) -> None:
         obj = event["object"]
@@ -154,7 +171,7 @@ class Watch:
                 self._on_delete(key_of(obj))
             case "ERROR":
                 raise ApiError(obj.get("code", 500), f"the watch of {self.source.kind.plural}: {obj.get('message')}")
-        self._failures, self._heard = 0, time.monotonic()
+        self._heard = time.monotonic()
         self._advance(obj["metadata"]["resourceVersion"])
 
     def _put(self, obj: Obj) -> str:
@@ -174,23 +191,31 @@ class Watch:
     def _settle(self, missing: int) -> None:
         """From here on the callbacks' picture is true."""
         self._heard = time.monotonic()
+        if not missing:
+            self._failures = 0
         if self.problem or missing != self.missing:
             self.missing, self.problem = missing, ""
             self.synced.set()
-            self._on_listed()
+            self._on_state()
 
     def _note(self, error: ClusterError) -> float:
         """Take in a failure, and return the pause before the next try."""
         status, asked = (error.status, error.retry_after) if isinstance(error, ApiError) else (0, 0.0)
         self._failures += 1
+        if status in (403, 404, 410):  # The version is too old, or the kind may not be what it was.
+            self._resumable = None
+        if not self.problem:
+            self._interrupted = time.monotonic()
         pause = max(asked, random.uniform(0.1, 0.2) * 2 ** min(self._failures, 12))
         doubted = self._keys and time.monotonic() - self._heard < _DOUBT_REFUSALS_FOR
         if status in (403, 404) and not self.source.required and not doubted:
             self._keep_only(set())
             self._settle(missing=status)
             return min(pause * 4, self._retry_missing)
-        if not self.missing:  # Of a missing kind we hold nothing that could go out of date.
+        # Of a missing kind we hold nothing that could go out of date, unless it has been installed since.
+        if not self.missing or (self.missing == 404 and status >= 500):
             if status != 410 and (status != self._last_status or not self.problem):
                 _log.warning("watch interrupted", kind=self.source.kind.name, cause=str(error))
             self.problem, self._last_status = str(error), status
+            self._on_state()
         return min(pause, max(asked, _LONGEST_PAUSE))

@@ -2,9 +2,11 @@
 
 import asyncio
 import json
+import time
 from contextlib import asynccontextmanager
 
 import pytest
+from aiohttp import web
 
 from autoscaler.cluster import sources, watch
 from autoscaler.cluster.cache import ClusterCache
@@ -14,6 +16,7 @@ from autoscaler.cluster.watch import Watch
 from autoscaler.model import kinds
 from autoscaler.model.errors import ClusterError
 from autoscaler.model.kinds import Kind, key_of
+from autoscaler.model.outages import outages
 from autoscaler.sandbox import gardener
 from autoscaler.sandbox.builders import make
 from autoscaler.sandbox.sandbox import CLUSTER_ROLE_BINDING
@@ -114,6 +117,109 @@ async def test_a_silently_dead_watch_is_replaced_and_resumed(sandbox, relay):
         await sandbox.apply(make(kinds.CONFIG_MAP, "late"))
         await eventually(lambda: "default/late" in objects)
     assert len(relay.lists()) == 1
+
+
+async def test_a_cut_watch_resumes_where_it_was_and_nothing_is_listed_again(sandbox, relay):
+    await sandbox.apply(make(kinds.SERVICE, "doomed", spec={"type": "ExternalName", "externalName": "a.example"}))
+    async with caching(sandbox, relay.kubeconfig, None) as cache:
+        relay.calls.clear()
+        relay.cut_watches("pods")
+        relay.fail("services", 503)
+        await eventually(lambda: kinds.SERVICE in cache.problems())
+        await sandbox.target.delete(kinds.SERVICE, "default", "doomed")
+        relay.answers.clear()
+        await eventually(lambda: not cache.problems())
+        assert "default/doomed" not in cache.live.of(kinds.SERVICE)
+    assert {"pods", "services"} <= {call.resource for call in relay.calls}
+    assert relay.lists() == []
+
+
+async def test_status_410_lists_that_kind_alone(sandbox, relay):
+    async def gone_once(call):
+        del relay.answers["pods"]
+        return web.Response(text=json.dumps({"type": "ERROR", "object": {"code": 410}}) + "\n")
+
+    async with caching(sandbox, relay.kubeconfig, None) as cache:
+        relay.calls.clear()
+        relay.answers["pods"] = gone_once
+        relay.cut_watches("pods")
+        await eventually(lambda: relay.lists() and not cache.problems())
+    assert [call.resource for call in relay.lists()] == ["pods"]
+
+
+async def test_after_a_long_gap_a_kind_is_listed_again(relay, monkeypatch):
+    monkeypatch.setattr(watch, "_RESUME_WITHIN", 0)
+    async with watching(relay.kubeconfig) as (watcher, _):
+        relay.cut_watches("configmaps")
+        await eventually(lambda: len(relay.lists()) == 2 and not watcher.problem)
+
+
+async def test_a_watch_waits_out_retry_after(relay):
+    arrivals = []
+
+    async def busy_once(call):
+        arrivals.append(time.monotonic())
+        return web.Response(status=429, headers={"Retry-After": "2"}) if len(arrivals) == 1 else None
+
+    async with watching(relay.kubeconfig):
+        relay.answers["configmaps"] = busy_once
+        relay.cut_watches("configmaps")
+        await eventually(lambda: len(arrivals) == 2)
+    assert arrivals[1] - arrivals[0] >= 2
+
+
+@pytest.mark.parametrize("how", [500, "event"])
+async def test_an_optional_kind_that_begins_to_fail_is_an_outage_until_it_is_served(sandbox, relay, monkeypatch, how):
+    async with caching(sandbox, relay.kubeconfig, None) as cache:
+        monkeypatch.setattr(sources, "OPTIONAL_PATIENCE", 0.5)
+        changes = []
+        cache.subscribe(lambda change: change.key == "*" and changes.append(change.kind))
+        relay.fail("namespaces", how)
+        await eventually(lambda: outages(cache.live))
+        await steadily(lambda: (cache.problems(), cache.stale_for) == ({}, 0), 1)
+        assert "out of order" in outages(cache.snapshot())[kinds.NAMESPACE]
+        assert "default" in cache.live.of(kinds.NAMESPACE)
+
+        await sandbox.apply(make(kinds.NAMESPACE, "meanwhile"))
+        relay.answers.clear()
+        await eventually(lambda: not outages(cache.live))
+        assert "meanwhile" in cache.live.of(kinds.NAMESPACE)
+    assert changes == [kinds.NAMESPACE] * 2
+
+
+async def test_optional_kinds_that_fail_or_hang_from_the_start_hold_up_no_reader(sandbox, relay, monkeypatch):
+    monkeypatch.setattr(sources, "OPTIONAL_PATIENCE", 2)
+    failing = {kinds.JOB: 500, kinds.CSI_NODE: 503, kinds.RESOURCE_SLICE: "hang"}
+    for kind, how in failing.items():
+        relay.fail(kind.plural, how)
+    async with sources.connect(relay.kubeconfig, None, sandbox.namespace) as connected:
+        read = await read_snapshot(*connected)
+    assert (outages(read).keys(), read.unreadable) == (failing.keys(), set())
+    assert "default" in read.of(kinds.NAMESPACE)
+    async with caching(sandbox, relay.kubeconfig, None) as cache:
+        assert (outages(cache.live).keys(), cache.problems()) == (failing.keys(), {})
+        del relay.answers["jobs"]
+        await eventually(lambda: kinds.JOB not in outages(cache.live))
+
+
+async def test_a_crd_that_fails_as_soon_as_it_is_installed_is_an_outage(sandbox, relay, monkeypatch):
+    async with caching(sandbox, relay.kubeconfig, None) as cache:
+        monkeypatch.setattr(sources, "OPTIONAL_PATIENCE", 0.1)
+        relay.fail("reservations", 500)
+        await eventually(lambda: kinds.RESERVATION in outages(cache.live))
+
+
+async def test_while_a_required_kind_fails_nothing_is_given_up_on(sandbox, relay, monkeypatch):
+    async with caching(sandbox, relay.kubeconfig, None) as cache:
+        relay.fail("poddisruptionbudgets", 500)
+        await eventually(cache.problems)
+        monkeypatch.setattr(sources, "OPTIONAL_PATIENCE", 0.1)
+        relay.fail("jobs", 500)
+        await eventually(lambda: kinds.JOB in cache.problems())
+        await steadily(lambda: cache.problems().keys() == {kinds.BUDGET, kinds.JOB} and not outages(cache.live), 1)
+    async with sources.connect(relay.kubeconfig, None, sandbox.namespace) as connected:
+        with pytest.raises(ClusterError, match="poddisruptionbudgets: 500"):
+            await read_snapshot(*connected)
 
 
 async def test_a_bookmark_moves_the_version_from_which_a_quiet_watch_resumes(sandbox, relay, monkeypatch):

@@ -4,10 +4,11 @@ import asyncio
 import base64
 import json
 import ssl
-import sys
+import time
 
 import pytest
 import trustme
+from aiohttp import web
 
 from autoscaler.cluster import client as client_module
 from autoscaler.cluster import credentials
@@ -17,15 +18,6 @@ from autoscaler.model.errors import ClusterError, InputError
 from autoscaler.sandbox.builders import make
 from tests.relay import Relay, write_kubeconfig
 from tests.support import eventually, name_of
-
-PLUGIN = """
-import json, os, sys
-request = json.loads(os.environ["KUBERNETES_EXEC_INFO"])
-with open(sys.argv[1], "a") as runs:
-    print(request["spec"]["cluster"]["server"], file=runs)
-status = {"token": os.environ["ISSUE"], "expirationTimestamp": sys.argv[2]}
-print(json.dumps({"apiVersion": request["apiVersion"], "kind": "ExecCredential", "status": status}))
-"""
 
 
 def cluster_of(sandbox):
@@ -102,12 +94,28 @@ async def test_status_429_is_tried_again_but_not_for_an_eviction(sandbox, relay)
         assert len(relay.calls) == 1 + 3
 
 
+@pytest.mark.parametrize(("method", "status"), [("GET", 429), ("GET", 503), ("POST", 429)])
+async def test_retry_after_is_waited_out(relay, method, status):
+    arrivals = []
+
+    async def busy_once(call):
+        arrivals.append(time.monotonic())
+        return web.Response(status=status, headers={"Retry-After": "1"}) if len(arrivals) == 1 else None
+
+    relay.answers["configmaps"] = busy_once
+    body = make(kinds.CONFIG_MAP, "patient") if method == "POST" else None
+    async with Client.connect(relay.kubeconfig) as client:
+        assert (await client.request(method, kinds.CONFIG_MAP.path("default"), body))["kind"].startswith("ConfigMap")
+    first, second = arrivals
+    assert second - first >= 1
+
+
 async def test_a_rotated_token_file_is_read_again(sandbox, tmp_path, monkeypatch):
     (tmp_path / "token").write_text("expired\n")
     async with Client.connect(write_kubeconfig(tmp_path / "k", cluster_of(sandbox), {"tokenFile": "token"})) as client:
         with pytest.raises(ApiError, match="401"):
             await whoami(client)
-        monkeypatch.setattr(client_module, "_REREAD_CREDENTIALS_AFTER", 0)
+        monkeypatch.setattr(credentials, "_RELOAD_AFTER", 0)
         (tmp_path / "token").write_text(await token_of(sandbox, "first"))
         assert (await whoami(client)).endswith(":first")
         (tmp_path / "token").write_text(await token_of(sandbox, "second"))
@@ -134,21 +142,6 @@ async def test_a_client_certificate_and_a_rotated_ca_bundle(sandbox, tmp_path):
                 await whoami(client)
             new.cert_pem.write_to_path(tmp_path / "ca", append=True)
             assert await whoami(client) == "admin"
-
-
-@pytest.mark.parametrize(("expiry", "runs"), [("2999-01-01T00:00:00Z", 1), ("2001-01-01T00:00:00Z", 3)])
-async def test_a_credential_plugin_runs_again_only_when_its_token_expires(sandbox, tmp_path, monkeypatch, expiry, runs):
-    monkeypatch.setattr(client_module, "_REREAD_CREDENTIALS_AFTER", 0)
-    plugin = {
-        "apiVersion": "client.authentication.k8s.io/v1",
-        "command": sys.executable,
-        "args": ["-c", PLUGIN, str(tmp_path / "runs"), expiry],
-        "env": [{"name": "ISSUE", "value": sandbox.plane.target.token}],
-        "provideClusterInfo": True,
-    }
-    async with Client.connect(write_kubeconfig(tmp_path / "k", cluster_of(sandbox), {"exec": plugin})) as client:
-        assert [await whoami(client), await whoami(client)] == ["admin"] * 2
-    assert (tmp_path / "runs").read_text().split() == [sandbox.plane.target.url] * runs
 
 
 async def test_a_kubeconfig_that_impersonates_does_not_get_its_users_own_rights(sandbox, tmp_path):
@@ -183,19 +176,3 @@ def test_a_broken_kubeconfig_is_named_and_never_quoted(tmp_path, text, cause):
     with pytest.raises(InputError, match=cause) as error:
         Client.connect(tmp_path / "k")
     assert str(tmp_path / "k") in str(error.value) and "hunter2" not in str(error.value)
-
-
-@pytest.mark.parametrize(
-    ("user", "cause"),
-    [
-        ({"exec": {"command": "./absent", "installHint": "Install it."}}, "cannot run the credential plugin .*Install"),
-        ({"exec": {"command": sys.executable, "args": ["-c", "exit(3)"]}}, "failed with exit code 3"),
-        ({"exec": {"command": sys.executable, "args": ["-c", "print(1)"]}}, "did not print an ExecCredential"),
-        ({"tokenFile": "absent"}, "No such file"),
-        ({"auth-provider": {"name": "gcp"}}, "use a credential plugin"),
-    ],
-)
-async def test_unusable_credentials_say_why(sandbox, tmp_path, user, cause):
-    with pytest.raises((InputError, ClusterError), match=cause):
-        async with Client.connect(write_kubeconfig(tmp_path / "k", cluster_of(sandbox), user)):
-            pass
