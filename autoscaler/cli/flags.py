@@ -133,7 +133,7 @@ def read_prices(path: Path) -> dict[str, float]:
                 raise Broken(part.line, "expected a price for each instance type, such as `m5.large: 0.096`")
             for name, value in (part.value or {}).items():
                 try:
-                    prices[name.strip()] = _price(str(value).strip())
+                    prices[name.strip()] = _price("" if value is None else str(value).strip())
                 except InputError as error:
                     line = data.count(b"\n", 0, max(data.find(name.encode()), 0)) + 1
                     raise Broken(line, f"{name}: {error}") from None

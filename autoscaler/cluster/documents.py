@@ -1,5 +1,6 @@
 """The documents in a JSON or YAML file. A list's items are decoded one at a time, to keep large files small."""
 
+import math
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -8,6 +9,16 @@ import msgspec
 
 from autoscaler.cluster.text import MAX_DEPTH, TOO_DEEP, Broken, Part
 
+
+def _number(text: str) -> int | float | str:
+    """To kubectl `2.0` is a whole number. One that no float can hold stays text, for its field to refuse."""
+    number = float(text)
+    if not math.isfinite(number):
+        return text
+    return int(number) if number.is_integer() and abs(number) < 2**63 else number
+
+
+_VALUE = msgspec.json.Decoder(float_hook=_number)
 _Outline = dict[str, msgspec.Raw] | list[msgspec.Raw]
 _OUTLINE = msgspec.json.Decoder(_Outline)
 _ITEMS = msgspec.json.Decoder(list[msgspec.Raw])
@@ -97,7 +108,7 @@ class _Json:
 
 def _decode(text: bytes, line: int) -> Any:
     try:
-        value = msgspec.json.decode(text)
+        value = _VALUE.decode(text)
     except msgspec.DecodeError as error:
         raise Broken(line, f"broken JSON: {error}") from None
     except RecursionError:

@@ -23,6 +23,13 @@ def _integer(value: Any) -> int:
     return value
 
 
+def _count(value: Any) -> int:
+    """The API server allows no other, and the scheduler would crash on a negative one."""
+    if (count := _integer(value)) < 1:
+        raise InputError("expected a whole number from 1 up")
+    return count
+
+
 def _selector(value: Any) -> Any:
     """The scheduler takes the expression for granted, and would crash without one."""
     if not isinstance(kinds.dig(value, "cel", "expression"), str):
@@ -60,7 +67,7 @@ _REQUEST = {
     "name": str,
     "deviceClassName": str,
     "allocationMode": str,
-    "count": _integer,
+    "count": _count,
     "adminAccess": bool,
     "selectors": [_selector],
     "tolerations": _TOLERATIONS,
@@ -133,7 +140,9 @@ def checked(value: Any, schema: Any, path: str = "") -> Any:
     if expected is not dict:
         return value
     result = dict(value)
-    for key, item in value.items():
+    if schema is _REQUEST and result.setdefault("allocationMode", "ExactCount") == "ExactCount":
+        result.setdefault("count", 1)  # The API server's defaults, which a claim in a file has not been given.
+    for key, item in list(result.items()):
         if field := schema.get(_ANY_KEY) or schema.get(key):
             result[key] = checked(item, field, f"{path}.{key}".lstrip("."))
     return result

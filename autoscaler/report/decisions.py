@@ -66,10 +66,10 @@ def parse_log(lines: Iterable[bytes], source: str) -> Iterator[Decision | str]:
         if not (line := line.removeprefix(b"\xef\xbb\xbf").strip()):
             continue
         try:
-            if (version := msgspec.json.decode(line, type=_Versioned).version) > LOG_VERSION:
+            if (version := msgspec.json.decode(line, type=_Versioned, strict=False).version) > LOG_VERSION:
                 yield f"{source}:{number}: format version {version}; this release reads up to {LOG_VERSION}"
             else:
-                yield msgspec.json.decode(line, type=Decision)
+                yield msgspec.json.decode(line, type=Decision, strict=False)  # Other tools write 2 as 2.0 or "2".
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
             yield f"{source}:{number}: {error}"
 

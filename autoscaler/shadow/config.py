@@ -1,7 +1,10 @@
 """Turns the user's scheduler configuration into one that decides alike, and cannot reach the real cluster."""
 
+import io
+import json
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from autoscaler.model.errors import InputError
 from autoscaler.model.kinds import PREFIX, Obj, dig
@@ -12,6 +15,7 @@ PROBE_PROFILE = "shadowscale-probe"
 ASK_SUFFIX = ".shadowscale-ask"
 ASK_RESOURCE = PREFIX + "ask"
 ASK_PATH = "/ask"
+_MOST_BYTES = 2**20
 
 _BIN_PACKING: Obj = {
     "schedulerName": "bin-packing-scheduler",
@@ -75,14 +79,14 @@ class SchedulerConfig:
             "httpTimeout": "60s",
             "managedResources": [{"name": ASK_RESOURCE}],
         }
-        json = "application/json"
+        media_type = "application/json"
         return self.rest | {
             "apiVersion": API_VERSION,
             "kind": "KubeSchedulerConfiguration",
             "clientConnection": {
                 "kubeconfig": str(kubeconfig),
-                "contentType": json,
-                "acceptContentTypes": json,
+                "contentType": media_type,
+                "acceptContentTypes": media_type,
                 "qps": -1,
             },
             "leaderElection": {"leaderElect": False},
@@ -94,15 +98,39 @@ class SchedulerConfig:
         }
 
 
-def _read(path: Path) -> Obj:
+def _documents(path: Path) -> list[Any]:
+    """The file's documents, as the JSON in which the scheduler will get them."""
     import yaml
 
     try:
-        documents = [document for document in yaml.safe_load_all(path.read_bytes()) if document is not None]
+        data = path.read_bytes()
+        try:
+            documents = [json.loads(data)]  # PyYAML refuses JSON that is indented with tabs.
+        except ValueError:
+            documents = [document for document in yaml.safe_load_all(data) if document is not None]
+        text = io.StringIO()
+        for piece in json.JSONEncoder(default=str, allow_nan=False).iterencode(documents):
+            text.write(piece)
+            if text.tell() > _MOST_BYTES:  # YAML aliases can expand without bound.
+                raise ValueError(f"it expands past the limit of {_MOST_BYTES // 2**20} MiB")
+        return list(json.loads(text.getvalue(), parse_float=_number, object_hook=_without_nulls))
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from error
-    except yaml.YAMLError as error:
+    except (yaml.YAMLError, ValueError, TypeError, RecursionError) as error:
         raise InputError(f"{path}: {' '.join(str(error).split())}") from error
+
+
+def _number(text: str) -> float:
+    """Go decodes `50.0` as a whole number from YAML, but not from JSON."""
+    return int(number) if (number := float(text)).is_integer() else number
+
+
+def _without_nulls(fields: Obj) -> Obj:
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def _read(path: Path) -> Obj:
+    documents = _documents(path)
     if len(documents) != 1 or dig(documents[0], "kind") != "KubeSchedulerConfiguration":
         raise InputError(f"{path}: kind: expected one KubeSchedulerConfiguration")
     document: Obj = documents[0]

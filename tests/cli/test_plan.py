@@ -141,6 +141,44 @@ def test_a_price_beyond_the_limit_is_refused(run, tmp_path, price):
     assert code == 2 and re.fullmatch(r"error: prices:2: c4m16: .{,40} is above the limit of 1e\+12 .*\n", err)
 
 
+def test_json_may_write_a_whole_number_with_a_point(run):
+    web = workload(kinds.DEPLOYMENT, pod_template("web", "3"), 2.0)
+    assert "Buy 2 machines" in run("plan -f cluster.json", [*pool("p"), web])[1]
+
+
+def test_two_billion_of_anything_is_refused_by_name(run):
+    huge = workload(kinds.STATEFUL_SET, pod_template("huge"), 2_000_000_000)
+    objects = [*pool("p"), *pool("big"), huge, pod("a")]
+    code, out, _ = run("plan -f cluster.json --nodes 2000000000:2000000000:big", objects)
+    assert code == 0 and "Buy 1 machine" in out
+    assert re.search("big: .*2000000000", out) and re.search("default/huge: .*2000000000", out)
+
+
+def test_a_scheduler_configuration_may_be_json_as_other_tools_write_it(run, tmp_path):
+    config = {"apiVersion": "kubescheduler.config.k8s.io/v1", "kind": "KubeSchedulerConfiguration"}
+    config |= {"percentageOfNodesToScore": 50.0, "profiles": [{"schedulerName": None}]}
+    (tmp_path / "config").write_text(json.dumps(config, indent="\t"))
+    assert "Buy 1 machine" in run("plan -f cluster.json --scheduler-config config", [*pool("p"), pod("a")])[1]
+
+
+@pytest.mark.parametrize(
+    ("body", "cause"),
+    [
+        ("parallelism: .nan", "Out of range"),
+        ("parallelism: '4'", "parallelism"),
+        ("since: 2026-13-45", "month must be"),
+        ("profiles: &self [*self]", "Circular"),
+        ("a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(40)), "past the limit"),
+    ],
+    ids=["nan", "text", "date", "circle", "aliases"],
+)
+def test_a_bad_scheduler_configuration_is_named_with_its_cause(run, tmp_path, body, cause):
+    header = "apiVersion: kubescheduler.config.k8s.io/v1\nkind: KubeSchedulerConfiguration\n"
+    (tmp_path / "config").write_text(header + body)
+    code, _, err = run("plan -f cluster.json --scheduler-config config", [*pool("p"), pod("a")])
+    assert code == 2 and err.startswith("error: config: ") and cause in err
+
+
 def test_explain_gives_each_pools_verdict(run):
     tainted = pool("tainted", cpu=16, taints=[{"key": "team", "value": "x", "effect": "NoSchedule"}])
     objects = [*pool("small"), *tainted, *pool("full", cpu=16, high=0), pod("big", "8", "shop")]

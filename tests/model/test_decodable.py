@@ -119,6 +119,11 @@ def test_a_cluster_with_loosely_typed_times_is_planned(typed):
             "spec.devices[0].attributes.driver.version: expected text",
         ),
         (kinds.RESOURCE_CLAIM, {"status": {"reservedFor": {}}}, "status.reservedFor: expected a list"),
+        (
+            kinds.RESOURCE_CLAIM,
+            {"spec": {"devices": {"requests": [{"exactly": {"count": -1}}]}}},
+            "spec.devices.requests[0].exactly.count: expected a whole number from 1 up",
+        ),
         (kinds.POD, {"spec": {"nodeSelector": {"disk": "\ud800"}}}, r"spec.nodeSelector.disk: '\ud800' cannot be"),
     ],
 )
@@ -133,3 +138,17 @@ def test_a_device_field_of_a_later_release_is_passed_on():
     snapshot = Snapshot()
     snapshot.add({"metadata": {"name": "card"}, "spec": {"novelty": {"depth": 1}}}, kinds.DEVICE_CLASS)
     assert snapshot.of(kinds.DEVICE_CLASS)["card"]["spec"] == {"novelty": {"depth": 1}}
+
+
+def test_a_claim_from_a_file_gets_the_api_servers_defaults():
+    paper = Paper()
+    paper.pool("p")
+    paper.add(kinds.DEVICE_CLASS, "card", spec={})
+    pool = {"name": "shared", "generation": 1, "resourceSliceCount": 1}
+    paper.add(
+        kinds.RESOURCE_SLICE, "s", spec={"driver": "d", "allNodes": True, "pool": pool, "devices": [{"name": "a"}]}
+    )
+    request = {"name": "card", "exactly": {"deviceClassName": "card"}}
+    paper.add(kinds.RESOURCE_CLAIM, "card", spec={"devices": {"requests": [request]}})
+    paper.pods("infer", 1, resourceClaims=[{"name": "card", "resourceClaimName": "card"}])
+    assert list(paper.plan().placements) == ["default/infer-0"]

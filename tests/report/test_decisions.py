@@ -47,6 +47,11 @@ def test_a_number_that_no_report_could_add_up_costs_only_its_line():
     assert "$.changes" in faults[0] and "$.seen" in faults[1]
 
 
+def test_a_log_that_passed_through_another_tool_is_read():
+    [decision] = parse_log([b'{"version":1.0,"at":"5.5","event":"Bought"}'], "log")
+    assert (decision.version, decision.at) == (1, 5.5)
+
+
 def test_a_command_names_the_file_that_it_cannot_read(tmp_path, capsys):
     DecisionLog(tmp_path).record("Bought", "readable")
     (tmp_path / PREVIOUS).mkdir()
