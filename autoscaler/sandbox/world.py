@@ -33,7 +33,7 @@ class Timing:
     update: float = 0.3
     """How long a drained node takes to update itself in place."""
     early_deletion: float = 0.1
-    """The chance that a MachineSet acts on a new time stamp before its lower count arrives. See `mcm/gaps.py`."""
+    """The share of removals in which a MachineSet acts on a new time stamp before its lower count arrives."""
     write_gap: float = 0.0
     """A pause after each write by which a MachineDeployment reaches its MachineSet. The set is free to act in it."""
 
@@ -70,9 +70,9 @@ class World:
         self.target, self.timing = target, timing
         self.clock = Clock()
         self.random = random.Random(seed)
-        self.races = random.Random(seed)
-        """Apart from `random`, so that the number of VMs made so far does not change who wins."""
         self.mcm_version = NEWEST_MCM
+        self.races = self.early_deletions = 0
+        """How often a MachineSet could have acted before its lower count, and how often it did."""
         self.between_writes: set[str] = set()
         """The pools whose MachineDeployment step is waiting for a MachineSet to act."""
         self.throw_aways: set[str] = set()

@@ -33,7 +33,7 @@ async def remove_the_younger_of_two(sandbox, version, entry, stamp=NOW, surge=1)
 
 
 @pytest.mark.parametrize(
-    ("version", "entry", "stamp", "chance", "extra"),
+    ("version", "entry", "stamp", "share", "extra"),
     [
         ("v0.60.2", "{}", NOW, 0, 1),
         ("v0.61.3", "{}~" + NOW, NOW, 1, 0),
@@ -43,16 +43,26 @@ async def remove_the_younger_of_two(sandbox, version, entry, stamp=NOW, surge=1)
     ],
     ids=lambda value: str(value).replace(NOW, "T").replace(EARLIER, "earlier"),
 )
-async def test_a_named_removal_can_make_a_throw_away_machine(sandbox, version, entry, stamp, chance, extra):
-    sandbox.timing.early_deletion = chance
+async def test_a_named_removal_can_make_a_throw_away_machine(sandbox, version, entry, stamp, share, extra):
+    sandbox.timing.early_deletion = share
     await remove_the_younger_of_two(sandbox, version, entry, stamp)
     assert len(sandbox.history.created) == 2 + extra
     assert sandbox.history.throw_aways == sandbox.history.created[2:]
 
 
-@pytest.mark.parametrize(("chance", "freezes"), [(1, ["p"]), (0, [])])
-async def test_a_throw_away_machine_counts_towards_a_freeze(sandbox, chance, freezes):
-    sandbox.timing.early_deletion = chance
+async def test_by_default_the_first_removal_makes_one_and_the_second_does_not(sandbox):
+    await sandbox.add_pool("p", replicas=2)
+    await sandbox.set_fault("p", "slow-boot=1h")
+    for size in (1, 0):
+        await annotate(sandbox, {TRIGGER: f"{name_of(sandbox.machines()[-1])}~{NOW}", STAMP: NOW}, replicas=size)
+        await sandbox.wait_for_pool("p", size)
+        assert len(sandbox.history.throw_aways) == 1
+    assert sandbox.world.races == 2
+
+
+@pytest.mark.parametrize(("share", "freezes"), [(1, ["p"]), (0, [])])
+async def test_a_throw_away_machine_counts_towards_a_freeze(sandbox, share, freezes):
+    sandbox.timing.early_deletion = share
     await remove_the_younger_of_two(sandbox, "v0.62.1", "{}~" + NOW, surge=0)
     await check_passes(sandbox)
     await eventually(lambda: [freeze.pool for freeze in sandbox.history.freezes] == freezes)

@@ -1,7 +1,7 @@
 """The gap between MCM's writes: a MachineSet learns which Machines are named before it gets its lower count.
 
 If it acts in that gap, it deletes them and makes replacements, which the lower count then throws away. Who wins the
-race is drawn here, and not left to this computer's load, so that a seed gives the same outcome every time.
+race is decided here, and not left to this computer's load, so that a test has the same outcome every time.
 """
 
 import asyncio
@@ -21,7 +21,7 @@ async def before_lowering(world: World, machine_set: Obj) -> None:
         return
     # These releases delete and replace in a single pass, which the mark on the Machine sets off.
     always = release(world.mcm_version).deletes_priority_one_at_once
-    if not always and world.races.random() >= world.timing.early_deletion:
+    if not always and not _set_wins(world):
         return
     opened = world.clock.now()
     world.between_writes.add(owner_name(machine_set))
@@ -30,6 +30,15 @@ async def before_lowering(world: World, machine_set: Obj) -> None:
             await asyncio.sleep(0.01)
     finally:
         world.between_writes.discard(owner_name(machine_set))
+
+
+def _set_wins(world: World) -> bool:
+    """Wins are evenly spaced and begin with the first race, because most tests are too short to meet a random one."""
+    world.races += 1
+    if world.early_deletions >= world.races * world.timing.early_deletion:
+        return False
+    world.early_deletions += 1
+    return True
 
 
 def _is_busy(world: World, name: str) -> bool:
