@@ -85,6 +85,15 @@ def test_spreads_by_zone_and_host_take_the_fewest_hosts(zones, count, machines):
     assert len(plan.create) == machines
 
 
+@pytest.mark.parametrize(("second", "cpu"), [("web", "900m"), ("api", "1")])
+def test_pods_of_two_sizes_or_applications_share_hosts_under_zone_and_host_spreads(zones, second, cpu):
+    zones.pods("web", 25, **spreads("web", ZONE, HOST))
+    zones.pods(second, 25, cpu, **spreads(second, ZONE, HOST))
+    plan = zones.plan()
+    assert not plan.unplaced
+    assert len(plan.create) <= 15
+
+
 @pytest.mark.parametrize("others", [NOT_OURS, NO_APP])
 def test_a_tenant_that_shuns_all_others_may_join_its_own_pods(paper, others):
     paper.pool("a", zone="a")

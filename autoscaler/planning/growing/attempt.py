@@ -165,12 +165,10 @@ class Attempt:
         limits = find_limits(waiting, places, census, self._allows, strict_hosts=self._tactics.strict_hosts)
         bundles = make_bundles(waiting, limits, places, census)
         proposal = Proposal(bundles, find_shares(bundles, places, census), places)
-        proposed = proposal.solve(market.sizes, market.allowance, task.survey.options.time_budget, task.checkpoint)
+        packed = proposal.solve(market.sizes, market.allowance, task.survey.options.time_budget, task.checkpoint)
         levelling = Levelling(places, census, task.class_of, market.allowance)
-        for bundle in needing_rounds(bundles):
-            task.checkpoint()
-            packed, proposed = proposed, levelling.mend(bundle, proposed)
-            self.was_levelled |= proposed is not packed
+        proposed = levelling.mend(needing_rounds(bundles), packed, task.checkpoint)
+        self.was_levelled |= proposed is not packed
         trials = []
         self.sites = dict(self.sites)
         for one in proposed:
