@@ -18,8 +18,9 @@ _DETACHED_ZONE = re.compile(r" ([+-][\d:]+|Z)(?: [A-Z]+)?$| (?:UTC|GMT)$")
 @lru_cache(maxsize=1024)
 def parse_time(text: str) -> float:
     """Any ISO 8601 form. Without a zone it is UTC, as in YAML."""
+    tidy = _DETACHED_ZONE.sub(r"\1", text.strip().upper()) if " " in text else text.strip().upper()
     try:
-        moment = datetime.fromisoformat(_DETACHED_ZONE.sub(r"\1", text.strip().upper()))
+        moment = datetime.fromisoformat(tidy)
         moment = moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
     except (ValueError, OverflowError):
         raise InputError(f"{text!r} is not a time (such as 2026-01-31T12:00:00Z)") from None
