@@ -1,30 +1,32 @@
 """Replaces nodes by cheaper ones: buy first, and drain only when all the new ones are usable.
 
 The intent is stored with each purchase, so any leader can carry it on. Whatever goes wrong, the old nodes stay, the
-new ones are released like any other that never got a pod, and no replacement is tried for an ever longer time.
+new ones are released like any other that never got a pod, and what failed is avoided for an ever longer time.
 """
 
 import time
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 
 from msgspec.structs import replace
 
 from autoscaler.controllers.board import Board
 from autoscaler.controllers.journal import Bought, ReplacementEnded
 from autoscaler.machines.clock import Clock
-from autoscaler.machines.ledger import Ledger, Replacement, Terms, next_backoff
+from autoscaler.machines.ledger import Backoff, Ledger, Replacement, Terms, next_backoff
 from autoscaler.machines.mcm.objects import BOUGHT_BY
 from autoscaler.machines.mcm.pools import Inventory
 from autoscaler.machines.provider import Refused
 from autoscaler.model.kinds import NODE
 from autoscaler.model.plan import Plan, Removal
 from autoscaler.model.pools import MachineState
-from autoscaler.model.reasons import Code, Reason
+from autoscaler.model.reasons import Notice
 from autoscaler.model.snapshot import Snapshot
 from autoscaler.model.times import spell_time
 
 _BACKOFF = Terms(initial_backoff=3600, max_backoff=24 * 3600, backoff_reset=7 * 24 * 3600)
+_MOST_NODES = 500
 
 
 @dataclass
@@ -38,6 +40,8 @@ class Progress:
     deadline: float
     problem: str
     """Why it cannot be completed."""
+    undelivered: set[str] = field(default_factory=set)
+    """The pools from which a usable machine is still missing."""
 
     def is_ready(self, plan: Plan) -> bool:
         return self.running >= sum(self.intent.counts.values()) and not self.fresh.keys() & plan.arriving.keys()
@@ -48,6 +52,8 @@ def find_replacement(inventory: Inventory, snapshot: Snapshot) -> Progress | Non
     if intent is None:
         return None
     progress, nodes = Progress(intent, {}, {}, 0, intent.at, ""), snapshot.of(NODE)
+    running: Counter[str] = Counter()
+    failed: set[str] = set()
     for name, pool in inventory.pools.items():
         group = inventory.groups[name]
         bought = {
@@ -62,24 +68,44 @@ def find_replacement(inventory: Inventory, snapshot: Snapshot) -> Progress | Non
                 )
             elif machine.name in bought:
                 progress.fresh[machine.node] = name
-                progress.running += machine.state is MachineState.RUNNING
+                running[name] += machine.state is MachineState.RUNNING
         if name in intent.counts:
             progress.deadline = max(progress.deadline, intent.at + 2 * group.provision_time)
             ordered = sum(order.count for order in group.ledger.orders if order.plan == intent.plan)
             if group.ledger.replacement != intent:
                 progress.problem = f"the purchase from pool {name} was never made"
+                failed.add(name)
             elif max(ordered, len(bought)) < intent.counts[name]:
                 progress.problem = f"pool {name} did not deliver"
+                failed.add(name)
+    progress.running = running.total()
+    # A pool that is merely slower than the one that failed is not to blame.
+    progress.undelivered = failed or {name for name, count in intent.counts.items() if running[name] < count}
     if missing := intent.counts.keys() - inventory.pools.keys():
         progress.problem = f"pool {min(missing)} is no longer managed"
     return progress
 
 
-def cooling_off(inventory: Inventory, clock: Clock) -> Reason | None:
-    for group in inventory.groups.values():
-        if (last := group.ledger.replacement_backoff) and not clock.passed(last.until):
-            return Reason(Code.BACKED_OFF, f"no replacement before {spell_time(last.until)}, since {last.message}")
-    return None
+@dataclass
+class Avoided:
+    """What failed in earlier replacements."""
+
+    pools: set[str] = field(default_factory=set)
+    nodes: set[str] = field(default_factory=set)
+    notices: list[Notice] = field(default_factory=list)
+
+
+def avoided(inventory: Inventory, clock: Clock) -> Avoided:
+    found = Avoided()
+    for name, group in inventory.groups.items():
+        for backoff in (group.ledger.replacement_backoff, group.ledger.drain_backoff):
+            if backoff and not clock.passed(backoff.until):
+                found.nodes.update(backoff.nodes)
+                found.pools.update([] if backoff.nodes else [name])
+                what = f"of {', '.join(backoff.nodes)}" if backoff.nodes else f"from pool {name}"
+                message = f"no replacement before {spell_time(backoff.until)} {what}, since {backoff.message}"
+                found.notices.append(Notice(f"MachineDeployment {name}", message))
+    return found
 
 
 async def begin(board: Board, plan: Plan, planned_with: Inventory, snapshot: Snapshot) -> None:
@@ -108,16 +134,28 @@ async def begin(board: Board, plan: Plan, planned_with: Inventory, snapshot: Sna
             )
 
 
-async def end(board: Board, intent: Replacement, problem: str) -> None:
+async def end(board: Board, progress: Progress, problem: str) -> None:
+    """After a problem, the pools that did not deliver are avoided. If all did, the nodes that are left are."""
+    now = time.time()
+
+    def backed_off(last: Backoff | None, nodes: tuple[str, ...] = ()) -> Backoff:
+        if last and now < last.until:
+            nodes = tuple(sorted({*nodes, *last.nodes}))[:_MOST_NODES]
+        return replace(next_backoff(last, "ReplacementFailed", problem, now, _BACKOFF), nodes=nodes)
+
+    def ended(pool: str, ledger: Ledger) -> Ledger:
+        undrained = tuple(name for name, removal in progress.old.items() if removal.pool == pool)
+        if problem and pool in progress.undelivered:
+            ledger = replace(ledger, replacement_backoff=backed_off(ledger.replacement_backoff))
+        elif problem and undrained and not progress.undelivered:
+            ledger = replace(ledger, drain_backoff=backed_off(ledger.drain_backoff, undrained))
+        elif not problem and ledger.replacement:
+            ledger = replace(ledger, replacement_backoff=None)
+        return replace(ledger, replacement=None)
+
+    # The pools that hold the intent come last, so that a new leader still finds it if we die half way.
     groups = board.tracker.inventory().groups
-    earlier = [group.ledger.replacement_backoff for group in groups.values() if group.ledger.replacement_backoff]
-    last = max(earlier, key=lambda backoff: backoff.at, default=None)
-    backoff = next_backoff(last, "ReplacementFailed", problem, time.time(), _BACKOFF) if problem else None
-
-    def ended(ledger: Ledger) -> Ledger:
-        return replace(ledger, replacement=None, replacement_backoff=backoff)
-
-    for name, group in groups.items():
-        if group.ledger.replacement:
-            await board.context.provider.note(name, ended)
-    board.context.journal.record(ReplacementEnded(plan=intent.plan, problem=problem))
+    for name in sorted(groups, key=lambda name: bool(groups[name].ledger.replacement)):
+        if ended(name, groups[name].ledger) != groups[name].ledger:
+            await board.context.provider.note(name, partial(ended, name))
+    board.context.journal.record(ReplacementEnded(plan=progress.intent.plan, problem=problem))

@@ -1,6 +1,7 @@
 """The slow loop: makes the whole plan, runs the timers, and starts the drains and replacements that are due."""
 
 import asyncio
+import dataclasses
 import time
 from collections import Counter
 
@@ -80,14 +81,15 @@ class Shrinking:
             reason = Reason(Code.NEEDED, f"bought by plan {progress.intent.plan} to replace {', '.join(progress.old)}")
             holds |= dict.fromkeys(progress.fresh, reason)
         pacing = self._timers.pacing(holds, {*self._board.draining, *(progress.old if progress else ())})
-        plan = await self._context.planner.plan(snapshot, pools, inventory.notices, pacing)
+        avoided = replacing.avoided(inventory, clock)
+        pacing = dataclasses.replace(pacing, not_replaced=avoided.nodes, no_replacements_from=avoided.pools)
+        plan = await self._context.planner.plan(snapshot, pools, [*inventory.notices, *avoided.notices], pacing)
         sick = unhealthy(snapshot, pools, self._context.options)
         self._context.brake("ClusterUnhealthy", sick.message if sick else "")
         waiting = self._timers.waiting(plan, inventory, clock)
         replaced = [removal.node for removal in plan.remove if removal.cause == "replacement"]
-        under_way = Reason(Code.REPLACEMENT_UNDER_WAY, "another replacement is under way") if progress else None
-        if reason_to_wait := under_way or replacing.cooling_off(inventory, clock):
-            waiting |= dict.fromkeys(replaced, reason_to_wait)
+        if progress:
+            waiting |= dict.fromkeys(replaced, Reason(Code.REPLACEMENT_UNDER_WAY, "another replacement is under way"))
         self._publisher.full(plan, waiting, pools, snapshot, time.monotonic() - started)
         self._tracker.note_timers(plan, snapshot, clock, shrinking=True)
         unneeded = {removal.node for removal in plan.remove}
@@ -115,7 +117,7 @@ class Shrinking:
         if not problem and clock.passed(progress.deadline):
             problem = "it was not finished in time"
         if problem or not progress.old:
-            await replacing.end(self._board, progress.intent, problem if progress.old else "")
+            await replacing.end(self._board, progress, problem if progress.old else "")
             self._replacing = []
         elif progress.is_ready(plan) and not any(self._timers.is_resting(old.machine) for old in progress.old.values()):
             nodes = self._context.cache.live.of(NODE)
