@@ -21,7 +21,7 @@ from autoscaler.planning.growing.triage import triage
 from autoscaler.planning.outcome import Outcome
 from autoscaler.planning.shrinking.candidates import Candidates
 from autoscaler.planning.shrinking.drain import prove_drain
-from autoscaler.planning.shrinking.replace import bought_back, replace_nodes
+from autoscaler.planning.shrinking.replace import bought_back, replace_nodes, without_growth
 from autoscaler.planning.shrinking.shrink import Shrink
 from autoscaler.planning.world.market import Market
 from autoscaler.planning.world.sites import Sites, Standing
@@ -46,6 +46,10 @@ class Pacing:
     shrink: bool = True
     max_replaced: int = 0
     """The most nodes in one replacement, which then also waits until nothing else is going on. 0 is no limit."""
+    not_replaced: Collection[str] = ()
+    """Nodes whose last replacement failed."""
+    no_replacements_from: Collection[str] = ()
+    """Pools that did not deliver the last one."""
     max_moved: int = 0
     """Roughly the most pods that one plan moves. 0 is no limit."""
 
@@ -164,7 +168,8 @@ class Rounds:
             coming = any(site.standing in (Standing.ARRIVING, Standing.NEW) for site in outcome.sites.values())
             is_busy = pacing.max_replaced and (shrink.removed or pacing.leaving or coming)
             if self._options.consolidate is Consolidate.REPLACE and not is_busy:
-                replace_nodes(shrink, pacing.max_replaced, self._config.has_hidden_rules)
+                with without_growth(survey, pacing.no_replacements_from):
+                    replace_nodes(shrink, pacing.max_replaced, self._config.has_hidden_rules, pacing.not_replaced)
             return shrink
 
         shrink = consolidate(pacing.holds)

@@ -1,9 +1,15 @@
 """Nodes are replaced by cheaper ones, which are usable before the first pod is evicted."""
 
+import asyncio
+
+from autoscaler.model import kinds
+from autoscaler.model.kinds import CA_PREFIX
 from autoscaler.sandbox.mcm.terms import phase_of
 from tests.daemon.harness import (
     SHRINK,
     WHOLE,
+    annotate_node,
+    budget,
     deleted_nodes,
     deploy_on,
     free_the_lease,
@@ -50,7 +56,7 @@ async def test_three_nodes_become_two_cheaper_ones_although_the_leader_dies(sand
 
 
 async def test_a_replacement_that_is_delivered_in_part_is_undone_and_not_tried_again(sandbox, start_daemon):
-    await three_dear_nodes(sandbox, "quota=1")
+    old = await three_dear_nodes(sandbox, "quota=1")
     flags = *REPLACE, "--initial-node-group-backoff-duration=1s"
     daemon = await start_daemon(*flags)
     [ended] = await eventually(lambda: logged(daemon, "replacement ended"))
@@ -63,6 +69,43 @@ async def test_a_replacement_that_is_delivered_in_part_is_undone_and_not_tried_a
 
     await eventually(cooling_off)
     await steadily(lambda: [r for r in resizes(sandbox) if r[2] > r[1]] == [("cheap", 0, 2)], 4)
+    await sandbox.wait_for_pool("cheap", 0)
     for app in "abc":
         await sandbox.wait_for_pods(app, 2)
-    deleted_nodes(sandbox)
+    assert sandbox.sizes() == {"dear": 3, "cheap": 0}
+    assert not set(old) & set(deleted_nodes(sandbox))
+
+
+async def test_a_pool_that_fails_a_replacement_does_not_stop_one_from_another_pool(sandbox, start_daemon):
+    [old] = await node_names(sandbox, "dear", 1, price=4)
+    await deploy_on(sandbox, "web", old, cpu="2")
+    await sandbox.add_pool("cheapest", price=1, fault="quota=0")
+    await sandbox.add_pool("cheap", price=2)
+    daemon = await start_daemon(*REPLACE, "--initial-node-group-backoff-duration=1s")
+    await eventually(lambda: len(logged(daemon, "replacement ended")) == 2)
+    await sandbox.wait_for_pods("web", 1)
+    await steadily(lambda: sandbox.sizes() == {"dear": 0, "cheapest": 0, "cheap": 1}, 3)
+    assert [entry["problem"] for entry in logged(daemon, "replacement ended")] == ["pool cheapest did not deliver", ""]
+
+
+async def test_a_node_that_cannot_be_drained_is_the_only_one_that_is_not_replaced_again(sandbox, relay, start_relayed):
+    stuck, other = await node_names(sandbox, "dear", 2, price=4)
+    await deploy_on(sandbox, "stuck", stuck, cpu="3")
+    await deploy_on(sandbox, "web", other, cpu="3")
+    await annotate_node(sandbox, other, {CA_PREFIX + "scale-down-disabled": "true"})
+    await sandbox.add_pool("cheap", price=1)
+
+    async def forbid(call):
+        if call.resource == "pods/eviction" and "stuck" in call.body:
+            await budget(sandbox, "stuck", maxUnavailable=0)
+            await asyncio.sleep(0.5)
+
+    relay.before = forbid
+    daemon = await start_relayed(*REPLACE, "--max-pod-eviction-time=1s", "--scale-down-unused-time=1s")
+    await eventually(lambda: logged(daemon, "replacement ended"))
+    assert (await ledger(sandbox, "dear"))["drainBackoff"]["nodes"] == [stuck]
+    await sandbox.wait_for_pool("cheap", 0)
+    await sandbox.target.delete(kinds.BUDGET, "default", "stuck")
+    await annotate_node(sandbox, other, {CA_PREFIX + "scale-down-disabled": None})
+    await eventually(lambda: other in deleted_nodes(sandbox))
+    await steadily(lambda: sandbox.sizes() == {"dear": 1, "cheap": 1}, 3)

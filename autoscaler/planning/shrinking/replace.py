@@ -1,9 +1,11 @@
 """Replaces N nodes by M cheaper ones."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 
 import numpy as np
+from msgspec.structs import replace
 
 from autoscaler.model.reasons import Code, Reason
 from autoscaler.planning.growing.attempt import Task
@@ -22,10 +24,21 @@ _TRIES = 3
 _WINDOWS = 4
 
 
-def replace_nodes(shrink: Shrink, most_nodes: int, hidden_rules: bool) -> None:
-    """Carry on from where `shrink` ended, and add the replacement to it."""
+@contextmanager
+def without_growth(survey: Survey, pools: Collection[str]) -> Iterator[None]:
+    """Nothing is bought from these pools meanwhile."""
+    before, avoided = survey.pools, Reason(Code.BACKED_OFF, "it did not deliver the last replacement")
+    survey.pools = {name: replace(pool, no_growth=avoided) if name in pools else pool for name, pool in before.items()}
+    try:
+        yield
+    finally:
+        survey.pools = before
+
+
+def replace_nodes(shrink: Shrink, most_nodes: int, hidden_rules: bool, excluded: Collection[str]) -> None:
+    """Carry on from where `shrink` ended, and add the replacement to it. The `excluded` nodes are not replaced."""
     survey = shrink.survey
-    sites = [shrink.sites[name] for name in shrink.movable if name in shrink.kept]
+    sites = [shrink.sites[name] for name in shrink.movable if name in shrink.kept and name not in excluded]
     candidates = [s for s in sites if s.standing is Standing.READY and movers(s, survey) and not is_requested(s)]
     candidates.sort(key=lambda site: sum(map(bulk, movers(site, survey))) / (survey.pools[site.pool].price or 1e-9))
     for window in _windows(candidates, most_nodes):
