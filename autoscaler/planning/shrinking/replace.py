@@ -19,6 +19,7 @@ from autoscaler.planning.shrinking.shrink import Shrink
 from autoscaler.planning.shrinking.staging import stage
 from autoscaler.planning.world.market import Market
 from autoscaler.planning.world.sites import Site, Sites, Standing
+from autoscaler.planning.world.survey import Survey
 
 _TRIES = 3
 _WINDOWS = 4
