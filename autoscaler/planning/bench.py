@@ -12,14 +12,17 @@ from autoscaler.model.quantities import spell_resources
 from autoscaler.model.selectors import selects
 from autoscaler.planning.folding import Focus
 from autoscaler.planning.objections import without_counts
+from autoscaler.planning.world.devices import COUNTED
 from autoscaler.planning.world.rules import host_ports, rules_of
 from autoscaler.planning.world.sites import Site, Sites, Standing, requests_of
 from autoscaler.planning.world.survey import Survey
 from autoscaler.planning.world.volumes import claim_keys, claim_name
+from autoscaler.shadow.config import PROBE_PROFILE
 from autoscaler.shadow.scheduler import Scheduler, Verdict
 
 _MIRRORED = (kinds.VOLUME, kinds.STORAGE_CLASS, kinds.CSI_DRIVER, kinds.STORAGE_CAPACITY, kinds.ATTACHMENT)
 _FOR_SCORING = (kinds.SERVICE, kinds.REPLICATION_CONTROLLER, kinds.REPLICA_SET, kinds.STATEFUL_SET)
+_FIRST_WITH_DEVICES = 34
 _FOR_DEVICES = (kinds.RESOURCE_CLAIM, kinds.DEVICE_CLASS)
 
 
@@ -40,6 +43,9 @@ class Bench:
         self._scheduler: Scheduler | None = None
         self._shown: dict[str, _Shown] = {}
         self._with_devices = False
+        self._allocated: set[tuple[Pod, str]] = set()
+        """The guests, with their nodes, whose devices the scheduler counts as taken."""
+        self._holders: list[str] = []
         self.survey = survey
         self._focus = Focus(survey, (), scoring=False)
         self._is_current = False
@@ -51,7 +57,7 @@ class Bench:
     def focus(self, survey: Survey, on_trial: Collection[Shape], *, scoring: bool) -> None:
         """Name the pods that the following trials may involve."""
         focus = Focus(survey, on_trial, scoring=scoring)
-        with_devices = any(shape.spec.get("resourceClaims") for shape in on_trial)
+        with_devices = any(map(survey.device_classes.needed_by, on_trial))
         if (focus.identity, with_devices) != (self._focus.identity, self._with_devices):
             for shown in self._shown.values():
                 shown.site = None
@@ -68,6 +74,8 @@ class Bench:
             if verdict.node:
                 landed[verdict.node].append(pod)
                 self._shown[verdict.node].seats[pod] = verdict.key
+                if self._needs_devices(pod):
+                    self._allocated.add((pod, verdict.node))
             else:
                 verdict.message = without_counts(_with_real_name(verdict, pod))
         sites = sites | {name: sites[name].hosting(pods) for name, pods in landed.items()}
@@ -100,7 +108,23 @@ class Bench:
                 self._update(scheduler, shown, site)
         for kind, obj in self.survey.volumes.provisioned(sites.values()):
             scheduler.view.put(kind, obj)
+        self._hold_devices(scheduler, sites)
         return scheduler
+
+    def _needs_devices(self, pod: Pod) -> bool:
+        return self._with_devices and self.survey.device_classes.needed_by(pod.shape)
+
+    def _hold_devices(self, scheduler: Scheduler, sites: Sites) -> None:
+        """The scheduler keeps allocations only in memory. When they are lost or wrong, a new one makes them again."""
+        hosts = sites.values() if self._with_devices else ()
+        guests = [(pod, site.name) for site in hosts for pod in site.guests if self._needs_devices(pod)]
+        if set(guests) == self._allocated and not (guests and scheduler.starts_afresh):
+            return
+        for key in self._holders:
+            scheduler.lift(key)
+        scheduler.view.changed.add(kinds.RESOURCE_CLAIM)
+        verdicts = scheduler.place([_holder(pod, sites[name]) for pod, name in guests])
+        self._allocated, self._holders = set(guests), [verdict.key for verdict in verdicts]
 
     def _mirror(self, scheduler: Scheduler) -> None:
         view, survey, snapshot = scheduler.view, self.survey, self.survey.snapshot
@@ -124,6 +148,9 @@ class Bench:
         for pod in site.pods:
             (single if focus[pod.shape] or (seats and pod in seats) else folded).append(pod)
         node = _node(site, len(folded))
+        if self._with_devices and knows_devices(scheduler.binary.minor):
+            for resource in dig(site.node, "status", COUNTED, default=()):
+                node["status"]["allocatable"].pop(resource, None)
         if node != shown.node:
             scheduler.view.put(kinds.NODE, node)
         companions = [pair for pair in site.companions if self._with_devices or pair[0] is kinds.CSI_NODE]
@@ -152,7 +179,7 @@ class Bench:
             shown.folded, shown.lump = folded, scheduler.seat(_lump(folded), node) if folded else ""
 
     def _lift(self, scheduler: Scheduler, pod: Pod, key: str) -> None:
-        """Take a pod away, along with the volumes and devices that the scheduler assumed for it."""
+        """Take a pod away, along with the volumes that the scheduler assumed for it."""
         view = scheduler.view
         scheduler.lift(key)
         if unbound := [claim for claim in claim_keys(pod) if self.survey.volumes.is_unbound(claim)]:
@@ -161,8 +188,6 @@ class Bench:
             for volume in list(view.of(kinds.VOLUME).values()):
                 if dig(volume, "status", "phase") == "Available":
                     view.put(kinds.VOLUME, volume)
-        if pod.shape.spec.get("resourceClaims") and not pod.node:
-            view.changed.add(kinds.RESOURCE_CLAIM)
 
 
 def _with_real_name(verdict: Verdict, pod: Pod) -> str:
@@ -177,6 +202,11 @@ def _without_wary_pods(sites: Sites) -> Sites:
         return sites
     keys = {name: {pod.key for pod in site.pods if pod.shape in wary} for name, site in sites.items()}
     return {name: site.without(keys[name]) if keys[name] else site for name, site in sites.items()}
+
+
+def knows_devices(version: str) -> bool:
+    """Whether a scheduler of that version can allocate the devices that we show it."""
+    return int(version.split(".")[1].rstrip("+")) >= _FIRST_WITH_DEVICES
 
 
 def _node(site: Site, folded: int) -> Obj:
@@ -226,6 +256,22 @@ def _pod(pod: Pod) -> Obj:
     if pod.deleted:
         meta["deletionTimestamp"] = "2000-01-01T00:00:00Z"
     return {"metadata": meta, "spec": spec}
+
+
+def _holder(pod: Pod, site: Site) -> Obj:
+    """A pod that asks for nothing but the other's devices, on its node."""
+    shown = _pod(pod)
+    served = dig(site.node, "status", COUNTED, default=())
+    requests = spell_resources({name: count for name, count in pod.shape.requests.items() if name in served})
+    term = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [site.name]}]}
+    spec = {
+        "schedulerName": PROBE_PROFILE,
+        "affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}},
+        "tolerations": [{"operator": "Exists"}],
+        "containers": [{"name": "main", "resources": {"requests": requests}}],
+        "resourceClaims": shown["spec"].get("resourceClaims"),
+    }
+    return {"metadata": {"name": pod.name, "namespace": pod.shape.namespace}, "spec": spec}
 
 
 def _alone(pod: Obj) -> Obj:

@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from autoscaler.model import kinds
 from autoscaler.model.errors import InputError
@@ -12,7 +12,7 @@ from autoscaler.model.plan import DrainProof, Plan
 from autoscaler.model.pools import Pool
 from autoscaler.model.reasons import Code, Notice, Reason
 from autoscaler.model.snapshot import Snapshot
-from autoscaler.planning.bench import Bench
+from autoscaler.planning.bench import Bench, knows_devices
 from autoscaler.planning.growing.attempt import Task
 from autoscaler.planning.growing.classes import classify
 from autoscaler.planning.growing.growth import grow
@@ -30,7 +30,6 @@ from autoscaler.shadow.config import SchedulerConfig
 from autoscaler.shadow.scheduler import Interrupted, Scheduler
 from autoscaler.toolchain.binaries import Binary, locate
 
-_FIRST_WITH_DEVICES = 34
 # In a cluster that is never idle, this is what keeps the scheduler's log and memory from growing for ever.
 _LIFETIME = 3600.0
 
@@ -63,6 +62,7 @@ class Rounds:
         self._wanted_version = ""
         self._bench: Bench | None = None
         self._bench_since = 0.0
+        self._classes_serve_resources = False
         self._sites: Sites = {}
         self._hopeless = Hopeless()
 
@@ -121,6 +121,9 @@ class Rounds:
             self.rest()
         survey = Survey(snapshot, pools, self._options, leaving, self._sites)
         self._sites = survey.sites
+        if survey.device_classes.serve_resources != self._classes_serve_resources:
+            self.rest()
+            self._classes_serve_resources = survey.device_classes.serve_resources
         if self._bench is None:
             self._bench, self._bench_since = Bench(self._start_scheduler, survey), time.monotonic()
         return survey, self._bench
@@ -130,7 +133,12 @@ class Rounds:
         return self.binary
 
     def _start_scheduler(self) -> Scheduler:
-        return Scheduler(self._locate(), self._config, self._options, self.interrupt)
+        options = self._options
+        if self._classes_serve_resources and knows_devices(self._locate().minor):
+            # An API server keeps a DeviceClass's extendedResourceName only with this gate, so the cluster has it on.
+            gates = f"DRAExtendedResource=true,{options.scheduler_feature_gates}"
+            options = replace(options, scheduler_feature_gates=gates.rstrip(","))
+        return Scheduler(self._locate(), self._config, options, self.interrupt)
 
     def _version_notices(self) -> list[Notice]:
         wanted = self._wanted_version
@@ -141,8 +149,8 @@ class Rounds:
 
     def _grow(self, survey: Survey, bench: Bench, *, may_buy: bool) -> Outcome:
         with_devices = any(pod.shape.spec.get("resourceClaims") for pod in survey.pending)
-        knows_devices = with_devices and _minor(self._locate().minor) >= _FIRST_WITH_DEVICES
-        sorted_out = triage(survey, self._config.schedulers, knows_devices=knows_devices)
+        can_allocate = with_devices and knows_devices(self._locate().minor)
+        sorted_out = triage(survey, self._config.schedulers, knows_devices=can_allocate)
         sites = _with_minimums(survey, sorted_out.sites) if may_buy else sorted_out.sites
         outcome = Outcome(survey, sites, sites, sites, sorted_out.unplaced, sorted_out.daemons)
         hidden_rules = self._config.has_hidden_rules

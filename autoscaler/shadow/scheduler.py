@@ -67,6 +67,11 @@ class Scheduler:
         self._stop_process()
         self._runner.close()
 
+    @property
+    def starts_afresh(self) -> bool:
+        """Whether the next question goes to a new process, which knows nothing of the devices allocated so far."""
+        return not self._process or bool(self.view.changed & _NEED_RESTART)
+
     def seat(self, pod: Obj, node: str) -> str:
         """Show a pod as running on a node, without asking. Returns its key in the view."""
         seated = self._named(pod, nodeName=node)

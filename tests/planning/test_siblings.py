@@ -252,8 +252,8 @@ def test_a_young_node_with_sliced_gpus_is_ready_and_the_guide(paper):
     assert bought(paper.plan()) == {"p": 2}
 
 
-def serve_gpus_by_class(paper):
-    test = "device.driver == 'gpu.nvidia.com' && device.attributes['gpu.nvidia.com'].type == 'gpu'"
+def serve_gpus_by_class(paper, condition="== 'gpu'"):
+    test = f"device.driver == 'gpu.nvidia.com' && device.attributes['gpu.nvidia.com'].type {condition}"
     spec = {"extendedResourceName": GPU, "selectors": [{"cel": {"expression": test}}]}
     paper.add(kinds.DEVICE_CLASS, "gpu", spec=spec)
 
@@ -289,6 +289,42 @@ def test_gpus_of_a_device_class_are_counted_on_live_and_new_nodes(paper, declare
     plan = paper.plan()
     assert (bought(plan), plan.unplaced) == ({"p": 2}, {})
     assert list(plan.placements.values()).count("n1") == 1
+
+
+def test_the_scheduler_decides_which_devices_belong_to_a_class(paper):
+    paper.pool("p", gpus=1)
+    serve_gpus_by_class(paper, "!= 'channel'")
+    paper.node("p", "n1")
+    publish_devices(paper, "n1", "gpu", "channel")
+    paper.pods("train", 3, "100m", extra={GPU: "1"})
+    plan = paper.plan()
+    assert (bought(plan), plan.unplaced) == ({"p": 2}, {})
+
+
+def test_no_device_is_promised_twice_while_nodes_are_added(paper):
+    paper.pool("p", high=4)
+    paper.add(kinds.DEVICE_CLASS, "gpu", spec={})
+    paper.node("p", "n1")
+    publish_devices(paper, "n1", "gpu")
+    request = {"name": "gpu", "exactly": {"deviceClassName": "gpu", "allocationMode": "ExactCount", "count": 1}}
+    for index in range(5):
+        paper.add(kinds.RESOURCE_CLAIM, f"gpu-{index}", spec={"devices": {"requests": [request]}})
+        paper.pods("train", 1, "100m", resourceClaims=[{"name": "gpu", "resourceClaimName": f"gpu-{index}"}])
+    plan = paper.plan()
+    assert (bought(plan), len(plan.placements), len(set(plan.placements.values()))) == ({"p": 3}, 4, 4)
+
+
+def test_a_node_is_emptied_onto_free_gpus_of_a_device_class(paper):
+    paper.pool("p", gpus=1)
+    serve_gpus_by_class(paper)
+    busy(paper, "p", "home")
+    publish_devices(paper, "home", "gpu")
+    for name in ("n1", "n2"):
+        paper.node("p", name)
+        publish_devices(paper, name, "gpu")
+        paper.pods("infer", 1, "100m", on=name, extra={GPU: "1"})
+        allocate(paper, name, name, "d0", {"resource.kubernetes.io/extended-resource-claim": "true"})
+    assert len(paper.plan().remove) == 1
 
 
 def test_a_gpu_that_a_claim_holds_is_free_only_on_a_new_node(paper):

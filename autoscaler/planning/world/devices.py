@@ -6,12 +6,15 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from autoscaler.model import kinds
 from autoscaler.model.kinds import Kind, Obj, annotations_of, dig
+from autoscaler.model.pods import Shape
 from autoscaler.model.quantities import Resources, larger, parse_resources, spell_resources
 from autoscaler.model.snapshot import Snapshot
 from autoscaler.planning.world.sites import Site
 
 MACHINE_RESOURCES = ("cpu", "memory", "pods", "ephemeral-storage")
 """Every node has these. All others count as devices here, huge pages included."""
+COUNTED = "countedByUs"
+"""In a site's node status: the resources that DeviceClasses serve. The scheduler is shown the devices instead."""
 _EXTENDED_CLAIM = "resource.kubernetes.io/extended-resource-claim"
 _NOT_A_CONJUNCTION = re.compile(r"\|\||\?|!\s*\(")
 _DRIVER_TEST = re.compile(r"""device\.driver\s*==\s*["']([^"']*)["']""")
@@ -77,6 +80,14 @@ class DeviceClasses:
         self._tests = {name: _tests(one) for one in classes if (name := dig(one, "spec", "extendedResourceName"))}
         self._claimed = set(_claimed_devices(snapshot)) if self._tests else set()
 
+    @property
+    def serve_resources(self) -> bool:
+        return bool(self._tests)
+
+    def needed_by(self, shape: Shape) -> bool:
+        """Whether the scheduler may have to allocate devices for the pod."""
+        return bool(shape.spec.get("resourceClaims") or self._tests.keys() & shape.requests.keys())
+
     def with_resources(self, node: Obj, companions: Companions) -> Obj:
         """The node as if a device plugin offered those devices. Where one really does, its word stands."""
         if not self._tests or not (slices := slices_of(companions)):
@@ -93,6 +104,7 @@ class DeviceClasses:
         counted = {
             "capacity": status.get("capacity", {}) | spell_resources(capacity),
             "allocatable": status.get("allocatable", {}) | spell_resources(free),
+            COUNTED: sorted(capacity),
         }
         return node | {"status": status | counted}
 

@@ -82,6 +82,7 @@ class Survey:
         self.pending = sorted((pod for pod in unbound if not pod.deleted), key=lambda pod: pod.key)
         self.abandoned = [pod.key for pod in unbound if pod.deleted]
         self.volumes = Volumes(snapshot, self.pending)
+        self.device_classes = DeviceClasses(snapshot)
         self.unreadable_pods = {
             rejected.node: key for (kind, key), rejected in snapshot.rejected.items() if kind is kinds.POD
         }
@@ -116,9 +117,8 @@ class Survey:
         polite = any(
             p.shape.spec.get("preemptionPolicy") == "Never" and p.shape.priority >= cutoff for p in self.pending
         )
-        device_classes = DeviceClasses(snapshot)
         for name, reported in sorted(snapshot.of(kinds.NODE).items()):
-            node = device_classes.with_resources(reported, companions[name])
+            node = self.device_classes.with_resources(reported, companions[name])
             pool, machine = self.machines.get(name, (None, None))
             standing = self._standing(node, pool, machine, companions[name])
             pods = self.pods_by_node.get(name, ())
@@ -180,10 +180,11 @@ class Survey:
                 *reported,
                 *(pair for pair in copy_companions(template.site.companions, site.name) if pair[0] not in have),
             )
+        status = (template.site.node["status"] if template else {}) | site.node.get("status", {})
         node = {
             "metadata": {"name": site.name, "labels": labels},
             "spec": {**site.node.get("spec", {}), "taints": taints},
-            "status": {**site.node.get("status", {}), "allocatable": spell_resources(allocatable), "conditions": []},
+            "status": {**status, "allocatable": spell_resources(allocatable), "conditions": []},
         }
         there = {daemon_name(pod) for pod in site.residents if pod.shape.is_daemon}
         expected: Sequence[Pod] = template.site.residents if template else daemons.on(node, "", ())

@@ -12,7 +12,7 @@ from autoscaler.model.pools import Pool, declared_room
 from autoscaler.model.quantities import Resources, spell, spell_resources
 from autoscaler.model.reasons import Notice
 from autoscaler.planning.world.daemons import Daemons
-from autoscaler.planning.world.devices import MACHINE_RESOURCES, Companions, new_devices, slices_of
+from autoscaler.planning.world.devices import COUNTED, MACHINE_RESOURCES, Companions, new_devices, slices_of
 from autoscaler.planning.world.labels import VERSION_LABEL, gained_taints, new_labels, per_node_keys
 from autoscaler.planning.world.local_storage import LocalStorage
 from autoscaler.planning.world.siblings import Sibling, Siblings, find_siblings
@@ -70,6 +70,8 @@ def build_templates(
         status: Obj = {"allocatable": spell_resources(_allocatable(pool, siblings))}
         if sample and (features := dig(sample[0].node, "status", "declaredFeatures")):
             status["declaredFeatures"] = features
+        nodes = [sibling.site.node for sibling in siblings.wide_sample]
+        status[COUNTED] = sorted({one for node in nodes for one in dig(node, "status", COUNTED, default=())})
         node = {
             "metadata": {"name": name, "labels": labels},
             "spec": {"taints": [*pool.taints, *gained_taints(pool, siblings, passing_taints)]},
