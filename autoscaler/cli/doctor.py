@@ -11,6 +11,7 @@ from autoscaler.cli.flags import Clusters
 from autoscaler.model import kinds
 from autoscaler.model.errors import ClusterError
 from autoscaler.model.options import Options
+from autoscaler.model.outages import outages
 from autoscaler.report.words import printable
 
 
@@ -48,7 +49,9 @@ async def _examine(clusters: Clusters, options: Options, recommend_only: bool) -
             remedy = "Put that right and run doctor again: the other checks need to read the cluster."
             snapshot = await read_snapshot(target, control, namespace)
             yield Finding("ok", f"the control cluster serves {kinds.MACHINE.api_version}")
-            if not await access.is_served(target, kinds.RESERVATION):
+            for cause in outages(snapshot).values():
+                yield Finding("warning", cause, "Repair that API. Until then, nodes whose removal depends on it stay.")
+            if kinds.RESERVATION not in outages(snapshot) and not await access.is_served(target, kinds.RESERVATION):
                 yield Finding("ok", "the optional Reservation CRD is not installed; manifests/crd has it")
             for finding in (
                 *fitness.check_mcm(snapshot, namespace),

@@ -12,6 +12,7 @@ from autoscaler.model import schemas
 from autoscaler.model.errors import ClusterError
 from autoscaler.model.kinds import CA_PREFIX, NODE, POD, Obj, annotations_of
 from autoscaler.model.nodes import DRAIN_TAINT, REMOVE_ANNOTATION, has_taint
+from autoscaler.model.outages import kept_by_outage
 from autoscaler.model.plan import Removal
 from autoscaler.model.pods import Pod
 from autoscaler.model.pools import Pool
@@ -43,6 +44,8 @@ def check_brakes(board: Board) -> None:
         raise Blocked(Code.CLUSTER_UNHEALTHY, f"the cache is stale: {next(iter(problems.values()))}")
     context.cache.live.taken_at = time.time()
     if reason := unhealthy(context.cache.live, list(board.tracker.inventory().pools.values()), context.options):
+        raise Blocked(reason.reason, reason.message)
+    if reason := kept_by_outage(context.cache.live, moving=()):
         raise Blocked(reason.reason, reason.message)
 
 

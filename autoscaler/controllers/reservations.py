@@ -13,6 +13,7 @@ from autoscaler.controllers.journal import Happening, Planned
 from autoscaler.controllers.marks import for_each, lacks_permission
 from autoscaler.model import kinds
 from autoscaler.model.kinds import Obj, condition_of, dig, key_of
+from autoscaler.model.outages import outage_key
 from autoscaler.model.plan import Plan
 from autoscaler.model.quantities import spell_resources, total
 from autoscaler.model.snapshot import Snapshot
@@ -61,6 +62,7 @@ async def _reconcile(context: Context, told: dict[str, str]) -> float:
     """Returns the seconds until the next expiry."""
     live = context.cache.live
     unreadable = {key: why.cause for (kind, key), why in live.rejected.items() if kind is kinds.RESERVATION}
+    unreadable.pop(outage_key(kinds.RESERVATION), None)  # That is no object.
     if not (unreadable or live.of(kinds.RESERVATION)):
         return _RESYNC
     snapshot = context.cache.snapshot()

@@ -11,7 +11,6 @@ import structlog
 from aiohttp import web
 
 from autoscaler.cluster.cache import ClusterCache
-from autoscaler.cluster.client import Client
 from autoscaler.cluster.sources import connect
 from autoscaler.controllers import advising, events, reservations, scaling, status
 from autoscaler.controllers.context import Context, Controller
@@ -83,7 +82,7 @@ async def _serve(settings: Settings) -> None:
             target.write_guard = control.write_guard = _refuse_writes
             await _supervise(context, "advising", advising.run)
         else:
-            election = Election(await enter(Client.connect(settings.target_kubeconfig)), settings.lease)
+            election = Election(await enter(target.twin()), settings.lease)
             target.write_guard = control.write_guard = election.fence
             stack.push_async_callback(election.resign)
             while True:

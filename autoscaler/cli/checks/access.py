@@ -6,11 +6,12 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from autoscaler.cli.checks.findings import Finding
-from autoscaler.cluster.client import ApiError, Client
+from autoscaler.cluster.client import Client
 from autoscaler.cluster.sources import sources
 from autoscaler.daemon.serve import feature_of
 from autoscaler.daemon.settings import LeaseSettings, Settings
 from autoscaler.model import kinds
+from autoscaler.model.errors import ClusterError
 from autoscaler.model.kinds import Kind
 
 _REVIEW = Kind("authorization.k8s.io/v1", "SelfSubjectAccessReview", "selfsubjectaccessreviews", namespaced=False)
@@ -87,7 +88,7 @@ async def check_permissions(
 
 
 async def is_served(client: Client, kind: Kind) -> bool:
-    with suppress(ApiError):
-        served = await client.request("GET", kind.path().rpartition("/")[0])
+    with suppress(ClusterError):
+        served = await client.request("GET", kind.path().rpartition("/")[0], timeout=5, attempts=1)
         return any(resource["name"] == kind.plural for resource in served["resources"])
     return False

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from autoscaler.model.kinds import CA_PREFIX, GPU, annotations_of
 from autoscaler.model.nodes import REMOVE_ANNOTATION
 from autoscaler.model.options import Consolidate
+from autoscaler.model.outages import kept_by_outage
 from autoscaler.model.pods import Pod
 from autoscaler.model.pools import Machine, MachineState, Pool
 from autoscaler.model.reasons import Code, Reason
@@ -67,7 +68,7 @@ class Candidates:
                 return Reason(Code.BLOCKED_BY_POD, message)
             if node := self._successors.fixed_node(pod):
                 return Reason(Code.BLOCKED_BY_POD, f"the template of pod {pod.key} has nodeName: {node}")
-        return None
+        return kept_by_outage(survey.snapshot, self.evicted(site))
 
     def successors(self, site: Site) -> list[Pod]:
         """The pods that will look for a place if the node goes. Those that this plan put there are new pods already."""
