@@ -5,7 +5,7 @@ from typing import Annotated, Any, TypedDict, cast
 import msgspec
 
 from autoscaler.model import kinds
-from autoscaler.model.kinds import Kind, Obj
+from autoscaler.model.kinds import Kind
 
 
 def _of(**fields: Any) -> Any:
@@ -220,22 +220,4 @@ _BODIES: dict[Kind, dict[str, Any]] = {
 # Custom and fast-moving kinds keep their whole body; the code that reads them says what is wrong with it.
 _OPEN_BODY = {"spec": dict[str, Any], "status": dict[str, Any]}
 TYPES = {kind: _of(metadata=_META, **body) for kind, body in _BODIES.items()}
-# Devices gain fields with every release, and the scheduler needs them all. So these only check, and cut nothing.
-_CEL = cast(Any, list)[cast(Any, TypedDict)("Selector", {"cel": cast(Any, TypedDict)("Cel", {"expression": str})})]
-_WISH = {"deviceClassName": str, "allocationMode": str, "count": _INT64, "selectors": _CEL}
-CHECKED = {
-    kinds.DEVICE_CLASS: _of(spec=_of(selectors=_CEL, extendedResourceName=str)),
-    kinds.RESOURCE_CLAIM: _of(
-        spec=_of(devices=_of(requests=_list(name=str, exactly=_of(**_WISH), firstAvailable=_list(name=str, **_WISH)))),
-        status=_of(allocation=_of(devices=_of(results=_list(driver=str, pool=str, device=str, adminAccess=bool)))),
-    ),
-    kinds.RESOURCE_SLICE: _of(
-        spec=_of(
-            driver=str,
-            nodeName=str,
-            pool=_of(name=str, generation=_INT64, resourceSliceCount=_INT64),
-            devices=_list(name=str, attributes=dict[str, Obj], capacity=dict[str, Obj]),
-        )
-    ),
-}
 OPEN_TYPE = _of(metadata=_META, **_OPEN_BODY)

@@ -47,6 +47,7 @@ class Snapshot:
         except InputError as error:
             scope = f"{dig(obj, 'metadata', 'namespace', default='default')}/" if kind.namespaced else ""
             key = f"{scope}{dig(obj, 'metadata', 'name', default='(unnamed)')}"
+            key = key.encode(errors="backslashreplace").decode()  # A lone surrogate could not be written as JSON.
             self.discard(kind, key)
             self.rejected[kind, key] = Rejected(str(error), str(dig(obj, "spec", "nodeName", default="")))
 

@@ -12,6 +12,7 @@ from autoscaler.model.plan import DrainProof, Plan
 from autoscaler.model.pools import Pool
 from autoscaler.model.reasons import Code, Notice, Reason
 from autoscaler.model.snapshot import Snapshot
+from autoscaler.planning import objections
 from autoscaler.planning.bench import Bench, knows_devices
 from autoscaler.planning.growing.attempt import Task
 from autoscaler.planning.growing.classes import classify
@@ -213,10 +214,5 @@ def _kubelets_version(snapshot: Snapshot) -> str:
 
 def _difference(message: str, background: str) -> str:
     """The reasons in `message` that one more node added to those in `background`."""
-    before, after = (dict(_reasons(text)) for text in (background, message))
-    return ", ".join(reason for reason, count in after.items() if count > before.get(reason, 0)) or message
-
-
-def _reasons(message: str) -> list[tuple[str, int]]:
-    parts = (part.partition(" ") for part in message.partition(": ")[2].rstrip(".").split(", "))
-    return [(reason, int(count)) for count, _, reason in parts if count.isdecimal()]
+    added = objections.by_node(message) - objections.by_node(background)
+    return ", ".join(added) or objections.without_counts(message)

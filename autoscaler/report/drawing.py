@@ -1,18 +1,19 @@
 """What the report page draws: each node's room, and the pods in it before and after the plan."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from autoscaler.model import kinds
-from autoscaler.model.kinds import GPU, Obj, dig, labels_of
+from autoscaler.model.kinds import GPU, Obj, dig
+from autoscaler.model.options import Options
 from autoscaler.model.plan import Plan
 from autoscaler.model.pods import Pod, Shape
-from autoscaler.model.pools import Pool, declared_room
-from autoscaler.model.quantities import Resources, parse_resources, spell_resources
+from autoscaler.model.pools import Pool
+from autoscaler.model.quantities import Resources, parse_resources
 from autoscaler.model.snapshot import Snapshot
 from autoscaler.planning.reservations import stand_ins
-from autoscaler.planning.world.daemons import Daemons
+from autoscaler.planning.world.survey import Survey
 
 _DRAWN = ("cpu", "memory", GPU)
 
@@ -46,8 +47,8 @@ def draw(plan: Plan, snapshot: Snapshot, pools: Sequence[Pool]) -> Obj:
     real = snapshot.of(kinds.NODE)
     pool_of = {m.node: pool.name for pool in pools for m in pool.machines if m.node in real}
     coming = plan.arriving | {new.node: new.pool for new in plan.create}
-    daemons = Daemons(snapshot, before)
-    blank = {pool.name: _blank_node(pool, real, daemons) for pool in pools if pool.name in coming.values()}
+    templates = Survey(snapshot, pools, Options(), (), {}).templates if coming else {}
+    blank = {pool: (_room(template.site.node), list(template.site.residents)) for pool, template in templates.items()}
     removed: dict[str, str] = {old.node: old.cause for old in plan.remove}
     causes = removed | {new.node: new.purpose for new in plan.create}
     catalogue, nodes = _Catalogue(), []
@@ -79,18 +80,6 @@ def _room(node: Obj) -> Resources:
 
 def _drawn(resources: Resources) -> list[int]:
     return [resources.get(name, 0) for name in _DRAWN]
-
-
-def _blank_node(pool: Pool, real: Mapping[str, Obj], daemons: Daemons) -> tuple[Resources, list[Pod]]:
-    """The room and the daemons of a node that does not exist yet."""
-    sibling = next((m.node for m in pool.machines if m.node in real and not m.outdated), "")
-    room = _room(real[sibling]) if sibling else declared_room(pool)
-    node = {
-        "metadata": {"name": "", "labels": labels_of(real[sibling]) if sibling else pool.labels},
-        "spec": {"taints": pool.taints},
-        "status": {"allocatable": spell_resources(room)},
-    }
-    return room, list(daemons.on(node, sibling, ()))
 
 
 def _shape(shape: Shape) -> Obj:

@@ -61,8 +61,8 @@ groups:
         annotations:
           summary: "{{ $value }} pods stay pending: {{ $labels.reason }}."
           runbook: >-
-            Run `shadowscale explain pod NAME` for each pool's answer, then raise a limit, add a pool or correct the
-            pod.
+            Run `shadowscale explain pod NAME` for each pool's answer, then raise a limit, add a pool, correct the
+            pod or wait out a backoff.
       - alert: ShadowscaleBuysUnusedMachines
         expr: increase(shadowscale_unused_machines_total[1h]) > 3
         labels: {severity: warning}

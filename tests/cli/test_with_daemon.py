@@ -12,6 +12,7 @@ from autoscaler.model.kinds import annotations_of
 from autoscaler.model.times import parse_time, spell_time
 from autoscaler.sandbox.builders import make
 from autoscaler.sandbox.daemon_process import SHADOWSCALE
+from tests.daemon.harness import logged
 from tests.support import eventually, execute, name_of, shadowscale
 
 BRISK = ("--scan-interval=500ms", "--batch-window=200ms", "--scale-down-delay-after-add=0s")
@@ -64,6 +65,7 @@ async def test_recommend_only_beside_another_autoscaler_and_the_known_difference
     assert "forbidden" not in daemon.log and '"error"' not in daemon.log
 
     result = json.loads((await execute(*SHADOWSCALE, "compare", f"--state-dir={tmp_path}", "-ojson")).stdout)
+    assert any("+" in entry["changes"] for entry in logged(daemon, "recommended"))
     theirs, ours = result["observed"], result["recommended"]
     assert (theirs["machinesAdded"], theirs["priceAdded"], ours["machinesAdded"], ours["priceAdded"]) == (3, 7.5, 4, 4)
     assert ours["medianSecondsToDecide"] <= theirs["medianSecondsToDecide"]

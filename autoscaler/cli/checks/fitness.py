@@ -16,10 +16,12 @@ from autoscaler.machines.mcm.pools import take_inventory
 from autoscaler.model import kinds
 from autoscaler.model.errors import ShadowscaleError
 from autoscaler.model.kinds import PREFIX, Obj, dig, labels_of
+from autoscaler.model.nodes import taints_of
 from autoscaler.model.options import Options
 from autoscaler.model.pools import MachineState, Pool, declared_room
 from autoscaler.model.quantities import parse_resources, spell
 from autoscaler.model.snapshot import Snapshot
+from autoscaler.planning.world.survey import Survey
 from autoscaler.report.words import count, some
 from autoscaler.shadow.config import SchedulerConfig
 from autoscaler.toolchain.binaries import FOLDER_VARIABLE, locate
@@ -63,7 +65,9 @@ def check_pools(snapshot: Snapshot, options: Options, namespace: str) -> Iterato
     for pool in pools:
         yield from _check_state(pool, inventory.groups[pool.name])
 
-    samples = [(pool, node) for pool in pools if (node := _sample(pool, snapshot))]
+    # The planner's template has what most of the pool's nodes agree on, so one odd node gives no advice.
+    templates = Survey(snapshot, pools, options, (), {}).templates
+    samples = [(pool, templates[pool.name].site.node) for pool in pools if _has_node(pool, snapshot)]
     differences = [finding for pool, node in samples for finding in _compare(pool, node)]
     yield from differences
     if samples and not differences:
@@ -83,16 +87,15 @@ def _check_state(pool: Pool, group: Group) -> Iterator[Finding]:
         yield Finding("warning", text, remedy)
 
 
-def _sample(pool: Pool, snapshot: Snapshot) -> Obj | None:
+def _has_node(pool: Pool, snapshot: Snapshot) -> bool:
     nodes = snapshot.of(kinds.NODE)
-    current = (m for m in pool.machines if m.state is MachineState.RUNNING and not m.outdated and m.node in nodes)
-    return next((nodes[machine.node] for machine in current), None)
+    return any(m.state is MachineState.RUNNING and not m.outdated and m.node in nodes for m in pool.machines)
 
 
 def _compare(pool: Pool, node: Obj) -> Iterator[Finding]:
     """What would be planned wrongly once the pool is back at zero nodes."""
     real = parse_resources(dig(node, "status", "allocatable"))
-    where = f"pool {pool.name}: node {node['metadata']['name']}"
+    where = f"pool {pool.name}: a real node"
     for resource in sorted(real.keys() | pool.capacity.keys()):
         promised, found = declared_room(pool).get(resource, 0), real.get(resource, 0)
         if abs(found - promised) > _TOLERANCE * promised:
@@ -102,6 +105,9 @@ def _compare(pool: Pool, node: Obj) -> Iterator[Finding]:
             )
             text = f"{where} offers {spell(resource, found)} of {resource}, its template {spell(resource, promised)}"
             yield Finding("warning", text, f"Put {resource}={spell(resource, value)} into annotation {PREFIX}{key}.")
+    for key in sorted({taint["key"] for taint in taints_of(node)} - {taint["key"] for taint in pool.taints}):
+        remedy = "Declare it in the MachineDeployment. If new nodes will not have it, name it in --status-taint."
+        yield Finding("warning", f"{where} has the taint {key}, which its template lacks", remedy)
     for label, promise in pool.labels.items():
         if labels_of(node).get(label, promise) != promise:
             text = f"{where} has {label}={labels_of(node)[label]}, its template {promise}"

@@ -120,7 +120,9 @@ class Group:
         self.stamp: float = parse(annotations, objects.STAMP, lambda text: parse_time(text) if text else 0) or 0.0
         self.entries = [entry for entry in annotations.get(objects.TRIGGER, "").split(",") if entry]
         self.manager = read_manager(snapshot, obj["metadata"]["namespace"], terms.mcm_version)
-        self.provision_time = max(self.settings.get("max-node-provision-time", terms.provision_time), self._patience())
+        self.provision_time = max(
+            self.settings.get("max-node-provision-time") or terms.provision_time, self._patience()
+        )
         self._sets = {s["metadata"]["name"]: _read(s, GroupBody) for s in family.sets[kinds.key_of(obj)]}
         self.members = sorted(map(self._member, family.machines[kinds.key_of(obj)]), key=lambda m: (m.created, m.name))
         self.live = [member for member in self.members if not member.deleting]

@@ -66,7 +66,8 @@ def evict(bench: Bench, sites: Sites, pods: Sequence[Pod]) -> tuple[Sites, dict[
         if not verdict.node:
             message = f"{describe(pod, bench.survey.snapshot)} would have no place: {verdict.message}"
         elif sites[verdict.node].is_shut:
-            message = f"pod {pod.key} tolerates our taint and would land on {verdict.node}, which is not to take pods"
+            where = "a node that is not there yet" if sites[verdict.node].is_virtual else verdict.node
+            message = f"pod {pod.key} tolerates our taint and would land on {where}, which is not to take pods"
         else:
             continue
         refused.setdefault(homes[pods[0].key if hint else pod.key], Reason(Code.NO_PLACE, message))
