@@ -30,15 +30,15 @@ __all__ = [
 
 if TYPE_CHECKING:
     from autoscaler.library.api import load, mcm_provider, observe, observe_async, plan, plan_async, save
-    from autoscaler.machines.provider import Failure, Provider, Refused
     from autoscaler.model.errors import ClusterError, InputError, ShadowscaleError
     from autoscaler.model.options import Consolidate, Options
     from autoscaler.model.plan import Plan, Purchase
     from autoscaler.model.pools import Machine, MachineState, Pool
     from autoscaler.model.reasons import Notice
     from autoscaler.model.snapshot import Snapshot
+    from autoscaler.providers.protocol import Failure, Provider, Refused
 else:
-    _HOMES = ("model.errors", "model.options", "model.plan", "model.pools", "machines.provider", "library.api")
+    _HOMES = ("model.errors", "model.options", "model.plan", "model.pools", "providers.protocol", "library.api")
 
     def __getattr__(name):
         # Every command imports this package, and most need neither the planner nor its solver.

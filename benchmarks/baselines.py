@@ -5,14 +5,14 @@ import time
 from collections import Counter, defaultdict
 from itertools import cycle
 
-from autoscaler.machines.mcm.pools import read_pools
 from autoscaler.model.kinds import ZONE
 from autoscaler.model.options import Options
 from autoscaler.model.selectors import wants_node
 from autoscaler.planning.bench import Bench
-from autoscaler.planning.world.rules import rules_of
-from autoscaler.planning.world.sites import Standing, fits
-from autoscaler.planning.world.survey import Survey
+from autoscaler.planning.state.rules import rules_of
+from autoscaler.planning.state.sites import Standing, fits
+from autoscaler.planning.state.survey import Survey
+from autoscaler.providers.mcm.pools import read_pools
 from autoscaler.shadow.config import SchedulerConfig
 from autoscaler.shadow.scheduler import Scheduler
 from autoscaler.toolchain.binaries import locate
@@ -27,7 +27,7 @@ def unguided(snapshot, plan):
     survey, binary = _survey(snapshot), locate("kube-scheduler")
     sites = survey.sites | {new.node: survey.templates[new.pool].build(new.node, Standing.NEW) for new in plan.create}
     bench = Bench(lambda: Scheduler(binary, SchedulerConfig.load(None), Options(), threading.Event()), survey)
-    bench.focus(survey, {pod.shape for pod in survey.pending}, scoring=True)
+    bench.focus(survey, {pod.template for pod in survey.pending}, scoring=True)
     started = time.perf_counter()
     try:
         bench.place(sites, [(pod, "") for pod in survey.pending])
@@ -43,7 +43,9 @@ def one_pool_greedy(snapshot):
     """
     survey = _survey(snapshot)
     zones = defaultdict(lambda: cycle(sorted({pool.zone for pool in survey.pools.values()})))
-    waiting = [(pod.shape, next(zones[pod.shape]) if rules_of(pod.shape).spreads else "") for pod in survey.pending]
+    waiting = [
+        (pod.template, next(zones[pod.template]) if rules_of(pod.template).spreads else "") for pod in survey.pending
+    ]
     price, sizes = 0.0, Counter()
     while waiting:
         offers = [

@@ -39,9 +39,9 @@ async def _build(sandbox, paper, scheduler):
         real |= dict(zip((n for n in nodes if nodes[n] == pool), map(name_of, sandbox.nodes(pool)), strict=True))
     templates, counts = {}, Counter()
     for pod in snapshot.pods.values():
-        if not pod.shape.is_daemon:
-            app, meta = pod.shape.labels["app"], {"labels": pod.shape.labels}
-            templates[app] = {"metadata": meta, "spec": pod.shape.spec | {"schedulerName": scheduler}}
+        if not pod.template.is_daemon:
+            app, meta = pod.template.labels["app"], {"labels": pod.template.labels}
+            templates[app] = {"metadata": meta, "spec": pod.template.spec | {"schedulerName": scheduler}}
             counts[app] += 1
             spec = templates[app]["spec"] | {"nodeName": real[pod.node]}
             await sandbox.target.create(kinds.POD, builders.make(kinds.POD, pod.name, "default", meta=meta, spec=spec))

@@ -16,11 +16,11 @@ from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
-from autoscaler.cluster.client import ApiError
-from autoscaler.machines.mcm.objects import STATE
+from autoscaler.kube.client import ApiError
 from autoscaler.model import kinds
-from autoscaler.model.kinds import CA_PREFIX, ZONE, Obj, annotations_of, condition_of, dig, key_of
+from autoscaler.model.kinds import CA_PREFIX, ZONE, Obj, annotations_of, condition_of, get_path, key_of
 from autoscaler.model.nodes import taints_of
+from autoscaler.providers.mcm.objects import STATE
 from autoscaler.sandbox import gardener
 from autoscaler.sandbox.builders import make
 from autoscaler.sandbox.control_plane import ControlPlane
@@ -81,7 +81,7 @@ def leftovers(sandbox: Sandbox) -> list[str]:
 
 
 def _is_nominated(pod: Obj) -> bool:
-    return bool(dig(pod, "status", "nominatedNodeName")) and not dig(pod, "spec", "nodeName")
+    return bool(get_path(pod, "status", "nominatedNodeName")) and not get_path(pod, "spec", "nodeName")
 
 
 class Soak:
@@ -183,7 +183,7 @@ class Soak:
     def _pick_node(self, *without: str) -> str:
         choice, taken = (
             self.random.random(),
-            {dig(pod, "spec", "nodeName") for app in without for pod in self.sandbox.pods(app)},
+            {get_path(pod, "spec", "nodeName") for app in without for pod in self.sandbox.pods(app)},
         )
         names = [name_of(node) for node in self.sandbox.nodes() if name_of(node) not in taken]
         return names[int(choice * len(names))] if names else ""
@@ -205,7 +205,7 @@ class Soak:
 
     async def _roll(self) -> None:
         """Not the protected pod's pool: a rollout would evict it, and rightly."""
-        home = {dig(pod, "spec", "nodeName") for pod in self.sandbox.pods("precious")}
+        home = {get_path(pod, "spec", "nodeName") for pod in self.sandbox.pods("precious")}
         pool = self.random.choice([name for name in POOLS if not home & set(map(name_of, self.sandbox.nodes(name)))])
         # MCM itself now deletes these from under their pods.
         await gardener.roll(self.sandbox, pool)
@@ -214,13 +214,15 @@ class Soak:
 
     def _is_outdated(self, machine: Obj) -> bool:
         pool = self.sandbox.world.pools.get(self.sandbox.world.pool_of(machine))
-        return bool(dig(machine, "spec", "class") != dig(pool, "spec", "template", "spec", "class"))
+        return bool(get_path(machine, "spec", "class") != get_path(pool, "spec", "template", "spec", "class"))
 
     def _check_budget(self, _: Obj) -> None:
         ready = sum(condition_of(pod, "Ready").get("status") == "True" for pod in self.sandbox.pods("guarded"))
         if ready < 2:
             self.broken.append(f"the disruption budget was broken: {ready} guarded pods were ready")
-        self._pending.append((time.monotonic(), sum(not dig(pod, "spec", "nodeName") for pod in self.sandbox.pods())))
+        self._pending.append(
+            (time.monotonic(), sum(not get_path(pod, "spec", "nodeName") for pod in self.sandbox.pods()))
+        )
 
     def _check_purchase(self, pool: Obj) -> None:
         """No pod needs more than one machine, so a pool never has more of them on their way than pods were waiting."""
@@ -260,11 +262,11 @@ class Soak:
             self.broken.append(f"a steady workload never came to rest: {self._unrest() or box.history.resizes[-4:]}")
 
     def _unrest(self) -> list[str]:
-        box, hosts = self.sandbox, {dig(pod, "spec", "nodeName") for pod in self.sandbox.pods()}
+        box, hosts = self.sandbox, {get_path(pod, "spec", "nodeName") for pod in self.sandbox.pods()}
         found = leftovers(box) + [f"{name_of(node)} is empty" for node in box.nodes() if name_of(node) not in hosts]
         found += [f"{name_of(m)} is not running" for m in box.machines() if phase_of(m) != "Running" or is_deleting(m)]
         for app, count in self._replicas.items():
-            if [dig(pod, "status", "phase") for pod in box.pods(app)] != ["Running"] * count:
+            if [get_path(pod, "status", "phase") for pod in box.pods(app)] != ["Running"] * count:
                 found.append(f"{app} is not running")
         return found
 

@@ -5,13 +5,13 @@ import time
 from collections import Counter
 
 import autoscaler
-from autoscaler.machines.mcm.pools import read_pools
 from autoscaler.model import kinds
 from autoscaler.model.kinds import CA_PREFIX, HOST, ZONE
 from autoscaler.model.options import Options
-from autoscaler.model.quantities import parse_resources, spell_resources
+from autoscaler.model.quantities import format_resources, parse_resources
 from autoscaler.model.snapshot import Snapshot
-from autoscaler.model.times import spell_time
+from autoscaler.model.times import format_time
+from autoscaler.providers.mcm.pools import read_pools
 from autoscaler.sandbox import builders
 from autoscaler.sandbox.builders import POOL_LABEL, make
 
@@ -67,7 +67,7 @@ class Paper:
 
     def add(self, kind, name, namespace=None, *, age=DAY, meta=None, **body):
         namespace = namespace or ("default" if kind.namespaced else None)
-        meta = {"uid": name, "creationTimestamp": spell_time(self.now - age), **(meta or {})}
+        meta = {"uid": name, "creationTimestamp": format_time(self.now - age), **(meta or {})}
         return self._keep(kind, make(kind, name, namespace, meta=meta, **body))
 
     def _keep(self, kind, obj):
@@ -123,7 +123,7 @@ class Paper:
             meta={"labels": labels, "annotations": annotations or {}},
             spec={"taints": [*declared["spec"].get("taints", ()), *taints]},
             status={
-                "allocatable": spell_resources(sizes) | {"pods": "110"} | allocatable,
+                "allocatable": format_resources(sizes) | {"pods": "110"} | allocatable,
                 "conditions": [{"type": "Ready", "status": str(ready)}],
             },
         )

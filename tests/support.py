@@ -12,7 +12,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from autoscaler.cluster.client import ApiError
+from autoscaler.kube.client import ApiError
 from autoscaler.model import kinds
 from autoscaler.model.kinds import Kind
 from autoscaler.sandbox import sandbox as box

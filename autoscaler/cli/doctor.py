@@ -12,7 +12,7 @@ from autoscaler.model import kinds
 from autoscaler.model.errors import ClusterError
 from autoscaler.model.options import Options
 from autoscaler.model.outages import outages
-from autoscaler.report.words import printable
+from autoscaler.model.words import printable
 
 
 def doctor(
@@ -36,7 +36,7 @@ def doctor(
 
 async def _examine(clusters: Clusters, options: Options, recommend_only: bool) -> AsyncIterator[Finding]:
     from autoscaler.cli.checks import access, fitness, spelling
-    from autoscaler.cluster.sources import read_snapshot
+    from autoscaler.kube.sources import read_snapshot
 
     async with clusters.connect() as (target, control, namespace):
         try:

@@ -13,7 +13,8 @@ from autoscaler.cli.flag_table import RULES, TIMERS, Flag, Values, count, number
 from autoscaler.cli.flags import parse_nodes, read_prices
 from autoscaler.cli.main import exit_on_error
 from autoscaler.cli.run import start
-from autoscaler.daemon.settings import LeaseSettings, Settings
+from autoscaler.daemon.settings import Settings
+from autoscaler.kube.lease import LeaseSettings
 from autoscaler.model.errors import InputError
 from autoscaler.model.options import Consolidate, Options
 from autoscaler.model.times import parse_duration
@@ -101,7 +102,7 @@ def _not_below_zero(flag: Flag, text: str) -> str:
 
 def translate(argv: list[str], environment: Mapping[str, str]) -> tuple[Settings, list[str], list[str]]:
     """The settings, the flags that have no effect, and notes on those that are not taken at their word."""
-    from autoscaler.cluster.credentials import IN_CLUSTER
+    from autoscaler.kube.credentials import IN_CLUSTER
 
     values, ignored = Values(), []
     for name, text in _flags(argv):

@@ -13,7 +13,7 @@ from autoscaler.model.options import Options
 if TYPE_CHECKING:
     from autoscaler.model.plan import Plan
     from autoscaler.model.snapshot import Snapshot
-    from autoscaler.report.decisions import Decision
+    from autoscaler.reporting.decisions import Decision
 
 StateDir = Annotated[Path | None, typer.Option(metavar="DIR", help="Read the decision log in a daemon's state folder.")]
 Address = Annotated[str, typer.Option(metavar="HOST:PORT", help="Ask a running daemon instead.")]
@@ -59,7 +59,7 @@ def compare(
     import msgspec
 
     from autoscaler.cli.records import read_decisions
-    from autoscaler.report import comparison
+    from autoscaler.reporting import comparison
 
     if not (state_dir or address):
         raise InputError("pass the --state-dir or the --address of `shadowscale run --recommend-only`")
@@ -72,8 +72,8 @@ async def _explain(
 ) -> str:
     from autoscaler.library.api import pools_of
     from autoscaler.planning.planner import Planner
-    from autoscaler.report import explanation
-    from autoscaler.report.table import NO_POOLS, paragraphs, warning_lines
+    from autoscaler.reporting import explanation
+    from autoscaler.reporting.table import NO_POOLS, paragraphs, warning_lines
 
     pools, notices = pools_of(snapshot, options)
     is_pod = subject is Subject.POD

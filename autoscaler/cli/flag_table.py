@@ -8,12 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from autoscaler.controllers.timing import Timing
-from autoscaler.daemon.settings import LeaseSettings, Settings
-from autoscaler.machines.ledger import Terms
-from autoscaler.machines.mcm.manager import parse_release
+from autoscaler.daemon.settings import Settings
+from autoscaler.kube.lease import LeaseSettings
 from autoscaler.model.errors import InputError
 from autoscaler.model.options import Consolidate, Options
-from autoscaler.model.times import parse_duration, spell_duration
+from autoscaler.model.times import format_duration, parse_duration
+from autoscaler.providers.mcm.manager import parse_release
+from autoscaler.providers.state import ProviderSettings
 
 
 def switch(text: str) -> bool:
@@ -50,7 +51,13 @@ def _mcm_release(text: str) -> str:
     return text
 
 
-_CLASSES = {"options": Options, "timing": Timing, "terms": Terms, "lease": LeaseSettings, "settings": Settings}
+_CLASSES = {
+    "options": Options,
+    "timing": Timing,
+    "terms": ProviderSettings,
+    "lease": LeaseSettings,
+    "settings": Settings,
+}
 
 
 @dataclass(frozen=True)
@@ -69,7 +76,7 @@ class Flag:
     def spelt_default(self) -> str:
         default = getattr(_CLASSES[self.group], self.field)
         if self.read is parse_duration:
-            return spell_duration(default)
+            return format_duration(default)
         return "" if default in (None, ()) else str(default).lower().removesuffix(".0")
 
 
@@ -113,7 +120,7 @@ TIMERS = {
     "batch-window": _time("timing", "batch_window"),
     "scan-interval": _time("timing", "scan_interval", for_zero=1),
     # With no time to join, every machine would be withdrawn as soon as it is ordered.
-    "max-node-provision-time": _time("terms", "provision_time", for_zero=Terms.provision_time),
+    "max-node-provision-time": _time("terms", "provision_time", for_zero=ProviderSettings.provision_time),
     # Without a backoff, cluster-autoscaler tries again at its next scan. We would do so at once, without end.
     "initial-node-group-backoff-duration": _time("terms", "initial_backoff", for_zero=Timing.scan_interval),
     "max-node-group-backoff-duration": _time("terms", "max_backoff", for_zero=Timing.scan_interval),
@@ -148,7 +155,7 @@ class Values:
             raise InputError(f"--{name}: {str(error).removeprefix(f'--{name}: ')}") from None
         if flag.for_zero and not value:
             value = flag.for_zero
-            self.notes.append(f"--{name} must be above 0, so {spell_duration(value)} is used")
+            self.notes.append(f"--{name} must be above 0, so {format_duration(value)} is used")
         fields[flag.field] = (*fields.get(flag.field, ()), value) if flag.repeats else value
 
     def settings(self, options: Options, **others: Any) -> Settings:
@@ -164,7 +171,7 @@ class Values:
         return Settings(
             options=options,
             timing=timing,
-            terms=Terms(**self.groups["terms"]),
+            terms=ProviderSettings(**self.groups["terms"]),
             lease=LeaseSettings(**self.groups["lease"]),
             **(others | self.groups["settings"]),
         )

@@ -25,7 +25,7 @@ from autoscaler.model.options import MAX_PRICE, Consolidate, Options
 from autoscaler.model.times import parse_duration
 
 if TYPE_CHECKING:
-    from autoscaler.cluster.client import Client
+    from autoscaler.kube.client import Client
 
 
 def _flag(panel: str, metavar: str | None, text: str, **more: Any) -> Any:
@@ -53,7 +53,7 @@ class Clusters:
     @asynccontextmanager
     async def connect(self) -> AsyncIterator[tuple["Client", "Client", str]]:
         """The target, the control cluster, and the namespace of the machines."""
-        from autoscaler.cluster.sources import connect
+        from autoscaler.kube.sources import connect
 
         async with connect(self.target_kubeconfig, self.control_kubeconfig, self.namespace) as connected:
             yield connected
@@ -123,8 +123,8 @@ def parse_nodes(text: str) -> tuple[str, tuple[int, int]]:
 
 
 def read_prices(path: Path) -> dict[str, float]:
-    from autoscaler.cluster.documents import read_documents
-    from autoscaler.cluster.text import Broken, opened
+    from autoscaler.inputs.documents import read_documents
+    from autoscaler.inputs.text import Broken, opened
 
     prices = {}
     with opened(path) as data:

@@ -4,7 +4,7 @@ import asyncio
 from pathlib import Path
 
 from autoscaler.cli.flags import Clusters
-from autoscaler.cluster.files import read_files
+from autoscaler.inputs.files import read_files
 from autoscaler.model import kinds
 from autoscaler.model.snapshot import Snapshot
 
@@ -24,7 +24,7 @@ def read_input(files: list[Path] | None, clusters: Clusters) -> Snapshot:
 
 
 async def _observe(clusters: Clusters) -> Snapshot:
-    from autoscaler.cluster.sources import read_snapshot
+    from autoscaler.kube.sources import read_snapshot
 
     async with clusters.connect() as connected:
         return await read_snapshot(*connected)

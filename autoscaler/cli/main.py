@@ -15,7 +15,7 @@ from autoscaler.cli.flags import Command, spread
 from autoscaler.cli.plan import plan, snapshot
 from autoscaler.cli.run import run
 from autoscaler.model.errors import InputError, ShadowscaleError
-from autoscaler.report.words import printable
+from autoscaler.model.words import printable
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 

@@ -38,16 +38,16 @@ def plan(
 def snapshot(*, files: Files = None, clusters: Clusters) -> None:
     """Print the cluster for `plan -f`, without secrets."""
     from autoscaler.cli.inputs import read_input
-    from autoscaler.cluster.files import write_snapshot
+    from autoscaler.inputs.files import write_snapshot
 
     write_snapshot(read_input(files, clusters), sys.stdout.buffer)
 
 
 async def _render(cluster: "Snapshot", options: Options, output: Output) -> bytes:
-    from autoscaler.cluster.whatif import imagined_pods
+    from autoscaler.inputs.whatif import imagined_pods
     from autoscaler.library.api import pools_of
     from autoscaler.planning.planner import Planner
-    from autoscaler.report.table import plan_text, what_if_text
+    from autoscaler.reporting.table import plan_text, what_if_text
 
     pools, notices = pools_of(cluster, options)
     what_if = []
@@ -62,7 +62,7 @@ async def _render(cluster: "Snapshot", options: Options, output: Output) -> byte
                     del without.pods[key]
             what_if = what_if_text(made, await planner.plan(without, pools), imagined)
     if output is Output.HTML:
-        from autoscaler.report.page import page
+        from autoscaler.reporting.page import page
 
         return page(made, cluster, pools, what_if)
     return plan_text(made, cluster, pools, what_if).encode()

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from autoscaler.model.errors import ClusterError, InputError
 from autoscaler.model.plan import Plan
-from autoscaler.report.decisions import CURRENT, Decision, parse_log, read_log
-from autoscaler.report.words import printable
+from autoscaler.model.words import printable
+from autoscaler.reporting.decisions import CURRENT, Decision, parse_log, read_log
 
 
 def read_decisions(state_dir: Path | None, address: str) -> list[Decision]:

@@ -10,7 +10,8 @@ import typer
 
 from autoscaler.cli.flag_table import Values
 from autoscaler.cli.flags import Clusters
-from autoscaler.daemon.settings import LeaseSettings, Settings
+from autoscaler.daemon.settings import Settings
+from autoscaler.kube.lease import LeaseSettings
 from autoscaler.model.options import Options
 
 

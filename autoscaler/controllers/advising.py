@@ -8,8 +8,8 @@ from autoscaler.controllers.context import Context
 from autoscaler.controllers.publishing import Publisher
 from autoscaler.controllers.timers import Timers
 from autoscaler.controllers.tracker import Tracker
-from autoscaler.machines.clock import Clock
 from autoscaler.planning.planner import Pacing
+from autoscaler.providers.clock import Clock
 
 
 async def run(context: Context) -> None:

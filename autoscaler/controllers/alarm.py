@@ -5,7 +5,7 @@ import math
 import time
 from contextlib import suppress
 
-from autoscaler.machines.clock import Clock
+from autoscaler.providers.clock import Clock
 
 _LONGEST_BATCH = 5
 """In windows, so that a steady trickle of pods cannot put off their machines for ever."""

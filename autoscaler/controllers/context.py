@@ -9,14 +9,14 @@ from typing import Any
 
 import structlog
 
-from autoscaler.cluster.cache import ClusterCache
-from autoscaler.cluster.client import Client
 from autoscaler.controllers.journal import Braked, Errored, Journal, Planned
 from autoscaler.controllers.marks import lacks_permission
 from autoscaler.controllers.timing import Timing
-from autoscaler.machines.mcm.provider import McmProvider
+from autoscaler.kube.cache import ClusterCache
+from autoscaler.kube.client import Client
 from autoscaler.model.options import Options
 from autoscaler.planning.planner import Planner
+from autoscaler.providers.mcm.provider import McmProvider
 
 _log = structlog.get_logger()
 

@@ -11,13 +11,13 @@ from autoscaler.controllers.journal import DrainStarted, DrainUndone, Errored, R
 from autoscaler.controllers.marks import CANDIDATE_TAINT, lacks_permission
 from autoscaler.controllers.removing import Remover, check_brakes, check_node, check_pool, read_pods
 from autoscaler.controllers.timers import Timers
-from autoscaler.machines.clock import Clock
 from autoscaler.model.errors import ShadowscaleError
 from autoscaler.model.kinds import NODE
 from autoscaler.model.nodes import CLOSED_TAINT, DRAIN_TAINT
 from autoscaler.model.plan import Removal
 from autoscaler.model.pods import Pod
 from autoscaler.model.reasons import Code
+from autoscaler.providers.clock import Clock
 
 # A refusal before any taint costs nothing, so it is tried again sooner than a failed drain.
 _REFUSAL_REST = 30.0
@@ -153,7 +153,7 @@ class Drain:
     async def _evict(self, evictions: Evictions, stages: Stages) -> None:
         for opens, pods in stages:
             await self._open([opens])
-            for owner, run in itertools.groupby(pods, lambda pod: pod.shape.owner):
+            for owner, run in itertools.groupby(pods, lambda pod: pod.template.owner):
                 check_brakes(self._board)
                 for pod in run:
                     await self._evict_pod(evictions, pod)
@@ -163,8 +163,10 @@ class Drain:
                 stranded = await evictions.stranded()
             if stranded:
                 # The proof no longer holds. Keep the nodes that these pods came from, and all that are not yet empty.
-                owners, evicted = {pod.shape.owner for pod in stranded}, {pod.uid for pod in evictions.evicted}
-                kept = {p.node for _, pods in stages for p in pods if p.shape.owner in owners or p.uid not in evicted}
+                owners, evicted = {pod.template.owner for pod in stranded}, {pod.uid for pod in evictions.evicted}
+                kept = {
+                    p.node for _, pods in stages for p in pods if p.template.owner in owners or p.uid not in evicted
+                }
                 await self._undo(
                     kept, Blocked(Code.NO_PLACE, f"pod {stranded[0].key} finds no room: {stranded[0].refusal}")
                 )

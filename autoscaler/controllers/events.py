@@ -8,12 +8,12 @@ from collections.abc import Iterator
 from autoscaler.controllers import journal
 from autoscaler.controllers.context import Context
 from autoscaler.controllers.marks import lacks_permission
-from autoscaler.machines.mcm.objects import BOUGHT_BY
 from autoscaler.model.errors import ClusterError
 from autoscaler.model.kinds import EVENT, NODE, Obj
 from autoscaler.model.pods import Pod
 from autoscaler.model.reasons import Code, Reason
-from autoscaler.model.times import spell_time
+from autoscaler.model.times import format_time
+from autoscaler.providers.mcm.objects import BOUGHT_BY
 
 _MOST_QUEUED = 5000
 _PAUSE = 0.02
@@ -29,7 +29,7 @@ async def run(context: Context) -> None:
     queue: asyncio.Queue[Obj] = asyncio.Queue(_MOST_QUEUED)
     narrator = _Narrator(context)
 
-    def enqueue(happening: journal.Happening) -> None:
+    def enqueue(happening: journal.Event) -> None:
         plan = happening.plan.id if isinstance(happening, journal.Planned) else getattr(happening, "plan", "")
         for about, reason, message in narrator.notes(happening):
             if queue.full():
@@ -53,7 +53,7 @@ async def run(context: Context) -> None:
 
 
 def _event(about: Obj, reason: str, message: str, plan: str) -> Obj:
-    now = spell_time(time.time())
+    now = format_time(time.time())
     text = "".join(character if character.isprintable() else " " for character in message[:900])
     return {
         "metadata": {
@@ -74,7 +74,7 @@ def _event(about: Obj, reason: str, message: str, plan: str) -> Obj:
 
 
 def _pod(pod: Pod) -> Obj:
-    return {"kind": "Pod", "namespace": pod.shape.namespace, "name": pod.name, "uid": pod.uid}
+    return {"kind": "Pod", "namespace": pod.template.namespace, "name": pod.name, "uid": pod.uid}
 
 
 def _node(name: str) -> Obj:
@@ -89,11 +89,11 @@ class _Narrator:
         self._told: dict[str, tuple[Reason, float]] = {}
         self._was_full = False
 
-    def notes(self, happening: journal.Happening) -> Iterator[Note]:
+    def notes(self, happening: journal.Event) -> Iterator[Note]:
         yield from self._growing(happening)
         yield from self._shrinking(happening)
 
-    def _growing(self, happening: journal.Happening) -> Iterator[Note]:
+    def _growing(self, happening: journal.Event) -> Iterator[Note]:
         match happening:
             case journal.Planned():
                 yield from self._unplaced(happening)
@@ -108,7 +108,7 @@ class _Narrator:
                 yield from ((_pod(pod), "TriggeredScaleUp", message) for pod in pods)
             case journal.BackedOff(pool=pool, code=code, pods=pods):
                 message = (
-                    f"pool {pool.name} is backed off until {spell_time(happening.until)}: {code}: {happening.message}"
+                    f"pool {pool.name} is backed off until {format_time(happening.until)}: {code}: {happening.message}"
                 )
                 yield self._status, "ScaleUpTimedOut" if code == "Timeout" else "FailedToScaleUpGroup", message
                 yield from ((_pod(pod), "FailedScaleUp", message) for pod in pods)
@@ -117,7 +117,7 @@ class _Narrator:
             case journal.Joined(node=node, machine=machine, pool=pool):
                 yield _node(node), "ScaledUp", f"Machine {machine} was bought from pool {pool.name}"
 
-    def _shrinking(self, happening: journal.Happening) -> Iterator[Note]:
+    def _shrinking(self, happening: journal.Event) -> Iterator[Note]:
         match happening:
             case journal.DrainStarted(node=node, cause=cause, pods=pods):
                 yield _node(node), "ScaleDown", f"marked the node as toBeDeleted/unschedulable: {cause}"

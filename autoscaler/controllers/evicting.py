@@ -5,11 +5,11 @@ import time
 from collections import Counter
 from collections.abc import Callable
 
-from autoscaler.cluster.cache import Change
-from autoscaler.cluster.client import ApiError
 from autoscaler.controllers.board import Board
 from autoscaler.controllers.journal import Evicted
 from autoscaler.controllers.marks import lacks_permission
+from autoscaler.kube.cache import Change
+from autoscaler.kube.client import ApiError
 from autoscaler.model.errors import ClusterError
 from autoscaler.model.kinds import POD
 from autoscaler.model.pods import Owner, Pod
@@ -67,7 +67,7 @@ class Evictions:
 
     def is_expendable(self, pod: Pod) -> bool:
         options = self._context.options
-        return pod.shape.priority < options.expendable_priority and not blocker(pod, self._live, options)
+        return pod.template.priority < options.expendable_priority and not blocker(pod, self._live, options)
 
     async def evict(self, pod: Pod, *, follow: bool = True) -> None:
         """Raises Blocked if the pod is protected now, or the API server keeps refusing."""
@@ -88,15 +88,15 @@ class Evictions:
         return None
 
     def grace_period(self, pod: Pod) -> int:
-        own: int = pod.shape.spec.get("terminationGracePeriodSeconds", 30)
+        own: int = pod.template.spec.get("terminationGracePeriodSeconds", 30)
         return min(own, self._context.timing.max_graceful_termination or own)
 
     async def request(self, pod: Pod) -> None:
         grace = self.grace_period(pod)
-        await self._context.target.evict(pod.shape.namespace, pod.name, uid=pod.uid, grace_period=grace)
+        await self._context.target.evict(pod.template.namespace, pod.name, uid=pod.uid, grace_period=grace)
 
     async def _send(self, pod: Pod, follow: bool) -> None:
-        owed = [pod.shape.owner] if follow and pod.shape.owner else []
+        owed = [pod.template.owner] if follow and pod.template.owner else []
         self._owed.update(owed)  # The successor may be seen before the answer is.
         try:
             await self.request(pod)
@@ -134,7 +134,7 @@ class Evictions:
             return
         old, new = change.old, change.new
         is_new = isinstance(new, Pod) and not (isinstance(old, Pod) and old.uid == new.uid)
-        if isinstance(new, Pod) and is_new and (owner := new.shape.owner) and self._owed[owner]:
+        if isinstance(new, Pod) and is_new and (owner := new.template.owner) and self._owed[owner]:
             self._owed -= Counter([owner])
             self._unbound.add(change.key)
             self._board.successors.add(change.key)

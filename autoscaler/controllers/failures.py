@@ -7,12 +7,12 @@ from msgspec.structs import replace
 
 from autoscaler.controllers.board import Board
 from autoscaler.controllers.journal import BackedOff, Withdrawn
-from autoscaler.machines.ledger import next_backoff
-from autoscaler.machines.mcm.group import Group
-from autoscaler.machines.provider import Refused
 from autoscaler.model.kinds import NODE
 from autoscaler.model.nodes import is_ready, is_startup_taint, taints_of
 from autoscaler.model.pools import Machine, Pool
+from autoscaler.providers.mcm.group import Group
+from autoscaler.providers.protocol import Refused
+from autoscaler.providers.state import next_backoff
 
 
 async def back_off(board: Board, pool: Pool, plan: str, code: str, message: str, pods: Iterable[str]) -> None:

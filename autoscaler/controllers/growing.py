@@ -8,7 +8,6 @@ from contextlib import contextmanager
 import structlog
 from msgspec.structs import replace
 
-from autoscaler.cluster.client import ApiError
 from autoscaler.controllers import failures
 from autoscaler.controllers.board import Board
 from autoscaler.controllers.handover import HandOver
@@ -17,10 +16,7 @@ from autoscaler.controllers.marks import lacks_permission
 from autoscaler.controllers.publishing import Publisher
 from autoscaler.controllers.replacing import find_replacement
 from autoscaler.controllers.runaway import Expectations
-from autoscaler.machines.clock import Clock
-from autoscaler.machines.mcm.objects import BOUGHT_BY
-from autoscaler.machines.mcm.pools import Inventory
-from autoscaler.machines.provider import Refused
+from autoscaler.kube.client import ApiError
 from autoscaler.model import kinds
 from autoscaler.model.nodes import DRAIN_TAINT, taints_of
 from autoscaler.model.plan import Plan
@@ -29,6 +25,10 @@ from autoscaler.model.pools import MachineState, Pool
 from autoscaler.model.reasons import Code, Reason
 from autoscaler.model.snapshot import Snapshot
 from autoscaler.planning.planner import Pacing
+from autoscaler.providers.clock import Clock
+from autoscaler.providers.mcm.objects import BOUGHT_BY
+from autoscaler.providers.mcm.pools import Inventory
+from autoscaler.providers.protocol import Refused
 
 _log = structlog.get_logger()
 _FEATURE = "changing the size of pools"

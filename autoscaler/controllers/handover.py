@@ -10,18 +10,18 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from autoscaler.cluster.cache import Change
 from autoscaler.controllers.board import Board
 from autoscaler.controllers.journal import Errored, Joined, Landed, Nominated
 from autoscaler.controllers.marks import AWAITING, Nominator, annotate, edit_node, for_each, lacks_permission
-from autoscaler.machines.clock import Clock
-from autoscaler.machines.mcm.objects import BOUGHT_BY
-from autoscaler.machines.mcm.pools import Inventory
+from autoscaler.kube.cache import Change
 from autoscaler.model.errors import ClusterError
 from autoscaler.model.kinds import NODE, POD, annotations_of
 from autoscaler.model.plan import Plan
 from autoscaler.model.pods import Pod
 from autoscaler.model.snapshot import Snapshot
+from autoscaler.providers.clock import Clock
+from autoscaler.providers.mcm.objects import BOUGHT_BY
+from autoscaler.providers.mcm.pools import Inventory
 
 _FEATURE = "moving pods to their planned nodes"
 _WRITERS = 16

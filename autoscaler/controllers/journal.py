@@ -147,7 +147,7 @@ class Errored:
     error: Exception
 
 
-Happening = (
+Event = (
     Planned
     | Bought
     | BackedOff
@@ -168,14 +168,14 @@ Happening = (
 
 class Journal:
     def __init__(self) -> None:
-        self._subscribers: list[Callable[[Happening], None]] = []
+        self._subscribers: list[Callable[[Event], None]] = []
 
-    def subscribe(self, callback: Callable[[Happening], None]) -> Callable[[], None]:
+    def subscribe(self, callback: Callable[[Event], None]) -> Callable[[], None]:
         """The callback must not block. Returns the function that unsubscribes."""
         self._subscribers.append(callback)
         return partial(self._subscribers.remove, callback)
 
-    def record(self, happening: Happening) -> None:
+    def record(self, happening: Event) -> None:
         for callback in list(self._subscribers):
             try:
                 callback(happening)

@@ -7,9 +7,9 @@ import time
 from collections.abc import Awaitable, Callable, Collection, Iterable
 from typing import TypeVar
 
-from autoscaler.cluster.client import ApiError, Client
+from autoscaler.kube.client import ApiError, Client
 from autoscaler.model.errors import ClusterError
-from autoscaler.model.kinds import NODE, POD, PREFIX, Obj, dig
+from autoscaler.model.kinds import NODE, POD, PREFIX, Obj, get_path
 from autoscaler.model.nodes import CLOSED_TAINT, DRAIN_TAINT, taints_of
 
 AWAITING = PREFIX + "awaiting-pods"
@@ -100,7 +100,7 @@ class Nominator:
                         raise
                     self._may_patch = False
             pod = await self._client.get(POD, namespace, name)
-            if dig(pod, "metadata", "resourceVersion") != version:
+            if get_path(pod, "metadata", "resourceVersion") != version:
                 return None
             pod.setdefault("status", {})["nominatedNodeName"] = node
             return await self._client.update(POD, pod, subresource="status")

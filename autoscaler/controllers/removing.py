@@ -7,7 +7,6 @@ from contextlib import suppress
 from autoscaler.controllers.board import Board
 from autoscaler.controllers.evicting import Blocked, Evictions, is_gone, until
 from autoscaler.controllers.marks import for_each
-from autoscaler.machines.provider import Refused
 from autoscaler.model import schemas
 from autoscaler.model.errors import ClusterError
 from autoscaler.model.kinds import CA_PREFIX, NODE, POD, Obj, annotations_of
@@ -20,6 +19,7 @@ from autoscaler.model.reasons import Code
 from autoscaler.model.snapshot import Snapshot
 from autoscaler.planning.eviction import DO_NOT_DISRUPT
 from autoscaler.planning.health import unhealthy
+from autoscaler.providers.protocol import Refused
 
 # How long a drained node waits for MCM to finish deleting others of its pool.
 _QUEUE_TIME = 10 * 60.0
@@ -102,7 +102,7 @@ class Remover:
     async def _let_pods_end(self) -> list[Pod]:
         """Returns the daemons, which are all that is left."""
         pods = await read_pods(self._board, self._removal.node, Snapshot())
-        workloads = [pod for pod in pods if not pod.shape.is_daemon]
+        workloads = [pod for pod in pods if not pod.template.is_daemon]
         evicted = {pod.uid for pod in self._evictions.evicted}
         staying = [pod for pod in workloads if not pod.deleted and pod.uid not in evicted]
         for pod in staying:
@@ -114,7 +114,7 @@ class Remover:
             (max(pod.deleted - time.time(), self._evictions.grace_period(pod)) for pod in workloads), default=0
         )
         await until(lambda: not any(map(self._evictions.current, workloads)), longest + 60)
-        return [pod for pod in pods if pod.shape.is_daemon]
+        return [pod for pod in pods if pod.template.is_daemon]
 
     def _is_wanted_back(self) -> bool:
         return self._removal.node in self._board.wanted_back
@@ -151,8 +151,8 @@ class Remover:
         chosen = [
             pod
             for pod in daemons
-            if schemas.MIRROR not in pod.shape.annotations
-            and pod.shape.annotations.get(CA_PREFIX + "enable-ds-eviction", str(usual).lower()) == "true"
+            if schemas.MIRROR not in pod.template.annotations
+            and pod.template.annotations.get(CA_PREFIX + "enable-ds-eviction", str(usual).lower()) == "true"
         ]
         if chosen:
             await self._confirm()
@@ -166,7 +166,7 @@ class Remover:
         check_node(await self._context.target.get(NODE, None, self._removal.node), self._uid, self._removal)
         for pod in await read_pods(self._board, self._removal.node, Snapshot()):
             # An expendable pod that tolerates every taint comes straight back, and must not hold the node for ever.
-            if not pod.shape.is_daemon and not self._evictions.is_expendable(pod):
+            if not pod.template.is_daemon and not self._evictions.is_expendable(pod):
                 raise _latecomer(pod)
 
 

@@ -13,19 +13,19 @@ from msgspec.structs import replace
 
 from autoscaler.controllers.board import Board
 from autoscaler.controllers.journal import Bought, ReplacementEnded
-from autoscaler.machines.clock import Clock
-from autoscaler.machines.ledger import Backoff, Ledger, Replacement, Terms, next_backoff
-from autoscaler.machines.mcm.objects import BOUGHT_BY
-from autoscaler.machines.mcm.pools import Inventory
-from autoscaler.machines.provider import Refused
 from autoscaler.model.kinds import NODE
 from autoscaler.model.plan import Plan, Removal
 from autoscaler.model.pools import MachineState
 from autoscaler.model.reasons import Notice
 from autoscaler.model.snapshot import Snapshot
-from autoscaler.model.times import spell_time
+from autoscaler.model.times import format_time
+from autoscaler.providers.clock import Clock
+from autoscaler.providers.mcm.objects import BOUGHT_BY
+from autoscaler.providers.mcm.pools import Inventory
+from autoscaler.providers.protocol import Refused
+from autoscaler.providers.state import Backoff, PoolState, ProviderSettings, Replacement, next_backoff
 
-_BACKOFF = Terms(initial_backoff=3600, max_backoff=24 * 3600, backoff_reset=7 * 24 * 3600)
+_BACKOFF = ProviderSettings(initial_backoff=3600, max_backoff=24 * 3600, backoff_reset=7 * 24 * 3600)
 _MOST_NODES = 500
 
 
@@ -103,7 +103,7 @@ def avoided(inventory: Inventory, clock: Clock) -> Avoided:
                 found.nodes.update(backoff.nodes)
                 found.pools.update([] if backoff.nodes else [name])
                 what = f"of {', '.join(backoff.nodes)}" if backoff.nodes else f"from pool {name}"
-                message = f"no replacement before {spell_time(backoff.until)} {what}, since {backoff.message}"
+                message = f"no replacement before {format_time(backoff.until)} {what}, since {backoff.message}"
                 found.notices.append(Notice(f"MachineDeployment {name}", message))
     return found
 
@@ -143,7 +143,7 @@ async def end(board: Board, progress: Progress, problem: str) -> None:
             nodes = tuple(sorted({*nodes, *last.nodes}))[:_MOST_NODES]
         return replace(next_backoff(last, "ReplacementFailed", problem, now, _BACKOFF), nodes=nodes)
 
-    def ended(pool: str, ledger: Ledger) -> Ledger:
+    def ended(pool: str, ledger: PoolState) -> PoolState:
         undrained = tuple(name for name, removal in progress.old.items() if removal.pool == pool)
         if problem and pool in progress.undelivered:
             ledger = replace(ledger, replacement_backoff=backed_off(ledger.replacement_backoff))

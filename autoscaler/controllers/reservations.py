@@ -6,20 +6,20 @@ from contextlib import suppress
 
 import structlog
 
-from autoscaler.cluster.cache import Change
-from autoscaler.cluster.client import ApiError
 from autoscaler.controllers.context import Context
-from autoscaler.controllers.journal import Happening, Planned
+from autoscaler.controllers.journal import Event, Planned
 from autoscaler.controllers.marks import for_each, lacks_permission
+from autoscaler.kube.cache import Change
+from autoscaler.kube.client import ApiError
 from autoscaler.model import kinds
-from autoscaler.model.kinds import Obj, condition_of, dig, key_of
+from autoscaler.model.kinds import Obj, condition_of, get_path, key_of
 from autoscaler.model.outages import outage_key
 from autoscaler.model.plan import Plan
-from autoscaler.model.quantities import spell_resources, total
+from autoscaler.model.quantities import format_resources, total
 from autoscaler.model.snapshot import Snapshot
-from autoscaler.model.times import spell_time
+from autoscaler.model.times import format_time
+from autoscaler.model.words import count
 from autoscaler.planning.reservations import Usage, usages
-from autoscaler.report.words import count
 
 _log = structlog.get_logger()
 
@@ -37,7 +37,7 @@ async def run(context: Context) -> None:
         if change.kind is kinds.RESERVATION or (change.kind in (kinds.POD, kinds.NODE) and live.of(kinds.RESERVATION)):
             wake.set()
 
-    def on_happening(happening: Happening) -> None:
+    def on_happening(happening: Event) -> None:
         if isinstance(happening, Planned):
             wake.set()
 
@@ -71,7 +71,9 @@ async def _reconcile(context: Context, told: dict[str, str]) -> float:
         if told.get(key) != cause:
             with suppress(ApiError):
                 reservation = await context.target.get(kinds.RESERVATION, *key.split("/"))
-                found[key] = Usage(reservation, problem=cause, spent=dig(reservation, "status", "usedBy", default=[]))
+                found[key] = Usage(
+                    reservation, problem=cause, spent=get_path(reservation, "status", "usedBy", default=[])
+                )
 
     async def update(key: str) -> None:
         usage = found[key]
@@ -88,7 +90,7 @@ async def _reconcile(context: Context, told: dict[str, str]) -> float:
 async def _write(context: Context, reservation: Obj, status: Obj) -> bool:
     meta = reservation["metadata"]
     cleared = dict.fromkeys(reservation.get("status", {}))
-    gone = dict.fromkeys(dig(reservation, "status", "allocated", default={}))
+    gone = dict.fromkeys(get_path(reservation, "status", "allocated", default={}))
     allocated = {"allocated": gone | status["allocated"]} if "allocated" in status else {}
     patch = {"metadata": {"resourceVersion": meta["resourceVersion"]}, "status": cleared | status | allocated}
     try:
@@ -112,15 +114,15 @@ def _status(usage: Usage, snapshot: Snapshot, plan: Plan | None) -> Obj:
     ready = "True" if phase == "Available" else "False"
     since = last.get("lastTransitionTime") if last.get("status") == ready else None
     condition = {"type": "Ready", "status": ready, "reason": reason, "message": message}
-    allocated = total(pod.shape.requests for pod in usage.owners)
+    allocated = total(pod.template.requests for pod in usage.owners)
     status = {
         "observedGeneration": usage.reservation["metadata"].get("generation"),
         "phase": phase,
         "nodes": sorted({pod.node for pod in usage.owners} | holding),
-        "allocated": spell_resources(allocated),
+        "allocated": format_resources(allocated),
         "currentOwners": [{"name": pod.name, "uid": pod.uid} for pod in usage.owners],
         "usedBy": usage.spent,
-        "conditions": [condition | {"lastTransitionTime": since or spell_time(snapshot.taken_at)}],
+        "conditions": [condition | {"lastTransitionTime": since or format_time(snapshot.taken_at)}],
     }
     return {name: value for name, value in status.items() if value} | {"unused": len(usage.stand_ins)}
 
@@ -130,7 +132,7 @@ def _judge(usage: Usage, snapshot: Snapshot, plan: Plan | None) -> tuple[str, st
     if usage.problem:
         return "Invalid", "InvalidSpec", usage.problem, set()
     if usage.is_expired:
-        return "Expired", "Expired", f"expired at {spell_time(usage.expires)}", set()
+        return "Expired", "Expired", f"expired at {format_time(usage.expires)}", set()
     if usage.spent and not (usage.stand_ins or usage.waiting):
         return "Used", "Used", f"used once, by {count(len(usage.spent), 'pod')}", set()
     nodes, keys = snapshot.of(kinds.NODE), [pod.key for pod in usage.stand_ins]

@@ -4,10 +4,10 @@ from collections import Counter, defaultdict
 from collections.abc import Collection
 
 from autoscaler.controllers.tracker import Tracker
-from autoscaler.machines.mcm.group import Group
 from autoscaler.model.plan import Plan
-from autoscaler.model.pods import Pod, Shape
+from autoscaler.model.pods import Pod, PodTemplate
 from autoscaler.model.pools import MachineState, Pool
+from autoscaler.providers.mcm.group import Group
 
 # Once may be bad luck: a more important pod can take the room.
 _STRIKES = 2
@@ -18,9 +18,9 @@ class Expectations:
 
     def __init__(self, tracker: Tracker) -> None:
         self._tracker = tracker
-        self._pods: defaultdict[str, dict[str, tuple[Shape, str]]] = defaultdict(dict)
+        self._pods: defaultdict[str, dict[str, tuple[PodTemplate, str]]] = defaultdict(dict)
         """By pool and pod: its shape, and the plan that last bought for it, if that was ours."""
-        self._strikes: Counter[tuple[str, Shape]] = Counter()
+        self._strikes: Counter[tuple[str, PodTemplate]] = Counter()
 
     def pods(self, pool: str) -> Collection[str]:
         return self._pods[pool].keys()
@@ -28,7 +28,7 @@ class Expectations:
     def expect(self, pool: str, pods: list[Pod], plan: str = "") -> None:
         for pod in pods:
             if plan or pod.key not in self._pods[pool]:
-                self._pods[pool][pod.key] = pod.shape, plan
+                self._pods[pool][pod.key] = pod.template, plan
 
     def drop(self, pool: str) -> None:
         self._pods.pop(pool, None)
@@ -67,9 +67,9 @@ class Expectations:
         arrived = Counter(member.order for member in group.live if member.name in usable)
         awaited = {order.plan for order in group.ledger.orders if arrived[order] < order.count} | {""}
         known = self._pods[pool.name]
-        again = {pod.shape: pod for pod in pods if pod.key in known and known[pod.key][1] not in awaited}
+        again = {pod.template: pod for pod in pods if pod.key in known and known[pod.key][1] not in awaited}
         for pod in pods:
-            if pod.shape in again:
-                known[pod.key] = pod.shape, ""  # One strike for one purchase, however often the next is refused.
+            if pod.template in again:
+                known[pod.key] = pod.template, ""  # One strike for one purchase, however often the next is refused.
         self._strikes.update((pool.name, shape) for shape in again)
         return next((pod for shape, pod in again.items() if self._strikes[pool.name, shape] >= _STRIKES), None)

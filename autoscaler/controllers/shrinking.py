@@ -14,15 +14,15 @@ from autoscaler.controllers.marks import CANDIDATE_TAINT
 from autoscaler.controllers.publishing import Publisher
 from autoscaler.controllers.replacing import Progress
 from autoscaler.controllers.timers import Timers
-from autoscaler.machines.clock import Clock
-from autoscaler.machines.mcm.objects import FORMER_PRIORITY
-from autoscaler.machines.mcm.pools import Inventory
-from autoscaler.machines.provider import Refused
 from autoscaler.model.kinds import NODE
 from autoscaler.model.plan import Plan, Removal
 from autoscaler.model.pools import MachineState
 from autoscaler.model.reasons import Code, Reason
 from autoscaler.planning.health import unhealthy
+from autoscaler.providers.clock import Clock
+from autoscaler.providers.mcm.objects import FORMER_PRIORITY
+from autoscaler.providers.mcm.pools import Inventory
+from autoscaler.providers.protocol import Refused
 
 _log = structlog.get_logger()
 _RETRY = 2.0

@@ -8,14 +8,14 @@ from datetime import UTC, datetime
 
 import yaml
 
-from autoscaler.cluster.client import ApiError
 from autoscaler.controllers.census import is_backed_off, is_healthy, take_census
 from autoscaler.controllers.context import Context
 from autoscaler.controllers.journal import Planned
+from autoscaler.kube.client import ApiError
 from autoscaler.model.errors import ClusterError
 from autoscaler.model.kinds import CA_PREFIX, CONFIG_MAP, Obj
 from autoscaler.model.pools import Pool
-from autoscaler.model.times import spell_time
+from autoscaler.model.times import format_time
 
 _LOOK_EVERY = 2.0
 _HEARTBEAT = 60.0
@@ -60,7 +60,7 @@ def _status(context: Context, planned: Planned, transitions: Transitions) -> Obj
         }
         for kind, condition in result.items():
             if transitions.get((name, kind), ("", ""))[0] != condition["status"]:
-                transitions[name, kind] = condition["status"], spell_time(time.time())
+                transitions[name, kind] = condition["status"], format_time(time.time())
             condition["lastTransitionTime"] = transitions[name, kind][1]
         return result
 
@@ -99,7 +99,7 @@ def _scale_up(counts: Counter[str], pool: Pool | None) -> Obj:
 async def _write(context: Context, status: Obj) -> None:
     def probed(value: object) -> object:
         if isinstance(value, dict):
-            stamp = {"lastProbeTime": spell_time(now.timestamp())} if "lastTransitionTime" in value else {}
+            stamp = {"lastProbeTime": format_time(now.timestamp())} if "lastTransitionTime" in value else {}
             return {key: probed(item) for key, item in value.items()} | stamp
         return list(map(probed, value)) if isinstance(value, list) else value
 

@@ -5,16 +5,16 @@ from collections.abc import Collection, Mapping
 
 from autoscaler.controllers.context import Context
 from autoscaler.controllers.tracker import Tracker
-from autoscaler.machines.clock import Clock
-from autoscaler.machines.ledger import Ledger
-from autoscaler.machines.mcm.pools import Inventory
 from autoscaler.model.kinds import NODE, annotations_of
 from autoscaler.model.nodes import REMOVE_ANNOTATION
 from autoscaler.model.plan import Plan, Removal
 from autoscaler.model.pools import MachineState, Pool
 from autoscaler.model.reasons import Code, Reason
-from autoscaler.model.times import spell_time
+from autoscaler.model.times import format_time
 from autoscaler.planning.planner import Pacing
+from autoscaler.providers.clock import Clock
+from autoscaler.providers.mcm.pools import Inventory
+from autoscaler.providers.state import PoolState
 
 # Keeps a round short in a huge half-empty cluster. Later rounds find the rest.
 _MOST_MOVED = 1000
@@ -33,7 +33,7 @@ class Timers:
         until = time.time() + seconds
         self._resting[machine] = (
             until,
-            Reason(reason.reason, f"{reason.message}; not tried again before {spell_time(until)}"),
+            Reason(reason.reason, f"{reason.message}; not tried again before {format_time(until)}"),
         )
 
     def is_resting(self, machine: str) -> bool:
@@ -59,13 +59,13 @@ class Timers:
                     holds[machine.node], self._held[machine.name] = delay, machine.node
         return holds
 
-    def _delay(self, pool: str, ledger: Ledger, clock: Clock) -> Reason | None:
+    def _delay(self, pool: str, ledger: PoolState, clock: Clock) -> Reason | None:
         for verb, until in (
             ("grew", ledger.grown + self._timing.delay_after_add),
             ("shrank", ledger.shrunk + self._timing.delay_after_delete),
         ):
             if not clock.passed(until):
-                return Reason(Code.RECENTLY_CHANGED, f"pool {pool} {verb} lately, and rests until {spell_time(until)}")
+                return Reason(Code.RECENTLY_CHANGED, f"pool {pool} {verb} lately, and rests until {format_time(until)}")
         return None
 
     def waiting(self, plan: Plan, inventory: Inventory, clock: Clock) -> dict[str, Reason]:
@@ -86,7 +86,7 @@ class Timers:
             start = since[removal.machine]
             if not clock.passed(due := start + self._period(removal, inventory.pools[removal.pool])):
                 state = "unready" if removal.cause == "unready" else "unneeded"
-                message = f"{state} since {spell_time(start)}; it goes at {spell_time(due)} if that lasts"
+                message = f"{state} since {format_time(start)}; it goes at {format_time(due)} if that lasts"
                 waiting[removal.node] = Reason(Code.NOT_UNNEEDED_LONG_ENOUGH, message)
         replaced = [removal.node for removal in plan.remove if removal.cause == "replacement"]
         if last := next((node for node in replaced if node in waiting), None):

@@ -5,16 +5,13 @@ from collections import defaultdict
 from collections.abc import Collection
 from contextlib import suppress
 
-from autoscaler.cluster.cache import Change
 from autoscaler.controllers.alarm import Alarm
 from autoscaler.controllers.context import Context
 from autoscaler.controllers.marks import AWAITING
-from autoscaler.machines.clock import Clock
-from autoscaler.machines.mcm.objects import BOUGHT_BY
-from autoscaler.machines.mcm.pools import Inventory
+from autoscaler.kube.cache import Change
 from autoscaler.model import kinds
 from autoscaler.model.errors import InputError
-from autoscaler.model.kinds import CA_PREFIX, Obj, annotations_of, dig
+from autoscaler.model.kinds import CA_PREFIX, Obj, annotations_of, get_path
 from autoscaler.model.nodes import REMOVE_ANNOTATION
 from autoscaler.model.plan import Plan
 from autoscaler.model.pods import DEFAULT_SCHEDULER, Pod
@@ -23,6 +20,9 @@ from autoscaler.model.reasons import Code
 from autoscaler.model.snapshot import Snapshot
 from autoscaler.model.times import parse_duration
 from autoscaler.planning.eviction import DO_NOT_DISRUPT
+from autoscaler.providers.clock import Clock
+from autoscaler.providers.mcm.objects import BOUGHT_BY
+from autoscaler.providers.mcm.pools import Inventory
 
 _MACHINE_KINDS = (kinds.MACHINE, kinds.MACHINE_SET, kinds.MACHINE_DEPLOYMENT, kinds.MACHINE_CLASS, kinds.DEPLOYMENT)
 _POOL_KINDS = (*_MACHINE_KINDS, kinds.NODE, kinds.CONFIG_MAP, kinds.DAEMON_SET)
@@ -103,7 +103,7 @@ class Tracker:
         """Tell the clock when the same objects would give another plan."""
         for key, reason in plan.unplaced.items():
             if reason.reason is Code.SCALE_UP_DELAYED and (pod := snapshot.pods.get(key)):
-                asked = _duration(pod.shape.annotations.get(CA_PREFIX + "pod-scale-up-delay", ""))
+                asked = _duration(pod.template.annotations.get(CA_PREFIX + "pod-scale-up-delay", ""))
                 clock.passed(max(pod.created + max(asked, self._context.options.new_pod_delay), clock.now + 0.5))
         inventory = self.inventory()
         clock.passed(inventory.clock.next)
@@ -130,7 +130,7 @@ class Tracker:
         if kind in _POOL_KINDS:
             self._inventory = None
         if kind in _MACHINE_KINDS:
-            self.growing.ring_in(0.1 if dig(new, "status", "lastOperation", "state") == "Failed" else _UNHURRIED)
+            self.growing.ring_in(0.1 if get_path(new, "status", "lastOperation", "state") == "Failed" else _UNHURRIED)
         elif kind in (kinds.RESERVATION, kinds.KOORDINATOR_RESERVATION):
             self.growing.ring_in(self._context.timing.batch_window)
         elif kind is kinds.NODE and not isinstance(new, Pod):
@@ -150,7 +150,7 @@ class Tracker:
         self.waiting.discard(key)
         self._unjudged.discard(key)
         if new and new.is_pending:
-            unseen = new.shape.spec.get("schedulingGates") or new.shape.scheduler not in _USUAL_SCHEDULERS
+            unseen = new.template.spec.get("schedulingGates") or new.template.scheduler not in _USUAL_SCHEDULERS
             (self.waiting if new.unschedulable_since or unseen else self._unjudged).add(key)
         if _essence(old) != _essence(new) or old is new:
             self._place(key, old, new)
@@ -169,12 +169,12 @@ class Tracker:
                 del self.workloads[old.node]
             if old.node in self.touched:
                 self.touched[old.node] = time.time()
-        if new and new.node and not new.shape.is_daemon:
+        if new and new.node and not new.template.is_daemon:
             if new.node in self._live.of(kinds.NODE) or not (new.deleted or new.is_finished):
                 self.touched[new.node] = time.time()
             if not new.is_finished:
                 self.workloads[new.node].add(key)
-            if seconds := _duration(new.shape.annotations.get(DO_NOT_DISRUPT, "")):
+            if seconds := _duration(new.template.annotations.get(DO_NOT_DISRUPT, "")):
                 self._protected_until[key] = (new.started or new.created) + seconds
 
 
@@ -182,7 +182,7 @@ def _essence(pod: Pod | None) -> object:
     """What a plan depends on. Readiness counts only through the disruption budgets, which have their own status."""
     return pod and (
         pod.uid,
-        pod.shape,
+        pod.template,
         pod.node,
         pod.is_finished,
         pod.deleted,

@@ -3,15 +3,15 @@
 import asyncio
 from collections.abc import Callable
 
-from autoscaler.cluster.client import Client
 from autoscaler.controllers.marks import AWAITING, TAINTED, Nominator, annotate, edit_node, for_each, set_taints
-from autoscaler.daemon.election import Election
-from autoscaler.daemon.settings import LeaseSettings
-from autoscaler.machines.mcm.objects import BOUGHT_BY
-from autoscaler.machines.mcm.provider import McmProvider
+from autoscaler.kube.client import Client
+from autoscaler.kube.election import Election
+from autoscaler.kube.lease import LeaseSettings
 from autoscaler.model.errors import ClusterError
-from autoscaler.model.kinds import NODE, POD, Obj, annotations_of, dig, key_of
+from autoscaler.model.kinds import NODE, POD, Obj, annotations_of, get_path, key_of
 from autoscaler.model.options import Options
+from autoscaler.providers.mcm.objects import BOUGHT_BY
+from autoscaler.providers.mcm.provider import McmProvider
 
 _MARKS = (AWAITING, TAINTED, BOUGHT_BY)
 
@@ -63,7 +63,7 @@ async def _clear_nominations(target: Client, nodes: set[str]) -> list[str]:
 
     for _ in range(10):
         pending = await target.list(POD, field_selector="spec.nodeName=") if nodes else []
-        if not (ours := [pod for pod in pending if dig(pod, "status", "nominatedNodeName") in nodes]):
+        if not (ours := [pod for pod in pending if get_path(pod, "status", "nominatedNodeName") in nodes]):
             return sorted(cleared)
         await for_each(ours, clear)
     raise ClusterError("pods keep being nominated; is the daemon still running?")

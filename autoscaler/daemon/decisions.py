@@ -13,9 +13,9 @@ import structlog
 from autoscaler.controllers import journal
 from autoscaler.model.errors import InputError
 from autoscaler.model.pods import Pod
-from autoscaler.model.times import spell_time
-from autoscaler.report.decisions import CURRENT, LOG_VERSION, PREVIOUS, Decision, read_log
-from autoscaler.report.words import count, some
+from autoscaler.model.times import format_time
+from autoscaler.model.words import count, some
+from autoscaler.reporting.decisions import CURRENT, LOG_VERSION, PREVIOUS, Decision, read_log
 
 _log = structlog.get_logger()
 
@@ -67,7 +67,7 @@ class DecisionLog:
                     _log.warning("cannot write the decision log", cause=str(error))
                 self._failing = True
 
-    def note(self, happening: journal.Happening) -> None:
+    def note(self, happening: journal.Event) -> None:
         if described := _describe(happening):
             message, fields = described
             self.record(type(happening).__name__, message, plan=getattr(happening, "plan", ""), **fields)
@@ -101,7 +101,7 @@ def _keys(pods: list[Pod]) -> tuple[str, ...]:
     return tuple(pod.key for pod in pods[:_MOST_PODS])
 
 
-def _describe(it: journal.Happening) -> tuple[str, dict[str, Any]] | None:
+def _describe(it: journal.Event) -> tuple[str, dict[str, Any]] | None:
     match it:
         case journal.Bought():
             purposes = {"minimum": "to reach its minimum", "replacement": "to replace dearer nodes"}
@@ -109,7 +109,7 @@ def _describe(it: journal.Happening) -> tuple[str, dict[str, Any]] | None:
             message = f"ordered {count(it.count, 'machine')} in pool {it.pool.name} {why}"
             return message, {"pool": it.pool.name, "pods": _keys(it.pods)}
         case journal.BackedOff():
-            message = f"pool {it.pool.name} is not used until {spell_time(it.until)}: {it.code}: {it.message}"
+            message = f"pool {it.pool.name} is not used until {format_time(it.until)}: {it.code}: {it.message}"
             return message, {"pool": it.pool.name, "pods": _keys(it.pods)}
         case journal.Withdrawn():
             return f"withdrew {some(it.machines)} from pool {it.pool.name}", {"pool": it.pool.name}

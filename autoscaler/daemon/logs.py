@@ -13,7 +13,7 @@ from autoscaler.model.errors import ShadowscaleError
 from autoscaler.model.pods import Pod
 from autoscaler.model.pools import Pool
 from autoscaler.model.reasons import Notice, Reason
-from autoscaler.model.times import spell_time
+from autoscaler.model.times import format_time
 
 _log = structlog.get_logger()
 # We log no credential. This is for those that others put into their error messages.
@@ -55,7 +55,7 @@ class JournalLog:
     def __init__(self) -> None:
         self._warned: dict[bool, set[Notice]] = {True: set(), False: set()}
 
-    def __call__(self, happening: journal.Happening) -> None:
+    def __call__(self, happening: journal.Event) -> None:
         if isinstance(happening, journal.Planned):
             self._planned(happening)
         elif isinstance(happening, journal.Errored):
@@ -67,7 +67,7 @@ class JournalLog:
             routine = isinstance(happening, journal.Nominated | journal.Landed)
             values = {field.name: _plain(getattr(happening, field.name)) for field in fields(happening)}
             if isinstance(happening, journal.BackedOff):
-                values["until"] = spell_time(happening.until)
+                values["until"] = format_time(happening.until)
             _log.log(
                 logging.WARNING if trouble else logging.DEBUG if routine else logging.INFO,
                 re.sub(r"(?<=.)(?=[A-Z])", " ", type(happening).__name__).lower(),

@@ -18,8 +18,8 @@ from autoscaler.controllers import journal
 from autoscaler.controllers.census import STATES, is_backed_off, is_healthy, take_census
 from autoscaler.controllers.context import Context
 from autoscaler.daemon.settings import Settings
-from autoscaler.model.kinds import GPU, NODE, dig
-from autoscaler.model.quantities import amount
+from autoscaler.model.kinds import GPU, NODE, get_path
+from autoscaler.model.quantities import parse_quantity
 from autoscaler.model.reasons import Code
 
 _CA, _OURS = "cluster_autoscaler_", "shadowscale_"
@@ -76,7 +76,7 @@ class _Activity:
         self._boot = histogram(f"{_OURS}boot_seconds", "From a purchase to its Node's registration.")
         self._bind = histogram(f"{_OURS}bind_seconds", "From a pod's nomination to its binding.")
 
-    def note(self, happening: journal.Happening) -> None:
+    def note(self, happening: journal.Event) -> None:
         match happening:
             case journal.Planned():
                 self._planned(happening)
@@ -182,7 +182,9 @@ class _State(Collector):
 
         nodes = planned.snapshot.of(NODE).values()
         for resource, unit, scale in (("cpu", "cores", 1000), ("memory", "bytes", 1)):
-            present = sum(amount(resource, dig(node, "status", "capacity", resource, default=0)) for node in nodes)
+            present = sum(
+                parse_quantity(resource, get_path(node, "status", "capacity", resource, default=0)) for node in nodes
+            )
             limits = {
                 "minimum": sum(pool.min_size * pool.capacity[resource] for pool in pools) / scale,
                 "maximum": sum(pool.max_size * pool.capacity[resource] for pool in pools) / scale,

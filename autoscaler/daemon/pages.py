@@ -12,8 +12,8 @@ from autoscaler.controllers.journal import Planned
 from autoscaler.daemon.decisions import DecisionLog
 from autoscaler.daemon.recommend import Recorder
 from autoscaler.daemon.settings import Settings
-from autoscaler.model.times import spell_time
-from autoscaler.report.page import page
+from autoscaler.model.times import format_time
+from autoscaler.reporting.page import page
 
 PLAN_LIFETIME = 60.0
 _PLANNING = ("advising", "growing", "shrinking")
@@ -38,7 +38,7 @@ def install(context: Context, settings: Settings, app: web.Application) -> None:
         left = PLAN_LIFETIME - _doubted_for(context)
         if left <= 0 or context.cache.problems():
             raise web.HTTPServiceUnavailable(text="the last plan has expired; see /healthz and the log\n")
-        times = {"takenAt": spell_time(latest.snapshot.taken_at), "expires": spell_time(time.time() + left)}
+        times = {"takenAt": format_time(latest.snapshot.taken_at), "expires": format_time(time.time() + left)}
         body = msgspec.json.encode(msgspec.to_builtins(latest.plan) | times)
         return web.Response(body=body, content_type="application/json", headers=_HEADERS)
 

@@ -4,15 +4,15 @@ import time
 
 import structlog
 
-from autoscaler.cluster import cache
 from autoscaler.controllers import journal
 from autoscaler.controllers.context import Context
 from autoscaler.daemon.decisions import DecisionLog
+from autoscaler.kube import cache
 from autoscaler.model import kinds
-from autoscaler.model.kinds import dig
+from autoscaler.model.kinds import get_path
 from autoscaler.model.snapshot import Snapshot
-from autoscaler.report.comparison import HEARTBEAT, spell_changes
-from autoscaler.report.decisions import Change, Standing
+from autoscaler.reporting.comparison import HEARTBEAT, format_changes
+from autoscaler.reporting.decisions import Change, Standing
 
 _log = structlog.get_logger()
 
@@ -32,7 +32,7 @@ class Recorder:
             self._written = time.time()
             self._log.record("Watching", "")
 
-    def _on_happening(self, planned: journal.Happening) -> None:
+    def _on_happening(self, planned: journal.Event) -> None:
         if not isinstance(planned, journal.Planned):
             return
         plan = planned.plan
@@ -54,7 +54,7 @@ class Recorder:
             _log.info(
                 "recommended",
                 plan=plan.id,
-                changes=spell_changes(changes),
+                changes=format_changes(changes),
                 price=observed.price,
                 planned_price=wanted.price,
             )
@@ -63,7 +63,7 @@ class Recorder:
         needy = [key for key in waiting if plan.placements.get(key) in new]
         self._log.record(
             "Recommended",
-            f"would change {spell_changes(changes)}",
+            f"would change {format_changes(changes)}",
             plan=plan.id,
             pods=tuple(needy[:10]),
             changes=changes,
@@ -79,7 +79,7 @@ class Recorder:
         if change.kind is not kinds.MACHINE_DEPLOYMENT or not (latest and change.old and change.new):
             return
         name = change.key.partition("/")[2]
-        old, new = (dig(obj, "spec", "replicas", default=0) for obj in (change.old, change.new))
+        old, new = (get_path(obj, "spec", "replicas", default=0) for obj in (change.old, change.new))
         if old == new or not (pool := next((pool for pool in latest.pools if pool.name == name), None)):
             return
         unplanned = _waiting(self._context.cache.live).items() - _waiting(latest.snapshot).items() if new > old else ()

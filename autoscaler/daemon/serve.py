@@ -10,18 +10,18 @@ from dataclasses import replace
 import structlog
 from aiohttp import web
 
-from autoscaler.cluster.cache import ClusterCache
-from autoscaler.cluster.sources import connect
 from autoscaler.controllers import advising, events, reservations, scaling, status
 from autoscaler.controllers.context import Context, Controller
 from autoscaler.controllers.journal import Errored, Leading
 from autoscaler.daemon import health, logs, metrics, pages
-from autoscaler.daemon.election import Election
 from autoscaler.daemon.settings import Settings
-from autoscaler.machines.mcm.provider import McmProvider
+from autoscaler.kube.cache import ClusterCache
+from autoscaler.kube.election import Election
+from autoscaler.kube.sources import connect
 from autoscaler.model import kinds
 from autoscaler.model.errors import ClusterError, InputError
 from autoscaler.planning.planner import Planner
+from autoscaler.providers.mcm.provider import McmProvider
 
 _log = structlog.get_logger()
 

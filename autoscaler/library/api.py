@@ -6,15 +6,15 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from pathlib import Path
 
-from autoscaler.cluster.files import read_files, write_snapshot
-from autoscaler.machines.mcm.pools import read_pools
-from autoscaler.machines.provider import Provider
+from autoscaler.inputs.files import read_files, write_snapshot
 from autoscaler.model.options import Options
 from autoscaler.model.plan import Plan
 from autoscaler.model.pools import Pool
 from autoscaler.model.reasons import Notice
 from autoscaler.model.snapshot import Snapshot
 from autoscaler.planning.planner import Planner
+from autoscaler.providers.mcm.pools import read_pools
+from autoscaler.providers.protocol import Provider
 
 File = str | os.PathLike[str]
 
@@ -33,7 +33,7 @@ async def observe_async(
     target_kubeconfig: File | None = None, control_kubeconfig: File | None = None, namespace: str | None = None
 ) -> Snapshot:
     """Read a live cluster once. The arguments mean what the flags of the same names do."""
-    from autoscaler.cluster.sources import connect, read_snapshot  # A plan from files needs no HTTP client.
+    from autoscaler.kube.sources import connect, read_snapshot  # A plan from files needs no HTTP client.
 
     target, control = (Path(file) if file else None for file in (target_kubeconfig, control_kubeconfig))
     async with connect(target, control, namespace) as connected:
@@ -66,8 +66,8 @@ async def mcm_provider(
     control_kubeconfig: File | None = None, namespace: str | None = None, options: Options | None = None
 ) -> AsyncIterator[Provider]:
     """The provider for machine-controller-manager. Only its `provision` and `deprovision` write."""
-    from autoscaler.cluster.client import Client
-    from autoscaler.machines.mcm.provider import McmProvider
+    from autoscaler.kube.client import Client
+    from autoscaler.providers.mcm.provider import McmProvider
 
     async with Client.connect(Path(control_kubeconfig) if control_kubeconfig else None) as client:
         yield McmProvider(client, namespace or client.namespace, options or Options())

@@ -4,7 +4,7 @@ import copy
 from collections.abc import Mapping
 
 from autoscaler.model import kinds, schemas
-from autoscaler.model.kinds import Obj, annotations_of, dig
+from autoscaler.model.kinds import Obj, annotations_of, get_path
 from autoscaler.model.pods import Owner, Pod, pod_from
 from autoscaler.model.snapshot import Snapshot
 
@@ -32,7 +32,7 @@ def with_default_class(storage_classes: Mapping[str, Obj], claim_spec: Obj) -> O
 def _apply_limit_ranges(snapshot: Snapshot, namespace: str, spec: Obj) -> None:
     defaults: Obj = {}
     for limit_range in snapshot.of(kinds.LIMIT_RANGE).values():
-        for rule in dig(limit_range, "spec", "limits", default=()):
+        for rule in get_path(limit_range, "spec", "limits", default=()):
             if limit_range["metadata"]["namespace"] == namespace and rule.get("type") == "Container":
                 for source in ("defaultRequest", "default", "max", "min"):
                     defaults = rule.get(source, {}) | defaults
@@ -52,9 +52,9 @@ def _apply_priority(snapshot: Snapshot, spec: Obj) -> None:
 
 def _apply_runtime_class(snapshot: Snapshot, spec: Obj) -> None:
     runtime = snapshot.of(kinds.RUNTIME_CLASS).get(spec.get("runtimeClassName", ""))
-    if overhead := dig(runtime, "overhead", "podFixed"):
+    if overhead := get_path(runtime, "overhead", "podFixed"):
         spec.setdefault("overhead", overhead)
-    if selector := dig(runtime, "scheduling", "nodeSelector"):
+    if selector := get_path(runtime, "scheduling", "nodeSelector"):
         spec["nodeSelector"] = spec.get("nodeSelector", {}) | selector
-    if tolerations := dig(runtime, "scheduling", "tolerations"):
+    if tolerations := get_path(runtime, "scheduling", "tolerations"):
         spec["tolerations"] = [*spec.get("tolerations", ()), *tolerations]

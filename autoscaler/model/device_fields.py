@@ -32,7 +32,7 @@ def _count(value: Any) -> int:
 
 def _selector(value: Any) -> Any:
     """The scheduler takes the expression for granted, and would crash without one."""
-    if not isinstance(kinds.dig(value, "cel", "expression"), str):
+    if not isinstance(kinds.get_path(value, "cel", "expression"), str):
         raise InputError("expected text at cel.expression")
     return value
 

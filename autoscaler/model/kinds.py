@@ -84,7 +84,7 @@ def key_of(obj: Obj) -> str:
     return f"{meta['namespace']}/{meta['name']}" if meta.get("namespace") else str(meta["name"])
 
 
-def dig(obj: Any, *path: str, default: Any = None) -> Any:
+def get_path(obj: Any, *path: str, default: Any = None) -> Any:
     """The value at `path`, or `default` where a step is missing or null."""
     for step in path:
         obj = obj.get(step) if isinstance(obj, dict) else None
@@ -105,4 +105,4 @@ def controller_of(obj: Obj) -> Obj | None:
 
 def condition_of(obj: Obj, name: str) -> Obj:
     """The status condition of that type, or an empty one."""
-    return next((c for c in dig(obj, "status", "conditions", default=()) if c.get("type") == name), {})
+    return next((c for c in get_path(obj, "status", "conditions", default=()) if c.get("type") == name), {})

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from autoscaler.model.kinds import CA_PREFIX, PREFIX, Obj, condition_of, dig
+from autoscaler.model.kinds import CA_PREFIX, PREFIX, Obj, condition_of, get_path
 
 # Gardener's webhook makes system pods tolerate any other key, so the drain taint has to be this one.
 DRAIN_TAINT = "ToBeDeletedByClusterAutoscaler"
@@ -23,7 +23,7 @@ _PASSING_PREFIXES = (
 
 
 def taints_of(node: Obj) -> list[Obj]:
-    return list(dig(node, "spec", "taints", default=()))
+    return list(get_path(node, "spec", "taints", default=()))
 
 
 def has_taint(node: Obj, key: str) -> bool:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from autoscaler.model import kinds
 from autoscaler.model.kinds import Kind
-from autoscaler.model.pods import Pod, Shape
+from autoscaler.model.pods import Pod, PodTemplate
 from autoscaler.model.reasons import Code, Reason
 from autoscaler.model.snapshot import Rejected, Snapshot
 
@@ -39,12 +39,12 @@ def kept_by_outage(snapshot: Snapshot, moving: Sequence[Pod]) -> Reason | None:
         if kind in _FOR_ANY_NODE:
             return Reason(Code.CLUSTER_UNHEALTHY, f"no node is removed while {cause}")
         for pod in moving:
-            if _depends_on(pod.shape, kind):
+            if _depends_on(pod.template, kind):
                 return Reason(Code.BLOCKED_BY_POD, f"pod {pod.key} is not moved while {cause}")
     return None
 
 
-def _depends_on(shape: Shape, kind: Kind) -> bool:
+def _depends_on(shape: PodTemplate, kind: Kind) -> bool:
     """Whether objects of the kind may decide if the pod comes back, or where it fits."""
     if kind in _CONTROLLERS:
         return shape.owner is not None and shape.owner.kind == kind.name

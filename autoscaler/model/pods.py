@@ -1,4 +1,4 @@
-"""Pods in a compact form: what replicas have in common is stored once, as their Shape."""
+"""Pods in a compact form: what replicas have in common is stored once, as their PodTemplate."""
 
 import hashlib
 from dataclasses import dataclass
@@ -10,10 +10,10 @@ import msgspec
 
 from autoscaler.model import schemas
 from autoscaler.model.errors import InputError
-from autoscaler.model.kinds import CA_PREFIX, KOORDINATOR_RESERVATION, RESERVATION, Obj, controller_of, dig
-from autoscaler.model.quantities import Resources, larger, parse_resources, spell_resources, total
+from autoscaler.model.kinds import CA_PREFIX, KOORDINATOR_RESERVATION, RESERVATION, Obj, controller_of, get_path
+from autoscaler.model.quantities import Resources, format_resources, larger, parse_resources, total
 from autoscaler.model.selectors import required_node_terms
-from autoscaler.model.times import parse_time, spell_time
+from autoscaler.model.times import format_time, parse_time
 
 DEFAULT_SCHEDULER = "default-scheduler"
 
@@ -35,7 +35,7 @@ class Owner(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Shape:
+class PodTemplate:
     """All of a pod but its identity, place and state. Equal shapes are one object, and nobody changes it."""
 
     digest: str
@@ -79,7 +79,7 @@ class Shape:
 class Pod(msgspec.Struct, frozen=True, gc=False):
     key: str
     uid: str
-    shape: Shape
+    template: PodTemplate
     node: str = ""
     phase: str = "Pending"
     ready: bool = False
@@ -107,7 +107,7 @@ class Pod(msgspec.Struct, frozen=True, gc=False):
         return not (self.node or self.deleted or self.is_finished)
 
     def to_object(self) -> Obj:
-        shape = self.shape
+        shape = self.template
         conditions: list[Obj] = [{"type": "Ready", "status": "True"}] if self.ready else []
         if self.unschedulable_since:
             refused = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": self.refusal}
@@ -141,11 +141,11 @@ def _present(**fields: object) -> Obj:
 
 
 def _time(seconds: float) -> str:
-    return spell_time(seconds) if seconds else ""
+    return format_time(seconds) if seconds else ""
 
 
 def _container_requests(container: Obj) -> Resources:
-    return parse_resources(dig(container, "resources", "requests"))
+    return parse_resources(get_path(container, "resources", "requests"))
 
 
 def _requests(spec: Obj) -> Resources:
@@ -170,11 +170,11 @@ def _default_containers(spec: Obj, granted: list[Obj], is_infeasible: bool) -> N
     """
     sizes = {status.get("name"): _container_requests(status) for status in granted if "resources" in status}
     for container in (*spec.get("initContainers", ()), *spec.get("containers", ())):
-        asked = parse_resources(dig(container, "resources", "limits")) | _container_requests(container)
+        asked = parse_resources(get_path(container, "resources", "limits")) | _container_requests(container)
         if is_infeasible and container.get("name") in sizes:
             asked = dict.fromkeys(asked, 0)
         if requests := larger(asked, sizes.get(container.get("name"), {})):
-            container.setdefault("resources", {})["requests"] = spell_resources(requests)
+            container.setdefault("resources", {})["requests"] = format_resources(requests)
         ports = container.pop("ports", ())
         if spec.get("hostNetwork"):
             ports = [{"hostPort": port.get("containerPort", 0), **port} for port in ports]
@@ -185,17 +185,17 @@ def _default_containers(spec: Obj, granted: list[Obj], is_infeasible: bool) -> N
 def _default_pod_level(spec: Obj) -> None:
     """A pod-level limit is also the request, unless the pod or, for cpu and memory, one of its containers has one."""
     containers = (*spec.get("initContainers", ()), *spec.get("containers", ()))
-    for name, limit in dig(spec, "resources", "limits", default={}).items():
+    for name, limit in get_path(spec, "resources", "limits", default={}).items():
         is_left_to_containers = any(name in _container_requests(container) for container in containers)
         if name.startswith("hugepages-") or (name in ("cpu", "memory") and not is_left_to_containers):
             spec["resources"].setdefault("requests", {}).setdefault(name, limit)
 
 
-_shapes: WeakValueDictionary[bytes, Shape] = WeakValueDictionary()
+_shapes: WeakValueDictionary[bytes, PodTemplate] = WeakValueDictionary()
 _encode = msgspec.json.Encoder(order="sorted").encode
 
 
-def _shape(meta: Obj, reference: Obj | None, spec: Obj, status: Obj, is_infeasible: bool) -> Shape:
+def _shape(meta: Obj, reference: Obj | None, spec: Obj, status: Obj, is_infeasible: bool) -> PodTemplate:
     owner = reference and Owner(*(reference.get(field, "") for field in ("apiVersion", "kind", "name", "uid")))
     granted = [*status.get("containerStatuses", ()), *status.get("initContainerStatuses", ())]
     claims = status.get("resourceClaimStatuses", [])
@@ -207,7 +207,7 @@ def _shape(meta: Obj, reference: Obj | None, spec: Obj, status: Obj, is_infeasib
         _default_containers(spec, granted, is_infeasible)
         _default_pod_level(spec)
         digest = hashlib.blake2b(_encode(common), digest_size=16).digest()
-        shape = _shapes.get(digest) or Shape(digest.hex(), *common, _requests(spec))
+        shape = _shapes.get(digest) or PodTemplate(digest.hex(), *common, _requests(spec))
         _shapes[spelt] = _shapes[digest] = shape
     return shape
 
@@ -240,7 +240,7 @@ def pod_from(trimmed: Obj) -> Pod:
     return Pod(
         key=key,
         uid=meta.get("uid") or key,
-        shape=_shape(meta, reference, spec, status, is_infeasible),
+        template=_shape(meta, reference, spec, status, is_infeasible),
         node=node,
         phase=status.get("phase", "Running" if node else "Pending"),
         ready=ready,

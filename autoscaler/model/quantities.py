@@ -18,7 +18,7 @@ _QUANTITY = re.compile(r"([+-]?(?:\d{1,30}(?:\.\d{0,30})?|\.\d{1,30}))(?:[eE]([+
 
 
 @lru_cache(maxsize=4096)
-def amount(resource: str, quantity: str | int | float) -> int:
+def parse_quantity(resource: str, quantity: str | int | float) -> int:
     found = _QUANTITY.fullmatch(str(quantity).strip())
     if not found:
         raise InputError(f"{resource}: {quantity!r} is not a quantity (such as 500m, 2 or 1Gi)")
@@ -38,7 +38,7 @@ def quantity_text(quantity: object) -> str:
     return text
 
 
-def spell(resource: str, value: int) -> str:
+def format_quantity(resource: str, value: int) -> str:
     """The inverse of `amount`."""
     if resource == "cpu":
         return f"{value}m" if value % 1000 else str(value // 1000)
@@ -49,11 +49,11 @@ def spell(resource: str, value: int) -> str:
 
 
 def parse_resources(quantities: Mapping[str, str | int | float] | None) -> Resources:
-    return {name: amount(name, quantity) for name, quantity in (quantities or {}).items()}
+    return {name: parse_quantity(name, quantity) for name, quantity in (quantities or {}).items()}
 
 
-def spell_resources(resources: Resources) -> dict[str, str]:
-    return {name: spell(name, value) for name, value in resources.items()}
+def format_resources(resources: Resources) -> dict[str, str]:
+    return {name: format_quantity(name, value) for name, value in resources.items()}
 
 
 def total(parts: Iterable[Resources]) -> Resources:

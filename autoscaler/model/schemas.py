@@ -11,7 +11,7 @@ import msgspec
 from autoscaler.model import device_fields, fields, kinds
 from autoscaler.model.errors import InputError
 from autoscaler.model.kinds import Kind, Obj
-from autoscaler.model.quantities import amount, parse_resources, spell, spell_resources
+from autoscaler.model.quantities import format_quantity, format_resources, parse_quantity, parse_resources
 from autoscaler.model.times import rfc_3339
 
 # Annotations are free text, and kubectl's last-applied one repeats the whole object, environment and all.
@@ -88,9 +88,9 @@ def _respell(holder: Any, key: str | int, where: str) -> bool:
     item = holder[key]
     try:
         if key in _QUANTITY_MAPS and isinstance(item, dict) and not isinstance(item.get("podFixed"), dict):
-            holder[key] = spell_resources(parse_resources(item))
+            holder[key] = format_resources(parse_resources(item))
         elif key in ("capacity", "maximumVolumeSize"):
-            holder[key] = spell("storage", amount("storage", item))
+            holder[key] = format_quantity("storage", parse_quantity("storage", item))
         elif key in ("lastTransitionTime", "startTime"):
             holder[key] = rfc_3339(item)
         elif key == "metadata":
@@ -142,7 +142,7 @@ def trim(kind: Kind, obj: Obj) -> Obj:
         raise InputError(f"metadata.namespace: {meta['namespace']!r} is not the name of a namespace")
     _trim_meta(meta)
     if kind in (kinds.RESERVATION, kinds.KOORDINATOR_RESERVATION):
-        if template := kinds.dig(trimmed, "spec", "template"):
+        if template := kinds.get_path(trimmed, "spec", "template"):
             trimmed["spec"]["template"] = trim_template(template, "spec.template")
     elif kind in device_fields.SCHEMAS:
         trimmed = device_fields.checked(_without_nulls(trimmed), device_fields.SCHEMAS[kind])

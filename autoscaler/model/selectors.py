@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 
-from autoscaler.model.kinds import Obj, dig
+from autoscaler.model.kinds import Obj, get_path
 
 
 def _holds(requirement: Obj, labels: Mapping[str, str]) -> bool:
@@ -36,7 +36,7 @@ def selects(selector: Obj | None, labels: Mapping[str, str]) -> bool:
 
 def required_node_terms(spec: Obj) -> list[Obj]:
     path = ("affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution", "nodeSelectorTerms")
-    return list(dig(spec, *path, default=()))
+    return list(get_path(spec, *path, default=()))
 
 
 def wants_node(spec: Obj, name: str, labels: Mapping[str, str]) -> bool:

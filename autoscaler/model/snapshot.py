@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from autoscaler.model import kinds, schemas
 from autoscaler.model.errors import InputError
-from autoscaler.model.kinds import Kind, Obj, dig
+from autoscaler.model.kinds import Kind, Obj, get_path
 from autoscaler.model.pods import Pod, pod_from
 from autoscaler.model.reasons import Notice
 
@@ -45,11 +45,11 @@ class Snapshot:
                 self.objects.setdefault(kind, {})[key] = trimmed
             self.rejected.pop((kind, key), None)
         except InputError as error:
-            scope = f"{dig(obj, 'metadata', 'namespace', default='default')}/" if kind.namespaced else ""
-            key = f"{scope}{dig(obj, 'metadata', 'name', default='(unnamed)')}"
+            scope = f"{get_path(obj, 'metadata', 'namespace', default='default')}/" if kind.namespaced else ""
+            key = f"{scope}{get_path(obj, 'metadata', 'name', default='(unnamed)')}"
             key = key.encode(errors="backslashreplace").decode()  # A lone surrogate could not be written as JSON.
             self.discard(kind, key)
-            self.rejected[kind, key] = Rejected(str(error), str(dig(obj, "spec", "nodeName", default="")))
+            self.rejected[kind, key] = Rejected(str(error), str(get_path(obj, "spec", "nodeName", default="")))
 
     def discard(self, kind: Kind, key: str) -> None:
         (self.pods if kind is kinds.POD else self.objects.get(kind, {})).pop(key, None)
@@ -83,7 +83,7 @@ class Snapshot:
 
 def _without_idle_template(kind: Kind, obj: Obj) -> Obj:
     """Most ReplicaSets are a Deployment's history. They make no pods, so their templates would only take memory."""
-    if kind is kinds.REPLICA_SET and dig(obj, "spec", "replicas") == 0:
+    if kind is kinds.REPLICA_SET and get_path(obj, "spec", "replicas") == 0:
         return obj | {"spec": {name: value for name, value in obj["spec"].items() if name != "template"}}
     return obj
 

@@ -27,7 +27,7 @@ def parse_time(text: str) -> float:
     return min(moment.timestamp(), _LAST_SECOND)  # Rounding could carry the last moment into the year 10000.
 
 
-def spell_time(seconds: float) -> str:
+def format_time(seconds: float) -> str:
     return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="seconds").replace("+00:00", "Z")
 
 
@@ -36,7 +36,7 @@ def rfc_3339(value: object) -> str:
     if not isinstance(value, str):
         raise InputError(f"{value!r} is not a time (such as 2026-01-31T12:00:00Z)")
     seconds = parse_time(value)
-    return value if _AS_KUBERNETES_WRITES.fullmatch(value) else spell_time(seconds)
+    return value if _AS_KUBERNETES_WRITES.fullmatch(value) else format_time(seconds)
 
 
 def parse_duration(text: str) -> float:
@@ -49,7 +49,7 @@ def parse_duration(text: str) -> float:
     return seconds
 
 
-def spell_duration(seconds: float) -> str:
+def format_duration(seconds: float) -> str:
     minutes, rest = divmod(round(seconds), 60)
     parts = zip((*divmod(minutes, 60), rest), "hms", strict=True)
     return "".join(f"{value}{unit}" for value, unit in parts if value) or "0s"

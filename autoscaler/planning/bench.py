@@ -5,18 +5,18 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 
 from autoscaler.model import kinds
-from autoscaler.model.kinds import Kind, Obj, dig, key_of
+from autoscaler.model.kinds import Kind, Obj, get_path, key_of
 from autoscaler.model.nodes import CLOSED_TAINT, DRAIN_TAINT, taints_of
-from autoscaler.model.pods import Pod, Shape
-from autoscaler.model.quantities import spell_resources
+from autoscaler.model.pods import Pod, PodTemplate
+from autoscaler.model.quantities import format_resources
 from autoscaler.model.selectors import selects
 from autoscaler.planning.folding import Focus
 from autoscaler.planning.objections import without_counts
-from autoscaler.planning.world.devices import COUNTED
-from autoscaler.planning.world.rules import host_ports, rules_of
-from autoscaler.planning.world.sites import Site, Sites, Standing, requests_of
-from autoscaler.planning.world.survey import Survey
-from autoscaler.planning.world.volumes import claim_keys, claim_name
+from autoscaler.planning.state.devices import COUNTED
+from autoscaler.planning.state.rules import host_ports, rules_of
+from autoscaler.planning.state.sites import Site, Sites, Standing, requests_of
+from autoscaler.planning.state.survey import Survey
+from autoscaler.planning.state.volumes import claim_keys, claim_name
 from autoscaler.shadow.config import PROBE_PROFILE
 from autoscaler.shadow.scheduler import Scheduler, Verdict
 
@@ -54,7 +54,7 @@ class Bench:
         if self._scheduler:
             self._scheduler.close()
 
-    def focus(self, survey: Survey, on_trial: Collection[Shape], *, scoring: bool) -> None:
+    def focus(self, survey: Survey, on_trial: Collection[PodTemplate], *, scoring: bool) -> None:
         """Name the pods that the following trials may involve."""
         focus = Focus(survey, on_trial, scoring=scoring)
         with_devices = any(map(survey.device_classes.needed_by, on_trial))
@@ -112,7 +112,7 @@ class Bench:
         return scheduler
 
     def _needs_devices(self, pod: Pod) -> bool:
-        return self._with_devices and self.survey.device_classes.needed_by(pod.shape)
+        return self._with_devices and self.survey.device_classes.needed_by(pod.template)
 
     def _hold_devices(self, scheduler: Scheduler, sites: Sites) -> None:
         """The scheduler keeps allocations only in memory. When they are lost or wrong, a new one makes them again."""
@@ -132,7 +132,7 @@ class Bench:
             view.mirror(kind, snapshot.of(kind))
         for kind in _FOR_DEVICES:
             view.mirror(kind, snapshot.of(kind) if self._with_devices else {})
-        shared = {k: s for k, s in snapshot.of(kinds.RESOURCE_SLICE).items() if not dig(s, "spec", "nodeName")}
+        shared = {k: s for k, s in snapshot.of(kinds.RESOURCE_SLICE).items() if not get_path(s, "spec", "nodeName")}
         view.mirror(kinds.RESOURCE_SLICE, shared if self._with_devices else {})
         view.mirror(kinds.CLAIM, survey.volumes.claims)
         namespaces = {
@@ -146,10 +146,10 @@ class Bench:
         single: list[Pod] = []
         folded: list[Pod] = []
         for pod in site.pods:
-            (single if focus[pod.shape] or (seats and pod in seats) else folded).append(pod)
+            (single if focus[pod.template] or (seats and pod in seats) else folded).append(pod)
         node = _node(site, len(folded))
         if self._with_devices and knows_devices(scheduler.binary.minor):
-            for resource in dig(site.node, "status", COUNTED, default=()):
+            for resource in get_path(site.node, "status", COUNTED, default=()):
                 node["status"]["allocatable"].pop(resource, None)
         if node != shown.node:
             scheduler.view.put(kinds.NODE, node)
@@ -186,7 +186,7 @@ class Bench:
             for claim in unbound:
                 view.put(kinds.CLAIM, self.survey.volumes.claims[claim])
             for volume in list(view.of(kinds.VOLUME).values()):
-                if dig(volume, "status", "phase") == "Available":
+                if get_path(volume, "status", "phase") == "Available":
                     view.put(kinds.VOLUME, volume)
 
 
@@ -196,11 +196,11 @@ def _with_real_name(verdict: Verdict, pod: Pod) -> str:
 
 def _without_wary_pods(sites: Sites) -> Sites:
     """Having no labels gets a pod past most anti-affinities, but not past one by `NotIn` or `DoesNotExist`."""
-    shapes = {pod.shape for site in sites.values() for pod in site.pods}
+    shapes = {pod.template for site in sites.values() for pod in site.pods}
     wary = {shape for shape in shapes if any(selects(term.selector, {}) for term in rules_of(shape).repelled)}
     if not wary:
         return sites
-    keys = {name: {pod.key for pod in site.pods if pod.shape in wary} for name, site in sites.items()}
+    keys = {name: {pod.key for pod in site.pods if pod.template in wary} for name, site in sites.items()}
     return {name: site.without(keys[name]) if keys[name] else site for name, site in sites.items()}
 
 
@@ -219,7 +219,7 @@ def _node(site: Site, folded: int) -> Obj:
     status = site.node.get("status", {})
     return {
         "metadata": {"name": site.name, "labels": site.labels},
-        "spec": {"taints": taints, "unschedulable": dig(site.node, "spec", "unschedulable", default=False)},
+        "spec": {"taints": taints, "unschedulable": get_path(site.node, "spec", "unschedulable", default=False)},
         "status": {
             "allocatable": status.get("allocatable", {}) | {"pods": str(slots)},
             "declaredFeatures": status.get("declaredFeatures"),
@@ -230,15 +230,15 @@ def _node(site: Site, folded: int) -> Obj:
 def _lump(pods: Sequence[Pod]) -> Obj:
     requests = {"cpu": 0, "memory": 0} | requests_of(pods)
     del requests["pods"]
-    container = {"name": "all", "resources": {"requests": spell_resources(requests)}}
+    container = {"name": "all", "resources": {"requests": format_resources(requests)}}
     # No rule on trial selects any of these pods, so it passes for one of them. `NotIn` would select a bare pod.
-    meta = {"name": "lump", "namespace": pods[0].shape.namespace, "labels": pods[0].shape.labels}
+    meta = {"name": "lump", "namespace": pods[0].template.namespace, "labels": pods[0].template.labels}
     return {"metadata": meta, "spec": {"containers": [container]}}
 
 
 def _pod(pod: Pod) -> Obj:
     """Pods get new names in the view, so claims that are found by the pod's name or uid are named outright."""
-    shape = pod.shape
+    shape = pod.template
     spec: Obj = shape.spec | {"schedulerName": shape.scheduler}
     if "volumes" in spec:
         spec["volumes"] = [
@@ -261,8 +261,8 @@ def _pod(pod: Pod) -> Obj:
 def _holder(pod: Pod, site: Site) -> Obj:
     """A pod that asks for nothing but the other's devices, on its node."""
     shown = _pod(pod)
-    served = dig(site.node, "status", COUNTED, default=())
-    requests = spell_resources({name: count for name, count in pod.shape.requests.items() if name in served})
+    served = get_path(site.node, "status", COUNTED, default=())
+    requests = format_resources({name: count for name, count in pod.template.requests.items() if name in served})
     term = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [site.name]}]}
     spec = {
         "schedulerName": PROBE_PROFILE,
@@ -271,12 +271,12 @@ def _holder(pod: Pod, site: Site) -> Obj:
         "containers": [{"name": "main", "resources": {"requests": requests}}],
         "resourceClaims": shown["spec"].get("resourceClaims"),
     }
-    return {"metadata": {"name": pod.name, "namespace": pod.shape.namespace}, "spec": spec}
+    return {"metadata": {"name": pod.name, "namespace": pod.template.namespace}, "spec": spec}
 
 
 def _alone(pod: Obj) -> Obj:
     left_out = ("topologySpreadConstraints", "overhead", "resources", "initContainers")
     spec = {field: value for field, value in pod["spec"].items() if field not in left_out}
-    spec["affinity"] = {"nodeAffinity": dig(spec, "affinity", "nodeAffinity")}
+    spec["affinity"] = {"nodeAffinity": get_path(spec, "affinity", "nodeAffinity")}
     spec["containers"] = [{"name": "main", "ports": host_ports(pod["spec"])}]
     return {"metadata": {field: pod["metadata"][field] for field in ("name", "namespace")}, "spec": spec}

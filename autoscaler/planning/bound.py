@@ -5,16 +5,16 @@ from collections.abc import Collection
 
 import numpy as np
 
-from autoscaler.model.kinds import dig
+from autoscaler.model.kinds import get_path
 from autoscaler.model.nodes import taints_of
-from autoscaler.model.pods import Shape
+from autoscaler.model.pods import PodTemplate
 from autoscaler.model.selectors import tolerates, wants_node
 from autoscaler.planning.packing.fluid import GroupLimit, lower_bound
 from autoscaler.planning.packing.problem import PLENTY, Bins
-from autoscaler.planning.shrinking.candidates import movers
-from autoscaler.planning.world.rules import Port, Term, canonical, one_to_a_host
-from autoscaler.planning.world.sites import Site, Sites, fits
-from autoscaler.planning.world.survey import Survey
+from autoscaler.planning.scaledown.candidates import movers
+from autoscaler.planning.state.rules import Port, Term, canonical, one_to_a_host
+from autoscaler.planning.state.sites import Site, Sites, fits
+from autoscaler.planning.state.survey import Survey
 
 
 def price_bound(survey: Survey, before: Sites, after: Sites, movable: Collection[str]) -> float | None:
@@ -22,14 +22,14 @@ def price_bound(survey: Survey, before: Sites, after: Sites, movable: Collection
 
     The pods of `movable` nodes, and those pending pods, may go to any pool or to any free room on the other nodes.
     """
-    shapes = Counter([pod.shape for name in movable for pod in movers(before[name], survey)])
-    shapes.update([pod.shape for site in after.values() for pod in site.guests if not pod.node])
-    shapes.subtract([pod.shape for name, site in before.items() if name not in movable for pod in site.guests])
+    shapes = Counter([pod.template for name in movable for pod in movers(before[name], survey)])
+    shapes.update([pod.template for site in after.values() for pod in site.guests if not pod.node])
+    shapes.subtract([pod.template for name, site in before.items() if name not in movable for pod in site.guests])
     apart = _rules_in_force(survey, +shapes, [before[name] for name in movable])
-    groups: defaultdict[object, list[Shape]] = defaultdict(list)
+    groups: defaultdict[object, list[PodTemplate]] = defaultdict(list)
     for shape in +shapes:
         spec = shape.spec
-        wishes = spec.get("nodeSelector"), dig(spec, "affinity", "nodeAffinity"), spec.get("tolerations")
+        wishes = spec.get("nodeSelector"), get_path(spec, "affinity", "nodeAffinity"), spec.get("tolerations")
         groups[canonical((shape.requests, wishes)), apart[shape]].append(shape)
     if not groups:
         return 0.0
@@ -70,13 +70,13 @@ def price_bound(survey: Survey, before: Sites, after: Sites, movable: Collection
 
 def _held(survey: Survey, site: Site) -> Counter[Term | Port]:
     """How many of the site's pods are under each one-to-a-host rule."""
-    shapes = (pod.shape for pod in site.pods if not pod.deleted)
+    shapes = (pod.template for pod in site.pods if not pod.deleted)
     return Counter(rule for shape in shapes for rule in one_to_a_host(shape, survey.namespaces))
 
 
 def _rules_in_force(
-    survey: Survey, shapes: Collection[Shape], sites: Collection[Site]
-) -> dict[Shape, frozenset[Term | Port]]:
+    survey: Survey, shapes: Collection[PodTemplate], sites: Collection[Site]
+) -> dict[PodTemplate, frozenset[Term | Port]]:
     """Each shape's one-to-a-host rules. One that running pods break already is left out, as they may stay put."""
     rules = {shape: one_to_a_host(shape, survey.namespaces) for shape in shapes}
     if not any(rules.values()):
@@ -85,7 +85,7 @@ def _rules_in_force(
     return {shape: own - broken for shape, own in rules.items()}
 
 
-def _cap(shape: Shape, is_alone: bool, sites: Collection[Site]) -> int:
+def _cap(shape: PodTemplate, is_alone: bool, sites: Collection[Site]) -> int:
     if any(wants_node(shape.spec, s.name, s.labels) and tolerates(shape.spec, taints_of(s.node)) for s in sites):
         return 1 if is_alone else PLENTY
     return 0

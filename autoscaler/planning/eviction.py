@@ -5,14 +5,14 @@ from collections.abc import Iterable
 
 from autoscaler.model import kinds
 from autoscaler.model.errors import InputError
-from autoscaler.model.kinds import CA_PREFIX, Kind, Obj, dig
+from autoscaler.model.kinds import CA_PREFIX, Kind, Obj, get_path
 from autoscaler.model.options import Options
-from autoscaler.model.pods import Owner, Pod, Shape
+from autoscaler.model.pods import Owner, Pod, PodTemplate
 from autoscaler.model.reasons import Code, Reason
 from autoscaler.model.selectors import selects
 from autoscaler.model.snapshot import Snapshot
 from autoscaler.model.times import parse_duration
-from autoscaler.planning.world.sites import is_stand_in
+from autoscaler.planning.state.sites import is_stand_in
 
 DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
 _SAFE_TO_EVICT = CA_PREFIX + "safe-to-evict"
@@ -22,7 +22,7 @@ _SYSTEM_POD_GRACE = 3600
 
 def must_leave(pod: Pod) -> bool:
     """Whether a drain has to get this pod off its node."""
-    return not (pod.deleted or pod.is_finished or pod.shape.is_daemon)
+    return not (pod.deleted or pod.is_finished or pod.template.is_daemon)
 
 
 def controller_kind(owner: Owner) -> Kind | None:
@@ -33,12 +33,12 @@ def controller_kind(owner: Owner) -> Kind | None:
 
 def blocker(pod: Pod, snapshot: Snapshot, options: Options) -> Reason | None:
     """Why this pod keeps its node, budgets aside."""
-    notes = pod.shape.annotations
+    notes = pod.template.annotations
     if pod.deleted or pod.is_finished:
         return None
     if DO_NOT_DISRUPT in notes and _forbids_disruption(pod, snapshot.taken_at):
         return Reason(Code.BLOCKED_BY_POD, f"pod {pod.key} has {DO_NOT_DISRUPT}: {notes[DO_NOT_DISRUPT]}")
-    if pod.shape.is_daemon or pod.shape.priority < options.expendable_priority:
+    if pod.template.is_daemon or pod.template.priority < options.expendable_priority:
         return None
     safe = notes.get(_SAFE_TO_EVICT)
     if is_stand_in(pod):
@@ -51,7 +51,7 @@ def blocker(pod: Pod, snapshot: Snapshot, options: Options) -> Reason | None:
 
 
 def _forbids_disruption(pod: Pod, now: float) -> bool:
-    value = pod.shape.annotations[DO_NOT_DISRUPT]
+    value = pod.template.annotations[DO_NOT_DISRUPT]
     try:
         return value == "true" or now < (pod.started or pod.created) + parse_duration(value)
     except InputError:
@@ -59,19 +59,19 @@ def _forbids_disruption(pod: Pod, now: float) -> bool:
 
 
 def _orphaned(pod: Pod, snapshot: Snapshot, options: Options) -> Reason | None:
-    owner = pod.shape.owner
+    owner = pod.template.owner
     if owner is None or (kind := controller_kind(owner)) is None or kind in snapshot.unreadable:
         return None
-    controller = snapshot.of(kind).get(f"{pod.shape.namespace}/{owner.name}")
+    controller = snapshot.of(kind).get(f"{pod.template.namespace}/{owner.name}")
     if controller is None:
         return Reason(Code.NOT_REPLICATED, f"pod {pod.key} belongs to {owner.kind} {owner.name}, which is not found")
-    if kind is not kinds.JOB and dig(controller, "spec", "replicas", default=1) < options.min_replica_count:
+    if kind is not kinds.JOB and get_path(controller, "spec", "replicas", default=1) < options.min_replica_count:
         return Reason(Code.NOT_REPLICATED, f"pod {pod.key} has fewer than {options.min_replica_count} replicas")
     return None
 
 
 def _unreplicated(pod: Pod, options: Options) -> Reason | None:
-    owner = pod.shape.owner
+    owner = pod.template.owner
     if owner is None:
         return Reason(Code.NOT_REPLICATED, f"pod {pod.key} has no controller to bring it back")
     if owner.kind not in _CONTROLLERS and options.skip_nodes_with_custom_controller_pods:
@@ -82,9 +82,9 @@ def _unreplicated(pod: Pod, options: Options) -> Reason | None:
 def _system_pod(pod: Pod, snapshot: Snapshot, options: Options) -> Reason | None:
     if (
         options.skip_nodes_with_system_pods
-        and pod.shape.namespace == "kube-system"
+        and pod.template.namespace == "kube-system"
         and snapshot.taken_at < pod.created + _SYSTEM_POD_GRACE
-        and not Budgets(snapshot).covering(pod.shape)
+        and not Budgets(snapshot).covering(pod.template)
     ):
         return Reason(Code.SYSTEM_POD, f"pod {pod.key} is a system pod with no disruption budget, under an hour old")
     return None
@@ -92,8 +92,8 @@ def _system_pod(pod: Pod, snapshot: Snapshot, options: Options) -> Reason | None
 
 def _local_storage(pod: Pod, options: Options) -> Reason | None:
     if options.skip_nodes_with_local_storage:
-        excused = pod.shape.annotations.get(_SAFE_TO_EVICT + "-local-volumes", "").split(",")
-        for volume in pod.shape.spec.get("volumes", ()):
+        excused = pod.template.annotations.get(_SAFE_TO_EVICT + "-local-volumes", "").split(",")
+        for volume in pod.template.spec.get("volumes", ()):
             on_disk = "hostPath" in volume or ("emptyDir" in volume and volume["emptyDir"].get("medium") != "Memory")
             if on_disk and volume.get("name") not in excused:
                 return Reason(Code.LOCAL_STORAGE, f"pod {pod.key} keeps data in local volume {volume.get('name')}")
@@ -110,13 +110,13 @@ class Budgets:
             self._by_namespace[budget["metadata"]["namespace"]].append(key)
         self._broken = {key.partition("/")[0]: key for kind, key in snapshot.rejected if kind is kinds.BUDGET}
         self._are_hidden = kinds.BUDGET in snapshot.unreadable
-        self._covering: dict[Shape, list[str]] = {}
+        self._covering: dict[PodTemplate, list[str]] = {}
 
-    def covering(self, shape: Shape) -> list[str]:
+    def covering(self, shape: PodTemplate) -> list[str]:
         if shape not in self._covering:
             keys = self._by_namespace[shape.namespace]
             self._covering[shape] = [
-                k for k in keys if selects(dig(self._budgets[k], "spec", "selector"), shape.labels)
+                k for k in keys if selects(get_path(self._budgets[k], "spec", "selector"), shape.labels)
             ]
         return self._covering[shape]
 
@@ -126,10 +126,10 @@ class Budgets:
         for pod in pods:
             if is_stand_in(pod):
                 continue
-            if self._are_hidden or pod.shape.namespace in self._broken:
-                which = self._broken.get(pod.shape.namespace, "that we may not list")
+            if self._are_hidden or pod.template.namespace in self._broken:
+                which = self._broken.get(pod.template.namespace, "that we may not list")
                 return Reason(Code.BUDGET, f"pod {pod.key} may be covered by an unreadable disruption budget {which}")
-            keys = self.covering(pod.shape)
+            keys = self.covering(pod.template)
             if len(keys) > 1:
                 return Reason(Code.BUDGET, f"pod {pod.key} cannot be evicted under two budgets: {', '.join(keys)}")
             if keys and _counts(pod, self._budgets[keys[0]]):
@@ -151,5 +151,5 @@ def _counts(pod: Pod, budget: Obj) -> bool:
     if pod.ready or pod.phase == "Pending":
         return pod.phase != "Pending"
     status = budget.get("status", {})
-    always = dig(budget, "spec", "unhealthyPodEvictionPolicy") == "AlwaysAllow"
+    always = get_path(budget, "spec", "unhealthyPodEvictionPolicy") == "AlwaysAllow"
     return not (always or status.get("currentHealthy", 0) >= status.get("desiredHealthy", 0) > 0)

@@ -8,7 +8,7 @@ from autoscaler.model.options import Options
 from autoscaler.model.pools import MachineState, Pool
 from autoscaler.model.reasons import Code, Reason
 from autoscaler.model.snapshot import Snapshot
-from autoscaler.planning.world.survey import machines_by_node
+from autoscaler.planning.state.survey import machines_by_node
 
 
 def unhealthy(snapshot: Snapshot, pools: Sequence[Pool], options: Options) -> Reason | None:

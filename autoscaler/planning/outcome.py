@@ -11,10 +11,10 @@ from msgspec.structs import replace
 from autoscaler.model.plan import Cost, Plan, PoolChange, Purchase, Removal
 from autoscaler.model.reasons import Notice, Reason
 from autoscaler.planning.bound import price_bound
-from autoscaler.planning.growing.recall import load_of
-from autoscaler.planning.shrinking.candidates import is_requested, movers
-from autoscaler.planning.world.sites import Sites, Standing, is_stand_in
-from autoscaler.planning.world.survey import Survey
+from autoscaler.planning.scaledown.candidates import is_requested, movers
+from autoscaler.planning.scaleup.recall import load_of
+from autoscaler.planning.state.sites import Sites, Standing, is_stand_in
+from autoscaler.planning.state.survey import Survey
 
 
 @dataclass

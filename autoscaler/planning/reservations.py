@@ -14,9 +14,9 @@ import msgspec
 from autoscaler.model import kinds
 from autoscaler.model.admission import admit
 from autoscaler.model.errors import InputError
-from autoscaler.model.kinds import CA_PREFIX, Obj, controller_of, dig, key_of
-from autoscaler.model.pods import Owner, Pod, Shape
-from autoscaler.model.quantities import parse_resources, spell_resources, total
+from autoscaler.model.kinds import CA_PREFIX, Obj, controller_of, get_path, key_of
+from autoscaler.model.pods import Owner, Pod, PodTemplate
+from autoscaler.model.quantities import format_resources, parse_resources, total
 from autoscaler.model.reasons import Notice
 from autoscaler.model.selectors import selects
 from autoscaler.model.snapshot import Snapshot
@@ -95,10 +95,10 @@ def stand_ins(snapshot: Snapshot) -> tuple[list[Pod], list[Notice]]:
 def usages(snapshot: Snapshot) -> dict[str, Usage]:
     """By Reservation. A pod uses at most one: the oldest that it matches and that has room."""
     reservations = sorted(snapshot.of(kinds.RESERVATION).values(), key=lambda obj: (_created(obj), key_of(obj)))
-    by_shape: dict[str, dict[Shape, list[Pod]]] = {obj["metadata"]["namespace"]: {} for obj in reservations}
+    by_shape: dict[str, dict[PodTemplate, list[Pod]]] = {obj["metadata"]["namespace"]: {} for obj in reservations}
     for pod in snapshot.pods.values() if reservations else ():
-        if (shapes := by_shape.get(pod.shape.namespace)) is not None:
-            shapes.setdefault(pod.shape, []).append(pod)
+        if (shapes := by_shape.get(pod.template.namespace)) is not None:
+            shapes.setdefault(pod.template, []).append(pod)
     spenders = {uid: key_of(obj) for obj in reservations for uid in _recorded_as_spent(obj)}
     result: dict[str, Usage] = {}
     taken: set[str] = set()
@@ -127,7 +127,7 @@ def _created(obj: Obj) -> float:
 
 
 def _recorded_as_spent(reservation: Obj) -> list[str]:
-    recorded = dig(reservation, "status", "usedBy")
+    recorded = get_path(reservation, "status", "usedBy")
     return list(dict.fromkeys(map(str, recorded))) if isinstance(recorded, list) else []
 
 
@@ -138,9 +138,9 @@ def _read_spec(reservation: Obj) -> _Spec:
     except msgspec.ValidationError as error:
         cause, _, where = str(error).partition(" - at `$")
         raise InputError(f"spec{where.rstrip('`')}: {cause}") from None
-    if not dig(spec.template, "spec", "containers"):
+    if not get_path(spec.template, "spec", "containers"):
         raise InputError("spec.template.spec.containers: missing")
-    if dig(spec.template, "spec", "nodeName"):
+    if get_path(spec.template, "spec", "nodeName"):
         raise InputError("spec.template.spec.nodeName: room cannot be pinned to a node; use nodeSelector")
     for index, rule in enumerate(spec.owners):
         if rule.label_selector is None and rule.controller is None:
@@ -165,7 +165,7 @@ def _expiry(reservation: Obj, ttl: object, expires: object) -> float:
     return min(deadline, _created(reservation) + lifetime if lifetime and _created(reservation) else math.inf)
 
 
-def _owns(snapshot: Snapshot, spec: _Spec, shape: Shape) -> bool:
+def _owns(snapshot: Snapshot, spec: _Spec, shape: PodTemplate) -> bool:
     controllers = []
     if shape.owner:
         controllers.append(_Controller(shape.owner.kind, shape.owner.name))
@@ -195,18 +195,18 @@ def _allocate(snapshot: Snapshot, spec: _Spec, usage: Usage, pods: list[Pod]) ->
         usage.spent, running = list(spent), [pod for pod in running if pod.uid in spent]
     usage.owners = running[: spec.replicas]
     left = max(spec.replicas - len(usage.spent or usage.owners), 0)
-    usage.waiting = [pod for pod in pods if pod.is_pending and not pod.shape.spec.get("schedulingGates")][:left]
+    usage.waiting = [pod for pod in pods if pod.is_pending and not pod.template.spec.get("schedulingGates")][:left]
     return left - len(usage.waiting)
 
 
 def _make(snapshot: Snapshot, reservation: Obj, template: Obj, count: int) -> list[Pod]:
     meta = reservation["metadata"]
-    namespace = meta.get("namespace") or dig(template, "metadata", "namespace", default="default")
+    namespace = meta.get("namespace") or get_path(template, "metadata", "namespace", default="default")
     owner = Owner(reservation["apiVersion"], "Reservation", meta["name"], meta.get("uid") or key_of(reservation))
     # Nobody lifts a stand-in's gates or makes claims for it.
     spec = {name: value for name, value in template["spec"].items() if name != "schedulingGates"}
     spec["volumes"] = [volume for volume in spec.get("volumes", ()) if "ephemeral" not in volume]
-    given = {name: dig(template, "metadata", name, default={}) for name in ("labels", "annotations")}
+    given = {name: get_path(template, "metadata", name, default={}) for name in ("labels", "annotations")}
     stem = f"{meta['name']}.{'reserved' if 'namespace' in meta else 'koordinator'}"
     pod = admit(snapshot, {"metadata": given, "spec": spec}, namespace, stem, owner)
     return [
@@ -218,19 +218,22 @@ def _make(snapshot: Snapshot, reservation: Obj, template: Obj, count: int) -> li
 
 
 def _koordinator_stand_ins(snapshot: Snapshot, reservation: Obj, by_node: defaultdict[str, list[Pod]]) -> list[Pod]:
-    phase, node = dig(reservation, "status", "phase") or "Pending", str(dig(reservation, "status", "nodeName") or "")
+    phase, node = (
+        get_path(reservation, "status", "phase") or "Pending",
+        str(get_path(reservation, "status", "nodeName") or ""),
+    )
     if phase not in ("Pending", "Available", "Waiting") or "deletionTimestamp" in reservation["metadata"]:
         return []
-    template = dig(reservation, "spec", "template")
-    if not dig(template, "spec", "containers"):
+    template = get_path(reservation, "spec", "template")
+    if not get_path(template, "spec", "containers"):
         raise InputError("spec.template.spec.containers: missing")
     # The shadow has no koord-scheduler, whose filters include the stock ones.
     spec = {name: value for name, value in template["spec"].items() if name not in ("schedulerName", "nodeName")}
     if node:
         return _occupying(snapshot, reservation, spec, node, by_node[node]) if node in snapshot.of(kinds.NODE) else []
-    ttl = dig(reservation, "spec", "ttl")
+    ttl = get_path(reservation, "spec", "ttl")
     never = ttl in ("0", "0s")  # For Koordinator this switches off `expires` too.
-    if not never and _expiry(reservation, ttl, dig(reservation, "spec", "expires")) <= snapshot.taken_at:
+    if not never and _expiry(reservation, ttl, get_path(reservation, "spec", "expires")) <= snapshot.taken_at:
         return []
     if pinned := template["spec"].get("nodeName"):
         terms = {
@@ -244,27 +247,27 @@ def _koordinator_stand_ins(snapshot: Snapshot, reservation: Obj, by_node: defaul
 def _occupying(snapshot: Snapshot, reservation: Obj, spec: Obj, node: str, neighbours: list[Pod]) -> list[Pod]:
     """What the owners have left of a placed Reservation. It cannot move: Koordinator expires it with its node."""
     users = [pod for pod in neighbours if _uses(pod, reservation["metadata"])]
-    if users and dig(reservation, "spec", "allocateOnce", default=True):
+    if users and get_path(reservation, "spec", "allocateOnce", default=True):
         return []
-    labels = dig(reservation, "spec", "template", "metadata", "labels", default={})
+    labels = get_path(reservation, "spec", "template", "metadata", "labels", default={})
     meta = {"labels": {} if users else labels, "annotations": {CA_PREFIX + "safe-to-evict": "false"}}
     if users:
         try:
-            size = parse_resources(dig(reservation, "status", "allocatable"))
+            size = parse_resources(get_path(reservation, "status", "allocatable"))
         except (InputError, AttributeError, TypeError):
             raise InputError("status.allocatable: not a list of quantities") from None
-        size = size or _make(snapshot, reservation, {"spec": spec}, 1)[0].shape.requests
-        used = total(pod.shape.requests for pod in users)
+        size = size or _make(snapshot, reservation, {"spec": spec}, 1)[0].template.requests
+        used = total(pod.template.requests for pod in users)
         left = {name: max(value - used.get(name, 0), 0) for name, value in size.items() if name != "pods"}
-        spec = {"containers": [{"name": "unused", "resources": {"requests": spell_resources(left)}}]}
+        spec = {"containers": [{"name": "unused", "resources": {"requests": format_resources(left)}}]}
     [pod] = _make(snapshot, reservation, {"metadata": meta, "spec": spec}, 1)
     return [msgspec.structs.replace(pod, node=node, phase="Running")]
 
 
 def _uses(pod: Pod, meta: Obj) -> bool:
     try:
-        named = msgspec.json.decode(pod.shape.annotations.get(_KOORDINATOR_USE, "{}"))
+        named = msgspec.json.decode(pod.template.annotations.get(_KOORDINATOR_USE, "{}"))
     except msgspec.DecodeError:
         return False
-    by = "uid" if dig(named, "uid") and "uid" in meta else "name"
-    return bool(dig(named, by) == meta[by])
+    by = "uid" if get_path(named, "uid") and "uid" in meta else "name"
+    return bool(get_path(named, by) == meta[by])

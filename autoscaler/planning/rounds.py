@@ -14,19 +14,19 @@ from autoscaler.model.reasons import Code, Notice, Reason
 from autoscaler.model.snapshot import Snapshot
 from autoscaler.planning import objections
 from autoscaler.planning.bench import Bench, knows_devices
-from autoscaler.planning.growing.attempt import Task
-from autoscaler.planning.growing.classes import classify
-from autoscaler.planning.growing.growth import grow
-from autoscaler.planning.growing.hopeless import Hopeless
-from autoscaler.planning.growing.triage import triage
 from autoscaler.planning.outcome import Outcome
-from autoscaler.planning.shrinking.candidates import Candidates
-from autoscaler.planning.shrinking.drain import prove_drain
-from autoscaler.planning.shrinking.replace import bought_back, replace_nodes, without_growth
-from autoscaler.planning.shrinking.shrink import Shrink
-from autoscaler.planning.world.market import Market
-from autoscaler.planning.world.sites import Sites, Standing
-from autoscaler.planning.world.survey import Survey
+from autoscaler.planning.scaledown.candidates import Candidates
+from autoscaler.planning.scaledown.drain import prove_drain
+from autoscaler.planning.scaledown.replace import bought_back, replace_nodes, without_growth
+from autoscaler.planning.scaledown.shrink import Shrink
+from autoscaler.planning.scaleup.attempt import Task
+from autoscaler.planning.scaleup.classes import classify
+from autoscaler.planning.scaleup.growth import grow
+from autoscaler.planning.scaleup.hopeless import Hopeless
+from autoscaler.planning.scaleup.triage import triage
+from autoscaler.planning.state.market import Market
+from autoscaler.planning.state.sites import Sites, Standing
+from autoscaler.planning.state.survey import Survey
 from autoscaler.shadow.config import SchedulerConfig
 from autoscaler.shadow.scheduler import Interrupted, Scheduler
 from autoscaler.toolchain.binaries import Binary, locate
@@ -95,9 +95,9 @@ class Rounds:
         survey, bench = self._begin(snapshot, pools, ())
         if (pod := snapshot.pods.get(key)) is None:
             raise InputError(f"pod {key} is not found")
-        if pod.shape.scheduler not in self._config.schedulers:
-            return dict.fromkeys(survey.pools, f"scheduler {pod.shape.scheduler} is unknown")
-        bench.focus(survey, [pod.shape], scoring=False)
+        if pod.template.scheduler not in self._config.schedulers:
+            return dict.fromkeys(survey.pools, f"scheduler {pod.template.scheduler} is unknown")
+        bench.focus(survey, [pod.template], scoring=False)
         market = Market(survey, survey.sites)
         # The other nodes stay in view for the sake of affinity and spread, but are shut, and left out of the answer.
         others = {name: site.without({key}).shut() for name, site in survey.sites.items()}
@@ -149,7 +149,7 @@ class Rounds:
         return [Notice("kube-scheduler", message)]
 
     def _grow(self, survey: Survey, bench: Bench, *, may_buy: bool) -> Outcome:
-        with_devices = any(pod.shape.spec.get("resourceClaims") for pod in survey.pending)
+        with_devices = any(pod.template.spec.get("resourceClaims") for pod in survey.pending)
         can_allocate = with_devices and knows_devices(self._locate().minor)
         sorted_out = triage(survey, self._config.schedulers, knows_devices=can_allocate)
         sites = _with_minimums(survey, sorted_out.sites) if may_buy else sorted_out.sites
@@ -160,7 +160,7 @@ class Rounds:
         known = {} if hidden_rules else self._hopeless.still(survey, sites, classes)
         outcome.unplaced |= {pod.key: reason for pod_class, reason in known.items() for pod in pod_class.pods}
         if classes := [pod_class for pod_class in classes if pod_class not in known]:
-            bench.focus(survey, {pod.shape for pod in sorted_out.demand}, scoring=hidden_rules)
+            bench.focus(survey, {pod.template for pod in sorted_out.demand}, scoring=hidden_rules)
             attempt = grow(Task(bench, sites, classes, self._checkpoint, may_buy))
             if may_buy:
                 self._hopeless.note(classes, attempt.unplaced)
@@ -206,7 +206,8 @@ def _minor(version: str) -> int:
 def _kubelets_version(snapshot: Snapshot) -> str:
     """Files do not say which version the control plane runs, but it is no older than the newest kubelet."""
     texts = {
-        kinds.dig(node, "status", "nodeInfo", "kubeletVersion", default="") for node in snapshot.of(kinds.NODE).values()
+        kinds.get_path(node, "status", "nodeInfo", "kubeletVersion", default="")
+        for node in snapshot.of(kinds.NODE).values()
     }
     minors = [int(parts[1]) for parts in (text.split(".") for text in texts) if len(parts) > 2 and parts[1].isdecimal()]
     return f"1.{max(minors)}" if minors else ""

@@ -2,11 +2,11 @@
 
 from contextlib import suppress
 
-from autoscaler.cluster.client import ApiError
+from autoscaler.kube.client import ApiError
 from autoscaler.model import kinds
-from autoscaler.model.kinds import GPU, HOST, PREFIX, ZONE, Obj, annotations_of, condition_of, dig, labels_of
+from autoscaler.model.kinds import GPU, HOST, PREFIX, ZONE, Obj, annotations_of, condition_of, get_path, labels_of
 from autoscaler.model.nodes import GARDENER_STARTUP_TAINT, taints_of
-from autoscaler.model.quantities import Resources, parse_resources, spell_resources
+from autoscaler.model.quantities import Resources, format_resources, parse_resources
 from autoscaler.sandbox.faults import faults_of
 from autoscaler.sandbox.mcm.terms import UPDATE_RESULT, now
 from autoscaler.sandbox.stores import name_of
@@ -37,7 +37,7 @@ def create_vm(world: World, machine: Obj, hardware: Obj) -> tuple[str, str] | No
             return "ResourceExhausted", f"{said}no {hardware.get('instanceType')} left in zone {hardware.get('zone')}"
         if faults.quota is not None and sum(vm.pool == pool for vm in world.vms.values()) >= faults.quota:
             return "ResourceExhausted", f"{said}the quota of {faults.quota} is used up"
-        template = dig(machine, "spec", "nodeTemplate", default={})
+        template = get_path(machine, "spec", "nodeTemplate", default={})
         boot = world.random.uniform(*world.timing.boot)
         world.vms[name] = Vm(
             node=name, pool=pool, hardware=hardware, template=template, created=world.clock.now(), boot=boot
@@ -49,7 +49,7 @@ def _is_sold_out(world: World, hardware: Obj) -> bool:
     sold_out = [pool for pool in world.pools.all() if faults_of(pool).stock_out]
     return any(
         all(
-            world.hardware_of(dig(pool, "spec", "template", "spec")).get(k) == hardware.get(k)
+            world.hardware_of(get_path(pool, "spec", "template", "spec")).get(k) == hardware.get(k)
             for k in ("instanceType", "zone")
         )
         for pool in sold_out
@@ -57,7 +57,7 @@ def _is_sold_out(world: World, hardware: Obj) -> bool:
 
 
 def with_condition(node: Obj, name: str, status: str, reason: str) -> list[Obj]:
-    conditions: list[Obj] = dig(node, "status", "conditions", default=[])
+    conditions: list[Obj] = get_path(node, "status", "conditions", default=[])
     present = condition_of(node, name)
     if (present.get("status"), present.get("reason")) == (status, reason):
         return conditions
@@ -67,7 +67,9 @@ def with_condition(node: Obj, name: str, status: str, reason: str) -> list[Obj]:
 
 async def run_vm(world: World, name: str) -> float | None:
     if not (vm := world.vms.get(name)):
-        if (node := world.nodes.get(name)) and dig(node, "spec", "providerID", default="").startswith("sandbox://vm/"):
+        if (node := world.nodes.get(name)) and get_path(node, "spec", "providerID", default="").startswith(
+            "sandbox://vm/"
+        ):
             await world.nodes.delete(node)  # It registered just as its VM was deleted.
         return None
     faults = world.faults(vm.pool)
@@ -141,9 +143,9 @@ def _resources(world: World, vm: Vm, *, devices: bool) -> Obj:
     reserved = parse_resources(_KUBELET_RESERVES | _declared(world, vm, "reserved"))
     allocatable = {name: max(0, value - reserved.get(name, 0)) for name, value in capacity.items()}
     # Hardware does not change under a running node, so only what it lacks is added.
-    known = dig(world.nodes.get(vm.node), "status", "capacity", default={})
+    known = get_path(world.nodes.get(vm.node), "status", "capacity", default={})
     return {
-        field: {name: value for name, value in spell_resources(resources).items() if name not in known}
+        field: {name: value for name, value in format_resources(resources).items() if name not in known}
         for field, resources in (("capacity", capacity), ("allocatable", allocatable))
     }
 
@@ -157,7 +159,7 @@ async def _register(world: World, name: str, vm: Vm) -> None:
         "node.kubernetes.io/instance-type": hardware.get("instanceType"),
         "kubernetes.io/os": "linux",
         "kubernetes.io/arch": hardware.get("architecture") or "amd64",
-        **dig(vm.template, "metadata", "labels", default={}),
+        **get_path(vm.template, "metadata", "labels", default={}),
         **_declared(world, vm, "labels"),
     }
     node = world.nodes.get(name) or await world.nodes.create(

@@ -17,7 +17,7 @@ from typing import Self
 
 from filelock import FileLock, Timeout
 
-from autoscaler.cluster.client import Client
+from autoscaler.kube.client import Client
 from autoscaler.model.errors import ClusterError, InputError, ToolchainError
 from autoscaler.sandbox.crds import CRD, DEFINITIONS
 from autoscaler.toolchain.binaries import locate

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from autoscaler.model import kinds
-from autoscaler.model.kinds import Obj, dig
+from autoscaler.model.kinds import Obj, get_path
 from autoscaler.model.nodes import GARDENER_STARTUP_TAINT
 from autoscaler.sandbox.builders import make
 from autoscaler.sandbox.mcm.terms import SELECTED, replicas_of
@@ -101,7 +101,7 @@ async def select_for_update(sandbox: Sandbox, node: str) -> None:
 
 async def _next_template(sandbox: Sandbox, name: str, hardware: Obj) -> Obj:
     """Make a successor of the pool's MachineClass, and return the patch of the template that names it."""
-    old_name = dig(await sandbox.pool(name), "spec", "template", "spec", "class", "name")
+    old_name = get_path(await sandbox.pool(name), "spec", "template", "spec", "class", "name")
     old = await sandbox.control.get(kinds.MACHINE_CLASS, sandbox.namespace, old_name)
     new_name = f"{name}-{old['metadata']['resourceVersion']}"
     await sandbox.apply(old | make(kinds.MACHINE_CLASS, new_name, nodeTemplate=old["nodeTemplate"] | hardware))

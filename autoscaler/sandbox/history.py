@@ -3,7 +3,7 @@
 import time
 from dataclasses import dataclass
 
-from autoscaler.model.kinds import Obj, condition_of, dig, key_of, labels_of
+from autoscaler.model.kinds import Obj, condition_of, get_path, key_of, labels_of
 from autoscaler.sandbox.mcm.terms import is_frozen, phase_of, replicas_of
 from autoscaler.sandbox.pods import workload_on
 from autoscaler.sandbox.stores import is_deleting, name_of
@@ -108,5 +108,5 @@ class History:
         evicted = condition_of(pod, "DisruptionTarget").get("reason") == "EvictionByEvictionAPI"
         if evicted and self._is_first(pod, "evicted"):
             self.evictions.append(
-                Eviction(at=time.time(), pod=key_of(pod), node=dig(pod, "spec", "nodeName", default=""))
+                Eviction(at=time.time(), pod=key_of(pod), node=get_path(pod, "spec", "nodeName", default=""))
             )

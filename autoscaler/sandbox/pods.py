@@ -1,6 +1,6 @@
 """Plays the kubelets' part for pods: bound ones run, and deleted ones go. No container is started."""
 
-from autoscaler.model.kinds import Obj, condition_of, controller_of, dig
+from autoscaler.model.kinds import Obj, condition_of, controller_of, get_path
 from autoscaler.model.nodes import is_ready
 from autoscaler.sandbox.faults import faults_of
 from autoscaler.sandbox.mcm.terms import now
@@ -23,19 +23,19 @@ def workload_on(world: World, node: str) -> list[Obj]:
 
 
 def _is_finished(pod: Obj) -> bool:
-    return dig(pod, "status", "phase") in ("Succeeded", "Failed")
+    return get_path(pod, "status", "phase") in ("Succeeded", "Failed")
 
 
 async def run_pod(world: World, key: str) -> float | None:
     pod = world.pods.get(key)
-    if not pod or not (host := dig(pod, "spec", "nodeName")):
+    if not pod or not (host := get_path(pod, "spec", "nodeName")):
         return None
     node, faults = world.nodes.get(host), faults_of(pod)
-    if dig(node, "status", "nodeInfo", "containerRuntimeVersion"):
+    if get_path(node, "status", "nodeInfo", "containerRuntimeVersion"):
         return None  # A real kubelet's, as in a kind cluster.
     orphaned = not node and host != CONTROL_HOST
     if orphaned or is_deleting(pod):
-        stopping = min(faults.slow_stop, dig(pod, "metadata", "deletionGracePeriodSeconds", default=0))
+        stopping = min(faults.slow_stop, get_path(pod, "metadata", "deletionGracePeriodSeconds", default=0))
         if wait := world.left(pod, "orphaned", _ORPHAN_GRACE) if orphaned else world.left(pod, "deleted", stopping):
             return wait
         await world.pods.delete(pod, grace_period=0)
@@ -47,9 +47,9 @@ async def run_pod(world: World, key: str) -> float | None:
     ready = (not node or is_ready(node)) and not faults.not_ready and left != 0
     if condition_of(pod, "Ready").get("status") != str(ready) or left == 0:
         ours = ("Ready", "ContainersReady")
-        conditions = [c for c in dig(pod, "status", "conditions", default=()) if c["type"] not in ours]
+        conditions = [c for c in get_path(pod, "status", "conditions", default=()) if c["type"] not in ours]
         conditions += [{"type": name, "status": str(ready), "lastTransitionTime": now()} for name in ours]
-        started = dig(pod, "status", "startTime") or now()
+        started = get_path(pod, "status", "startTime") or now()
         containers = [
             {"name": c["name"], "image": c["image"], "imageID": "", "restartCount": 0, "ready": ready}
             | {"state": {"terminated": {"exitCode": 0}} if left == 0 else {"running": {"startedAt": started}}}

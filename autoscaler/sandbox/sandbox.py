@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from autoscaler.model import kinds
-from autoscaler.model.kinds import Kind, Obj, annotations_of, condition_of, dig, labels_of
+from autoscaler.model.kinds import Kind, Obj, annotations_of, condition_of, get_path, labels_of
 from autoscaler.sandbox import builders
 from autoscaler.sandbox.builders import make
 from autoscaler.sandbox.control_plane import ControlPlane
@@ -88,7 +88,9 @@ class Sandbox:
     async def add_pool(self, name: str, *, wait: bool = True, **settings: Any) -> None:
         """Takes the keywords of `builders.pool`. Waits for its `replicas` to run, unless it starts with a fault."""
         await self.apply(*builders.pool(name, **settings))
-        await eventually(lambda: dig(self.world.pools.get(name), "status") or not self.steps.mcm_is_up, f"pool {name}")
+        await eventually(
+            lambda: get_path(self.world.pools.get(name), "status") or not self.steps.mcm_is_up, f"pool {name}"
+        )
         if wait and settings.get("replicas") and not settings.get("fault"):
             await self.wait_for_pool(name, settings["replicas"])
 
@@ -152,7 +154,7 @@ class Sandbox:
         """Until the app has exactly that many pods, all running."""
 
         def running() -> bool:
-            return [dig(pod, "status", "phase") for pod in self.pods(app)] == ["Running"] * count
+            return [get_path(pod, "status", "phase") for pod in self.pods(app)] == ["Running"] * count
 
         await eventually(running, f"{count} running pods of {app}", timeout)
         return self.pods(app)
@@ -161,7 +163,7 @@ class Sandbox:
         """Until the pool has exactly that many Machines, all running, and its status says so."""
 
         def running() -> bool:
-            machines, status = self.world.machines_of(pool), dig(self.world.pools.get(pool), "status", default={})
+            machines, status = self.world.machines_of(pool), get_path(self.world.pools.get(pool), "status", default={})
             counts = len(machines), status.get("replicas", 0), status.get("readyReplicas", 0)
             return set(counts) == {count} and all(phase_of(m) == "Running" and not is_deleting(m) for m in machines)
 
@@ -228,8 +230,10 @@ class Sandbox:
         def settled() -> bool:
             self.plane.check()
             mcm = self.world.deployments.get(MCM)
-            counts = {dig(mcm, "status", f, default=0) for f in ("replicas", "updatedReplicas", "availableReplicas")}
-            seen = dig(mcm, "status", "observedGeneration") == dig(mcm, "metadata", "generation")
+            counts = {
+                get_path(mcm, "status", f, default=0) for f in ("replicas", "updatedReplicas", "availableReplicas")
+            }
+            seen = get_path(mcm, "status", "observedGeneration") == get_path(mcm, "metadata", "generation")
             return self.steps.mcm_is_up == up and counts == {int(up)} and seen
 
         await eventually(settled, "MCM's Deployment")

@@ -6,7 +6,7 @@ from functools import partial
 import structlog
 
 from autoscaler.model.errors import InputError
-from autoscaler.model.kinds import Obj, dig, key_of, labels_of
+from autoscaler.model.kinds import Obj, get_path, key_of, labels_of
 from autoscaler.sandbox import cloud, pods, volumes
 from autoscaler.sandbox.mcm import safety
 from autoscaler.sandbox.mcm.deployments import sync_deployment
@@ -88,7 +88,7 @@ class StandIns:
 
     def _on_class(self, machine_class: Obj) -> None:
         for machine in self._world.machines.all():
-            if dig(machine, "spec", "class", "name") == name_of(machine_class):
+            if get_path(machine, "spec", "class", "name") == name_of(machine_class):
                 self.machines.wake(name_of(machine))
 
     def _on_pool(self, pool: Obj) -> None:

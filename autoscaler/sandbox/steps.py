@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 
 import structlog
 
-from autoscaler.cluster.client import ApiError
+from autoscaler.kube.client import ApiError
 from autoscaler.model.errors import ClusterError, InputError
 
 _log = structlog.get_logger()

@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 
-from autoscaler.cluster.client import ApiError, Client
-from autoscaler.cluster.sources import Source
-from autoscaler.cluster.watch import Watch
+from autoscaler.kube.client import ApiError, Client
+from autoscaler.kube.sources import Source
+from autoscaler.kube.watch import Watch
 from autoscaler.model.kinds import Kind, Obj, key_of
 
 

@@ -1,6 +1,6 @@
 """Plays the CSI provisioner of every StorageClass that has one. kube-controller-manager does the binding."""
 
-from autoscaler.model.kinds import ZONE, Obj, annotations_of, dig, labels_of
+from autoscaler.model.kinds import ZONE, Obj, annotations_of, get_path, labels_of
 from autoscaler.sandbox.cloud import DISK_DRIVER
 from autoscaler.sandbox.stores import is_deleting
 from autoscaler.sandbox.world import World
@@ -56,5 +56,8 @@ async def reclaim(world: World, name: str) -> None:
     volume = world.volumes.get(name)
     if not volume or is_deleting(volume) or _PROVISIONED_BY not in annotations_of(volume):
         return
-    if dig(volume, "status", "phase") == "Released" and volume["spec"]["persistentVolumeReclaimPolicy"] == "Delete":
+    if (
+        get_path(volume, "status", "phase") == "Released"
+        and volume["spec"]["persistentVolumeReclaimPolicy"] == "Delete"
+    ):
         await world.volumes.delete(volume)

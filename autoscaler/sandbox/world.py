@@ -4,9 +4,9 @@ import random
 from collections import defaultdict
 from dataclasses import dataclass
 
-from autoscaler.cluster.client import Client
+from autoscaler.kube.client import Client
 from autoscaler.model import kinds
-from autoscaler.model.kinds import Obj, controller_of, dig
+from autoscaler.model.kinds import Obj, controller_of, get_path
 from autoscaler.sandbox.faults import Faults, faults_of
 from autoscaler.sandbox.steps import Clock
 from autoscaler.sandbox.stores import Store
@@ -62,7 +62,7 @@ def owner_name(obj: Obj) -> str:
 
 
 def _host(pod: Obj) -> str:
-    return str(dig(pod, "spec", "nodeName", default=""))
+    return str(get_path(pod, "spec", "nodeName", default=""))
 
 
 class World:
@@ -124,8 +124,8 @@ class World:
         return self.nodes.get(kinds.labels_of(machine).get("node", ""))
 
     def hardware_of(self, machine_spec: Obj) -> Obj:
-        machine_class = self.classes.get(dig(machine_spec, "class", "name", default=""))
-        return dict(dig(machine_class, "nodeTemplate", default={}))
+        machine_class = self.classes.get(get_path(machine_spec, "class", "name", default=""))
+        return dict(get_path(machine_class, "nodeTemplate", default={}))
 
     def faults(self, pool: str) -> Faults:
         return faults_of(self.pools.get(pool))

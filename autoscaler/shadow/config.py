@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from autoscaler.model.errors import InputError
-from autoscaler.model.kinds import PREFIX, Obj, dig
+from autoscaler.model.kinds import PREFIX, Obj, get_path
 from autoscaler.model.pods import DEFAULT_SCHEDULER
 
 API_VERSION = "kubescheduler.config.k8s.io/v1"
@@ -58,7 +58,7 @@ class SchedulerConfig:
     def has_hidden_rules(self) -> bool:
         """Whether pods may be subject to rules that their own specs do not show."""
         return self.calls_extenders or any(
-            dig(plugin, "args", "defaultConstraints") or dig(plugin, "args", "addedAffinity")
+            get_path(plugin, "args", "defaultConstraints") or get_path(plugin, "args", "addedAffinity")
             for profile in self.profiles
             for plugin in profile.get("pluginConfig") or ()
         )
@@ -131,7 +131,7 @@ def _without_nulls(fields: Obj) -> Obj:
 
 def _read(path: Path) -> Obj:
     documents = _documents(path)
-    if len(documents) != 1 or dig(documents[0], "kind") != "KubeSchedulerConfiguration":
+    if len(documents) != 1 or get_path(documents[0], "kind") != "KubeSchedulerConfiguration":
         raise InputError(f"{path}: kind: expected one KubeSchedulerConfiguration")
     document: Obj = documents[0]
     if document.get("apiVersion") != API_VERSION:

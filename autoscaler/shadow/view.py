@@ -72,5 +72,5 @@ class View:
     def _served(self, kind: Kind, obj: Obj) -> Obj:
         meta = {**obj["metadata"], "resourceVersion": str(self._revision)}
         if kind in _CONTROLLERS:
-            obj = {"spec": {"selector": kinds.dig(obj, "spec", "selector")}}
+            obj = {"spec": {"selector": kinds.get_path(obj, "spec", "selector")}}
         return {**obj, "apiVersion": kind.api_version, "kind": kind.name, "metadata": meta}

@@ -8,14 +8,14 @@ import typer
 
 from autoscaler.cli.flag_table import RULES, TIMERS
 from autoscaler.cli.main import app
-from autoscaler.cluster.files import SNAPSHOT_VERSION
-from autoscaler.machines.ledger import LEDGER_VERSION
-from autoscaler.machines.mcm.annotations import GARDENER
+from autoscaler.inputs.files import SNAPSHOT_VERSION
 from autoscaler.model.kinds import CA_PREFIX, PREFIX
 from autoscaler.model.plan import PLAN_VERSION, Plan
 from autoscaler.model.reasons import Code
-from autoscaler.report.comparison import COMPARISON_VERSION, Comparison
-from autoscaler.report.decisions import LOG_VERSION, Decision
+from autoscaler.providers.mcm.annotations import GARDENER
+from autoscaler.providers.state import STATE_VERSION
+from autoscaler.reporting.comparison import COMPARISON_VERSION, Comparison
+from autoscaler.reporting.decisions import LOG_VERSION, Decision
 
 ROOT = Path(__file__).parents[2]
 CONFIGURATION, FORMATS, OPERATIONS = (
@@ -92,7 +92,7 @@ def test_each_annotation_is_listed():
 
 def test_each_format_is_listed_with_its_version_and_keys():
     versions = {"Snapshot": SNAPSHOT_VERSION, "Plan": PLAN_VERSION, "Decision log": LOG_VERSION}
-    versions |= {"Comparison": COMPARISON_VERSION, "Pool state": LEDGER_VERSION}
+    versions |= {"Comparison": COMPARISON_VERSION, "Pool state": STATE_VERSION}
     listed = re.findall(r"^\| ([\w ]+) \| (\d+) \|", section(FORMATS, "Versions"), re.MULTILINE)
     assert {name: int(version) for name, version in listed} == versions
     for title, value in (("Plan", Plan), ("Decision log", Decision), ("Comparison", Comparison)):

@@ -219,7 +219,7 @@ async def test_a_plan_from_files_imports_no_daemon_sandbox_or_cluster_client():
     code = "import atexit, sys; atexit.register(lambda: print(*sys.modules, file=sys.stderr)); " + SHADOWSCALE[-1]
     done = await execute(sys.executable, "-c", code, "plan", "-f-", "-ojson", stdin=json.dumps([*pool("p"), WEB]))
     assert len(json.loads(done.stdout)["create"]) == 2
-    heavy = {"autoscaler.cluster.client", "autoscaler.daemon.serve", "autoscaler.sandbox.sandbox", "prometheus_client"}
+    heavy = {"autoscaler.kube.client", "autoscaler.daemon.serve", "autoscaler.sandbox.sandbox", "prometheus_client"}
     assert not heavy & set(done.stderr.split())
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import autoscaler
 from autoscaler.model import kinds
-from autoscaler.model.times import spell_time
+from autoscaler.model.times import format_time
 from autoscaler.sandbox.daemon_process import SHADOWSCALE
 from tests.support import execute
 
@@ -14,7 +14,7 @@ FOLDER = Path(__file__).parent / "version_1"
 
 def test_a_snapshot():
     snapshot = autoscaler.load(FOLDER / "snapshot.json")
-    assert (spell_time(snapshot.taken_at), snapshot.kubernetes_version) == ("2026-12-25T06:08:37Z", "1.34")
+    assert (format_time(snapshot.taken_at), snapshot.kubernetes_version) == ("2026-12-25T06:08:37Z", "1.34")
     assert (snapshot.unreadable, list(snapshot.rejected)) == ({kinds.LIMIT_RANGE}, [(kinds.POD, "default/bad")])
     assert (list(snapshot.pods), len(snapshot.of(kinds.MACHINE_DEPLOYMENT))) == (["default/web", "default/huge"], 1)
 

@@ -6,10 +6,10 @@ import time
 
 import pytest
 
-from autoscaler.cluster.client import ApiError, Client
+from autoscaler.kube.client import ApiError, Client
 from autoscaler.model import kinds
 from autoscaler.model.kinds import annotations_of
-from autoscaler.model.times import parse_time, spell_time
+from autoscaler.model.times import format_time, parse_time
 from autoscaler.sandbox.builders import make
 from autoscaler.sandbox.daemon_process import SHADOWSCALE
 from tests.daemon.harness import logged
@@ -38,7 +38,7 @@ async def test_recommend_only_beside_another_autoscaler_and_the_known_difference
     lease = {
         "holderIdentity": "ca",
         "leaseDurationSeconds": 3600,
-        "renewTime": spell_time(time.time())[:-1] + ".000000Z",
+        "renewTime": format_time(time.time())[:-1] + ".000000Z",
     }
     await sandbox.apply(make(kinds.LEASE, "cluster-autoscaler", "kube-system", spec=lease))
     reader = await sandbox.grant(

@@ -3,7 +3,7 @@
 import json
 from contextlib import suppress
 
-from autoscaler.cluster.client import ApiError
+from autoscaler.kube.client import ApiError
 from autoscaler.model import kinds
 from autoscaler.model.kinds import CA_PREFIX, HOST, annotations_of, condition_of
 from autoscaler.model.nodes import taints_of

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 from types import SimpleNamespace
 
-from autoscaler.cluster.client import Client
+from autoscaler.kube.client import Client
 from autoscaler.sandbox.crds import CRD, DEFINITIONS
 from autoscaler.sandbox.sandbox import Sandbox
 from tests.install.scenario import grow_and_shrink

@@ -5,7 +5,7 @@ import sys
 
 import yaml
 
-from autoscaler.model.kinds import dig
+from autoscaler.model.kinds import get_path
 from autoscaler.sandbox.control_plane import free_port
 from autoscaler.sandbox.daemon_process import DaemonProcess
 from autoscaler.toolchain.binaries import locate
@@ -18,7 +18,7 @@ _IN_POD = """
 import sys
 from importlib.metadata import entry_points
 from pathlib import Path
-from autoscaler.cluster import credentials
+from autoscaler.kube import credentials
 credentials.SERVICE_ACCOUNT = Path(sys.argv.pop(1))
 entry_points(group="console_scripts")[sys.argv.pop(1)].load()()
 """
@@ -73,5 +73,5 @@ async def run_deployment(sandbox, rendered, folder, target_kubeconfig=None):
     daemon = await run_in_pod(
         folder, "shadowscale", args, sandbox.plane.control, account, {"TMPDIR": str(folder / "tmp")}
     )
-    daemon.probes = [dig(container, probe, "httpGet", "path") for probe in ("readinessProbe", "livenessProbe")]
+    daemon.probes = [get_path(container, probe, "httpGet", "path") for probe in ("readinessProbe", "livenessProbe")]
     return daemon

@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from autoscaler.cli.drop_in import ALWAYS, HONOURED, translate
-from autoscaler.cluster.credentials import IN_CLUSTER
+from autoscaler.kube.credentials import IN_CLUSTER
 from autoscaler.model import kinds
 from autoscaler.model.errors import InputError
 from autoscaler.model.options import Consolidate

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from autoscaler.cluster.client import ApiError, Client
+from autoscaler.kube.client import ApiError, Client
 from autoscaler.model import kinds
 from tests.install.pods import MANIFESTS, find, render, run_deployment
 from tests.install.scenario import grow_and_shrink

@@ -7,7 +7,7 @@ import pytest
 from autoscaler.model import kinds
 from autoscaler.model.errors import InputError
 from autoscaler.model.options import Options
-from autoscaler.model.quantities import amount
+from autoscaler.model.quantities import parse_quantity
 from autoscaler.model.snapshot import Snapshot
 from autoscaler.model.times import parse_duration, rfc_3339
 
@@ -30,13 +30,13 @@ from autoscaler.model.times import parse_duration, rfc_3339
     ],
 )
 def test_every_spelling_of_a_quantity(resource, text, value):
-    assert amount(resource, text) == value
+    assert parse_quantity(resource, text) == value
 
 
 @pytest.mark.parametrize("text", ["", "1K", "1 Gi", "1gb", "-1", "1e99", "0x10", "NaN", "1,5"])
 def test_what_is_no_quantity_is_refused(text):
     with pytest.raises(InputError, match="memory"):
-        amount("memory", text)
+        parse_quantity("memory", text)
 
 
 def test_go_durations():
@@ -108,7 +108,7 @@ def read(spec, status=None, **meta):
     ],
 )
 def test_a_pod_is_charged_as_the_scheduler_charges_it(spec, status, millicores):
-    assert read(spec, status).pods["default/web"].shape.requests == {"cpu": millicores, "pods": 1}
+    assert read(spec, status).pods["default/web"].template.requests == {"cpu": millicores, "pods": 1}
 
 
 def test_a_malformed_object_is_set_aside_with_its_field_and_cause():

@@ -8,7 +8,7 @@ from autoscaler.model import kinds
 from autoscaler.model.kinds import CA_PREFIX, GPU
 from autoscaler.model.nodes import GARDENER_STARTUP_TAINT
 from autoscaler.model.reasons import Code
-from autoscaler.model.times import spell_time
+from autoscaler.model.times import format_time
 from autoscaler.sandbox.builders import GPU_TAINT
 from tests.paper import bought
 
@@ -135,7 +135,7 @@ def test_names_that_cannot_stand_in_a_url_stop_nobody(two_sizes):
 
 
 def test_a_pending_pod_that_is_being_deleted_buys_nothing(two_sizes):
-    two_sizes.pods("web", 1)[0]["metadata"]["deletionTimestamp"] = spell_time(two_sizes.now)
+    two_sizes.pods("web", 1)[0]["metadata"]["deletionTimestamp"] = format_time(two_sizes.now)
     plan = two_sizes.plan()
     assert (plan.create, plan.unplaced["default/web-0"].reason) == ([], Code.TERMINATING)
 
@@ -143,7 +143,7 @@ def test_a_pending_pod_that_is_being_deleted_buys_nothing(two_sizes):
 def test_a_preempting_pod_counts_as_placed_and_its_victim_as_gone(paper):
     paper.pool("small")
     paper.node("small", "n1")
-    paper.pods("victim", 1, "4", on="n1")[0]["metadata"]["deletionTimestamp"] = spell_time(paper.now + 30)
+    paper.pods("victim", 1, "4", on="n1")[0]["metadata"]["deletionTimestamp"] = format_time(paper.now + 30)
     paper.pods("vital", 1, "3", priority=100)[0]["status"]["nominatedNodeName"] = "n1"
     paper.pods("web", 1, "1")
     paper.pods("late", 1, "2")

@@ -8,7 +8,7 @@ from aiohttp import web
 
 import autoscaler
 from autoscaler.model import kinds
-from autoscaler.model.kinds import HOST, ZONE, dig, key_of
+from autoscaler.model.kinds import HOST, ZONE, get_path, key_of
 from autoscaler.model.options import Options
 from autoscaler.sandbox import builders
 from tests.paper import away_from, bought, near, spread
@@ -76,16 +76,16 @@ async def test_the_clusters_own_scheduler_runs_every_pod_that_a_random_plan_plac
 
         await eventually(
             lambda: (
-                dig(pod(), "spec", "nodeName")
+                get_path(pod(), "spec", "nodeName")
                 or kinds.condition_of(pod(), "PodScheduled").get("reason") == "Unschedulable"
             ),
             key,
         )
-        return dig(pod(), "spec", "nodeName")
+        return get_path(pod(), "spec", "nodeName")
 
     landed = {key: await lands(key) for key in in_a_possible_order(snapshot, plan)}
     assert landed == {key: real[node] for key, node in plan.placements.items()}
-    running = lambda: {key_of(pod) for pod in sandbox.pods() if dig(pod, "status", "phase") == "Running"}  # noqa: E731
+    running = lambda: {key_of(pod) for pod in sandbox.pods() if get_path(pod, "status", "phase") == "Running"}  # noqa: E731
     await eventually(lambda: running() >= plan.placements.keys(), "every placed pod to run")
 
 
@@ -94,7 +94,7 @@ def in_a_possible_order(snapshot, plan):
     zone_of = {purchase.node: purchase.pool[-1] for purchase in plan.create}
     seen, ranks = [], {}
     for key, node in plan.placements.items():
-        shape = snapshot.pods[key].shape
+        shape = snapshot.pods[key].template
         by_zone = any(rule["topologyKey"] == ZONE for rule in shape.spec.get("topologySpreadConstraints", ()))
         seen.append((shape.labels["app"], zone_of[node] if by_zone else node))
         ranks[key] = shape.labels["app"], seen.count(seen[-1])

@@ -14,8 +14,8 @@ from autoscaler.model.nodes import CLOSED_TAINT, DRAIN_TAINT
 from autoscaler.model.options import Consolidate, Options
 from autoscaler.model.reasons import Code, Reason
 from autoscaler.planning import planner as planner_module
-from autoscaler.planning.growing.recall import load_of
 from autoscaler.planning.planner import Pacing, Planner
+from autoscaler.planning.scaleup.recall import load_of
 from autoscaler.shadow import scheduler
 from tests.paper import PINNED, bought, removed
 from tests.support import eventually

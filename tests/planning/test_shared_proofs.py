@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 from autoscaler.model.kinds import HOST, ZONE
 from autoscaler.model.options import Options
 from autoscaler.planning.bench import Bench
-from autoscaler.planning.growing.classes import classify
-from autoscaler.planning.growing.proof import prove
-from autoscaler.planning.world.market import Market
-from autoscaler.planning.world.survey import Survey
+from autoscaler.planning.scaleup.classes import classify
+from autoscaler.planning.scaleup.proof import prove
+from autoscaler.planning.state.market import Market
+from autoscaler.planning.state.survey import Survey
 from autoscaler.shadow.config import SchedulerConfig
 from autoscaler.shadow.scheduler import Scheduler
 from autoscaler.toolchain.binaries import locate
@@ -65,7 +65,7 @@ def judge(bench, groups, share):
         sites[site.name] = site
         trials += [(survey.snapshot.pods[f"default/{pod}"], site.name) for pod in pods]
     classes = classify(survey, sites, survey.pending, hidden_rules=False)
-    bench.focus(survey, {pod.shape for pod in survey.pending}, scoring=False)
+    bench.focus(survey, {pod.template for pod in survey.pending}, scoring=False)
     asked = []
 
     def counting(sites, trials):

@@ -236,7 +236,7 @@ def test_an_infeasible_resize_takes_no_room(home, verdict, goes):
 def test_a_pod_level_limit_is_the_request_unless_there_is_another(paper, requests, own, charged):
     resources = {"limits": {"cpu": "2", "memory": "1Gi"}, "requests": requests}
     paper.pods("web", 1, resources=resources, containers=[container("main", **own)])
-    assert paper.snapshot().pods["default/web-0"].shape.requests == {"cpu": charged, "memory": 2**30, "pods": 1}
+    assert paper.snapshot().pods["default/web-0"].template.requests == {"cpu": charged, "memory": 2**30, "pods": 1}
 
 
 def test_templates_are_kept_only_while_they_make_pods_and_never_shown_to_the_scheduler(paper):

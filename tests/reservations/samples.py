@@ -5,7 +5,7 @@ from pathlib import Path
 
 import yaml
 
-from autoscaler.cluster.client import ApiError
+from autoscaler.kube.client import ApiError
 from autoscaler.model import kinds
 from autoscaler.sandbox.builders import make, pod_template
 from tests.support import eventually

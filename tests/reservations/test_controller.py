@@ -8,10 +8,10 @@ from pathlib import Path
 import pytest
 import yaml
 
-from autoscaler.cluster.client import ApiError
+from autoscaler.kube.client import ApiError
 from autoscaler.model import kinds
-from autoscaler.model.kinds import condition_of, dig
-from autoscaler.model.times import spell_time
+from autoscaler.model.kinds import condition_of, get_path
+from autoscaler.model.times import format_time
 from autoscaler.sandbox.builders import make, pod_template
 from autoscaler.sandbox.crds import CRD
 from tests.reservations.samples import install_crd, koordinator, reservation
@@ -44,7 +44,7 @@ async def reaches(sandbox, name, timeout=60, **wanted):
 
     async def matches():
         last.update(await fetch(sandbox, name))
-        return {field: dig(last, "status", field) for field in wanted} == wanted
+        return {field: get_path(last, "status", field) for field in wanted} == wanted
 
     try:
         await eventually(matches, timeout=timeout)
@@ -141,7 +141,7 @@ async def test_an_expired_reservation_frees_its_machines_placed_or_not(sandbox, 
     hopeless = await reaches(sandbox, "hopeless", phase="Pending")
     assert "Insufficient cpu" in condition_of(hopeless, "Ready")["message"]
 
-    soon = {"spec": {"expires": spell_time(time.time() + 2)}}
+    soon = {"spec": {"expires": format_time(time.time() + 2)}}
     for name in ("placed", "hopeless", "coming"):
         await sandbox.target.patch(kinds.RESERVATION, "default", name, soon)
     for name in ("placed", "hopeless", "coming"):

@@ -116,12 +116,12 @@ def test_the_earlier_expiry_ends_it(spec, left):
 def test_an_invalid_one_names_its_field_and_the_others_go_on(spec, field):
     pods, [notice] = stand_ins(cluster(reservation("bad", **spec), reservation("good")))
     assert notice.object == "Reservation default/bad" and field in notice.message
-    assert [(p.shape.owner.kind, p.shape.owner.name) for p in pods] == [("Reservation", "good")]
+    assert [(p.template.owner.kind, p.template.owner.name) for p in pods] == [("Reservation", "good")]
 
 
 def test_a_pending_koordinator_reservation_is_demand_for_the_stock_scheduler():
     [stand_in], _ = stand_ins(cluster(koordinator("k")))
-    assert (stand_in.is_pending, stand_in.shape.scheduler, stand_in.shape.requests["cpu"]) == (
+    assert (stand_in.is_pending, stand_in.template.scheduler, stand_in.template.requests["cpu"]) == (
         True,
         "default-scheduler",
         3000,
@@ -141,6 +141,6 @@ def test_an_available_one_occupies_what_its_owners_have_left():
         ([koordinator("k", status, meta={"uid": "new"}), user], 3000),
     ):
         [stand_in], _ = stand_ins(cluster(*objects))
-        assert (stand_in.node, stand_in.shape.requests["cpu"]) == ("n", cpu)
+        assert (stand_in.node, stand_in.template.requests["cpu"]) == ("n", cpu)
     assert unused(koordinator("k", status, meta={"uid": "k-uid"}), user) == 0
     assert unused(koordinator("k", status | {"nodeName": "vanished"})) == 0

@@ -1,6 +1,6 @@
 """In-place updates in the stand-in."""
 
-from autoscaler.model.kinds import annotations_of, condition_of, dig, labels_of
+from autoscaler.model.kinds import annotations_of, condition_of, get_path, labels_of
 from autoscaler.model.nodes import GARDENER_STARTUP_TAINT, has_taint
 from autoscaler.sandbox import gardener
 from autoscaler.sandbox.mcm import terms
@@ -51,7 +51,7 @@ async def test_machines_move_one_by_one_and_keep_their_name_and_class(sandbox):
     [new_set] = sandbox.world.sets.all()
     assert [(name_of(m), owner_name(m)) for m in sandbox.machines()] == [(name, name_of(new_set)) for name in names]
     assert classes(sandbox) == ["p-1", "p-1"]
-    assert dig(new_set, "spec", "template", "spec", "class", "name") != "p-1"
+    assert get_path(new_set, "spec", "template", "spec", "class", "name") != "p-1"
     assert (await sandbox.pool("p"))["status"]["updatedReplicas"] == 2
     assert (len(sandbox.history.created), sandbox.history.deleted, max(cordoned)) == (2, [], 1)
     assert len({eviction.node for eviction in sandbox.history.evictions}) == 2

@@ -4,7 +4,7 @@ import pytest
 
 from autoscaler.model import kinds
 from autoscaler.model.errors import InputError
-from autoscaler.model.kinds import GPU, annotations_of, condition_of, controller_of, dig, labels_of
+from autoscaler.model.kinds import GPU, annotations_of, condition_of, controller_of, get_path, labels_of
 from autoscaler.model.nodes import GARDENER_STARTUP_TAINT, has_taint
 from autoscaler.sandbox import builders
 from autoscaler.sandbox.faults import Faults, parse_faults
@@ -18,7 +18,7 @@ async def phases(sandbox, *wanted, pool="p"):
 
 
 async def failed_machines(sandbox):
-    return await eventually(lambda: dig(sandbox.world.pools.get("p"), "status", "failedMachines"))
+    return await eventually(lambda: get_path(sandbox.world.pools.get("p"), "status", "failedMachines"))
 
 
 async def test_a_machine_arrives_step_by_step(sandbox):
@@ -97,12 +97,12 @@ async def test_cloud_errors_carry_their_codes(sandbox, fault, code, running):
 
 async def test_a_vm_that_never_joins_fails_without_a_code(sandbox):
     seen = []
-    sandbox.world.machines.listeners.append(lambda machine: seen.append(dig(machine, "status", "lastOperation")))
+    sandbox.world.machines.listeners.append(lambda machine: seen.append(get_path(machine, "status", "lastOperation")))
     await sandbox.add_pool("p", replicas=1, fault="never-join")
     await phases(sandbox, "Pending")
     sandbox.advance(1201)
     await eventually(lambda: len(sandbox.history.created) == 2)
-    [failure] = [operation for operation in seen if dig(operation, "state") == "Failed"][:1]
+    [failure] = [operation for operation in seen if get_path(operation, "state") == "Failed"][:1]
     assert "failed to join the cluster" in failure["description"]
     assert "errorCode" not in failure
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from autoscaler.cluster.client import ApiError, Client
+from autoscaler.kube.client import ApiError, Client
 from autoscaler.model import kinds
 from autoscaler.model.kinds import annotations_of, condition_of, labels_of
 from autoscaler.model.nodes import has_taint

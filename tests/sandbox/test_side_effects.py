@@ -5,11 +5,11 @@ import time
 import pytest
 
 from autoscaler.model.kinds import annotations_of, condition_of
-from autoscaler.model.times import spell_time
+from autoscaler.model.times import format_time
 from autoscaler.sandbox.mcm.terms import REVISION_HISTORY, STAMP, TRIGGER, UNFREEZE, is_frozen, phase_of, replicas_of
 from tests.support import eventually, name_of, steadily
 
-NOW, EARLIER = spell_time(time.time()), spell_time(time.time() - 3600)
+NOW, EARLIER = format_time(time.time()), format_time(time.time() - 3600)
 
 
 def only_set(sandbox, pool="p"):

@@ -6,11 +6,11 @@ import pytest
 
 from autoscaler.model import kinds
 from autoscaler.model.kinds import annotations_of
-from autoscaler.model.times import spell_time
+from autoscaler.model.times import format_time
 from autoscaler.sandbox.mcm.terms import MARKED, PRESERVE, PRIORITY, STAMP, TRIGGER, expiry_of, phase_of
 from tests.support import eventually, name_of, steadily
 
-NOW, EARLIER = spell_time(time.time()), spell_time(time.time() - 3600)
+NOW, EARLIER = format_time(time.time()), format_time(time.time() - 3600)
 
 
 async def three_machines(sandbox, version="v0.62.1"):

@@ -1,7 +1,7 @@
 """The stand-ins for kubelets and storage, under the real controllers and scheduler."""
 
 from autoscaler.model import kinds
-from autoscaler.model.kinds import ZONE, dig, labels_of
+from autoscaler.model.kinds import ZONE, get_path, labels_of
 from autoscaler.sandbox import builders
 from autoscaler.sandbox.faults import FAULT
 from tests.support import eventually, name_of, steadily
@@ -51,7 +51,7 @@ async def test_a_job_completes(sandbox):
     await sandbox.apply(builders.make(kinds.JOB, "once", spec={"template": template}))
 
     async def succeeded():
-        return dig(await sandbox.target.get(kinds.JOB, "default", "once"), "status", "succeeded")
+        return get_path(await sandbox.target.get(kinds.JOB, "default", "once"), "status", "succeeded")
 
     assert await eventually(succeeded) == 1
 

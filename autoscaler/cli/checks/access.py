@@ -6,10 +6,11 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from autoscaler.cli.checks.findings import Finding
-from autoscaler.cluster.client import Client
-from autoscaler.cluster.sources import sources
 from autoscaler.daemon.serve import feature_of
-from autoscaler.daemon.settings import LeaseSettings, Settings
+from autoscaler.daemon.settings import Settings
+from autoscaler.kube.client import Client
+from autoscaler.kube.lease import LeaseSettings
+from autoscaler.kube.sources import sources
 from autoscaler.model import kinds
 from autoscaler.model.errors import ClusterError
 from autoscaler.model.kinds import Kind

@@ -5,24 +5,24 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import suppress
 
 from autoscaler.cli.checks.findings import Finding
-from autoscaler.cluster.client import ApiError, Client
-from autoscaler.daemon.election import is_rival
-from autoscaler.daemon.settings import LeaseSettings
-from autoscaler.machines.ledger import Terms
-from autoscaler.machines.mcm.group import Group
-from autoscaler.machines.mcm.manager import NAME, read_manager
-from autoscaler.machines.mcm.objects import REVISION_HISTORY
-from autoscaler.machines.mcm.pools import take_inventory
+from autoscaler.kube.client import ApiError, Client
+from autoscaler.kube.election import is_rival
+from autoscaler.kube.lease import LeaseSettings
 from autoscaler.model import kinds
 from autoscaler.model.errors import ShadowscaleError
-from autoscaler.model.kinds import PREFIX, Obj, dig, labels_of
+from autoscaler.model.kinds import PREFIX, Obj, get_path, labels_of
 from autoscaler.model.nodes import taints_of
 from autoscaler.model.options import Options
 from autoscaler.model.pools import MachineState, Pool, declared_room
-from autoscaler.model.quantities import parse_resources, spell
+from autoscaler.model.quantities import format_quantity, parse_resources
 from autoscaler.model.snapshot import Snapshot
-from autoscaler.planning.world.survey import Survey
-from autoscaler.report.words import count, some
+from autoscaler.model.words import count, some
+from autoscaler.planning.state.survey import Survey
+from autoscaler.providers.mcm.group import Group
+from autoscaler.providers.mcm.manager import NAME, read_manager
+from autoscaler.providers.mcm.objects import REVISION_HISTORY
+from autoscaler.providers.mcm.pools import take_inventory
+from autoscaler.providers.state import ProviderSettings
 from autoscaler.shadow.config import SchedulerConfig
 from autoscaler.toolchain.binaries import FOLDER_VARIABLE, locate
 
@@ -45,7 +45,7 @@ def check_mcm(snapshot: Snapshot, namespace: str) -> Iterator[Finding]:
 
 
 def check_pools(snapshot: Snapshot, options: Options, namespace: str) -> Iterator[Finding]:
-    inventory = take_inventory(snapshot, options, Terms())
+    inventory = take_inventory(snapshot, options, ProviderSettings())
     pools = list(inventory.pools.values())
     for notice in inventory.notices:
         if notice.object == "prices":
@@ -94,7 +94,7 @@ def _has_node(pool: Pool, snapshot: Snapshot) -> bool:
 
 def _compare(pool: Pool, node: Obj) -> Iterator[Finding]:
     """What would be planned wrongly once the pool is back at zero nodes."""
-    real = parse_resources(dig(node, "status", "allocatable"))
+    real = parse_resources(get_path(node, "status", "allocatable"))
     where = f"pool {pool.name}: a real node"
     for resource in sorted(real.keys() | pool.capacity.keys()):
         promised, found = declared_room(pool).get(resource, 0), real.get(resource, 0)
@@ -103,8 +103,11 @@ def _compare(pool: Pool, node: Obj) -> Iterator[Finding]:
             key, value = (
                 ("reserved", lack) if lack >= 0 and found and resource in pool.reserved else ("capacity", found)
             )
-            text = f"{where} offers {spell(resource, found)} of {resource}, its template {spell(resource, promised)}"
-            yield Finding("warning", text, f"Put {resource}={spell(resource, value)} into annotation {PREFIX}{key}.")
+            offered, expected = format_quantity(resource, found), format_quantity(resource, promised)
+            text = f"{where} offers {offered} of {resource}, its template {expected}"
+            yield Finding(
+                "warning", text, f"Put {resource}={format_quantity(resource, value)} into annotation {PREFIX}{key}."
+            )
     for key in sorted({taint["key"] for taint in taints_of(node)} - {taint["key"] for taint in pool.taints}):
         remedy = "Declare it in the MachineDeployment. If new nodes will not have it, name it in --status-taint."
         yield Finding("warning", f"{where} has the taint {key}, which its template lacks", remedy)
@@ -129,7 +132,9 @@ def check_scheduler(snapshot: Snapshot, options: Options) -> Iterator[Finding]:
     else:
         remedy = f"Put kube-scheduler {cluster} into a folder, and name it with --binaries or {FOLDER_VARIABLE}."
         yield Finding("warning", f"the cluster runs Kubernetes {cluster}, our scheduler {ours}", remedy)
-    unknown = Counter(pod.shape.scheduler for pod in snapshot.pods.values() if pod.shape.scheduler not in profiles)
+    unknown = Counter(
+        pod.template.scheduler for pod in snapshot.pods.values() if pod.template.scheduler not in profiles
+    )
     for name, number in unknown.items():
         text = (
             f"scheduler {name}, named by {count(number, 'pod')}, is not among our profiles, so nothing is bought for it"
@@ -157,7 +162,7 @@ async def check_scheduler_flags(target: Client, options: Options) -> AsyncIterat
 async def check_lease(target: Client) -> AsyncIterator[Finding]:
     settings = LeaseSettings()
     with suppress(ApiError):  # Absent, or forbidden, which the check of permissions reports.
-        holder = dig(
+        holder = get_path(
             await target.get(kinds.LEASE, settings.namespace, settings.name), "spec", "holderIdentity", default=""
         )
         if is_rival(holder):

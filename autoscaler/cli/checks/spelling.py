@@ -5,12 +5,12 @@ from collections.abc import AsyncIterator
 from functools import cache
 
 from autoscaler.cli.checks.findings import Finding
-from autoscaler.cluster.client import Client
-from autoscaler.machines.mcm.annotations import PARSERS
+from autoscaler.kube.client import Client
 from autoscaler.model import kinds
 from autoscaler.model.kinds import CA_PREFIX, PREFIX, Kind, annotations_of, key_of
 from autoscaler.model.nodes import REMOVE_ANNOTATION
-from autoscaler.report.words import some
+from autoscaler.model.words import some
+from autoscaler.providers.mcm.annotations import PARSERS
 
 _DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
 _POD_KEYS = (

@@ -5,7 +5,7 @@ import time
 
 from autoscaler.model import kinds
 from autoscaler.model.errors import ShadowscaleError
-from autoscaler.model.kinds import GPU, HOST, ZONE, dig
+from autoscaler.model.kinds import GPU, HOST, ZONE, get_path
 from autoscaler.sandbox import builders
 from autoscaler.sandbox.control_plane import ControlPlane
 from autoscaler.sandbox.daemon_process import DaemonProcess
@@ -86,7 +86,7 @@ class _Story:
             sandbox.plane.check()
             self._daemon.check()
             self._view.update()
-            phases = [dig(pod, "status", "phase") for pod in self._view.workload()]
+            phases = [get_path(pod, "status", "phase") for pod in self._view.workload()]
             machines = list(map(phase_of, sandbox.machines()))
             settled = phases == ["Running"] * pods and set(machines) == {"Running"} and len(machines) < fewer_than
             if not settled or await self._daemon.metric("cluster_autoscaler_unneeded_nodes_count"):

@@ -9,10 +9,10 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
-from autoscaler.model.kinds import PREFIX, Obj, annotations_of, controller_of, dig, labels_of
+from autoscaler.model.kinds import PREFIX, Obj, annotations_of, controller_of, get_path, labels_of
 from autoscaler.model.nodes import DRAIN_TAINT, has_taint
-from autoscaler.model.quantities import amount
-from autoscaler.report.words import count
+from autoscaler.model.quantities import parse_quantity
+from autoscaler.model.words import count
 from autoscaler.sandbox.mcm.terms import phase_of
 from autoscaler.sandbox.sandbox import Sandbox
 from autoscaler.sandbox.stores import name_of
@@ -42,7 +42,7 @@ class View:
         self._live.stop()
 
     def workload(self) -> list[Obj]:
-        return [pod for pod in self._sandbox.pods() if dig(controller_of(pod), "kind") != "DaemonSet"]
+        return [pod for pod in self._sandbox.pods() if get_path(controller_of(pod), "kind") != "DaemonSet"]
 
     def chapter(self, title: str) -> None:
         self._console.print(f"\n{title}", style="bold", soft_wrap=True)
@@ -88,7 +88,7 @@ class View:
             apps = _apps([pod for pod in pods if pod in here])
             table.add_row(world.pool_of(machine), f"{self._price(machine):.2f}", Text(*state), *bars, apps)
         paid = [machine for machine in machines if "providerID" in machine["spec"]]
-        waiting = [pod for pod in pods if dig(pod, "status", "phase") != "Running"]
+        waiting = [pod for pod in pods if get_path(pod, "status", "phase") != "Running"]
         summary = (
             f" {count(len(paid), 'machine')} at {sum(map(self._price, paid)):.2f} an hour; "
             f"{count(len(pods) - len(waiting), 'pod')} running, {len(waiting)} pending"
@@ -96,8 +96,10 @@ class View:
         return Group(Text(), table, Text(summary + (f" ({_apps(waiting)})" if waiting else ""), "bold"))
 
     def _bar(self, node: Obj, pods: list[Obj], resource: str) -> Text:
-        used = sum(amount(resource, pod["spec"]["containers"][0]["resources"]["requests"][resource]) for pod in pods)
-        full = round(_BAR * used / amount(resource, node["status"]["allocatable"][resource]))
+        used = sum(
+            parse_quantity(resource, pod["spec"]["containers"][0]["resources"]["requests"][resource]) for pod in pods
+        )
+        full = round(_BAR * used / parse_quantity(resource, node["status"]["allocatable"][resource]))
         solid, hollow = "#." if self._console.options.ascii_only else "█░"
         return Text.assemble((solid * full, "cyan"), (hollow * (_BAR - full), "dim"))
 

@@ -1,6 +1,6 @@
 """Deletes a Machine as slowly as MCM does: cordon, drain, the VM, the Node, and only then the finalizer."""
 
-from autoscaler.cluster.client import ApiError
+from autoscaler.kube.client import ApiError
 from autoscaler.model.kinds import Obj, condition_of, labels_of
 from autoscaler.model.nodes import is_ready
 from autoscaler.sandbox import cloud

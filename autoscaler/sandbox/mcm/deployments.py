@@ -5,7 +5,7 @@ import hashlib
 import json
 
 from autoscaler.model.errors import InputError
-from autoscaler.model.kinds import Obj, annotations_of, dig, labels_of
+from autoscaler.model.kinds import Obj, annotations_of, get_path, labels_of
 from autoscaler.model.nodes import taints_of
 from autoscaler.sandbox.mcm import gaps, in_place, revisions, terms
 from autoscaler.sandbox.mcm.status import pool_status
@@ -55,9 +55,9 @@ async def sync_deployment(world: World, name: str) -> None:
 
 
 def _validate(pool: Obj) -> None:
-    if not dig(pool, "spec", "template", "spec", "class", "name"):
+    if not get_path(pool, "spec", "template", "spec", "class", "name"):
         raise InputError("spec.template.spec.class.name is missing")
-    replicas = dig(pool, "spec", "replicas", default=0)
+    replicas = get_path(pool, "spec", "replicas", default=0)
     if not isinstance(replicas, int) or replicas < 0:
         raise InputError(f"spec.replicas: {replicas!r} is not a count")
 
@@ -71,8 +71,8 @@ async def _current_set(world: World, pool: Obj) -> Obj:
     template, sets = pool["spec"]["template"], world.sets.under(name_of(pool))
     identity = json.dumps([template["spec"]["class"], template.get("metadata")], sort_keys=True)
     digest = hashlib.sha256(identity.encode()).hexdigest()[:5]
-    labels = {**dig(template, "metadata", "labels", default={}), _HASH: digest}
-    template = {**template, "metadata": {**dig(template, "metadata", default={}), "labels": labels}}
+    labels = {**get_path(template, "metadata", "labels", default={}), _HASH: digest}
+    template = {**template, "metadata": {**get_path(template, "metadata", default={}), "labels": labels}}
     for found in sets:
         if labels_of(found).get(_HASH) == digest:
             # The API server refuses this once the annotations pass 256 KiB, and the pass ends before it scales.
@@ -102,7 +102,7 @@ def _sizes(world: World, pool: Obj, current: Obj, old: list[Obj]) -> list[tuple[
     total, ceiling = sum(map(replicas_of, active)), wanted + allowance(pool, "maxSurge") if wanted else 0
     if any(annotations_of(s).get(terms.DESIRED) != str(wanted) for s in active):
         return _rescale(active, current, ceiling) if len(active) > 1 else [(active[0], wanted)]
-    if dig(pool, "spec", "paused"):
+    if get_path(pool, "spec", "paused"):
         return []
     if total < ceiling and replicas_of(current) < wanted:
         return [(current, min(wanted, replicas_of(current) + ceiling - total))]

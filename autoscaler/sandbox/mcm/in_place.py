@@ -1,6 +1,6 @@
 """The MachineDeployment's part of an in-place update: selects nodes, and moves updated Machines to the new set."""
 
-from autoscaler.model.kinds import Obj, annotations_of, condition_of, dig, labels_of
+from autoscaler.model.kinds import Obj, annotations_of, condition_of, get_path, labels_of
 from autoscaler.model.nodes import taints_of
 from autoscaler.sandbox import cloud
 from autoscaler.sandbox.mcm import terms
@@ -10,11 +10,11 @@ from autoscaler.sandbox.world import World
 
 
 def is_in_place(pool: Obj) -> bool:
-    return bool(dig(pool, "spec", "strategy", "type") == "InPlaceUpdate")
+    return bool(get_path(pool, "spec", "strategy", "type") == "InPlaceUpdate")
 
 
 def _is_manual(pool: Obj) -> bool:
-    return bool(dig(pool, "spec", "strategy", "inPlaceUpdate", "orchestrationType") == "Manual")
+    return bool(get_path(pool, "spec", "strategy", "inPlaceUpdate", "orchestrationType") == "Manual")
 
 
 def first_size(pool: Obj, machines: int) -> int:
@@ -28,7 +28,7 @@ async def advance(world: World, pool: Obj, current: Obj, old: list[Obj]) -> list
     wanted, old = replicas_of(pool), [s for s in old if replicas_of(s)]
     active = [*old, current] if replicas_of(current) else old
     rescaled = any(annotations_of(s).get(terms.DESIRED) != str(wanted) for s in active)
-    if rescaled or dig(pool, "spec", "paused"):
+    if rescaled or get_path(pool, "spec", "paused"):
         # MCM shares a change among two sets only in a rolling update. This one stalls until the change is undone.
         return [(s, wanted) for s in active or [current]] if len(active) <= 1 else []
 

@@ -2,7 +2,7 @@
 
 import json
 
-from autoscaler.model.kinds import Obj, annotations_of, dig, labels_of
+from autoscaler.model.kinds import Obj, annotations_of, get_path, labels_of
 from autoscaler.model.nodes import GARDENER_STARTUP_TAINT, has_taint, is_ready, taints_of
 from autoscaler.sandbox import cloud
 from autoscaler.sandbox.mcm import terms
@@ -41,7 +41,7 @@ async def _create(world: World, machine: Obj) -> float | None:
     if not {"cpu", "memory", "gpu"} <= set(hardware.get("capacity") or ()):
         return None  # As in MCM, a missing or invalid class gives neither a status nor a timeout.
     if phase_of(machine):
-        exhausted = dig(machine, "status", "lastOperation", "errorCode") == "ResourceExhausted"
+        exhausted = get_path(machine, "status", "lastOperation", "errorCode") == "ResourceExhausted"
         wait = world.left(machine, "refused", terms.release(world.mcm_version).exhausted_retry if exhausted else 180)
     else:
         wait = world.left(machine, "asked", world.timing.create)
@@ -70,7 +70,7 @@ def _creation_time_left(world: World, machine: Obj) -> float:
 
 
 def _is_healthy(node: Obj) -> bool:
-    conditions = dig(node, "status", "conditions", default=())
+    conditions = get_path(node, "status", "conditions", default=())
     return is_ready(node) and not any(c["type"] in _BAD_CONDITIONS and c["status"] != "False" for c in conditions)
 
 
@@ -119,13 +119,14 @@ async def _fail(world: World, machine: Obj, operation: str, description: str) ->
 
 
 async def _sync_template(world: World, machine: Obj, node: Obj) -> Obj:
-    template = dig(machine, "spec", "nodeTemplate", default={})
+    template = get_path(machine, "spec", "nodeTemplate", default={})
     applied = json.dumps(template, sort_keys=True)
     if annotations_of(node).get(_LAST_APPLIED) == applied and terms.MACHINE_LABEL in labels_of(node):
         return node
     before = json.loads(annotations_of(node).get(_LAST_APPLIED, "{}"))
     meta = {
-        field: dict.fromkeys(dig(before, "metadata", field, default={})) | dig(template, "metadata", field, default={})
+        field: dict.fromkeys(get_path(before, "metadata", field, default={}))
+        | get_path(template, "metadata", field, default={})
         for field in ("labels", "annotations")
     }
     meta["labels"][terms.MACHINE_LABEL] = name_of(machine)

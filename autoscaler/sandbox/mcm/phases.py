@@ -1,6 +1,6 @@
 """Writing a Machine's phase, and reading its timeouts."""
 
-from autoscaler.model.kinds import Obj, dig
+from autoscaler.model.kinds import Obj, get_path
 from autoscaler.model.times import parse_duration
 from autoscaler.sandbox.mcm.terms import now, phase_of
 from autoscaler.sandbox.world import World
@@ -18,13 +18,15 @@ async def report(
     """`operation` is a type and a state, such as `Create/Failed`. A repeat is not written."""
     kind, state = operation.split("/")
     last = {"type": kind, "state": state, "errorCode": code or None, "description": description}
-    if phase_of(machine) == phase and all(dig(machine, "status", "lastOperation", k) == v for k, v in last.items()):
+    if phase_of(machine) == phase and all(
+        get_path(machine, "status", "lastOperation", k) == v for k, v in last.items()
+    ):
         return machine
     waiting = phase in ("Pending", "Unknown", "CrashLoopBackOff")
     current = {"phase": phase, "lastUpdateTime": now(), "timeoutActive": waiting or None}
     status = {
         "currentStatus": current | ({"preserveExpiryTime": expiry} if expiry else {}),
         "lastOperation": last | {"lastUpdateTime": now()},
-        "conditions": dig(world.node_of(machine), "status", "conditions"),
+        "conditions": get_path(world.node_of(machine), "status", "conditions"),
     }
     return await world.machines.set_status(machine, status)

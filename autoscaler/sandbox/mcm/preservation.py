@@ -2,8 +2,8 @@
 
 import time
 
-from autoscaler.model.kinds import Obj, annotations_of, dig
-from autoscaler.model.times import spell_time
+from autoscaler.model.kinds import Obj, annotations_of, get_path
+from autoscaler.model.times import format_time
 from autoscaler.sandbox.mcm.deletion import drain, set_node_condition
 from autoscaler.sandbox.mcm.terms import PRESERVE, SCALE_DOWN_DISABLED, expiry_of, phase_of, release
 from autoscaler.sandbox.world import World
@@ -19,13 +19,13 @@ def _wish(world: World, machine: Obj) -> str:
 
 
 def _new_expiry() -> str:
-    return spell_time(time.time() + _DURATION)
+    return format_time(time.time() + _DURATION)
 
 
 async def claim_preservation(world: World, machine: Obj) -> tuple[Obj, str]:
     """For a Machine that is about to fail: the time until which it is preserved, or none."""
     pool = world.pool_of(machine)
-    places = dig(world.pools.get(pool), "spec", "autoPreserveFailedMachineMax", default=0)
+    places = get_path(world.pools.get(pool), "spec", "autoPreserveFailedMachineMax", default=0)
     taken = sum(annotations_of(m).get(PRESERVE) == "auto-preserved" for m in world.machines_of(pool))
     if release(world.mcm_version).preserves and not _wish(world, machine) and taken < places:
         machine = await world.machines.patch(machine, {"metadata": {"annotations": {PRESERVE: "auto-preserved"}}})

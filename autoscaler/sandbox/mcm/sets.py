@@ -3,7 +3,7 @@
 import asyncio
 from dataclasses import dataclass
 
-from autoscaler.model.kinds import Obj, annotations_of, dig, labels_of
+from autoscaler.model.kinds import Obj, annotations_of, get_path, labels_of
 from autoscaler.model.times import parse_time
 from autoscaler.sandbox.mcm import terms
 from autoscaler.sandbox.mcm.status import set_status
@@ -106,7 +106,7 @@ async def _delete(world: World, machines: list[Obj]) -> None:
 async def _create(world: World, machine_set: Obj, count: int) -> None:
     template = machine_set["spec"]["template"]
     meta = {"generateName": f"{machine_set['metadata']['name']}-", **terms.owned_by(machine_set)}
-    machine = {"metadata": dig(template, "metadata", default={}) | meta, "spec": template["spec"]}
+    machine = {"metadata": get_path(template, "metadata", default={}) | meta, "spec": template["spec"]}
     pool = world.pools.get(owner_name(machine_set)) or machine_set
     unwanted = replicas_of(machine_set) - replicas_of(pool)
     batch = 1

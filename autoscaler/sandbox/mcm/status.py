@@ -1,6 +1,6 @@
 """The status of MachineSets and MachineDeployments, as merge patches that leave zero values out, as Go does."""
 
-from autoscaler.model.kinds import Obj, condition_of, dig
+from autoscaler.model.kinds import Obj, condition_of, get_path
 from autoscaler.sandbox.mcm.terms import allowance, expiry_of, is_frozen, now, phase_of, replicas_of
 from autoscaler.sandbox.stores import name_of
 from autoscaler.sandbox.world import World, owner_name
@@ -17,7 +17,7 @@ def pool_status(world: World, pool: Obj, updated: list[Obj], *, complete: bool) 
     enough = status["availableReplicas"] >= replicas_of(pool) - allowance(pool, "maxUnavailable")
     # Plain scaling keeps the last rollout's verdict; a pool that has never been whole has none.
     was_complete = condition_of(pool, "Progressing").get("reason") == "NewMachineSetAvailable"
-    if dig(pool, "spec", "paused"):
+    if get_path(pool, "spec", "paused"):
         progress = "Unknown", "DeploymentPaused"
     elif complete or (was_complete and len(updated) == len(machines)):
         progress = "True", "NewMachineSetAvailable"
@@ -46,7 +46,7 @@ def _common(obj: Obj, machines: list[Obj]) -> Obj:
             {"name": name_of(m), "ownerRef": owner_name(m), "lastOperation": m["status"]["lastOperation"]}
             | {key: value for key, value in m["spec"].items() if key == "providerID"}
             for m in sorted(machines, key=name_of)
-            if dig(m, "status", "lastOperation", "state") == "Failed" and not expiry_of(m)
+            if get_path(m, "status", "lastOperation", "state") == "Failed" and not expiry_of(m)
         ],
     }
 

@@ -6,8 +6,8 @@ import time
 from dataclasses import dataclass
 
 from autoscaler.model.errors import InputError
-from autoscaler.model.kinds import CA_PREFIX, Obj, dig
-from autoscaler.model.times import spell_time
+from autoscaler.model.kinds import CA_PREFIX, Obj, get_path
+from autoscaler.model.times import format_time
 from autoscaler.sandbox.stores import Store
 
 TRIGGER = "node.machine.sapcloud.io/trigger-deletion-by-mcm"
@@ -64,35 +64,35 @@ def release(tag: str) -> Release:
 
 
 def now() -> str:
-    return spell_time(time.time())
+    return format_time(time.time())
 
 
 def replicas_of(obj: Obj) -> int:
-    return int(dig(obj, "spec", "replicas", default=0))
+    return int(get_path(obj, "spec", "replicas", default=0))
 
 
 def phase_of(machine: Obj) -> str:
-    return str(dig(machine, "status", "currentStatus", "phase", default=""))
+    return str(get_path(machine, "status", "currentStatus", "phase", default=""))
 
 
 def expiry_of(machine: Obj) -> str:
     """Empty unless the Machine is preserved."""
-    return str(dig(machine, "status", "currentStatus", "preserveExpiryTime", default=""))
+    return str(get_path(machine, "status", "currentStatus", "preserveExpiryTime", default=""))
 
 
 def is_frozen(obj: Obj) -> bool:
-    return bool(dig(obj, "metadata", "labels", "freeze") == "True")
+    return bool(get_path(obj, "metadata", "labels", "freeze") == "True")
 
 
 def has_just_moved(machine: Obj) -> bool:
     """An in-place update has brought it to a set whose replicas may not include it yet."""
-    return bool(dig(machine, "metadata", "labels", UPDATE_RESULT) == "successful")
+    return bool(get_path(machine, "metadata", "labels", UPDATE_RESULT) == "successful")
 
 
 def allowance(pool: Obj, field: str) -> int:
     """`maxSurge` or `maxUnavailable`, as a count."""
-    strategy = dig(pool, "spec", "strategy", default={})
-    value = dig(strategy.get("rollingUpdate") or strategy.get("inPlaceUpdate"), field, default=0)
+    strategy = get_path(pool, "spec", "strategy", default={})
+    value = get_path(strategy.get("rollingUpdate") or strategy.get("inPlaceUpdate"), field, default=0)
     if isinstance(value, str) and value.endswith("%"):
         share = int(value[:-1]) * replicas_of(pool) / 100
         return math.ceil(share) if field == "maxSurge" else math.floor(share)

@@ -1,1 +1,0 @@
-"""Reading a cluster from its API server or from files, and writing to it."""

@@ -1,0 +1,1 @@
+"""Reads objects from files, and expands what-if workloads into pods."""

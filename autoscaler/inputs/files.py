@@ -1,0 +1,201 @@
+"""Snapshots from files and to files. A saved snapshot is a Kubernetes List with a header of our own."""
+
+import gc
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import msgspec
+
+from autoscaler.inputs import whatif
+from autoscaler.inputs.documents import read_documents
+from autoscaler.inputs.text import STDIN, Broken, Part, name_of, opened
+from autoscaler.model import kinds
+from autoscaler.model.errors import InputError
+from autoscaler.model.kinds import Kind, Obj, get_path
+from autoscaler.model.reasons import Notice
+from autoscaler.model.snapshot import Rejected, Snapshot
+from autoscaler.model.times import format_time, parse_time
+
+SNAPSHOT_VERSION = 1
+_HEADER_KEY = "shadowscale"
+_SUFFIXES = (".json", ".yaml", ".yml")
+
+
+class _KindName(msgspec.Struct, rename="camel"):
+    api_version: str
+    kind: str
+
+    def find(self) -> Kind | None:
+        return kinds.kind_of({"apiVersion": self.api_version, "kind": self.kind})
+
+
+class _Unread(_KindName):
+    key: str
+    cause: str
+    node: str = ""
+
+
+class _Header(msgspec.Struct, rename="camel"):
+    version: int
+    taken_at: str
+    kubernetes_version: str = ""
+    unreadable: list[_KindName] = []
+    rejected: list[_Unread] = []
+
+
+def write_snapshot(snapshot: Snapshot, file: BinaryIO) -> None:
+    """One object to a line."""
+    header = _Header(
+        SNAPSHOT_VERSION,
+        format_time(snapshot.taken_at),
+        snapshot.kubernetes_version,
+        [_KindName(kind.api_version, kind.name) for kind in sorted(snapshot.unreadable, key=Kind.path)],
+        [_Unread(k.api_version, k.name, key, why.cause, why.node) for (k, key), why in snapshot.rejected.items()],
+    )
+    opening = msgspec.json.encode({"apiVersion": "v1", "kind": "List", _HEADER_KEY: header})
+    file.write(opening[:-1] + b',"items":[')
+    for index, obj in enumerate(snapshot.items()):
+        file.write((b",\n" if index else b"\n") + msgspec.json.encode(obj))
+    file.write(b"\n]}\n")
+
+
+def read_files(paths: Iterable[Path], base: Snapshot | None = None) -> Snapshot:
+    """Lay the files over `base`, in order, and give the workloads in them that have no pods the pods they would get."""
+    loader, files = _Loader(Snapshot() if base is None else base.copy()), [f for path in paths for f in _files(path)]
+    with _no_collection():
+        for path in files:
+            with opened(path) as data:
+                loader.read(read_documents(data), name_of(path))
+    if not loader.found_any:
+        raise InputError(f"{', '.join(map(name_of, files)) or 'the input'}: no Kubernetes objects in it")
+    whatif.admit_written_pods(loader.snapshot)
+    whatif.expand(loader.snapshot, loader.proposed)
+    return loader.snapshot
+
+
+def _files(path: Path) -> list[Path]:
+    if path == STDIN or not path.is_dir():
+        return [path]
+    found = [
+        file
+        for file in sorted(path.rglob("*"))
+        if file.suffix.lower() in _SUFFIXES
+        and not file.is_dir()
+        and not any(part.startswith(".") for part in file.relative_to(path).parts)
+    ]
+    if not found:
+        raise InputError(f"{path}: no {', '.join(_SUFFIXES)} files in this folder")
+    return found
+
+
+@contextmanager
+def _no_collection() -> Iterator[None]:
+    """Loading makes no cycles, and searching a growing heap for them would take a large part of its time."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+class _Loader:
+    def __init__(self, snapshot: Snapshot) -> None:
+        self.snapshot = snapshot
+        self.found_any = False
+        self.proposed: list[tuple[Kind, str]] = []
+        """Workloads from outside saved snapshots. One in a snapshot that has no pods is not going to get any."""
+        self._file = ""
+
+    def read(self, parts: Iterator[Part], file: str) -> None:
+        self._file = file
+        untyped: list[Part] = []  # The items of a `PodList` name no kind, and the list's own may come last.
+        known = len(self.proposed)
+        for part in parts:
+            if not part.is_item:
+                self._take(part.value, part.line, untyped)
+                if isinstance(part.value, dict) and _HEADER_KEY in part.value:
+                    self._restore(part.value[_HEADER_KEY], part.line)
+                    del self.proposed[known:]
+                untyped, known = [], len(self.proposed)
+            elif isinstance(part.value, dict) and "kind" not in part.value:
+                untyped.append(part)
+            else:
+                self._take(part.value, part.line)
+
+    def _take(self, value: Any, line: int, untyped: Iterable[Part] = ()) -> None:
+        if value is None:
+            return
+        if isinstance(value, list):
+            for item in value:
+                self._take(item, line)
+            return
+        _check(value, line)
+        self.found_any = True
+        if not value["kind"].endswith("List") or "items" not in value:
+            self._add(value, line)
+            return
+        if not isinstance(items := value["items"] or [], list):
+            raise Broken(line, "items: expected a list")
+        implied = {"apiVersion": value["apiVersion"], "kind": value["kind"].removesuffix("List")}
+        for item in (*untyped, *(Part(item, line) for item in items)):
+            self._take(implied | item.value if isinstance(item.value, dict) else item.value, item.line)
+
+    def _add(self, obj: Obj, line: int) -> None:
+        if (kind := kinds.kind_of(obj)) is None:
+            if meant := _misspelt(obj["apiVersion"], obj["kind"]):
+                given = f"{obj['apiVersion']} {obj['kind']!r}"
+                message = f"skipped {given}; did you mean {meant.api_version} {meant.name}?"
+                self.snapshot.notices += (Notice(f"{self._file}:{line}", message),)
+            return
+        meta = obj.get("metadata")
+        if isinstance(meta, dict) and not meta.get("name") and meta.get("generateName"):
+            obj = obj | {"metadata": meta | {"name": f"{meta['generateName']}{line}"}}
+        self.snapshot.add(obj, kind)
+        if self.snapshot.rejected or kind in whatif.WORKLOADS:
+            scope = f"{get_path(obj, 'metadata', 'namespace') or 'default'}/" if kind.namespaced else ""
+            key = f"{scope}{get_path(obj, 'metadata', 'name', default='(unnamed)')}"
+            if why := self.snapshot.rejected.get((kind, key)):
+                self.snapshot.rejected[kind, key] = Rejected(f"{why.cause} ({self._file}:{line})", why.node)
+            elif kind in whatif.WORKLOADS:
+                self.proposed.append((kind, key))
+
+    def _restore(self, fields: Any, line: int) -> None:
+        version = get_path(fields, "version")
+        if isinstance(version, int) and version > SNAPSHOT_VERSION:
+            raise Broken(
+                line, f"the snapshot has format version {version}; this release reads up to {SNAPSHOT_VERSION}"
+            )
+        try:
+            header = msgspec.convert(fields, _Header)
+            self.snapshot.taken_at = parse_time(header.taken_at)
+        except (msgspec.ValidationError, InputError) as error:
+            raise Broken(line, f"the snapshot's header: {error}") from None
+        self.snapshot.kubernetes_version = header.kubernetes_version
+        self.snapshot.unreadable.update(filter(None, (name.find() for name in header.unreadable)))
+        for unread in header.rejected:
+            if kind := unread.find():
+                self.snapshot.rejected[kind, unread.key] = Rejected(unread.cause, unread.node)
+
+
+@lru_cache(maxsize=256)
+def _misspelt(api_version: str, name: str) -> Kind | None:
+    """The kind that was probably meant. Another project's kind of the same name has a group with a dot, and is not."""
+    group, letters = api_version.rpartition("/")[0], re.sub(r"\W", "", unicodedata.normalize("NFKC", name)).lower()
+    known = (value for value in vars(kinds).values() if isinstance(value, Kind))
+    return next((k for k in known if letters == k.name.lower() and (group == k.group or "." not in group)), None)
+
+
+def _check(value: Any, line: int) -> None:
+    if not isinstance(value, dict):
+        raise Broken(line, "not a Kubernetes object; expected what `kubectl get -o yaml` or `-o json` prints")
+    for field in ("kind", "apiVersion"):
+        if not value.get(field) or not isinstance(value[field], str):
+            hint = "; is the file cut off?" if "items" in value else ""
+            raise Broken(line, f"not a Kubernetes object: it has no {field}{hint}")

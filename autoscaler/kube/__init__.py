@@ -1,0 +1,1 @@
+"""The live API server: client, credentials, watches, cache and leader election."""

@@ -1,0 +1,124 @@
+"""Which objects make up a snapshot of a live cluster, and how to read them once."""
+
+import asyncio
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from autoscaler.kube.client import ApiError, Client
+from autoscaler.model import kinds
+from autoscaler.model.errors import ClusterError
+from autoscaler.model.kinds import Kind
+from autoscaler.model.outages import note_outage
+from autoscaler.model.snapshot import PRIORITY_CONFIG_MAP, Snapshot
+
+# A plan made without one of these would be wrong, not merely poorer.
+_REQUIRED = (kinds.POD, kinds.NODE, kinds.DAEMON_SET, kinds.REPLICA_SET, kinds.BUDGET, kinds.CLAIM, kinds.VOLUME)
+_OPTIONAL = (
+    *(kinds.NAMESPACE, kinds.SERVICE, kinds.REPLICATION_CONTROLLER, kinds.STATEFUL_SET, kinds.JOB),
+    *(kinds.LIMIT_RANGE, kinds.PRIORITY_CLASS, kinds.RUNTIME_CLASS),
+    *(kinds.STORAGE_CLASS, kinds.CSI_NODE, kinds.CSI_DRIVER, kinds.STORAGE_CAPACITY, kinds.ATTACHMENT),
+    *(kinds.RESOURCE_CLAIM, kinds.RESOURCE_SLICE, kinds.DEVICE_CLASS),
+    *(kinds.RESERVATION, kinds.KOORDINATOR_RESERVATION),
+)
+_MACHINES = (kinds.MACHINE_CLASS, kinds.MACHINE_DEPLOYMENT, kinds.MACHINE_SET, kinds.MACHINE)
+_OLDER_VERSIONS = {"resource.k8s.io": ("v1beta2", "v1beta1")}
+
+OPTIONAL_PATIENCE = 10.0
+"""Seconds for which an optional kind that does not answer may hold up everything else."""
+
+
+@dataclass(frozen=True)
+class Source:
+    client: Client
+    kind: Kind
+    namespace: str | None = None
+    name: str = ""
+    """Only the object of this name."""
+    required: bool = True
+
+    @property
+    def field_selector(self) -> str:
+        return f"metadata.name={self.name}" if self.name else ""
+
+    def versions(self) -> Iterator[Kind]:
+        """The kind in each version that a server may offer, newest first."""
+        yield self.kind
+        for version in _OLDER_VERSIONS.get(self.kind.group, ()):
+            yield replace(self.kind, api_version=f"{self.kind.group}/{version}")
+
+
+@asynccontextmanager
+async def connect(
+    target_kubeconfig: Path | None, control_kubeconfig: Path | None, namespace: str | None
+) -> AsyncIterator[tuple[Client, Client, str]]:
+    """The target, the control cluster (by default the same), and the machines' namespace (by default its context's)."""
+    # Both contexts are read before either signs in, which may take minutes.
+    target = control = Client.connect(target_kubeconfig)
+    if control_kubeconfig not in (None, target_kubeconfig):
+        control = Client.connect(control_kubeconfig)
+    async with target, control:
+        yield target, control, namespace or control.namespace
+
+
+def sources(target: Client, control: Client, namespace: str) -> list[Source]:
+    return [
+        *(Source(target, kind) for kind in _REQUIRED),
+        *(Source(target, kind, required=False) for kind in _OPTIONAL),
+        Source(target, kinds.CONFIG_MAP, "kube-system", PRIORITY_CONFIG_MAP.partition("/")[2], required=False),
+        *(Source(control, kind, namespace) for kind in _MACHINES),
+        Source(control, kinds.DEPLOYMENT, namespace, "machine-controller-manager", required=False),
+    ]
+
+
+async def read_snapshot(target: Client, control: Client, namespace: str) -> Snapshot:
+    snapshot = Snapshot(kubernetes_version=await target.version())
+    reads = {
+        source: asyncio.create_task(_read(source, snapshot), name=f"list {source.kind.plural}")
+        for source in sources(target, control, namespace)
+    }
+    try:
+        for source, read in reads.items():
+            if source.required:
+                await read
+        await asyncio.gather(*(_finish(read, source.kind, snapshot) for source, read in reads.items()))
+    finally:
+        for read in reads.values():
+            read.cancel()
+        await asyncio.gather(*reads.values(), return_exceptions=True)
+    return snapshot
+
+
+async def _finish(read: asyncio.Task[None], kind: Kind, snapshot: Snapshot) -> None:
+    """Wait for an optional kind for as long as its pages keep coming, and note it if it fails."""
+    while not read.done():
+        known = len(snapshot.of(kind))
+        await asyncio.wait([read], timeout=OPTIONAL_PATIENCE)
+        if not read.done() and len(snapshot.of(kind)) == known:
+            note_outage(snapshot, kind, "no answer in time")
+            return
+    try:
+        read.result()
+    except ClusterError as error:
+        note_outage(snapshot, kind, str(error))
+
+
+async def _read(source: Source, snapshot: Snapshot) -> None:
+    for version in source.versions():
+        try:
+            async for page in source.client.pages(version, source.namespace, field_selector=source.field_selector):
+                for obj in page["items"]:
+                    snapshot.add(obj, source.kind)
+        except ApiError as error:
+            if error.status == 404:
+                continue
+            if error.status != 403 or source.required:
+                raise
+            snapshot.unreadable.add(source.kind)
+        return
+    if source.required:
+        raise ClusterError(
+            f"the cluster has no {source.kind.plural}.{source.kind.group}; "
+            "does --control-kubeconfig name the cluster in which machine-controller-manager runs?"
+        )

@@ -1,0 +1,134 @@
+"""The pod that a controller will make in place of an evicted one. It is the pod that a drain has to find room for.
+
+Neither the old pod nor the template tells all. The pod may have been resized in place, or be older than its template.
+The template lacks what admission webhooks add. So a successor is taken to ask for all that either of them asks for.
+"""
+
+import copy
+from functools import cached_property
+
+from msgspec.structs import replace
+
+from autoscaler.model import kinds
+from autoscaler.model.admission import admit, with_default_class
+from autoscaler.model.kinds import Obj, annotations_of, controller_of, get_path, key_of
+from autoscaler.model.pods import Owner, Pod, PodTemplate, pod_from
+from autoscaler.model.quantities import format_quantity
+from autoscaler.model.snapshot import Snapshot
+from autoscaler.planning.eviction import controller_kind
+from autoscaler.planning.scaledown.demands import with_demands_of
+from autoscaler.planning.state.survey import Survey
+from autoscaler.planning.state.volumes import claim_name
+
+_REVISION = "deployment.kubernetes.io/revision"
+# An ephemeral volume's claim is named after the volume. No real volume has a dot in its name.
+_FRESH = ".successor"
+
+
+class Successors:
+    def __init__(self, survey: Survey) -> None:
+        self._snapshot, self._claims = survey.snapshot, survey.volumes.claims
+        self._admitted: dict[tuple[str, Owner | None], list[PodTemplate]] = {}
+        self._shapes: dict[PodTemplate, PodTemplate] = {}
+        self._fixed_nodes: dict[PodTemplate, str] = {}
+
+    def of(self, pod: Pod) -> Pod:
+        """It keeps the old pod's key and node. Its fresh claims join the survey's, so ask before `Bench.focus`."""
+        shape = self._shapes.get(pod.template)
+        if shape is None:
+            shape = self._shapes[pod.template] = self._next_shape(pod)
+        if shape is pod.template:
+            return pod
+        successor = replace(pod, template=shape)
+        for volume in shape.spec.get("volumes", ()):
+            if volume.get("name", "").endswith(_FRESH):
+                meta = {"name": claim_name(successor, volume), "namespace": shape.namespace}
+                claim = {"metadata": meta, "spec": self._claim_spec(volume), "status": {"phase": "Pending"}}
+                self._claims.setdefault(key_of(claim), claim)
+        return successor
+
+    def fixed_node(self, pod: Pod) -> str:
+        """The node that the pod's template names, if any. No scheduler has a say in where such a successor goes."""
+        if pod.template not in self._fixed_nodes:
+            spec = get_path(self._controller(pod.template), "spec", "template", "spec", default={})
+            self._fixed_nodes[pod.template] = spec.get("nodeName", "")
+        return self._fixed_nodes[pod.template]
+
+    def _next_shape(self, pod: Pod) -> PodTemplate:
+        spec = pod.template.spec
+        for template in self._templates(pod.template):
+            spec = with_demands_of(template, spec, pod.template.labels)
+        if "volumes" in spec:
+            spec = spec | {"volumes": [self._renewed(volume) for volume in spec["volumes"]]}
+        if spec == pod.template.spec:
+            return pod.template
+        return pod_from(copy.deepcopy(pod.to_object() | {"spec": spec})).template
+
+    def _controller(self, shape: PodTemplate) -> Obj | None:
+        if shape.owner and (kind := controller_kind(shape.owner)):
+            return self._snapshot.of(kind).get(f"{shape.namespace}/{shape.owner.name}")
+        return None
+
+    def _templates(self, shape: PodTemplate) -> list[PodTemplate]:
+        """The controller's template, as admitted. During a rollout the successor may also be of the new version."""
+        key = shape.namespace, shape.owner
+        if key not in self._admitted:
+            controller = self._controller(shape)
+            sources = [controller, self._newest_version(controller)] if controller else []
+            templates = [template for source in sources if (template := get_path(source, "spec", "template", "spec"))]
+            if len(templates) == 2 and templates[0] == templates[1]:
+                del templates[1]
+            self._admitted[key] = [
+                admit(self._snapshot, {"spec": template}, shape.namespace, "successor", None).template
+                for template in templates
+            ]
+        return self._admitted[key]
+
+    def _newest_version(self, controller: Obj) -> Obj | None:
+        """The Deployment above a ReplicaSet or, as Gardener's role cannot read that, its newest ReplicaSet."""
+        key = _deployment_of(controller)
+        return self._snapshot.of(kinds.DEPLOYMENT).get(key) or self._newest_sets.get(key)
+
+    @cached_property
+    def _newest_sets(self) -> dict[str, Obj]:
+        in_use = [one for one in self._snapshot.of(kinds.REPLICA_SET).values() if get_path(one, "spec", "template")]
+        return {key: one for one in sorted(in_use, key=_revision) if (key := _deployment_of(one))}
+
+    def _renewed(self, volume: Obj) -> Obj:
+        """A generic ephemeral volume dies with its pod, and a new one is made where the successor lands.
+
+        A class that binds at once makes it in a place that nobody can foresee. There the old volume is the best guess.
+        """
+        if "ephemeral" not in volume:
+            return volume
+        storage_class = self._snapshot.of(kinds.STORAGE_CLASS).get(self._claim_spec(volume).get("storageClassName", ""))
+        if get_path(storage_class, "volumeBindingMode") != "WaitForFirstConsumer":
+            return volume
+        return volume | {"name": volume.get("name", "") + _FRESH}
+
+    def _claim_spec(self, volume: Obj) -> Obj:
+        spec = get_path(volume, "ephemeral", "volumeClaimTemplate", "spec", default={})
+        return with_default_class(self._snapshot.of(kinds.STORAGE_CLASS), spec)
+
+
+def describe(successor: Pod, snapshot: Snapshot) -> str:
+    """Names the pod in a reason. Whoever looks at the running pod would not see why a larger one has no room."""
+    before = snapshot.pods.get(successor.key, successor).template.requests
+    requests = successor.template.requests
+    grown = [
+        f"{format_quantity(name, value)} {name}" for name, value in requests.items() if value > before.get(name, 0)
+    ]
+    if grown:
+        return f"the successor of pod {successor.key} (its template asks for {' and '.join(sorted(grown))})"
+    return f"pod {successor.key}"
+
+
+def _deployment_of(controller: Obj) -> str:
+    owner = controller_of(controller) or {}
+    return f"{controller['metadata']['namespace']}/{owner.get('name')}" if owner.get("kind") == "Deployment" else ""
+
+
+def _revision(replica_set: Obj) -> tuple[int, str]:
+    """Sorts whole numbers without parsing text that anyone may have edited."""
+    text = annotations_of(replica_set).get(_REVISION, "")
+    return len(text), text

@@ -1,0 +1,50 @@
+"""The places that a proposal can use, as arrays: each open site with some room, and each pool that may grow."""
+
+from collections.abc import Collection, Mapping, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from autoscaler.model.quantities import Resources
+from autoscaler.planning.packing.problem import PLENTY, Bools, Floats, Ints, how_many_fit
+from autoscaler.planning.state.sites import Site, Standing, fits
+from autoscaler.planning.state.survey import Survey
+from autoscaler.planning.state.volumes import ATTACHMENTS
+
+
+class Places:
+    def __init__(
+        self, survey: Survey, sites: Collection[Site], headroom: Mapping[str, int], sizes: Collection[Resources]
+    ) -> None:
+        self.resources = sorted({name for size in sizes for name in size})
+        least = {name: min(size.get(name, 0) for size in sizes) for name in ("cpu", "memory", "pods")}
+        least = {name: amount for name, amount in least.items() if amount}
+        usable = [site for site in sites if not site.is_shut and fits(least, site.room)]
+        pools = [survey.pools[name] for name, count in headroom.items() if count > 0]
+        self.sites: Sequence[Site] = [*usable, *(survey.templates[pool.name].site for pool in pools)]
+        self.is_pool: Bools = np.arange(len(self.sites)) >= len(usable)
+        self.is_ready: Bools = np.array([site.standing is Standing.READY for site in self.sites], np.bool_)
+        self.stock: Ints = np.array([1] * len(usable) + [headroom[pool.name] for pool in pools], np.int64)
+        self.prices: Floats = np.array([0.0] * len(usable) + [pool.price for pool in pools])
+        self.priorities: Ints = np.array([0] * len(usable) + [pool.priority for pool in pools], np.int64)
+        unlimited = {name: PLENTY for name in self.resources if name.startswith(ATTACHMENTS)}
+        rooms = [s.room | unlimited | survey.volumes.attachments_left(s) if unlimited else s.room for s in self.sites]
+        self.rooms = self.vectors(rooms)
+        self._domains: dict[str, NDArray[np.object_]] = {}
+
+    def vectors(self, amounts: Collection[Resources]) -> Floats:
+        rows = [[resources.get(name, 0) for name in self.resources] for resources in amounts]
+        return np.array(rows, float).reshape(len(amounts), len(self.resources))
+
+    def domains(self, key: str) -> NDArray[np.object_]:
+        """Each place's value of a label, or None."""
+        if key not in self._domains:
+            self._domains[key] = np.array([site.labels.get(key) for site in self.sites], object)
+        return self._domains[key]
+
+    def within(self, key: str, domains: Collection[str | None]) -> Bools:
+        return np.array([domain in domains for domain in self.domains(key)], np.bool_)
+
+    def each_holds(self, size: Resources, limit: Ints) -> Ints:
+        """How many of that size one node of each place takes."""
+        return np.minimum(limit, how_many_fit(self.rooms, self.vectors([size])))

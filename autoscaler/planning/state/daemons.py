@@ -1,0 +1,101 @@
+"""The pods that come with a new node: those of DaemonSets, and the kubelet's own static pods."""
+
+import sys
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from autoscaler.model import kinds
+from autoscaler.model.admission import admit
+from autoscaler.model.kinds import Obj, get_path, labels_of
+from autoscaler.model.nodes import taints_of
+from autoscaler.model.pods import Owner, Pod, PodTemplate
+from autoscaler.model.quantities import parse_resources
+from autoscaler.model.selectors import tolerates, wants_node
+from autoscaler.model.snapshot import Snapshot
+from autoscaler.planning.state.sites import fits
+
+
+def daemon_name(pod: Pod) -> str:
+    """The same for one daemon's pods on all nodes."""
+    owner = pod.template.owner
+    name = owner.name if owner and owner.kind != "Node" else pod.name.removesuffix(f"-{pod.node}")
+    return f"{pod.template.namespace}/{name}"
+
+
+class Daemons:
+    def __init__(self, snapshot: Snapshot, pods_by_node: Mapping[str, Sequence[Pod]]) -> None:
+        self._pods_by_node = pods_by_node
+        self._daemon_sets = snapshot.of(kinds.DAEMON_SET)
+        self._live: dict[str, dict[str, PodTemplate]] = {}
+        self._declared: dict[str, PodTemplate] = {}
+        for key, daemon_set in sorted(self._daemon_sets.items()):
+            meta = daemon_set["metadata"]
+            if "deletionTimestamp" not in meta:
+                owner = Owner("apps/v1", "DaemonSet", meta["name"], meta.get("uid", key))
+                template = get_path(daemon_set, "spec", "template", default={})
+                self._declared[key] = admit(snapshot, template, meta["namespace"], meta["name"], owner).template
+
+    def on(self, node: Obj, sibling: str, examples: Sequence[str]) -> tuple[Pod, ...]:
+        """As `beside`, with one sibling or none."""
+        siblings = [sibling] if sibling else []
+        return self.beside(node, siblings=siblings, newest=siblings, examples=examples)
+
+    def beside(
+        self, node: Obj, *, siblings: Sequence[str], newest: Sequence[str], examples: Sequence[str]
+    ) -> tuple[Pod, ...]:
+        """The daemons that `node` will run. `siblings` are live nodes like it, `examples` are any live nodes.
+
+        A live pod shows what webhooks, vertical autoscalers and LimitRanges that we may not read make of a template.
+        """
+        name = node["metadata"]["name"]
+        shapes = {}
+        for key, declared in self._declared.items():
+            if wants_node(declared.spec, name, labels_of(node)) and tolerates(declared.spec, taints_of(node)):
+                usual = self._usual(key, siblings, newest)
+                if usual and not _is_rolling_out(self._daemon_sets[key], usual):
+                    shapes[key] = usual
+                else:
+                    # Pods of other pools, or of an older revision, can only show that it will be larger.
+                    seen = [usual] if usual else dict.fromkeys(self._shapes(key, examples))
+                    larger = (shape for shape in seen if not fits(shape.requests, declared.requests))
+                    shapes[key] = max(larger, key=_size, default=declared)
+        undeclared = Counter(key for one in siblings for key in self._on(one) if key not in self._daemon_sets)
+        for key, count in sorted(undeclared.items()):
+            if 2 * count >= len(siblings) and (usual := self._usual(key, siblings, newest)):
+                shapes[key] = usual
+        # Every node has a disk, even where we do not know its size.
+        room = {"ephemeral-storage": sys.maxsize} | parse_resources(get_path(node, "status", "allocatable"))
+        return tuple(
+            Pod(key=key, uid=key, template=shape, node=name, phase="Running")
+            for key, shape in shapes.items()
+            if fits(shape.requests, room)
+        )
+
+    def _on(self, node: str) -> dict[str, PodTemplate]:
+        if node not in self._live:
+            pods = self._pods_by_node.get(node, ())
+            self._live[node] = {daemon_name(pod): pod.template for pod in pods if pod.template.is_daemon}
+        return self._live[node]
+
+    def _shapes(self, key: str, nodes: Sequence[str]) -> list[PodTemplate]:
+        """Smallest first."""
+        return sorted((shape for node in nodes if (shape := self._on(node).get(key))), key=_size)
+
+    def _usual(self, key: str, siblings: Sequence[str], newest: Sequence[str]) -> PodTemplate | None:
+        """The daemon's median pod, unless the newest nodes all have a larger one."""
+        shapes = self._shapes(key, siblings)
+        return max([shapes[len(shapes) // 2], *self._shapes(key, newest)[:1]], key=_size) if shapes else None
+
+
+def _size(shape: PodTemplate) -> tuple[int, int]:
+    return shape.requests.get("cpu", 0), shape.requests.get("memory", 0)
+
+
+def _is_rolling_out(daemon_set: Obj, live: PodTemplate) -> bool:
+    """Whether the live pod may have been made from an earlier template."""
+    generation = daemon_set["metadata"].get("generation", 0)
+    if not (status := daemon_set.get("status")):
+        return live.labels.get("pod-template-generation", str(generation)) != str(generation)
+    pods = status.get("currentNumberScheduled", status.get("desiredNumberScheduled", 0))
+    is_seen = status.get("observedGeneration", generation) >= generation
+    return not is_seen or bool(status.get("updatedNumberScheduled", 0) < pods)

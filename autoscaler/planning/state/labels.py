@@ -1,0 +1,116 @@
+"""The labels and taints of a new node: what its pool declares, and what every node gains after it has joined."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Iterator
+
+from autoscaler.model import kinds
+from autoscaler.model.kinds import HOST, ZONE, Obj, get_path
+from autoscaler.model.nodes import is_passing_taint, taints_of
+from autoscaler.model.pools import Pool
+from autoscaler.planning.state.siblings import Sibling, Siblings
+from autoscaler.planning.state.sites import Site
+
+VERSION_LABEL = "worker.gardener.cloud/kubernetes-version"
+"""Gardener's kube-proxy selects on this label, which no pool declares."""
+# MCM keeps a pool's other labels applied. These come from the kubelet or the cloud, and the pool only guesses them.
+_REPORTED_LABELS = {
+    *("kubernetes.io/os", "kubernetes.io/arch", "node.kubernetes.io/instance-type"),
+    *("beta.kubernetes.io/os", "beta.kubernetes.io/arch", "beta.kubernetes.io/instance-type"),
+    *("topology.kubernetes.io/region", "failure-domain.beta.kubernetes.io/region"),
+    *(ZONE, "failure-domain.beta.kubernetes.io/zone", VERSION_LABEL),
+}
+_MCM_LABELS = ("node.gardener.cloud/machine-name", "node.machine.sapcloud.io/")
+_NAMES_A_NODE = re.compile(r"(node|host)[^/]*$", re.IGNORECASE)
+_NAMES_A_PLACE = re.compile(r"^topology\.(?!.*region$)|zone|subnet|rack|datacenter", re.IGNORECASE)
+
+
+def per_node_keys(pool: Pool, siblings: Siblings) -> tuple[str, ...]:
+    """The labels that have another value on every node, as the host name has. Drivers of local disks add such."""
+    keys = {HOST}
+    for sibling in siblings.sample:
+        site = sibling.site
+        names = (site.name, site.labels.get(HOST))
+        keys |= {key for key, value in site.labels.items() if value in names}
+        keys |= {key for key in _topology_keys(site) if _differs_by_node(key, siblings)}
+    declared = pool.labels.keys() - {HOST}
+    return tuple(sorted(key for key in keys - declared - _REPORTED_LABELS if not key.startswith(_MCM_LABELS)))
+
+
+def _topology_keys(site: Site) -> Iterator[str]:
+    for kind, companion in site.companions:
+        if kind is kinds.CSI_NODE:
+            for driver in get_path(companion, "spec", "drivers", default=()):
+                yield from (key for key in driver.get("topologyKeys", ()) if key in site.labels)
+
+
+def _differs_by_node(key: str, siblings: Siblings) -> bool:
+    first = siblings.sample[0]
+    values = [one.site.labels[key] for one in siblings.sample if one.pool is first.pool and key in one.site.labels]
+    if len(values) > 1:
+        return len(set(values)) == len(values)
+    return bool(_NAMES_A_NODE.search(key))
+
+
+def new_labels(pool: Pool, siblings: Siblings) -> dict[str, str]:
+    """The caller sets those of `per_node_keys`."""
+    votes: Counter[tuple[str, str]] = Counter()
+    for sibling in siblings.sample:
+        votes.update(sibling.site.labels.items() if siblings.own else _across_zones(pool, sibling, siblings))
+    learned = {
+        key: value
+        for (key, value), count in votes.items()
+        if 2 * count > len(siblings.sample) and not key.startswith(_MCM_LABELS) and not _is_hand_made(key, siblings)
+    }
+    return learned | pool.labels | {key: value for key, value in learned.items() if key in _REPORTED_LABELS}
+
+
+def _across_zones(pool: Pool, sibling: Sibling, siblings: Siblings) -> Iterator[tuple[str, str]]:
+    """The labels of another zone's node, as far as they can hold for a node of `pool`."""
+    labels = sibling.site.labels
+    for key, value in labels.items():
+        if key in sibling.pool.labels and key not in _REPORTED_LABELS:
+            continue  # The other zone declares it, and this one would if it had it.
+        if value == labels.get(ZONE):
+            yield from [(key, pool.zone)] if pool.zone else []
+        elif not _is_zonal(key, sibling, siblings):
+            yield key, value
+
+
+def _is_zonal(key: str, sibling: Sibling, siblings: Siblings) -> bool:
+    """Whether the sibling's label says, by its name or its value, where the node is."""
+    labels = sibling.site.labels
+    if _NAMES_A_PLACE.search(key) or (ZONE in labels and f"-{labels[ZONE]}-" in f"-{labels[key]}-"):
+        return True
+    if key not in _REPORTED_LABELS and key in _topology_keys(sibling.site):
+        return True
+    return key in siblings.differing_by_zone
+
+
+def _is_hand_made(key: str, siblings: Siblings) -> bool:
+    if key in _REPORTED_LABELS:
+        return False
+    if not any(key in sibling.site.labels for sibling in siblings.newest):
+        return True
+    if len(siblings.sample) > 1:
+        return False
+    if not siblings.own:
+        return "/" not in key  # Kubernetes asks programs to give their labels a prefix.
+    only, *others = siblings.wide_sample
+    return bool(others) and not any(key in one.site.labels for one in others) and not _is_zonal(key, only, siblings)
+
+
+def gained_taints(pool: Pool, siblings: Siblings, passing_keys: Collection[str]) -> list[Obj]:
+    """Undeclared taints that every node of the worker pool has. One node alone may have been tainted by hand."""
+    nodes = [*siblings.own, *siblings.other_zones]
+    if len(nodes) < 2:
+        return []
+    declared = {(taint.get("key"), taint.get("effect")) for taint in (*pool.taints, *nodes[0].pool.taints)}
+    return [
+        taint
+        for taint in taints_of(nodes[0].site.node)
+        if (taint.get("key"), taint.get("effect")) not in declared
+        and taint.get("effect") != "PreferNoSchedule"
+        and not is_passing_taint(taint, (*passing_keys, *pool.startup_taints))
+        and all(taint in taints_of(sibling.site.node) for sibling in nodes)
+    ]

@@ -1,0 +1,73 @@
+"""What may still be bought: the pools' limits and the cluster's, less what the plan has bought so far."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+
+from autoscaler.model.reasons import Code, Reason
+from autoscaler.planning.packing.problem import PLENTY
+from autoscaler.planning.state.sites import Site, Sites, Standing
+from autoscaler.planning.state.survey import Survey
+
+_MOST_NAMED = 6
+
+
+def abridged(parts: Sequence[str]) -> list[str]:
+    """Few enough for the message of an Event."""
+    if len(parts) <= _MOST_NAMED:
+        return list(parts)
+    return [*parts[: _MOST_NAMED - 1], f"{len(parts) - _MOST_NAMED + 1} more"]
+
+
+class Market:
+    def __init__(self, survey: Survey, sites: Sites, *, is_open: bool = True) -> None:
+        self._survey, self.sites = survey, sites
+        self._names: dict[str, Iterator[str]] = {}
+        bought = Counter(site.pool for site in sites.values() if site.standing is Standing.NEW)
+        self.sizes = {name: pool.size + bought[name] for name, pool in survey.pools.items()}
+        self.price = sum(survey.pools[name].price * count for name, count in bought.items())
+        """Of the machines bought so far."""
+        most = survey.options.max_nodes_total
+        self.allowance = (max(0, most - len(sites)) if most else PLENTY) if is_open else 0
+        self.headroom = {
+            name: 0 if pool.no_growth else max(0, min(self.allowance, pool.max_size - self.sizes[name]))
+            for name, pool in survey.pools.items()
+        }
+
+    def limit(self, name: str) -> str:
+        """Why the pool cannot grow. Empty if it can."""
+        obstacles = self._obstacles(name)
+        return obstacles[0].message if obstacles else ""
+
+    def why_not(self, pools: Collection[str]) -> Reason | None:
+        """Why a pod waits that a new node of any of these pools would take. None if they can all grow."""
+        obstacles = list(dict.fromkeys(obstacle for name in sorted(pools) for obstacle in self._obstacles(name)))
+        if not obstacles:
+            return None
+        # A size limit comes first in the list of codes, and a backoff before the other states of a pool.
+        obstacles.sort(key=lambda obstacle: list(Code).index(obstacle.reason))
+        causes = "; ".join(abridged([obstacle.message for obstacle in obstacles]))
+        return Reason(obstacles[0].reason, f"a new machine would help, but {causes}")
+
+    def _obstacles(self, name: str) -> list[Reason]:
+        """The pool's own, which names it once, and then the cluster's."""
+        pool, found = self._survey.pools[name], []
+        if held := pool.no_growth:
+            is_named = re.search(rf"\bpool {re.escape(name)}(?![\w-])", held.message)
+            found.append(held if is_named else Reason(held.reason, f"pool {name}: {held.message}"))
+        elif self.sizes[name] >= pool.max_size:
+            return [Reason(Code.LIMIT_REACHED, f"pool {name} is at its max-size of {pool.max_size}")]
+        if not self.allowance:
+            most = self._survey.options.max_nodes_total
+            message = f"the cluster is at its maximum of {most} nodes (--max-nodes-total)"
+            found.append(Reason(Code.LIMIT_REACHED, message))
+        return found
+
+    def new_site(self, pool: str) -> Site:
+        names = self._names.setdefault(pool, self._survey.unused_names(f"{pool}-new", self.sites))
+        return self._survey.templates[pool].build(next(names), Standing.NEW)
+
+    def on_sale(self) -> list[str]:
+        """The pools that can grow, best first."""
+        pools = [self._survey.pools[name] for name, count in self.headroom.items() if count]
+        return [pool.name for pool in sorted(pools, key=lambda p: (-p.priority, p.price, self.sizes[p.name]))]

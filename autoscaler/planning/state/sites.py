@@ -1,0 +1,94 @@
+"""A node as the planner sees it, real or virtual. Sites never change, so a trial is undone by dropping its copies."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+from functools import cached_property
+
+from autoscaler.model.kinds import Kind, Obj, get_path, labels_of
+from autoscaler.model.pods import Pod
+from autoscaler.model.quantities import Resources, parse_resources
+
+
+class Standing(Enum):
+    READY = auto()
+    ARRIVING = auto()
+    """Paid for and not usable yet. It is shown as it will be."""
+    NEW = auto()
+    """To be bought by this plan."""
+    UNUSABLE = auto()
+
+
+@dataclass(frozen=True)
+class Site:
+    name: str
+    node: Obj
+    standing: Standing
+    pool: str = ""
+    companions: tuple[tuple[Kind, Obj], ...] = ()
+    """The node's CSINode and ResourceSlices."""
+    residents: tuple[Pod, ...] = ()
+    guests: tuple[Pod, ...] = ()
+    """The pods that this plan has put here."""
+    is_shut: bool = False
+    """Whether it is shown with a taint that keeps new pods off."""
+    is_virtual: bool = False
+    """Whether it is a plain copy of its pool's template."""
+    expendables: tuple[Pod, ...] = ()
+    """Running pods whose room counts as free, though only a pod that preempts them can have it."""
+
+    @property
+    def labels(self) -> dict[str, str]:
+        return labels_of(self.node)
+
+    @property
+    def pods(self) -> tuple[Pod, ...]:
+        return self.residents + self.guests
+
+    @cached_property
+    def allocatable(self) -> Resources:
+        return parse_resources(get_path(self.node, "status", "allocatable"))
+
+    @cached_property
+    def room(self) -> Resources:
+        room = dict(self.allocatable)
+        for name, amount in requests_of(self.pods).items():
+            room[name] = room.get(name, 0) - amount
+        return room
+
+    @cached_property
+    def with_expendables(self) -> "Site":
+        """The site as it is until some pod preempts."""
+        return replace(self, residents=self.residents + self.expendables, expendables=())
+
+    def hosting(self, pods: Iterable[Pod]) -> "Site":
+        return replace(self, guests=(*self.guests, *pods))
+
+    def without(self, keys: Collection[str]) -> "Site":
+        residents, guests = (
+            tuple(pod for pod in pods if pod.key not in keys) for pods in (self.residents, self.guests)
+        )
+        return replace(self, residents=residents, guests=guests)
+
+    def shut(self, is_shut: bool = True) -> "Site":
+        return self if is_shut == self.is_shut else replace(self, is_shut=is_shut)
+
+
+Sites = dict[str, Site]
+
+
+def requests_of(pods: Iterable[Pod]) -> Resources:
+    summed: Resources = {}
+    for shape, count in Counter([pod.template for pod in pods]).items():
+        for name, amount in shape.requests.items():
+            summed[name] = summed.get(name, 0) + amount * count
+    return summed
+
+
+def fits(requests: Resources, room: Resources) -> bool:
+    return all(amount <= room.get(name, 0) for name, amount in requests.items())
+
+
+def is_stand_in(pod: Pod) -> bool:
+    return pod.template.is_reserved_room

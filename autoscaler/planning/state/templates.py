@@ -1,0 +1,154 @@
+"""What a new node of each pool will look like, from the pool's declaration and from live nodes."""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from statistics import median_low
+
+from autoscaler.model import kinds
+from autoscaler.model.kinds import Kind, Obj, get_path
+from autoscaler.model.nodes import taints_of
+from autoscaler.model.pools import Pool, declared_room
+from autoscaler.model.quantities import Resources, format_quantity, format_resources
+from autoscaler.model.reasons import Notice
+from autoscaler.planning.state.daemons import Daemons
+from autoscaler.planning.state.devices import COUNTED, MACHINE_RESOURCES, Companions, new_devices, slices_of
+from autoscaler.planning.state.labels import VERSION_LABEL, gained_taints, new_labels, per_node_keys
+from autoscaler.planning.state.local_storage import LocalStorage
+from autoscaler.planning.state.siblings import Sibling, Siblings, find_siblings
+from autoscaler.planning.state.sites import Site, Standing
+
+_TOLERANCE = 0.02
+
+
+@dataclass(frozen=True)
+class Template:
+    pool: Pool
+    site: Site
+    per_node_keys: tuple[str, ...]
+    """The labels whose value is the node's name."""
+
+    def build(self, name: str, standing: Standing) -> Site:
+        labels = self.site.labels | dict.fromkeys(self.per_node_keys, name)
+        node = {**self.site.node, "metadata": {"name": name, "labels": labels}}
+        companions = copy_companions(self.site.companions, name)
+        return replace(self.site, name=name, node=node, standing=standing, companions=companions)
+
+
+def copy_companions(companions: Companions, name: str) -> tuple[tuple[Kind, Obj], ...]:
+    copies = []
+    for index, (kind, original) in enumerate(companions):
+        if kind is kinds.CSI_NODE:
+            meta = {"name": name, "annotations": kinds.annotations_of(original)}
+            copies.append((kind, {"metadata": meta, "spec": original.get("spec", {})}))
+        else:
+            device_pool = original["spec"].get("pool", {})
+            renamed = device_pool | {"name": f"{device_pool.get('name', '')}@{name}"}
+            spec = original["spec"] | {"nodeName": name, "pool": renamed}
+            copies.append((kind, {"metadata": {"name": f"{name}-{index}"}, "spec": spec}))
+    return tuple(copies)
+
+
+def build_templates(
+    pools: Sequence[Pool],
+    by_pool: Mapping[str, Sequence[Sibling]],
+    daemons: Daemons,
+    storage: LocalStorage,
+    passing_taints: Collection[str],
+) -> tuple[dict[str, Template], list[Notice]]:
+    """`by_pool` has each pool's own nodes, newest first."""
+    templates, notices = {}, []
+    examples = [own[0].site for own in by_pool.values() if own]
+    version = {key: value for site in examples for key, value in site.labels.items() if key == VERSION_LABEL}
+    found = find_siblings(pools, by_pool)
+    for pool in pools:
+        name, siblings = f"{pool.name}-template", found[pool.name]
+        sample = [sibling.site for sibling in siblings.sample]
+        keys = per_node_keys(pool, siblings)
+        labels = version | new_labels(pool, siblings) | dict.fromkeys(keys, name)
+        labels |= storage.foresee(pool.name, [sibling.site for sibling in siblings.wide_sample], keys)
+        status: Obj = {"allocatable": format_resources(_allocatable(pool, siblings))}
+        if sample and (features := get_path(sample[0].node, "status", "declaredFeatures")):
+            status["declaredFeatures"] = features
+        nodes = [sibling.site.node for sibling in siblings.wide_sample]
+        status[COUNTED] = sorted({one for node in nodes for one in get_path(node, "status", COUNTED, default=())})
+        node = {
+            "metadata": {"name": name, "labels": labels},
+            "spec": {"taints": [*pool.taints, *gained_taints(pool, siblings, passing_taints)]},
+            "status": status,
+        }
+        residents = daemons.beside(
+            node,
+            siblings=[site.name for site in sample],
+            newest=[sibling.site.name for sibling in siblings.newest],
+            examples=[site.name for site in examples],
+        )
+        companions = copy_companions([*_csi_node(pool, name, siblings), *_slices(siblings)], name)
+        site = Site(name, node, Standing.NEW, pool.name, companions, residents, is_virtual=True)
+        templates[pool.name] = Template(pool, site, keys)
+        if siblings.own and (differences := _differences(pool, site)):
+            message = f"node {sample[0].name} differs from the pool's template, so plans follow the node: {differences}"
+            notices.append(Notice(f"Pool {pool.name}", message))
+    return templates, notices
+
+
+def _allocatable(pool: Pool, siblings: Siblings) -> Resources:
+    declared = declared_room(pool)
+    if not siblings.sample:
+        # Other pools may be configured otherwise, so they can only show that a machine is smaller than declared.
+        for name in {"cpu", "memory"} & declared.keys():
+            seen = [sibling.site.allocatable.get(name, 0) for sibling in siblings.same_type]
+            declared[name] = min([declared[name], *filter(None, seen)])
+        return declared
+    room = {name: amount for name in MACHINE_RESOURCES if (amount := siblings.least(name) or declared.get(name))}
+    # A node without devices may be broken, so until there are two, the other zones have a say.
+    first, *more = siblings.sample
+    more = more or [one for one in siblings.wide_sample[1:] if one.pool.capacity == pool.capacity]
+    room |= new_devices(declared, [sibling.site for sibling in (first, *more)])
+    # Where this zone is declared otherwise than the one that we go by, its own declaration holds.
+    theirs = declared_room(first.pool)
+    for name in declared.keys() | theirs.keys():
+        if name in declared and declared[name] != theirs.get(name):
+            room[name] = declared[name]
+        elif name not in declared and name not in MACHINE_RESOURCES:
+            room.pop(name, None)
+    return dict(sorted(room.items()))
+
+
+def _csi_node(pool: Pool, name: str, siblings: Siblings) -> Companions:
+    """Every driver that some sibling has, since one may be slow to register, with its usual attach limit."""
+    csi_nodes = _csi_nodes(siblings.sample) or _csi_nodes(siblings.wide_sample) or _csi_nodes(siblings.same_type)
+    drivers: dict[str, Obj] = {}
+    limits = defaultdict(list)
+    for csi_node in csi_nodes:
+        for driver in csi_node["spec"]["drivers"]:
+            drivers.setdefault(driver.get("name", ""), driver | {"nodeID": name})
+            if (count := get_path(driver, "allocatable", "count")) is not None:
+                limits[driver.get("name", "")].append(count)
+    for key, count in ({key: median_low(counts) for key, counts in limits.items()} | pool.volume_limits).items():
+        drivers[key] = {"name": key, "nodeID": name, **drivers.get(key, {}), "allocatable": {"count": count}}
+    meta = csi_nodes[0]["metadata"] if csi_nodes else {}
+    return [(kinds.CSI_NODE, {"metadata": meta, "spec": {"drivers": list(drivers.values())}})] if drivers else []
+
+
+def _csi_nodes(siblings: Sequence[Sibling]) -> list[Obj]:
+    companions = (pair for sibling in siblings for pair in sibling.site.companions)
+    return [obj for kind, obj in companions if kind is kinds.CSI_NODE and get_path(obj, "spec", "drivers")]
+
+
+def _slices(siblings: Siblings) -> Companions:
+    """Those of the sibling with the most devices: a driver withdraws the ones that fail."""
+    offers = [slices_of(sibling.site.companions) for sibling in siblings.wide_sample]
+    fullest = max(offers, key=lambda slices: sum(len(one["spec"].get("devices", ())) for one in slices), default=[])
+    return [(kinds.RESOURCE_SLICE, one) for one in fullest]
+
+
+def _differences(pool: Pool, site: Site) -> str:
+    resources = [
+        f"{name} is {format_quantity(name, real)}, not {format_quantity(name, amount)}"
+        for name, amount in declared_room(pool).items()
+        if abs((real := site.allocatable.get(name, 0)) - amount) > _TOLERANCE * amount
+    ]
+    labels = [f"label {k} is {site.labels[k]}, not {v}" for k, v in pool.labels.items() if site.labels[k] != v]
+    taints = [f"every node has taint {taint.get('key')}" for taint in taints_of(site.node) if taint not in pool.taints]
+    return "; ".join([*resources, *labels, *taints])

@@ -1,0 +1,166 @@
+"""The fields and annotations of MCM's objects that we read. Go omits zero values, so every field has a default."""
+
+from typing import TypeVar
+
+import msgspec
+from msgspec import field
+
+from autoscaler.model import schemas
+from autoscaler.model.errors import InputError
+from autoscaler.model.kinds import PREFIX, Obj
+from autoscaler.model.times import parse_time
+
+TRIGGER = "node.machine.sapcloud.io/trigger-deletion-by-mcm"
+STAMP = "machine.sapcloud.io/last-deployment-replica-change-by-scaler-time"
+PRIORITY = "machinepriority.machine.sapcloud.io"
+MARKED = "machine.sapcloud.io/marked-for-deletion-time"
+PRESERVE = "node.machine.sapcloud.io/preserve"
+REVISION_HISTORY = "deployment.kubernetes.io/revision-history"
+CREATION_TIMEOUT = "node.machine.sapcloud.io/effective-creation-timeout"
+
+NEXT_IN_LINE = "2"
+"""As PRIORITY: below MCM's default of 3, so first among the surplus. Unlike 1, it never deletes a machine by itself."""
+
+STATE = PREFIX + "state"
+"""On a MachineDeployment: its PoolState."""
+FORMER_PRIORITY = PREFIX + "former-priority"
+"""On a Machine that we are about to name for deletion: what PRIORITY goes back to if we do not."""
+BOUGHT_BY = PREFIX + "plan"
+"""On a Machine and its Node: the id of the plan that bought it."""
+
+Quantities = dict[str, str | int | float]
+
+
+class _Fields(msgspec.Struct, frozen=True, rename="camel"):
+    pass
+
+
+class Metadata(_Fields, frozen=True):
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
+
+
+class Taint(_Fields, frozen=True, omit_defaults=True):
+    key: str
+    effect: str
+    value: str = ""
+
+
+class NodeSpec(_Fields, frozen=True):
+    taints: tuple[Taint, ...] = ()
+
+
+class NodeTemplate(_Fields, frozen=True):
+    metadata: Metadata = Metadata()
+    spec: NodeSpec = NodeSpec()
+
+
+class ClassReference(_Fields, frozen=True):
+    name: str = ""
+
+
+class MachineSpec(_Fields, frozen=True):
+    machine_class: ClassReference = field(name="class", default=ClassReference())
+    provider_id: str = field(name="providerID", default="")
+    node_template: NodeTemplate = NodeTemplate()
+    creation_timeout: str = ""
+
+
+class Template(_Fields, frozen=True):
+    metadata: Metadata = Metadata()
+    spec: MachineSpec = MachineSpec()
+
+
+class Surge(_Fields, frozen=True):
+    max_surge: int | str = 0
+
+
+class Strategy(_Fields, frozen=True):
+    type: str = "RollingUpdate"
+    rolling_update: Surge = Surge()
+    in_place_update: Surge = Surge()
+
+
+class GroupSpec(_Fields, frozen=True):
+    replicas: int = 0
+    template: Template = Template()
+    strategy: Strategy = Strategy()
+
+
+class Condition(_Fields, frozen=True):
+    type: str = ""
+    status: str = ""
+    message: str = ""
+    last_transition_time: str = ""
+
+
+class GroupStatus(_Fields, frozen=True):
+    observed_generation: int = 0
+    replicas: int = 0
+    updated_replicas: int = 0
+    conditions: tuple[Condition, ...] = ()
+
+
+class GroupBody(_Fields, frozen=True):
+    """A MachineDeployment or a MachineSet."""
+
+    metadata: Metadata = Metadata()
+    spec: GroupSpec = GroupSpec()
+    status: GroupStatus = GroupStatus()
+
+
+class CurrentStatus(_Fields, frozen=True):
+    phase: str = ""
+    preserve_expiry_time: str = ""
+
+
+class Operation(_Fields, frozen=True):
+    type: str = ""
+    state: str = ""
+    error_code: str = ""
+    description: str = ""
+
+
+class MachineStatus(_Fields, frozen=True):
+    current_status: CurrentStatus = CurrentStatus()
+    last_operation: Operation = Operation()
+
+
+class MachineBody(_Fields, frozen=True):
+    spec: MachineSpec = MachineSpec()
+    status: MachineStatus = MachineStatus()
+
+
+class Hardware(_Fields, frozen=True):
+    capacity: Quantities
+    virtual_capacity: Quantities = {}
+    instance_type: str = ""
+    region: str = ""
+    zone: str = ""
+    architecture: str = ""
+
+
+class ClassBody(_Fields, frozen=True):
+    node_template: Hardware
+
+
+Body = TypeVar("Body", bound=_Fields)
+
+
+def entry_name(entry: str) -> str:
+    """The Machine in an entry of TRIGGER, which is `name` or `name~time`."""
+    return entry.partition("~")[0].strip()
+
+
+def entry_time(entry: str) -> float:
+    """0 for a bare name, or a time that cannot be read."""
+    try:
+        return parse_time(entry.partition("~")[2].strip())
+    except InputError:
+        return 0.0
+
+
+def read(obj: Obj, body: type[Body]) -> Body:
+    """Raises InputError naming the field."""
+    result: Body = schemas.convert(obj, body)  # type: ignore[assignment]
+    return result
