@@ -11,7 +11,7 @@ from autoscaler.controllers.context import Context
 from autoscaler.controllers.marks import CANDIDATE_TAINT, TAINTED, edit_node, for_each, our_taints, set_taints
 from autoscaler.controllers.tracker import Tracker
 from autoscaler.model.kinds import NODE, annotations_of
-from autoscaler.model.nodes import CLOSED_TAINT, DRAIN_TAINT
+from autoscaler.model.marks import CLOSED_TAINT, DRAIN_TAINT
 from autoscaler.model.plan import Removal
 
 

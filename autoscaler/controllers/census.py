@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from autoscaler.controllers.journal import Planned
 from autoscaler.model.kinds import NODE, Obj
-from autoscaler.model.nodes import DRAIN_TAINT, has_taint, is_ready
+from autoscaler.model.marks import DRAIN_TAINT
+from autoscaler.model.nodes import has_taint, is_ready
 from autoscaler.model.options import Options
 from autoscaler.model.pools import MachineState, Pool
 from autoscaler.model.reasons import Code

@@ -13,7 +13,7 @@ from autoscaler.controllers.removing import Remover, check_brakes, check_node, c
 from autoscaler.controllers.timers import Timers
 from autoscaler.model.errors import ShadowscaleError
 from autoscaler.model.kinds import NODE
-from autoscaler.model.nodes import CLOSED_TAINT, DRAIN_TAINT
+from autoscaler.model.marks import CLOSED_TAINT, DRAIN_TAINT
 from autoscaler.model.plan import Removal
 from autoscaler.model.pods import Pod
 from autoscaler.model.reasons import Code

@@ -18,7 +18,8 @@ from autoscaler.controllers.replacing import find_replacement
 from autoscaler.controllers.runaway import Expectations
 from autoscaler.kube.client import ApiError
 from autoscaler.model import kinds
-from autoscaler.model.nodes import DRAIN_TAINT, taints_of
+from autoscaler.model.marks import DRAIN_TAINT
+from autoscaler.model.nodes import taints_of
 from autoscaler.model.plan import Plan
 from autoscaler.model.pods import Pod
 from autoscaler.model.pools import MachineState, Pool

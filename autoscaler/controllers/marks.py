@@ -10,7 +10,8 @@ from typing import TypeVar
 from autoscaler.kube.client import ApiError, Client
 from autoscaler.model.errors import ClusterError
 from autoscaler.model.kinds import NODE, POD, PREFIX, Obj, get_path
-from autoscaler.model.nodes import CLOSED_TAINT, DRAIN_TAINT, taints_of
+from autoscaler.model.marks import CLOSED_TAINT, DRAIN_TAINT
+from autoscaler.model.nodes import taints_of
 
 AWAITING = PREFIX + "awaiting-pods"
 """On a new Node until it has had a pod. Nominations to such a node are ours: it holds nothing to preempt."""

@@ -9,15 +9,15 @@ from autoscaler.controllers.evicting import Blocked, Evictions, is_gone, until
 from autoscaler.controllers.marks import for_each
 from autoscaler.model import schemas
 from autoscaler.model.errors import ClusterError
-from autoscaler.model.kinds import CA_PREFIX, NODE, POD, Obj, annotations_of
-from autoscaler.model.nodes import DRAIN_TAINT, REMOVE_ANNOTATION, has_taint
+from autoscaler.model.kinds import CA_PREFIX, DO_NOT_DISRUPT, NODE, POD, Obj, annotations_of
+from autoscaler.model.marks import DRAIN_TAINT
+from autoscaler.model.nodes import REMOVE_ANNOTATION, has_taint
 from autoscaler.model.outages import kept_by_outage
 from autoscaler.model.plan import Removal
 from autoscaler.model.pods import Pod
 from autoscaler.model.pools import Pool
 from autoscaler.model.reasons import Code
 from autoscaler.model.snapshot import Snapshot
-from autoscaler.planning.eviction import DO_NOT_DISRUPT
 from autoscaler.planning.health import unhealthy
 from autoscaler.providers.protocol import Refused
 

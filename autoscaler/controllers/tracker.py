@@ -11,7 +11,7 @@ from autoscaler.controllers.marks import AWAITING
 from autoscaler.kube.cache import Change
 from autoscaler.model import kinds
 from autoscaler.model.errors import InputError
-from autoscaler.model.kinds import CA_PREFIX, Obj, annotations_of, get_path
+from autoscaler.model.kinds import CA_PREFIX, DO_NOT_DISRUPT, Obj, annotations_of, get_path
 from autoscaler.model.nodes import REMOVE_ANNOTATION
 from autoscaler.model.plan import Plan
 from autoscaler.model.pods import DEFAULT_SCHEDULER, Pod
@@ -19,7 +19,6 @@ from autoscaler.model.pools import MachineState
 from autoscaler.model.reasons import Code
 from autoscaler.model.snapshot import Snapshot
 from autoscaler.model.times import parse_duration
-from autoscaler.planning.eviction import DO_NOT_DISRUPT
 from autoscaler.providers.clock import Clock
 from autoscaler.providers.mcm.objects import BOUGHT_BY
 from autoscaler.providers.mcm.pools import Inventory

@@ -7,6 +7,7 @@ Obj = dict[str, Any]
 
 PREFIX = "shadowscale.dev/"
 CA_PREFIX = "cluster-autoscaler.kubernetes.io/"
+DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
 ZONE = "topology.kubernetes.io/zone"
 HOST = "kubernetes.io/hostname"
 GPU = "nvidia.com/gpu"

@@ -1,15 +1,18 @@
-"""The marks on a Node that say where it is in its life."""
+"""A Node as a typed value, and the taints that say where it is in its life."""
 
 from collections.abc import Collection
 
-from autoscaler.model.kinds import CA_PREFIX, PREFIX, Obj, condition_of, get_path
+import msgspec
 
-# Gardener's webhook makes system pods tolerate any other key, so the drain taint has to be this one.
-DRAIN_TAINT = "ToBeDeletedByClusterAutoscaler"
-# Keeps a replacement node shut until its turn. CA, like us, reads the prefix as "still starting".
-CLOSED_TAINT = f"startup-taint.{CA_PREFIX}shadowscale-closed"
+from autoscaler.model.kinds import CA_PREFIX, DO_NOT_DISRUPT, PREFIX, Obj, condition_of, get_path
+from autoscaler.model.marks import CANDIDATE_TAINT, DRAIN_TAINT, TAINT_EFFECTS
+from autoscaler.model.quantities import Resources, parse_resources
+from autoscaler.model.reasons import Code, Reason
+from autoscaler.model.times import parse_time
+
 GARDENER_STARTUP_TAINT = "node.gardener.cloud/critical-components-not-ready"
 REMOVE_ANNOTATION = PREFIX + "remove"
+SCALE_DOWN_DISABLED = CA_PREFIX + "scale-down-disabled"
 
 _STARTUP_TAINTS = (GARDENER_STARTUP_TAINT, "node.cloudprovider.kubernetes.io/uninitialized")
 _STARTUP_PREFIXES = (f"startup-taint.{CA_PREFIX}", f"ignore-taint.{CA_PREFIX}")
@@ -17,9 +20,71 @@ _STARTUP_PREFIXES = (f"startup-taint.{CA_PREFIX}", f"ignore-taint.{CA_PREFIX}")
 _PASSING_PREFIXES = (
     *("node.kubernetes.io/", "node.cloudprovider.kubernetes.io/", "node.gardener.cloud/"),
     *("node.machine.sapcloud.io/", "deployment.machine.sapcloud.io/"),
-    *(DRAIN_TAINT, "DeletionCandidateOfClusterAutoscaler", f"status-taint.{CA_PREFIX}", PREFIX, "karpenter.sh/"),
+    *(DRAIN_TAINT, CANDIDATE_TAINT, f"status-taint.{CA_PREFIX}", PREFIX, "karpenter.sh/"),
     *("aws-node-termination-handler/", "cloud.google.com/impending-node-termination", "weave.works/kured"),
 )
+
+
+class Node(msgspec.Struct, frozen=True, kw_only=True, gc=False):
+    name: str
+    uid: str
+    labels: dict[str, str]
+    annotations: dict[str, str]
+    taints: tuple[Obj, ...]
+    capacity: Resources
+    allocatable: Resources
+    ready: bool
+    cordoned: bool
+    provider_id: str
+    created: float
+    """0 if it is not known."""
+    obj: Obj
+    """The trimmed object, for the scheduler and for snapshot files."""
+
+    def has_taint(self, key: str) -> bool:
+        return any(taint.get("key") == key for taint in self.taints)
+
+    def without_taint(self, key: str) -> "Node":
+        taints = [taint for taint in self.taints if taint.get("key") != key]
+        return node_from(self.obj | {"spec": self.obj.get("spec", {}) | {"taints": taints}})
+
+    @property
+    def our_taints(self) -> set[str]:
+        return {taint["key"] for taint in self.taints if taint.get("key") in TAINT_EFFECTS}
+
+    @property
+    def is_removal_requested(self) -> bool:
+        return self.annotations.get(REMOVE_ANNOTATION) == "true"
+
+    @property
+    def is_deletion_delayed(self) -> bool:
+        return any(key.startswith(f"delay-deletion.{CA_PREFIX}") for key in self.annotations)
+
+    @property
+    def scale_down_disabled(self) -> Reason | None:
+        for key in (SCALE_DOWN_DISABLED, DO_NOT_DISRUPT):
+            if self.annotations.get(key) == "true":
+                return Reason(Code.SCALE_DOWN_DISABLED, f"the node has {key}: true")
+        return None
+
+
+def node_from(trimmed: Obj) -> Node:
+    """Takes over the result of `schemas.trim`, or an object of the same form."""
+    meta, spec, status = trimmed["metadata"], trimmed.get("spec", {}), trimmed.get("status", {})
+    return Node(
+        name=meta["name"],
+        uid=meta.get("uid", ""),
+        labels=meta.get("labels") or {},
+        annotations=meta.get("annotations") or {},
+        taints=tuple(spec.get("taints") or ()),
+        capacity=parse_resources(status.get("capacity")),
+        allocatable=parse_resources(status.get("allocatable")),
+        ready=is_ready(trimmed),
+        cordoned=bool(spec.get("unschedulable")),
+        provider_id=spec.get("providerID", ""),
+        created=parse_time(meta["creationTimestamp"]) if "creationTimestamp" in meta else 0.0,
+        obj=trimmed,
+    )
 
 
 def taints_of(node: Obj) -> list[Obj]:

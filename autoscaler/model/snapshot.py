@@ -4,10 +4,12 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from autoscaler.model import kinds, schemas
 from autoscaler.model.errors import InputError
 from autoscaler.model.kinds import Kind, Obj, get_path
+from autoscaler.model.nodes import Node, node_from
 from autoscaler.model.pods import Pod, pod_from
 from autoscaler.model.reasons import Notice
 
@@ -20,8 +22,9 @@ class Snapshot:
     kubernetes_version: str = ""
     """Such as `1.34`. Empty when unknown."""
     pods: dict[str, Pod] = field(default_factory=dict, repr=False)
+    nodes: dict[str, Node] = field(default_factory=dict, repr=False)
     objects: dict[Kind, dict[str, Obj]] = field(default_factory=dict, repr=False)
-    """Everything but pods, by kind and then by `key_of`."""
+    """Everything else, by kind and then by `key_of`."""
     unreadable: set[Kind] = field(default_factory=set)
     """Kinds that we were not allowed to list, so that finding none of them proves nothing."""
     rejected: dict[tuple[Kind, str], "Rejected"] = field(default_factory=dict)
@@ -29,7 +32,13 @@ class Snapshot:
     """Warnings from loading."""
 
     def of(self, kind: Kind) -> Mapping[str, Obj]:
+        if kind is kinds.NODE:
+            return {name: node.obj for name, node in self.nodes.items()}
         return self.objects.get(kind, {})
+
+    def at(self, now: float) -> "Snapshot":
+        """The same objects, to be judged at another time. It is no copy."""
+        return replace(self, taken_at=now)
 
     def add(self, obj: Obj, kind: Kind | None = None) -> None:
         """Add or replace an object. An unrelated kind is skipped, and a malformed object is noted in `rejected`."""
@@ -41,6 +50,8 @@ class Snapshot:
             key = kinds.key_of(trimmed)
             if kind is kinds.POD:
                 self.pods[key] = pod_from(trimmed)
+            elif kind is kinds.NODE:
+                self.nodes[key] = node_from(trimmed)
             elif kind is not kinds.CONFIG_MAP or key == PRIORITY_CONFIG_MAP:
                 self.objects.setdefault(kind, {})[key] = trimmed
             self.rejected.pop((kind, key), None)
@@ -52,7 +63,8 @@ class Snapshot:
             self.rejected[kind, key] = Rejected(str(error), str(get_path(obj, "spec", "nodeName", default="")))
 
     def discard(self, kind: Kind, key: str) -> None:
-        (self.pods if kind is kinds.POD else self.objects.get(kind, {})).pop(key, None)
+        typed: dict[Kind, dict[str, Any]] = {kinds.POD: self.pods, kinds.NODE: self.nodes}
+        typed.get(kind, self.objects.get(kind, {})).pop(key, None)
         self.rejected.pop((kind, key), None)
 
     def copy(self) -> "Snapshot":
@@ -60,6 +72,7 @@ class Snapshot:
         return replace(
             self,
             pods=dict(self.pods),
+            nodes=dict(self.nodes),
             objects={kind: dict(objects) for kind, objects in self.objects.items()},
             unreadable=set(self.unreadable),
             rejected=dict(self.rejected),
@@ -69,6 +82,8 @@ class Snapshot:
         """Every readable object, in a form that `add` takes back."""
         for objects in self.objects.values():
             yield from objects.values()
+        for node in self.nodes.values():
+            yield node.obj
         for pod in self.pods.values():
             yield pod.to_object()
 

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 
 from autoscaler.model import kinds
 from autoscaler.model.kinds import Kind, Obj, get_path, key_of
-from autoscaler.model.nodes import CLOSED_TAINT, DRAIN_TAINT, taints_of
+from autoscaler.model.marks import CLOSED_TAINT, DRAIN_TAINT
+from autoscaler.model.nodes import taints_of
 from autoscaler.model.pods import Pod, PodTemplate
 from autoscaler.model.quantities import format_resources
 from autoscaler.model.selectors import selects

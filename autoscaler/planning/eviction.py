@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from autoscaler.model import kinds
 from autoscaler.model.errors import InputError
-from autoscaler.model.kinds import CA_PREFIX, Kind, Obj, get_path
+from autoscaler.model.kinds import CA_PREFIX, DO_NOT_DISRUPT, Kind, Obj, get_path
 from autoscaler.model.options import Options
 from autoscaler.model.pods import Owner, Pod, PodTemplate
 from autoscaler.model.reasons import Code, Reason
@@ -14,7 +14,6 @@ from autoscaler.model.snapshot import Snapshot
 from autoscaler.model.times import parse_duration
 from autoscaler.planning.state.sites import is_stand_in
 
-DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
 _SAFE_TO_EVICT = CA_PREFIX + "safe-to-evict"
 _CONTROLLERS = {k.name: k for k in (kinds.REPLICA_SET, kinds.REPLICATION_CONTROLLER, kinds.STATEFUL_SET, kinds.JOB)}
 _SYSTEM_POD_GRACE = 3600

@@ -44,6 +44,8 @@ class Pacing:
     leaving: Collection[str] = ()
     """Nodes being drained or waiting for their replacements. They take no pods, and room is kept for theirs."""
     shrink: bool = True
+    preferred: Sequence[str] = ()
+    """The nodes that the last plan removed, longest unneeded first. They are tried first, so that their timers last."""
     max_replaced: int = 0
     """The most nodes in one replacement, which then also waits until nothing else is going on. 0 is no limit."""
     not_replaced: Collection[str] = ()

@@ -2,7 +2,8 @@
 
 import json
 
-from autoscaler.model.nodes import DRAIN_TAINT, has_taint
+from autoscaler.model.marks import DRAIN_TAINT
+from autoscaler.model.nodes import has_taint
 from autoscaler.sandbox import gardener
 from tests.daemon.harness import (
     SHRINK,

@@ -2,7 +2,8 @@
 
 from autoscaler.model import kinds
 from autoscaler.model.kinds import annotations_of
-from autoscaler.model.nodes import DRAIN_TAINT, has_taint
+from autoscaler.model.marks import DRAIN_TAINT
+from autoscaler.model.nodes import has_taint
 from benchmarks.soak import leftovers
 from tests.daemon.harness import QUICK, SHRINK, deleted_nodes, node_names, pin, resizes, tidy
 from tests.support import eventually, shadowscale

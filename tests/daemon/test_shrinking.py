@@ -6,7 +6,8 @@ import pytest
 
 from autoscaler.model import kinds
 from autoscaler.model.kinds import CA_PREFIX, key_of
-from autoscaler.model.nodes import DRAIN_TAINT, REMOVE_ANNOTATION, has_taint
+from autoscaler.model.marks import DRAIN_TAINT
+from autoscaler.model.nodes import REMOVE_ANNOTATION, has_taint
 from autoscaler.sandbox import gardener
 from autoscaler.sandbox.builders import pod_template, workload
 from autoscaler.sandbox.faults import FAULT

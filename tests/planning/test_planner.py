@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from autoscaler.model import kinds
 from autoscaler.model.errors import SchedulerError
-from autoscaler.model.nodes import CLOSED_TAINT, DRAIN_TAINT
+from autoscaler.model.marks import CLOSED_TAINT, DRAIN_TAINT
 from autoscaler.model.options import Consolidate, Options
 from autoscaler.model.reasons import Code, Reason
 from autoscaler.planning import planner as planner_module

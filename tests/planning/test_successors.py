@@ -4,7 +4,7 @@ import pytest
 
 from autoscaler.model import kinds
 from autoscaler.model.kinds import HOST, ZONE
-from autoscaler.model.nodes import CLOSED_TAINT, DRAIN_TAINT
+from autoscaler.model.marks import CLOSED_TAINT, DRAIN_TAINT
 from autoscaler.model.options import Consolidate, Options
 from autoscaler.model.reasons import Code
 from autoscaler.planning.planner import Pacing, Planner

@@ -4,14 +4,14 @@ from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
-from autoscaler.model.kinds import CA_PREFIX, GPU, annotations_of
+from autoscaler.model.kinds import CA_PREFIX, DO_NOT_DISRUPT, GPU, annotations_of
 from autoscaler.model.nodes import REMOVE_ANNOTATION
 from autoscaler.model.options import Consolidate
 from autoscaler.model.outages import kept_by_outage
 from autoscaler.model.pods import Pod
 from autoscaler.model.pools import Machine, MachineState, Pool
 from autoscaler.model.reasons import Code, Reason
-from autoscaler.planning.eviction import DO_NOT_DISRUPT, Budgets, blocker, must_leave
+from autoscaler.planning.eviction import Budgets, blocker, must_leave
 from autoscaler.planning.health import unhealthy
 from autoscaler.planning.scaledown.successors import Successors
 from autoscaler.planning.state.sites import Site, Standing, is_stand_in, requests_of

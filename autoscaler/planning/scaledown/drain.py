@@ -3,7 +3,8 @@
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 
-from autoscaler.model.nodes import CLOSED_TAINT, DRAIN_TAINT, taints_of
+from autoscaler.model.marks import CLOSED_TAINT, DRAIN_TAINT
+from autoscaler.model.nodes import taints_of
 from autoscaler.model.plan import DrainProof, Stage
 from autoscaler.model.reasons import Code, Reason
 from autoscaler.planning.bench import Bench

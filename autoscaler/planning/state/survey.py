@@ -7,7 +7,8 @@ from dataclasses import replace
 
 from autoscaler.model import kinds
 from autoscaler.model.kinds import Kind, Obj, get_path, labels_of
-from autoscaler.model.nodes import CLOSED_TAINT, has_taint, is_ready, is_startup_taint, taints_of
+from autoscaler.model.marks import CLOSED_TAINT
+from autoscaler.model.nodes import has_taint, is_ready, is_startup_taint, taints_of
 from autoscaler.model.options import Options
 from autoscaler.model.pods import Pod
 from autoscaler.model.pools import Machine, MachineState, Pool

@@ -10,7 +10,8 @@ from rich.table import Table
 from rich.text import Text
 
 from autoscaler.model.kinds import PREFIX, Obj, annotations_of, controller_of, get_path, labels_of
-from autoscaler.model.nodes import DRAIN_TAINT, has_taint
+from autoscaler.model.marks import DRAIN_TAINT
+from autoscaler.model.nodes import has_taint
 from autoscaler.model.quantities import parse_quantity
 from autoscaler.model.words import count
 from autoscaler.sandbox.mcm.terms import phase_of

@@ -1,0 +1,26 @@
+"""Every taint and annotation that we write. docs/operations.md says how long each one stays."""
+
+from autoscaler.model.kinds import CA_PREFIX, PREFIX
+
+DRAIN_TAINT = "ToBeDeletedByClusterAutoscaler"
+"""On a node that is being drained. Gardener's webhook makes system pods tolerate any other key."""
+CANDIDATE_TAINT = "DeletionCandidateOfClusterAutoscaler"
+"""On the nodes that will be drained next. It steers evicted pods away, so that they move only once."""
+CLOSED_TAINT = f"startup-taint.{CA_PREFIX}shadowscale-closed"
+"""On a replacement's new node until its pods are evicted. Cluster-autoscaler reads the prefix as "still starting"."""
+TAINT_EFFECTS = {DRAIN_TAINT: "NoSchedule", CLOSED_TAINT: "NoSchedule", CANDIDATE_TAINT: "PreferNoSchedule"}
+
+TAINTED = PREFIX + "tainted"
+"""On a Node that has one of our taints. The value is its pool."""
+AWAITING_PODS = PREFIX + "awaiting-pods"
+"""On a new Node until it has had a pod. Nominations to such a node are ours, since it holds nothing to preempt."""
+UNNEEDED_SINCE = PREFIX + "unneeded-since"
+"""On a Node whose timer is running, so that a new leader need not start it again."""
+PLAN = PREFIX + "plan"
+"""On a Machine, its Node and Events: the id of the plan behind them."""
+POOL_STATE = PREFIX + "state"
+"""On a MachineDeployment: its PoolState."""
+FORMER_PRIORITY = PREFIX + "former-priority"
+"""On a Machine that is about to be deleted: what MCM's priority goes back to if it stays after all."""
+
+NODE_ANNOTATIONS = (AWAITING_PODS, TAINTED, UNNEEDED_SINCE, PLAN)
