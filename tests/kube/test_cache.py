@@ -57,8 +57,9 @@ async def test_under_gardeners_role_the_cache_equals_a_fresh_read_of_two_cluster
         async def agrees():
             async with sources.connect(target, control, sandbox.namespace) as connected:
                 read = await read_snapshot(*connected)
-            return (read.pods, read.objects, read.unreadable) == (
+            return (read.pods, read.nodes, read.objects, read.unreadable) == (
                 cache.live.pods,
+                cache.live.nodes,
                 cache.live.objects,
                 cache.live.unreadable,
             )

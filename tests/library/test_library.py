@@ -98,4 +98,5 @@ async def test_a_saved_observation_loads_as_it_was(sandbox, tmp_path):
     autoscaler.save(seen, tmp_path / "saved")
     loaded = autoscaler.load(tmp_path / "saved")
     assert (loaded.objects, loaded.kubernetes_version) == (seen.objects, sandbox.plane.minor)
+    assert loaded.nodes == seen.nodes
     assert len(loaded.of(kinds.MACHINE)) == 1

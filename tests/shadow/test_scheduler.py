@@ -52,7 +52,8 @@ def test_no_pod_overtakes_an_attach_limit(scheduler):
     paper = Paper()
     paper.storage_class()
     mount = paper.claim("data")
-    for kind, objects in paper.snapshot().objects.items():
+    snapshot = paper.snapshot()
+    for kind, objects in (snapshot.objects | {kinds.NODE: snapshot.of(kinds.NODE)}).items():
         scheduler.view.mirror(kind, objects)
     for count in (0, 1) * 20:
         driver = {"name": "disk.example.com", "allocatable": {"count": count}}

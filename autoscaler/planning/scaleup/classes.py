@@ -32,7 +32,7 @@ class PodClass:
     """Whether no two of the pods can share a host."""
 
     @property
-    def shape(self) -> PodTemplate:
+    def template(self) -> PodTemplate:
         return self.pods[0].template
 
     @property
