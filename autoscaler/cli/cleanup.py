@@ -5,14 +5,16 @@ import asyncio
 import typer
 
 from autoscaler.cli.flags import Clusters
+from autoscaler.model.options import Options
 
 
 def cleanup(clusters: Clusters) -> None:
     """Remove every taint, nomination and mark that the daemon left."""
     from autoscaler.daemon.cleanup import clean_up
+    from autoscaler.providers.mcm.provider import McmProvider
 
     async def work() -> None:
         async with clusters.connect() as (target, control, namespace):
-            await clean_up(target, control, namespace, typer.echo)
+            await clean_up(target, McmProvider(control, namespace, Options()), typer.echo)
 
     asyncio.run(work())

@@ -54,7 +54,7 @@ def _mcm_release(text: str) -> str:
 _CLASSES = {
     "options": Options,
     "timing": Timing,
-    "terms": ProviderSettings,
+    "provider": ProviderSettings,
     "lease": LeaseSettings,
     "settings": Settings,
 }
@@ -120,12 +120,12 @@ TIMERS = {
     "batch-window": _time("timing", "batch_window"),
     "scan-interval": _time("timing", "scan_interval", for_zero=1),
     # With no time to join, every machine would be withdrawn as soon as it is ordered.
-    "max-node-provision-time": _time("terms", "provision_time", for_zero=ProviderSettings.provision_time),
+    "max-node-provision-time": _time("provider", "provision_time", for_zero=ProviderSettings.provision_time),
     # Without a backoff, cluster-autoscaler tries again at its next scan. We would do so at once, without end.
-    "initial-node-group-backoff-duration": _time("terms", "initial_backoff", for_zero=Timing.scan_interval),
-    "max-node-group-backoff-duration": _time("terms", "max_backoff", for_zero=Timing.scan_interval),
-    "node-group-backoff-reset-timeout": _time("terms", "backoff_reset"),
-    "mcm-version": Flag("terms", "mcm_version", _mcm_release),
+    "initial-node-group-backoff-duration": _time("provider", "initial_backoff", for_zero=Timing.scan_interval),
+    "max-node-group-backoff-duration": _time("provider", "max_backoff", for_zero=Timing.scan_interval),
+    "node-group-backoff-reset-timeout": _time("provider", "backoff_reset"),
+    "mcm-version": Flag("provider", "mcm_version", _mcm_release),
     "max-inactivity": _time("settings", "max_inactivity", for_zero=Settings.max_inactivity),
     "max-failing-time": _time("settings", "max_failing_time", for_zero=Settings.max_failing_time),
     "leader-elect-lease-duration": _time("lease", "duration"),
@@ -171,7 +171,7 @@ class Values:
         return Settings(
             options=options,
             timing=timing,
-            terms=ProviderSettings(**self.groups["terms"]),
+            provider=ProviderSettings(**self.groups["provider"]),
             lease=LeaseSettings(**self.groups["lease"]),
             **(others | self.groups["settings"]),
         )

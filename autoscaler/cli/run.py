@@ -58,8 +58,8 @@ def start(settings: Settings, notes: Sequence[str], ignored: Sequence[str] = ())
     """Run the daemon, after a warning for each flag that is not taken at its word."""
     import structlog
 
-    from autoscaler.daemon import logs
     from autoscaler.daemon.serve import serve
+    from autoscaler.reporting import logs
 
     logs.configure(settings.log_level)
     if ignored:

@@ -1,1 +1,1 @@
-"""The leader's duties, one to a file. Every write of the daemon starts here."""
+"""The reconcilers that the leader runs. docs/architecture.md says how they fit together."""

@@ -1,9 +1,9 @@
 """What the daemon did, as typed values. Logs, events, metrics and the decision log all subscribe here."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 
+import msgspec
 import structlog
 
 from autoscaler.model.plan import Plan
@@ -15,8 +15,11 @@ from autoscaler.model.snapshot import Snapshot
 _log = structlog.get_logger()
 
 
-@dataclass(frozen=True, kw_only=True)
-class Planned:
+class Event(msgspec.Struct, frozen=True):
+    """The base of all that follow. Their names are those in the log and in the decision log."""
+
+
+class Planned(Event, frozen=True):
     """A round has ended. Nodes that a timer still holds stand in `plan.kept`, not in `plan.remove`."""
 
     plan: Plan
@@ -24,13 +27,12 @@ class Planned:
     snapshot: Snapshot
     seconds: float
     quick: bool
-    """Made for waiting pods only. What it says about shrinking is carried over from the last full round."""
+    """Made for pending pods only. What it says about removals is carried over from the last scale-down plan."""
     unneeded: frozenset[str] = frozenset()
     """The nodes that could go, whether or not their time is up."""
 
 
-@dataclass(frozen=True, kw_only=True)
-class Bought:
+class Bought(Event, frozen=True):
     plan: str
     pool: Pool
     """As it was before."""
@@ -39,8 +41,7 @@ class Bought:
     pods: list[Pod]
 
 
-@dataclass(frozen=True, kw_only=True)
-class BackedOff:
+class BackedOff(Event, frozen=True):
     plan: str
     """The plan that bought what failed, if it is known."""
     pool: Pool
@@ -51,14 +52,12 @@ class BackedOff:
     pods: list[Pod]
 
 
-@dataclass(frozen=True, kw_only=True)
-class Withdrawn:
+class Withdrawn(Event, frozen=True):
     pool: Pool
     machines: list[str]
 
 
-@dataclass(frozen=True, kw_only=True)
-class Joined:
+class Joined(Event, frozen=True):
     """A machine that we bought has registered its Node."""
 
     plan: str
@@ -69,15 +68,13 @@ class Joined:
     """Since the purchase."""
 
 
-@dataclass(frozen=True, kw_only=True)
-class Nominated:
+class Nominated(Event, frozen=True):
     plan: str
     pod: Pod
     node: str
 
 
-@dataclass(frozen=True, kw_only=True)
-class Landed:
+class Landed(Event, frozen=True):
     """A pod that we nominated is bound, to `pod.node`."""
 
     pod: Pod
@@ -86,22 +83,32 @@ class Landed:
     """Since it was first nominated."""
 
 
-@dataclass(frozen=True, kw_only=True)
-class DrainStarted:
+class NominationEnded(Event, frozen=True):
+    """A pod is still pending, and no longer planned for the node that we had nominated."""
+
+    pod: Pod
+
+
+class DrainProgressed(Event, frozen=True):
+    plan: str
+    nodes: list[str]
+    phase: str
+    """`ended` once no node is left."""
+
+
+class DrainStarted(Event, frozen=True):
     plan: str
     node: str
     cause: str
     pods: int
 
 
-@dataclass(frozen=True, kw_only=True)
-class Evicted:
+class Evicted(Event, frozen=True):
     plan: str
     pod: Pod
 
 
-@dataclass(frozen=True, kw_only=True)
-class DrainUndone:
+class DrainUndone(Event, frozen=True):
     plan: str
     node: str
     reason: Reason
@@ -109,8 +116,7 @@ class DrainUndone:
     """The pod that could not be evicted."""
 
 
-@dataclass(frozen=True, kw_only=True)
-class Removed:
+class Removed(Event, frozen=True):
     plan: str
     pool: Pool
     machine: str
@@ -120,50 +126,27 @@ class Removed:
     never_used: bool
 
 
-@dataclass(frozen=True, kw_only=True)
-class ReplacementEnded:
+class ReplacementEnded(Event, frozen=True):
     plan: str
     problem: str
     """Empty when it was carried out in full."""
 
 
-@dataclass(frozen=True, kw_only=True)
-class Braked:
+class Braked(Event, frozen=True):
     brake: str
     """`StaleCache`, `OtherAutoscaler` or `ClusterUnhealthy`. What stops one pool stands in the Pool."""
     message: str
     """Empty when the brake is released."""
 
 
-@dataclass(frozen=True, kw_only=True)
-class Leading:
+class Leading(Event, frozen=True):
     leader: bool
 
 
-@dataclass(frozen=True, kw_only=True)
-class Errored:
+class Errored(Event, frozen=True):
     activity: str
     """One of a few fixed words."""
     error: Exception
-
-
-Event = (
-    Planned
-    | Bought
-    | BackedOff
-    | Withdrawn
-    | Joined
-    | Nominated
-    | Landed
-    | DrainStarted
-    | Evicted
-    | DrainUndone
-    | Removed
-    | ReplacementEnded
-    | Braked
-    | Leading
-    | Errored
-)
 
 
 class Journal:
@@ -175,9 +158,9 @@ class Journal:
         self._subscribers.append(callback)
         return partial(self._subscribers.remove, callback)
 
-    def record(self, happening: Event) -> None:
+    def record(self, event: Event) -> None:
         for callback in list(self._subscribers):
             try:
-                callback(happening)
+                callback(event)
             except Exception:
-                _log.exception("a subscriber failed", happening=type(happening).__name__)
+                _log.exception("a subscriber failed", of=type(event).__name__)

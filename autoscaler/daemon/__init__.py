@@ -1,1 +1,1 @@
-"""The long-running process: election, controller registry, health, metrics and pages."""
+"""The long-running process: it puts the controllers together, and serves the routes."""

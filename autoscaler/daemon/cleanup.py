@@ -3,47 +3,47 @@
 import asyncio
 from collections.abc import Callable
 
-from autoscaler.controllers.marks import AWAITING, TAINTED, Nominator, annotate, edit_node, for_each, set_taints
 from autoscaler.kube.client import Client
 from autoscaler.kube.election import Election
 from autoscaler.kube.lease import LeaseSettings
+from autoscaler.kube.writes import Nominator, annotate, edit_node, for_each, set_taints
+from autoscaler.model.clock import Clock
 from autoscaler.model.errors import ClusterError
 from autoscaler.model.kinds import NODE, POD, Obj, annotations_of, get_path, key_of
-from autoscaler.model.options import Options
-from autoscaler.providers.mcm.objects import BOUGHT_BY
-from autoscaler.providers.mcm.provider import McmProvider
-
-_MARKS = (AWAITING, TAINTED, BOUGHT_BY)
+from autoscaler.model.marks import AWAITING_PODS, NODE_ANNOTATIONS, TAINTED
+from autoscaler.providers.protocol import DaemonProvider
 
 
-async def clean_up(target: Client, control: Client, namespace: str, say: Callable[[str], None]) -> None:
+async def clean_up(target: Client, provider: DaemonProvider, say: Callable[[str], None]) -> None:
     """It can be run again if it is cut short: the marks that say what is ours go last."""
     await _wait_for_the_daemon_to_stop(target, say)
-    changed, doomed = await McmProvider(control, namespace, Options()).forget()
+    changed, deleting = await provider.clean_up()
     marked = {
-        node["metadata"]["name"]: node for node in await target.list(NODE) if annotations_of(node).keys() & _MARKS
+        node["metadata"]["name"]: node
+        for node in await target.list(NODE)
+        if annotations_of(node).keys() & NODE_ANNOTATIONS
     }
-    awaiting = {name for name, node in marked.items() if AWAITING in annotations_of(node)}
+    awaiting = {name for name, node in marked.items() if AWAITING_PODS in annotations_of(node)}
     changed += await _clear_nominations(target, awaiting)
 
     def unmark(node: Obj) -> None:
         # A node that MCM is deleting keeps its taint, as it would under cluster-autoscaler.
-        if TAINTED in annotations_of(node) and node["metadata"]["name"] not in doomed:
-            set_taints(node, (), "")
-        annotate(node, dict.fromkeys(_MARKS))
+        if TAINTED in annotations_of(node) and node["metadata"]["name"] not in deleting:
+            set_taints(node, (), "", now=0)
+        annotate(node, dict.fromkeys(NODE_ANNOTATIONS))
 
     await for_each(marked, lambda name: edit_node(target, name, unmark))
     changed += [f"Node {name}" for name in marked]
     for name in changed:
         say(f"Cleaned {name}")
-    for name in sorted(doomed & marked.keys()):
+    for name in sorted(deleting & marked.keys()):
         say(f"Node {name} is being deleted by MCM; that cannot be undone")
     if not changed:
         say("Nothing to clean")
 
 
 async def _wait_for_the_daemon_to_stop(target: Client, say: Callable[[str], None]) -> None:
-    election, first = Election(target, LeaseSettings()), None
+    election, first = Election(target, LeaseSettings(), Clock()), None
     while (renewal := await election.held_by_a_replica()) is not None:
         if first is None:
             say(f"Waiting to see whether {election.holder} still runs")

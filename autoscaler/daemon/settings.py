@@ -22,7 +22,7 @@ class Settings:
 
     options: Options = field(default_factory=Options)
     timing: Timing = field(default_factory=Timing)
-    terms: ProviderSettings = field(default_factory=ProviderSettings)
+    provider: ProviderSettings = field(default_factory=ProviderSettings)
     lease: LeaseSettings = field(default_factory=LeaseSettings)
 
     status_config_map: str = "kube-system/cluster-autoscaler-status"

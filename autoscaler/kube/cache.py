@@ -1,7 +1,6 @@
 """A Snapshot that watches keep up to date."""
 
 import asyncio
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -14,8 +13,10 @@ from autoscaler.kube import sources
 from autoscaler.kube.client import Client
 from autoscaler.kube.watch import Watch
 from autoscaler.model import kinds
+from autoscaler.model.clock import Clock
 from autoscaler.model.errors import ClusterError
 from autoscaler.model.kinds import Kind, Obj, key_of
+from autoscaler.model.nodes import Node
 from autoscaler.model.outages import note_outage, outage_key
 from autoscaler.model.pods import Pod
 from autoscaler.model.snapshot import Snapshot
@@ -24,21 +25,22 @@ _log = structlog.get_logger()
 
 
 class Change(NamedTuple):
-    """`old` and `new` are Pods for pods, else trimmed objects. None means absent or malformed.
+    """`old` and `new` are Pods, Nodes, or trimmed objects of any other kind. None means absent or malformed.
 
     Both are None, too, when the outage of an optional kind begins or ends.
     """
 
     kind: Kind
     key: str
-    old: Pod | Obj | None
-    new: Pod | Obj | None
+    old: Pod | Node | Obj | None
+    new: Pod | Node | Obj | None
 
 
 class ClusterCache:
     """Use it as an async context manager, which starts and stops the watches."""
 
-    def __init__(self, target: Client, control: Client, namespace: str) -> None:
+    def __init__(self, target: Client, control: Client, namespace: str, clock: Clock | None = None) -> None:
+        self._clock = clock or Clock()
         self.live = Snapshot()
         """Changes at every `await`. Read it, but plan on `snapshot()`."""
         self.watches = {source.kind: self._watch(source) for source in sources.sources(target, control, namespace)}
@@ -63,8 +65,7 @@ class ClusterCache:
             timer.cancel()
 
     def snapshot(self) -> Snapshot:
-        self.live.taken_at = time.time()
-        return self.live.copy()
+        return self.live.at(self._clock.now()).copy()
 
     def subscribe(self, callback: Callable[[Change], None]) -> Callable[[], None]:
         """Call back after each change to a field that we keep. Returns the function that unsubscribes."""
@@ -159,7 +160,9 @@ class ClusterCache:
             await asyncio.sleep(5)
             self._reconnected.set()
 
-    def _value(self, kind: Kind, key: str) -> Pod | Obj | None:
+    def _value(self, kind: Kind, key: str) -> Pod | Node | Obj | None:
+        if kind is kinds.NODE:
+            return self.live.nodes.get(key)
         return self.live.pods.get(key) if kind is kinds.POD else self.live.of(kind).get(key)
 
     def _apply(self, kind: Kind, key: str, obj: Obj | None) -> None:
@@ -180,7 +183,9 @@ class ClusterCache:
                 _log.exception("a subscriber failed", kind=change.kind.name, key=change.key)
 
 
-def _content(value: Pod | Obj | None) -> object:
+def _content(value: Pod | Node | Obj | None) -> object:
+    if isinstance(value, Node):
+        return _content(value.obj)
     if isinstance(value, Pod):
         return msgspec.structs.replace(value, resource_version="")
     return value and value | {"metadata": value["metadata"] | {"resourceVersion": ""}}

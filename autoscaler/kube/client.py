@@ -47,6 +47,11 @@ class ApiError(ClusterError):
         self.retry_after = retry_after
 
 
+def lacks_permission(error: Exception) -> bool:
+    """Admission rules and namespaces on their way out answer 403 too, but not in the authorizer's words."""
+    return isinstance(error, ApiError) and error.status == 403 and bool(re.search(r"cannot \w+ resource", str(error)))
+
+
 class Client:
     def __init__(self, credentials: Credentials) -> None:
         self.write_guard: Callable[[], None] | None = None

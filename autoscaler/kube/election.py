@@ -8,7 +8,6 @@ import asyncio
 import math
 import secrets
 import socket
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -17,6 +16,7 @@ import structlog
 
 from autoscaler.kube.client import ApiError, Client
 from autoscaler.kube.lease import LeaseSettings
+from autoscaler.model.clock import Clock
 from autoscaler.model.errors import ClusterError
 from autoscaler.model.kinds import LEASE, Obj, get_path
 
@@ -30,12 +30,12 @@ def is_rival(holder: str) -> bool:
 
 
 class Election:
-    def __init__(self, client: Client, settings: LeaseSettings) -> None:
+    def __init__(self, client: Client, settings: LeaseSettings, clock: Clock) -> None:
         """The client must be one that `fence` does not guard."""
         self.identity = f"{_OURS}{socket.gethostname()}_{secrets.token_hex(4)}"
         self.holder = ""
         """Who held the Lease when we last looked."""
-        self._client, self._settings = client, settings
+        self._client, self._settings, self._clock = client, settings, clock
         self._lease: Obj = {}
         self._seen_at = 0.0
         self._renewed = (-math.inf, -math.inf)
@@ -53,18 +53,21 @@ class Election:
 
     def _time_left(self) -> float:
         # The monotonic clock stands still while a machine is suspended, and the wall clock can be set back.
-        return self._settings.renew_deadline - max(time.monotonic() - self._renewed[0], time.time() - self._renewed[1])
+        elapsed = max(self._clock.monotonic() - self._renewed[0], self._clock.now() - self._renewed[1])
+        return self._settings.renew_deadline - elapsed
 
     async def win(self, waiting: Callable[[], None]) -> None:
         """Return as the leader. `waiting` is called after each try."""
-        problem = ""
+        logged = ""
         while True:
             try:
                 async with asyncio.timeout(self._settings.renew_deadline):
                     await self._try()
             except (ClusterError, TimeoutError) as error:
-                if problem != (problem := str(error)):
+                problem = str(error) or "no answer in time"
+                if problem != logged:
                     _log.warning("cannot take part in the election", cause=problem)
+                logged = problem
             waiting()
             if self._time_left() > 0:
                 return
@@ -72,12 +75,19 @@ class Election:
 
     async def hold(self) -> None:
         """Renew the Lease. Returns when it is lost."""
+        pause = self._settings.retry_period
         while self._time_left() > 0:
-            with suppress(ClusterError, TimeoutError):
-                async with asyncio.timeout(self._time_left()):
-                    await asyncio.sleep(self._settings.retry_period)
+            await asyncio.sleep(min(pause, self._time_left()))
+            # A request that hangs gets only half of what is left, so that there is time for another.
+            patience = max(self._time_left() / 2, min(self._time_left(), self._settings.retry_period))
+            try:
+                async with asyncio.timeout(patience):
                     if self._time_left() > 0 and not await self._write():
                         await self._try()
+                pause = self._settings.retry_period
+            except (ClusterError, TimeoutError) as error:
+                _log.warning("cannot renew the Lease", cause=str(error) or "no answer in time")
+                pause = self._settings.retry_period / 2
         self._renewed = (-math.inf, -math.inf)
 
     async def resign(self) -> None:
@@ -98,7 +108,7 @@ class Election:
 
     def _is_held(self) -> bool:
         duration = get_path(self._lease, "spec", "leaseDurationSeconds", default=self._settings.duration)
-        return bool(time.monotonic() - self._seen_at < duration)
+        return bool(self._clock.monotonic() - self._seen_at < duration)
 
     async def _read(self) -> None:
         try:
@@ -109,7 +119,7 @@ class Election:
             # Whoever held a deleted Lease may go on writing until its next renewal.
             lease = {"spec": self._lease["spec"]} if self._lease.get("spec") else {}
         if lease.get("spec") != self._lease.get("spec"):
-            self._seen_at = time.monotonic()
+            self._seen_at = self._clock.monotonic()
         self._lease, self.holder = lease, get_path(lease, "spec", "holderIdentity", default="")
 
     async def _try(self) -> None:
@@ -122,7 +132,8 @@ class Election:
 
     async def _write(self) -> bool:
         """False if somebody else wrote first."""
-        sent, now = (time.monotonic(), time.time()), datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+        sent = self._clock.monotonic(), self._clock.now()
+        now = datetime.fromtimestamp(sent[1], UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
         spec = get_path(self._lease, "spec", default={}) | {
             "holderIdentity": self.identity,
             "leaseDurationSeconds": math.ceil(self._settings.duration),

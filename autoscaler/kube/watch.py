@@ -3,7 +3,6 @@
 import asyncio
 import math
 import random
-import time
 from collections.abc import Callable
 from contextlib import aclosing
 
@@ -11,6 +10,7 @@ import structlog
 
 from autoscaler.kube.client import ApiError
 from autoscaler.kube.sources import Source
+from autoscaler.model.clock import Clock
 from autoscaler.model.errors import ClusterError
 from autoscaler.model.kinds import Kind, Obj, key_of
 
@@ -24,6 +24,7 @@ _DOUBT_REFUSALS_FOR = 30.0
 _RESUME_WITHIN = 30.0
 # A resumed watch is accepted first. Only then come the events that were missed, or the error that they are gone.
 _CATCH_UP_TIME = 0.5
+_now = Clock().monotonic
 
 
 class Watch:
@@ -65,7 +66,7 @@ class Watch:
     @property
     def stale_for(self) -> float:
         """0 while the watch is healthy, else the seconds since the server was last heard."""
-        return time.monotonic() - self._heard if self.problem else 0.0
+        return _now() - self._heard if self.problem else 0.0
 
     async def run(self) -> None:
         """Runs until cancelled."""
@@ -81,9 +82,9 @@ class Watch:
 
     async def caught_up(self, resource_version: str, timeout: float = 30.0) -> None:
         """Return once the callbacks have seen everything up to that version."""
-        give_up = time.monotonic() + timeout
+        give_up = _now() + timeout
         while int(self._version or 0) < int(resource_version):
-            if (left := give_up - time.monotonic()) <= 0:
+            if (left := give_up - _now()) <= 0:
                 raise ClusterError(f"the watch of {self.source.kind.plural} has not shown a write in {timeout:.0f} s")
             self._progress.clear()
             try:
@@ -120,14 +121,14 @@ class Watch:
 
     async def _follow(self) -> None:
         kind = self._resumable
-        if kind is None or time.monotonic() - self._interrupted > _RESUME_WITHIN:
+        if kind is None or _now() - self._interrupted > _RESUME_WITHIN:
             self._resumable = None
             kind = self._resumable = await self._list()
-            self._interrupted = time.monotonic()
+            self._interrupted = _now()
         while True:
-            started = time.monotonic()
+            started = _now()
             await self._watch(kind)
-            await asyncio.sleep(started + 1 - time.monotonic())  # A server that is shutting down ends watches at once.
+            await asyncio.sleep(started + 1 - _now())  # A server that is shutting down ends watches at once.
 
     async def _watch(self, kind: Kind, *, probe: bool = False) -> None:
         params = {
@@ -171,7 +172,7 @@ class Watch:
                 self._on_delete(key_of(obj))
             case "ERROR":
                 raise ApiError(obj.get("code", 500), f"the watch of {self.source.kind.plural}: {obj.get('message')}")
-        self._heard = time.monotonic()
+        self._heard = _now()
         self._advance(obj["metadata"]["resourceVersion"])
 
     def _put(self, obj: Obj) -> str:
@@ -190,7 +191,7 @@ class Watch:
 
     def _settle(self, missing: int) -> None:
         """From here on the callbacks' picture is true."""
-        self._heard = time.monotonic()
+        self._heard = _now()
         if not missing:
             self._failures = 0
         if self.problem or missing != self.missing:
@@ -205,9 +206,9 @@ class Watch:
         if status in (403, 404, 410):  # The version is too old, or the kind may not be what it was.
             self._resumable = None
         if not self.problem:
-            self._interrupted = time.monotonic()
+            self._interrupted = _now()
         pause = max(asked, random.uniform(0.1, 0.2) * 2 ** min(self._failures, 12))
-        doubted = self._keys and time.monotonic() - self._heard < _DOUBT_REFUSALS_FOR
+        doubted = self._keys and _now() - self._heard < _DOUBT_REFUSALS_FOR
         if status in (403, 404) and not self.source.required and not doubted:
             self._keep_only(set())
             self._settle(missing=status)

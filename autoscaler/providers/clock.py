@@ -3,7 +3,7 @@
 import math
 
 
-class Clock:
+class Timeouts:
     def __init__(self, now: float) -> None:
         self.now = now
         self.next = math.inf

@@ -1,15 +1,26 @@
-"""What we need from whoever makes and deletes machines."""
+"""What we need from whoever makes and deletes machines.
 
-from collections.abc import Sequence
+`Provider` is public, and is enough to plan and to apply a plan by hand. The daemon also has to survive its own death,
+so it needs a `DaemonProvider`, which can store state with a pool and call off a deletion.
+"""
+
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Protocol
 
 import msgspec
 
 from autoscaler.model.errors import ShadowscaleError
+from autoscaler.model.kinds import Kind
 from autoscaler.model.plan import Purchase
-from autoscaler.model.pools import Pool
-from autoscaler.model.reasons import Notice
+from autoscaler.model.pools import Machine, Pool
+from autoscaler.model.reasons import Notice, Reason
 from autoscaler.model.snapshot import Snapshot
+from autoscaler.providers.state import Order, PoolState, Replacement
+
+Confirm = Callable[[], Awaitable[None]]
+"""Called just before a deletion is sent. It has the last word, by raising."""
 
 
 class Failure(msgspec.Struct, frozen=True, kw_only=True):
@@ -38,3 +49,95 @@ class Provider(Protocol):
 
     async def deprovision(self, pool: Pool, machines: Sequence[str]) -> None:
         """Delete exactly the named machines and shrink the pool by as many. Skips those that are already leaving."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class PoolStatus:
+    """What the daemon has to know of a pool, beyond what the planner does."""
+
+    state: PoolState
+    failures: Sequence[Failure]
+    orders: Mapping[str, Order]
+    """By machine: the open order that it fills."""
+    plans: Mapping[str, str]
+    """By machine: the plan that it is annotated with."""
+    deletion_slots: int
+    """How many more machines may be deleted now."""
+    is_catching_up: bool
+    """The provider has not yet acted on our last change. That is normal for a moment."""
+    undeleted: Collection[str]
+    """Machines that we asked to delete and that the provider has kept, because the pool's size went up again."""
+    can_force_deletion: bool
+    """Whether `force_deletion` may still get rid of them."""
+    has_prepared_deletion: bool
+    """Whether a machine was prepared for a deletion that has not been sent."""
+    no_drain: Reason | None
+    """As the pool's `no_shrink`, except that the provider may be catching up."""
+    no_withdrawal: Reason | None
+    """Why not even machines that never came may be taken back."""
+    frozen_since: float | None
+    """Set if a freeze is all that keeps the pool from growing. Infinite if the provider does not say since when."""
+
+    def plan_of(self, machine: str) -> str:
+        """The plan that bought the machine, or nothing."""
+        return order.plan if (order := self.orders.get(machine)) else self.plans.get(machine, "")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Inventory:
+    """The managed pools at one moment, by name."""
+
+    pools: Mapping[str, Pool]
+    status: Mapping[str, PoolStatus]
+    warnings: Sequence[Notice] = field(default_factory=list)
+    valid_until: float
+    """When the same objects would read differently, because a timeout or a backoff ends."""
+
+    @cached_property
+    def by_node(self) -> Mapping[str, tuple[Pool, Machine]]:
+        return {m.node: (pool, m) for pool in self.pools.values() for m in pool.machines if m.node}
+
+
+class DaemonProvider(Protocol):
+    """Each write returns only once `inventory` shows it."""
+
+    @property
+    def kinds(self) -> Collection[Kind]:
+        """The kinds of object that describe its pools and machines."""
+
+    def shows_failure(self, obj: object) -> bool:
+        """Whether this object of one of its kinds says that a machine is not coming."""
+
+    def inventory(self) -> Inventory:
+        """As the cache has it now. Cheap enough to call at every step."""
+
+    async def catch_up(self) -> None:
+        """Wait until `inventory` shows an earlier leader's writes, and any of ours whose answer was lost."""
+
+    async def provision(
+        self, pool: Pool, purchases: Sequence[Purchase], plan_id: str, *, replacement: Replacement | None = None
+    ) -> None:
+        """As `Provider.provision`. The order, and the replacement that it is part of, are stored in the same write."""
+
+    async def deprovision(
+        self, pool: Pool, machines: Sequence[str], *, withdrawing: bool = False, confirm: Confirm | None = None
+    ) -> None:
+        """As `Provider.deprovision`. `withdrawing` takes only machines that are still failing."""
+
+    async def force_deletion(self, pool: str) -> None:
+        """Have the pool's `undeleted` machines deleted although its size stays as it is."""
+
+    async def cancel_deletions(self, pools: Collection[str]) -> set[str]:
+        """Call off what was prepared in these pools, even by a frozen leader. Returns the nodes beyond recall."""
+
+    async def update_state(self, pool: str, change: Callable[[PoolState], PoolState]) -> None:
+        """`change` may be called several times."""
+
+    def close_orders(self, pool: str) -> None:
+        """Forget the pool's orders, which have all arrived. It writes nothing."""
+
+    async def annotate_plan(self, machine: str, plan_id: str) -> None:
+        """Note on a machine which plan bought it."""
+
+    async def clean_up(self) -> tuple[list[str], set[str]]:
+        """Remove all that we wrote but sizes. Returns the objects changed, and the nodes that are being deleted."""

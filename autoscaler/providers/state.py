@@ -90,6 +90,9 @@ class PoolState(_Record, frozen=True, kw_only=True):
         orders = tuple(order for order in self.orders if order not in closed)
         return replace(self, orders=orders, loads=self.loads if orders else ())
 
+    def is_backed_off(self, now: float) -> bool:
+        return self.backoff is not None and now < self.backoff.until
+
     def to_json(self) -> str:
         return msgspec.json.encode(self).decode()
 

@@ -1,1 +1,1 @@
-"""Plans as text and as a page, for people to read."""
+"""What people and programs are told: tables, the page, logs, events, the status ConfigMap and metrics."""

@@ -14,7 +14,7 @@ import msgspec
 from autoscaler.model.errors import InputError
 from autoscaler.model.times import format_duration, format_time
 from autoscaler.model.words import count, price
-from autoscaler.reporting.decisions import Change, Decision, Standing
+from autoscaler.reporting.decisions import Decision, SizeChange, Tally
 from autoscaler.reporting.table import columns, paragraphs
 
 COMPARISON_VERSION = 1
@@ -22,7 +22,7 @@ HEARTBEAT = 300.0
 _LAST_STEP_WITHIN = 120.0  # A step this soon after another belongs to its episode, even if the need is met.
 _MOST_EPISODES = 20
 
-Changes = dict[str, Change]
+Changes = dict[str, SizeChange]
 
 
 class _Value(msgspec.Struct, kw_only=True, rename="camel"):
@@ -53,7 +53,7 @@ class Totals(_Value, kw_only=True):
     median_seconds_to_decide: float | None
     mean_price: float
     mean_pending: float
-    last: Standing
+    last: Tally
 
 
 class Comparison(_Value, kw_only=True):
@@ -89,7 +89,7 @@ def compare(log: Iterable[Decision]) -> Comparison:
     )
 
 
-def _spans(records: Sequence[Decision]) -> Iterator[tuple[float, Standing, Standing]]:
+def _spans(records: Sequence[Decision]) -> Iterator[tuple[float, Tally, Tally]]:
     """How long each standing held. Time in which nobody was watching counts for nothing."""
     standing = None
     for record, following in itertools.zip_longest(records, records[1:]):
@@ -139,7 +139,7 @@ def _sum(one: Changes, other: Changes, minus: Changes | None = None) -> Changes:
     for factor, changes in ((1, other), (-1, minus or {})):
         for pool, change in changes.items():
             before = result[pool].machines if pool in result else 0
-            result[pool] = Change(machines=before + factor * change.machines, price=change.price)
+            result[pool] = SizeChange(machines=before + factor * change.machines, price=change.price)
     return {pool: change for pool, change in result.items() if change.machines}
 
 
@@ -147,7 +147,7 @@ def _worth(changes: Changes) -> float:
     return sum(change.machines * change.price for change in changes.values())
 
 
-def _totals(answers: list[Answer], episodes: list[Episode], side: str, spans: list[tuple[float, Standing]]) -> Totals:
+def _totals(answers: list[Answer], episodes: list[Episode], side: str, spans: list[tuple[float, Tally]]) -> Totals:
     changes = [change for answer in answers for change in answer.changes.values()]
     times = [seconds for e in episodes if (seconds := getattr(e, side).seconds_to_decide) is not None]
     weights = [seconds for seconds, _ in spans] if any(seconds for seconds, _ in spans) else None
@@ -163,7 +163,7 @@ def _totals(answers: list[Answer], episodes: list[Episode], side: str, spans: li
     )
 
 
-def format_changes(changes: Mapping[str, Change]) -> str:
+def format_changes(changes: Mapping[str, SizeChange]) -> str:
     return ", ".join(f"{pool} {change.machines:+}" for pool, change in sorted(changes.items())) or "nothing"
 
 

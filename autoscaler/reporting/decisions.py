@@ -21,13 +21,13 @@ class _Record(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, ren
     pass
 
 
-class Change(_Record, frozen=True, kw_only=True):
+class SizeChange(_Record, frozen=True, kw_only=True):
     machines: _Count
     price: _Price
     """Of one machine."""
 
 
-class Standing(_Record, frozen=True, kw_only=True):
+class Tally(_Record, frozen=True, kw_only=True):
     machines: _Count
     price: _Price
     pending: _Count
@@ -45,14 +45,14 @@ class Decision(_Record, frozen=True, kw_only=True):
     pods: tuple[str, ...] = ()
 
     # The rest is what recommend-only mode records for `compare`.
-    changes: dict[str, Change] = {}
+    changes: dict[str, SizeChange] = {}
     """By pool: what we would do (`Recommended`), or what somebody else did (`Observed`)."""
     seen: _Time = 0.0
     """When the cluster was as a recommendation assumes."""
     waiting_since: _Time = 0.0
     """When the first of the pods that need a machine was refused."""
-    observed: Standing | None = None
-    planned: Standing | None = None
+    observed: Tally | None = None
+    planned: Tally | None = None
     estimated: bool = False
 
 

@@ -7,8 +7,8 @@ import sys
 import pytest
 import structlog
 
-from autoscaler.controllers.alarm import Alarm
-from autoscaler.daemon import logs
+from autoscaler.controllers.runtime.trigger import Trigger
+from autoscaler.reporting import logs
 from autoscaler.sandbox.control_plane import free_port
 from autoscaler.sandbox.daemon_process import DaemonProcess
 from tests.support import eventually, shadowscale
@@ -75,10 +75,10 @@ def test_a_log_line_is_json_without_credentials_or_escape_codes(capsys):
 
 
 async def test_a_trickle_of_pods_cannot_put_off_their_batch_for_ever():
-    alarm = Alarm()
-    waiting = asyncio.create_task(alarm.wait())
+    trigger = Trigger()
+    waiting = asyncio.create_task(trigger.wait())
     for _ in range(2000):
-        alarm.gather(0.05)
+        trigger.batch(0.05)
         await asyncio.sleep(0.005)
         if waiting.done():
             break

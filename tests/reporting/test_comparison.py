@@ -4,20 +4,20 @@ import pytest
 
 from autoscaler.model.errors import InputError
 from autoscaler.reporting.comparison import compare, comparison_text, format_changes
-from autoscaler.reporting.decisions import Change, Decision, Standing
+from autoscaler.reporting.decisions import Decision, SizeChange, Tally
 
 PRICES = {"small": 1.0, "large": 2.5}
 
 
 def record(at, event, since=0, pools=None, **fields):
-    changes = {pool: Change(machines=n, price=PRICES[pool]) for pool, n in (pools or {}).items()}
+    changes = {pool: SizeChange(machines=n, price=PRICES[pool]) for pool, n in (pools or {}).items()}
     return Decision(
         version=1, at=1000 + at, event=event, changes=changes, waiting_since=since and 1000 + since, **fields
     )
 
 
 def advice(at, since=0, price=0.0, seen=0, **pools):
-    observed, planned = Standing(machines=0, price=price, pending=2), Standing(machines=0, price=1, pending=0)
+    observed, planned = Tally(machines=0, price=price, pending=2), Tally(machines=0, price=1, pending=0)
     return record(at, "Recommended", since, pools, observed=observed, planned=planned, seen=seen and 1000 + seen)
 
 

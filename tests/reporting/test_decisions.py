@@ -5,8 +5,8 @@ import shutil
 import pytest
 
 from autoscaler.cli.records import read_decisions
-from autoscaler.daemon.decisions import DecisionLog
 from autoscaler.model.errors import InputError
+from autoscaler.reporting.decision_log import DecisionLog
 from autoscaler.reporting.decisions import CURRENT, PREVIOUS, parse_log, read_log
 from tests.support import eventually
 

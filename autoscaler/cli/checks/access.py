@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from autoscaler.cli.checks.findings import Finding
-from autoscaler.daemon.serve import feature_of
+from autoscaler.daemon.features import feature_of
 from autoscaler.daemon.settings import Settings
 from autoscaler.kube.client import Client
 from autoscaler.kube.lease import LeaseSettings

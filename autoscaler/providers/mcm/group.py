@@ -17,7 +17,7 @@ from autoscaler.model.pools import Machine, MachineState
 from autoscaler.model.reasons import Code, Reason
 from autoscaler.model.snapshot import Snapshot
 from autoscaler.model.times import format_duration, parse_duration, parse_time
-from autoscaler.providers.clock import Clock
+from autoscaler.providers.clock import Timeouts
 from autoscaler.providers.mcm import objects
 from autoscaler.providers.mcm.annotations import parse, read_annotations
 from autoscaler.providers.mcm.manager import read_manager
@@ -108,7 +108,7 @@ class Group:
         snapshot: Snapshot,
         family: Family,
         terms: ProviderSettings,
-        clock: Clock,
+        clock: Timeouts,
         closed: Collection[Order] = (),
     ) -> None:
         """`closed` are orders that are known to have arrived in full, although the stored state still has them."""

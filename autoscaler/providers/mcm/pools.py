@@ -16,7 +16,7 @@ from autoscaler.model.quantities import Resources, format_quantity, parse_resour
 from autoscaler.model.reasons import Code, Notice, Reason
 from autoscaler.model.snapshot import PRIORITY_CONFIG_MAP, Snapshot
 from autoscaler.model.times import format_time
-from autoscaler.providers.clock import Clock
+from autoscaler.providers.clock import Timeouts
 from autoscaler.providers.mcm import objects
 from autoscaler.providers.mcm.annotations import PARSERS
 from autoscaler.providers.mcm.group import MOST_MACHINES, Family, Group
@@ -33,8 +33,8 @@ Priorities = list[tuple[int, re.Pattern[str]]]
 
 
 @dataclass
-class Inventory:
-    clock: Clock
+class Reading:
+    clock: Timeouts
     """Its `next` is when the same snapshot would read differently."""
     pools: dict[str, Pool] = field(default_factory=dict)
     groups: dict[str, Group] = field(default_factory=dict)
@@ -48,8 +48,8 @@ def read_pools(snapshot: Snapshot, options: Options) -> tuple[list[Pool], list[N
 
 def take_inventory(
     snapshot: Snapshot, options: Options, terms: ProviderSettings, closed: Mapping[str, Collection[Order]] = {}
-) -> Inventory:
-    inventory = Inventory(Clock(snapshot.taken_at))
+) -> Reading:
+    inventory = Reading(Timeouts(snapshot.taken_at))
     family, priorities = Family(snapshot), _priorities(snapshot, inventory.notices)
     deployments = snapshot.of(kinds.MACHINE_DEPLOYMENT)
     for _, obj in sorted(deployments.items()):
@@ -153,7 +153,7 @@ def _reserved(group: Group, capacity: Resources) -> Resources:
     return reserved
 
 
-def _pool(group: Group, snapshot: Snapshot, options: Options, priorities: Priorities, clock: Clock) -> Pool:
+def _pool(group: Group, snapshot: Snapshot, options: Options, priorities: Priorities, clock: Timeouts) -> Pool:
     settings = group.settings
     low, high = options.pool_limits.get(group.name) or (settings.get("min-size", 0), settings["max-size"])
     if low > high:
@@ -193,7 +193,7 @@ def _pool(group: Group, snapshot: Snapshot, options: Options, priorities: Priori
     )
 
 
-def _backed_off(group: Group, clock: Clock) -> Reason | None:
+def _backed_off(group: Group, clock: Timeouts) -> Reason | None:
     """Only the pool's own failures count. Its twin of the same type and zone may have another stock, or image."""
     backoff = group.ledger.backoff
     if backoff and not clock.passed(backoff.until):

@@ -1,16 +1,16 @@
 """The writes to MCM. Each is decided on a fresh read and sent as one patch that fails if anything changed since."""
 
 import asyncio
-import time
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from contextlib import suppress
 
 import msgspec
 from msgspec.structs import replace
 
-from autoscaler.kube.cache import ClusterCache
+from autoscaler.kube.cache import Change, ClusterCache
 from autoscaler.kube.client import ApiError, Client
 from autoscaler.model import kinds
+from autoscaler.model.clock import Clock
 from autoscaler.model.errors import ClusterError, InputError
 from autoscaler.model.kinds import MACHINE, MACHINE_DEPLOYMENT, Kind, Obj, annotations_of, get_path, labels_of
 from autoscaler.model.options import Options
@@ -18,12 +18,12 @@ from autoscaler.model.plan import Purchase
 from autoscaler.model.pools import Load, Pool
 from autoscaler.model.reasons import Notice
 from autoscaler.model.snapshot import Snapshot
-from autoscaler.providers.clock import Clock
+from autoscaler.providers.clock import Timeouts
 from autoscaler.providers.mcm import manager, objects
 from autoscaler.providers.mcm.group import Family, Group, Member
-from autoscaler.providers.mcm.pools import Inventory, take_inventory
+from autoscaler.providers.mcm.pools import Reading, take_inventory
 from autoscaler.providers.mcm.removal import choose_victims, insist, removal_patch
-from autoscaler.providers.protocol import Failure, Refused
+from autoscaler.providers.protocol import Failure, Inventory, PoolStatus, Refused
 from autoscaler.providers.state import EMPTY, Order, PoolState, ProviderSettings, Replacement
 
 _TRIES = 8
@@ -34,6 +34,8 @@ _MOST_LOAD_BYTES = 96 * 1024
 
 
 class McmProvider:
+    kinds = (MACHINE, kinds.MACHINE_SET, MACHINE_DEPLOYMENT, kinds.MACHINE_CLASS, kinds.DEPLOYMENT)
+
     def __init__(
         self,
         client: Client,
@@ -42,31 +44,53 @@ class McmProvider:
         terms: ProviderSettings | None = None,
         *,
         cache: ClusterCache | None = None,
+        clock: Clock | None = None,
     ) -> None:
         """With a cache, a write returns only once the cache shows it."""
         self.terms = terms or ProviderSettings()
         self._client, self._namespace, self._options, self._cache = client, namespace, options, cache
         self._removing = asyncio.Lock()
+        self._clock = clock or Clock()
+        self._inventory: Inventory | None = None
+        self._in_doubt = True
         self._closed: dict[str, set[Order]] = {}
 
-    def inventory(self, snapshot: Snapshot) -> Inventory:
+    def notice(self, change: Change) -> None:
+        if change.kind in (*self.kinds, kinds.NODE, kinds.CONFIG_MAP, kinds.DAEMON_SET):
+            self._inventory = None
+
+    def shows_failure(self, obj: object) -> bool:
+        return bool(get_path(obj, "status", "lastOperation", "state") == "Failed")
+
+    def inventory(self) -> Inventory:
+        assert self._cache
+        now = self._clock.now()
+        if self._inventory is None or now >= self._inventory.valid_until:
+            read = self._read_all(self._cache.live.at(now))
+            status = {name: _status(group) for name, group in read.groups.items()}
+            self._inventory = Inventory(
+                pools=read.pools, status=status, warnings=read.notices, valid_until=read.clock.next
+            )
+        return self._inventory
+
+    def _read_all(self, snapshot: Snapshot) -> Reading:
         return take_inventory(snapshot, self._options, self.terms, self._closed)
 
-    def close_orders(self, group: Group) -> None:
-        """Forget the pool's orders, which have all arrived. That is stored only with the next write of its state."""
-        self._closed[group.name] = set(_stored(group.obj).orders)
+    def close_orders(self, pool: str) -> None:
+        self._closed[pool] = {*self._closed.get(pool, ()), *self.inventory().status[pool].state.orders}
+        self._inventory = None
 
     def list_pools(self, snapshot: Snapshot) -> tuple[list[Pool], list[Notice]]:
-        inventory = self.inventory(snapshot)
+        inventory = self._read_all(snapshot)
         return list(inventory.pools.values()), inventory.notices
 
     def failures(self, snapshot: Snapshot) -> list[Failure]:
-        return [failure for group in self.inventory(snapshot).groups.values() for failure in group.failures]
+        return [failure for group in self._read_all(snapshot).groups.values() for failure in group.failures]
 
     async def provision(
         self, pool: Pool, purchases: Sequence[Purchase], plan_id: str, *, replacement: Replacement | None = None
     ) -> None:
-        now, newest = round(time.time(), 3), max((machine.created for machine in pool.machines), default=0.0)
+        now, newest = round(self._clock.now(), 3), max((machine.created for machine in pool.machines), default=0.0)
         if newest < now - _CLOCK_SKEW:
             newest += 1  # That second is long over, so there is no need to list who was made in it.
         order = Order(
@@ -119,7 +143,7 @@ class McmProvider:
             await asyncio.gather(*map(self._put_next_in_line, victims))
             if confirm:
                 await confirm()
-            return removal_patch(group, victims, self.terms, time.time(), withdrawing=withdrawing)
+            return removal_patch(group, victims, self.terms, self._clock.now(), withdrawing=withdrawing)
 
         async with self._removing:
             try:
@@ -129,15 +153,17 @@ class McmProvider:
                     await self._reprieve((), lined_up)
                 raise
 
-    async def insist(self, pool: str) -> None:
+    async def force_deletion(self, pool: str) -> None:
         """Have MCM delete the machines that it has spared because the size went up again. It will replace them."""
 
         async def decide(group: Group) -> Obj | None:
-            return {"metadata": {"annotations": insist(group, group.spared, time.time())}} if group.spared else None
+            return (
+                {"metadata": {"annotations": insist(group, group.spared, self._clock.now())}} if group.spared else None
+            )
 
         await self._change(pool, decide)
 
-    async def note(self, pool: str, change: Callable[[PoolState], PoolState]) -> None:
+    async def update_state(self, pool: str, change: Callable[[PoolState], PoolState]) -> None:
         """Change the pool's ledger and nothing else."""
 
         async def decide(group: Group) -> Obj | None:
@@ -145,27 +171,33 @@ class McmProvider:
 
         await self._change(pool, decide, machines=False)
 
-    async def sign(self, machine: str, plan_id: str) -> None:
+    async def annotate_plan(self, machine: str, plan_id: str) -> None:
         await self._annotate(machine, {objects.BOUGHT_BY: plan_id})
 
     async def catch_up(self) -> None:
         """Wait until the cache shows every write so far, an earlier leader's and those whose answer was lost."""
-        for obj in await self._client.list(MACHINE_DEPLOYMENT, self._namespace):
-            await self._seen(MACHINE_DEPLOYMENT, obj)
+        if self._in_doubt:
+            for obj in await self._client.list(MACHINE_DEPLOYMENT, self._namespace):
+                await self._seen(MACHINE_DEPLOYMENT, obj)
+            self._in_doubt = False
 
-    async def reprieve(self, pools: Collection[str]) -> set[str]:
+    async def cancel_deletions(self, pools: Collection[str]) -> set[str]:
         """Call off removals that were begun in these pools. Returns the nodes for which it is too late."""
         async with self._removing:
             return await self._reprieve(pools, None)
 
-    async def forget(self) -> tuple[list[str], set[str]]:
+    async def clean_up(self) -> tuple[list[str], set[str]]:
         """Remove all that we wrote but sizes. Returns the objects changed, and the nodes that MCM is deleting."""
         deployments = await self._client.list(MACHINE_DEPLOYMENT, self._namespace)
-        doomed = await self.reprieve([obj["metadata"]["name"] for obj in deployments])
+        doomed = await self.cancel_deletions([obj["metadata"]["name"] for obj in deployments])
 
         async def name_the_awaited(group: Group) -> Obj | None:
             """Until now, only our state or a time that nobody will raise says that these machines have to go."""
-            return {"metadata": {"annotations": insist(group, group.awaited, time.time())}} if group.awaited else None
+            return (
+                {"metadata": {"annotations": insist(group, group.awaited, self._clock.now())}}
+                if group.awaited
+                else None
+            )
 
         for obj in deployments:
             if _stored(obj).deleting or _has(obj, objects.TRIGGER):
@@ -251,11 +283,12 @@ class McmProvider:
         patch["metadata"]["resourceVersion"] = seen["metadata"]["resourceVersion"]
         try:
             written = await self._client.patch(MACHINE_DEPLOYMENT, self._namespace, seen["metadata"]["name"], patch)
-        except ApiError as error:
-            if error.status == 409:
+            await self._seen(MACHINE_DEPLOYMENT, written)
+        except ClusterError as error:
+            if isinstance(error, ApiError) and error.status == 409:
                 return None
+            self._in_doubt = True
             raise
-        await self._seen(MACHINE_DEPLOYMENT, written)
         return written
 
     async def _seen(self, kind: Kind, written: Obj) -> None:
@@ -276,7 +309,8 @@ class McmProvider:
             found += await self._client.list(MACHINE, self._namespace, label_selector=selector)
         snapshot = Snapshot()
         if self._cache:
-            snapshot.objects = {kind: dict(self._cache.live.of(kind)) for kind in (kinds.NODE, kinds.DEPLOYMENT)}
+            snapshot.objects = {kinds.DEPLOYMENT: dict(self._cache.live.of(kinds.DEPLOYMENT))}
+            snapshot.nodes = dict(self._cache.live.nodes)
         else:
             with suppress(ApiError):
                 found.append(await self._client.get(kinds.DEPLOYMENT, self._namespace, manager.NAME))
@@ -286,9 +320,28 @@ class McmProvider:
             for (kind, key), rejected in snapshot.rejected.items():
                 raise InputError(f"{kind.name} {key}: {rejected.cause}")
             obj = snapshot.of(MACHINE_DEPLOYMENT)[kinds.key_of(raw)]
-            return Group(obj, snapshot, Family(snapshot), self.terms, Clock(time.time()), self._closed.get(name, ()))
+            return Group(
+                obj, snapshot, Family(snapshot), self.terms, Timeouts(self._clock.now()), self._closed.get(name, ())
+            )
         except InputError as error:
             raise Refused(f"pool {name} is left alone: {error}") from None
+
+
+def _status(group: Group) -> PoolStatus:
+    return PoolStatus(
+        state=group.ledger,
+        failures=group.failures,
+        orders={m.name: m.order for m in group.live if m.order},
+        plans={m.name: m.annotations[objects.BOUGHT_BY] for m in group.live if objects.BOUGHT_BY in m.annotations},
+        deletion_slots=group.removable(),
+        is_catching_up=bool(group.lagging or group.awaited),
+        undeleted=group.stranded,
+        can_force_deletion=bool(group.spared),
+        has_prepared_deletion=any(objects.FORMER_PRIORITY in m.annotations and not m.named for m in group.live),
+        no_drain=group.no_shrink(patient=True),
+        no_withdrawal=group.no_shrink(withdrawing=True),
+        frozen_since=group.frozen_since if group.grows_when_thawed else None,
+    )
 
 
 def _has(obj: Obj, annotation: str) -> bool:

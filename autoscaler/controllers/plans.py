@@ -1,0 +1,76 @@
+"""The latest plans, and the one that users see: what will happen now, with the reason for each node that must wait."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+
+from msgspec.structs import replace
+
+from autoscaler.controllers.journal import Journal, Planned
+from autoscaler.model.plan import Plan, Purchase, Removal
+from autoscaler.model.pools import MachineState
+from autoscaler.model.reasons import Reason
+
+
+class LatestPlans:
+    """Scale-up and scale-down each plan at their own pace. The published plan has the newest of both."""
+
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
+        self.clear()
+
+    def clear(self) -> None:
+        self.published: Planned | None = None
+        """None on a standby, and before the first plan."""
+        self.scale_up: Planned | None = None
+        self.pods_planned_on: Mapping[str, list[str]] = {}
+        """By node: the pending pods that the latest scale-up plan puts there."""
+        self._scale_down: Planned | None = None
+
+    def set_scale_up(self, planned: Planned) -> None:
+        pods_on = defaultdict(list)
+        for key, node in planned.plan.placements.items():
+            if (pod := planned.snapshot.pods.get(key)) and pod.is_pending:
+                pods_on[node].append(key)
+        self.scale_up, self.pods_planned_on = planned, dict(pods_on)
+        self._publish(_with_removals(planned, self._scale_down) if self._scale_down else planned)
+
+    def set_scale_down(self, planned: Planned, waiting: Mapping[str, Reason]) -> None:
+        """`waiting` says why some of the plan's removals are not due."""
+        plan, pods = planned.plan, planned.snapshot.pods
+        due = [removal for removal in plan.remove if removal.node not in waiting]
+        is_replacing = any(removal.cause == "replacement" for removal in due)
+        create = [purchase for purchase in plan.create if is_replacing or purchase.purpose != "replacement"]
+        moves = {key: node for key, node in plan.placements.items() if key not in pods or pods[key].node not in waiting}
+        paced = replace(_restated(plan, create, due), placements=moves, kept={**plan.kept, **waiting})
+        unneeded = frozenset(removal.node for removal in plan.remove)
+        self._scale_down = shown = replace(planned, plan=paced, unneeded=unneeded)
+        if self.scale_up and self.scale_up.snapshot.taken_at > planned.snapshot.taken_at:
+            shown = replace(_with_removals(self.scale_up, shown), quick=False, seconds=planned.seconds)
+        self._publish(shown)
+
+    def _publish(self, planned: Planned) -> None:
+        self.published = planned
+        self._journal.record(planned)
+
+
+def _with_removals(scale_up: Planned, scale_down: Planned) -> Planned:
+    """A scale-up plan examines no node for removal. So it gets what still holds of the last scale-down plan."""
+    plan, older, nodes = scale_up.plan, scale_down.plan, scale_up.snapshot.nodes
+    running = {m.node for pool in scale_up.pools for m in pool.machines if m.state is MachineState.RUNNING}
+    unused = running.difference(plan.placements.values(), plan.reserved.values())
+    remove = [removal for removal in older.remove if removal.node in unused and removal.cause != "replacement"]
+    upcoming, going = {*older.arriving, *plan.arriving}, {removal.node for removal in remove}
+    kept = plan.kept | {node: reason for node, reason in older.kept.items() if node in nodes and node not in upcoming}
+    kept = {node: reason for node, reason in kept.items() if node not in going}
+    merged = replace(_restated(plan, plan.create, remove), kept=kept)
+    return replace(scale_up, plan=merged, unneeded=scale_down.unneeded.intersection(nodes))
+
+
+def _restated(plan: Plan, create: list[Purchase], remove: list[Removal]) -> Plan:
+    """The plan with other purchases and removals, and with targets and a cost to match."""
+    change = Counter([new.pool for new in create] + [old.pool for old in plan.remove])
+    change.subtract([new.pool for new in plan.create] + [old.pool for old in remove])
+    pools = {name: replace(pool, target=pool.target + change[name]) for name, pool in plan.pools.items()}
+    after = round(plan.cost.after + sum(pool.price * change[name] for name, pool in plan.pools.items()), 6)
+    cost = replace(plan.cost, after=after, bound=min(plan.cost.bound, after))
+    return replace(plan, create=create, remove=remove, pools=pools, cost=cost)

@@ -1,0 +1,168 @@
+"""Replacing nodes by cheaper ones: buy first, and drain only when all the new ones are usable.
+
+The intent is stored with each purchase, and its phase is read from the cluster, so any leader can carry it on.
+Whatever goes wrong, the old nodes stay, the new ones are removed like any other that never got a pod, and what failed
+is avoided for an ever longer time.
+"""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from functools import partial
+
+from msgspec.structs import replace
+
+from autoscaler.controllers.commands import Buy, Command, UpdateState
+from autoscaler.controllers.journal import ReplacementEnded
+from autoscaler.model.plan import Plan, Removal
+from autoscaler.model.pools import MachineState
+from autoscaler.model.reasons import Notice
+from autoscaler.model.snapshot import Snapshot
+from autoscaler.model.times import format_time
+from autoscaler.providers.protocol import Inventory
+from autoscaler.providers.state import Backoff, PoolState, ProviderSettings, Replacement, next_backoff
+
+_BACKOFF = ProviderSettings(initial_backoff=3600, max_backoff=24 * 3600, backoff_reset=7 * 24 * 3600)
+_MOST_AVOIDED_NODES = 500
+
+
+class ReplacementPhase(Enum):
+    PROVISIONING = auto()
+    DRAINING = auto()
+    DONE = auto()
+    FAILED = auto()
+
+
+@dataclass
+class ReplacementProgress:
+    intent: Replacement
+    deadline: float = 0.0
+    old: dict[str, Removal] = field(default_factory=dict)
+    """The nodes that are still to go."""
+    new: dict[str, str] = field(default_factory=dict)
+    """The new nodes so far, and their pools."""
+    late: set[str] = field(default_factory=set)
+    """The pools from which a running machine is still missing."""
+    failed: dict[str, str] = field(default_factory=dict)
+    """The pools from which it will not come, and why."""
+
+    def phase(self, plan: Plan) -> ReplacementPhase:
+        if not self.old:
+            return ReplacementPhase.DONE
+        if self.failed:
+            return ReplacementPhase.FAILED
+        return (
+            ReplacementPhase.PROVISIONING
+            if self.late or self.new.keys() & plan.arriving.keys()
+            else ReplacementPhase.DRAINING
+        )
+
+
+def find_replacement(inventory: Inventory, snapshot: Snapshot) -> ReplacementProgress | None:
+    intent = next((status.state.replacement for status in inventory.status.values() if status.state.replacement), None)
+    if intent is None:
+        return None
+    progress = ReplacementProgress(intent)
+    for name, uid in intent.nodes.items():
+        if name in inventory.by_node and name in snapshot.nodes and snapshot.nodes[name].uid == uid:
+            pool, machine = inventory.by_node[name]
+            if machine.state is not MachineState.LEAVING:
+                progress.old[name] = Removal(pool=pool.name, machine=machine.name, node=name, cause="replacement")
+    for name, count in intent.counts.items():
+        if name in inventory.pools:
+            _count_deliveries(progress, name, count, inventory, snapshot)
+        else:
+            progress.failed[name] = f"pool {name} is no longer managed"
+    return progress
+
+
+def _count_deliveries(
+    progress: ReplacementProgress, name: str, count: int, inventory: Inventory, snapshot: Snapshot
+) -> None:
+    pool, status, intent = inventory.pools[name], inventory.status[name], progress.intent
+    bought = [m for m in pool.machines if status.plan_of(m.name) == intent.plan and m.state is not MachineState.LEAVING]
+    registered = [machine for machine in bought if machine.node in snapshot.nodes]
+    ordered = sum(order.count for order in status.state.orders if order.plan == intent.plan)
+    progress.new |= {machine.node: name for machine in registered}
+    progress.deadline = max(progress.deadline, intent.at + 2 * (pool.provision_time or 0))
+    if sum(machine.state is MachineState.RUNNING for machine in registered) < count:
+        progress.late.add(name)
+    if status.state.replacement != intent:
+        progress.failed[name] = f"the purchase from pool {name} was never made"
+    elif max(ordered, len(registered)) < count:
+        progress.failed[name] = f"pool {name} did not deliver"
+
+
+def begin(plan: Plan, inventory: Inventory, snapshot: Snapshot, now: float) -> Iterator[Command]:
+    """If only some of these purchases are made, the next round finds the replacement failed."""
+    purchases = [purchase for purchase in plan.create if purchase.purpose == "replacement"]
+    removals = [removal for removal in plan.remove if removal.cause == "replacement"]
+    pools = inventory.pools
+    intent = Replacement(
+        plan=plan.id,
+        at=round(now, 3),
+        saving=sum(pools[step.pool].price for step in removals) - sum(pools[step.pool].price for step in purchases),
+        nodes={removal.node: snapshot.nodes[removal.node].uid for removal in removals},
+        counts=dict(Counter(purchase.pool for purchase in purchases)),
+    )
+    if any(inventory.status[name].is_catching_up for name in intent.counts):
+        return
+    total_size = sum(pool.size for pool in pools.values())
+    for name, count in intent.counts.items():
+        yield Buy(plan.id, pools[name], [each for each in purchases if each.pool == name], [], total_size, intent)
+        total_size += count
+
+
+def end(progress: ReplacementProgress, problem: str, inventory: Inventory, now: float) -> list[Command]:
+    """After a problem, the pools that did not deliver are avoided. If all did, the nodes that are left are."""
+    undelivered = progress.failed.keys() or progress.late
+
+    def backed_off(last: Backoff | None, nodes: tuple[str, ...] = ()) -> Backoff:
+        if last and now < last.until:
+            nodes = tuple(sorted({*nodes, *last.nodes}))[:_MOST_AVOIDED_NODES]
+        return replace(next_backoff(last, "ReplacementFailed", problem, now, _BACKOFF), nodes=nodes)
+
+    def ended(pool: str, state: PoolState) -> PoolState:
+        undrained = tuple(name for name, removal in progress.old.items() if removal.pool == pool)
+        if problem and pool in undelivered:
+            state = replace(state, replacement_backoff=backed_off(state.replacement_backoff))
+        elif problem and undrained and not undelivered:
+            state = replace(state, drain_backoff=backed_off(state.drain_backoff, undrained))
+        elif not problem and state.replacement:
+            state = replace(state, replacement_backoff=None)
+        return replace(state, replacement=None)
+
+    # The pools that hold the intent come last, so that a new leader still finds it if we die half way.
+    states = {name: status.state for name, status in inventory.status.items()}
+    changed = [name for name, state in states.items() if ended(name, state) != state]
+    *others, last = sorted(changed, key=lambda name: bool(states[name].replacement))
+    event = ReplacementEnded(plan=progress.intent.plan, problem=problem)
+    return [
+        *(UpdateState(inventory.pools[name], partial(ended, name)) for name in others),
+        UpdateState(inventory.pools[last], partial(ended, last), then=event),
+    ]
+
+
+@dataclass
+class Avoided:
+    """What failed in earlier replacements."""
+
+    pools: set[str] = field(default_factory=set)
+    nodes: set[str] = field(default_factory=set)
+    warnings: list[Notice] = field(default_factory=list)
+    ends: list[float] = field(default_factory=list)
+
+
+def avoided(inventory: Inventory, now: float) -> Avoided:
+    found = Avoided()
+    for name, status in inventory.status.items():
+        for backoff in (status.state.replacement_backoff, status.state.drain_backoff):
+            if backoff and now < backoff.until:
+                found.nodes.update(backoff.nodes)
+                found.pools.update([] if backoff.nodes else [name])
+                found.ends.append(backoff.until)
+                what = f"of {', '.join(backoff.nodes)}" if backoff.nodes else f"from pool {name}"
+                message = f"no replacement before {format_time(backoff.until)} {what}, since {backoff.message}"
+                found.warnings.append(Notice(f"MachineDeployment {name}", message))
+    return found

@@ -1,0 +1,1 @@
+"""Removing and replacing the nodes that are not needed."""

@@ -1,0 +1,172 @@
+"""Scale-down: makes the whole plan, runs the timers, and starts the drains and replacements that are due."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from autoscaler.controllers import journal, replacement
+from autoscaler.controllers.commands import Command, Executor, StartDrain
+from autoscaler.controllers.drains import Drain, Drains, Phase
+from autoscaler.controllers.index import ClusterIndex
+from autoscaler.controllers.planners import Planners, plan_expiries
+from autoscaler.controllers.plans import LatestPlans
+from autoscaler.controllers.runtime.runner import Controller
+from autoscaler.controllers.scaledown.eligibility import Eligibility, Objection, patient_pools
+from autoscaler.controllers.timing import Timing
+from autoscaler.kube.cache import Change
+from autoscaler.model.clock import Clock, next_after
+from autoscaler.model.nodes import Node
+from autoscaler.model.options import Options
+from autoscaler.model.plan import Plan, Removal
+from autoscaler.model.pools import MachineState
+from autoscaler.model.reasons import Code, Reason
+from autoscaler.model.snapshot import Snapshot
+from autoscaler.planning.planner import Pacing
+from autoscaler.providers.protocol import DaemonProvider, Inventory
+
+# Keeps a round short in a huge half-empty cluster. Later rounds find the rest.
+_MOST_MOVED = 1000
+# A replacement's drain that is refused before it begins is tried again: a disruption budget may be spent only for now.
+_REPLACEMENT_TRIES = 3
+
+
+@dataclass(eq=False, kw_only=True)
+class ScaleDownController(Controller):
+    activity = "shrinking"
+
+    clock: Clock
+    index: ClusterIndex
+    provider: DaemonProvider
+    planners: Planners
+    plans: LatestPlans
+    drains: Drains
+    eligibility: Eligibility
+    executor: Executor
+    options: Options
+    timing: Timing
+
+    def notice(self, event: Change | journal.Event) -> None:
+        if isinstance(event, journal.DrainProgressed) and not event.nodes:
+            self.trigger.fire()
+        elif isinstance(event, Change) and isinstance(event.new, Node) and event.new.is_removal_requested:
+            self.trigger.fire_in(1)
+        elif isinstance(event, Change) and self.index.may_change_plan(event):
+            # Short timers are no use if the round that starts them comes later than they end.
+            self.trigger.fire_in(min(self.timing.scan_interval, max(self.timing.unneeded_time / 4, 0.2)))
+
+    def pause_after(self, seconds: float) -> float:
+        """However much changes, this controller plans no more than half of the time."""
+        return min(seconds, self.timing.scan_interval)
+
+    async def reconcile(self, now: float) -> float:
+        await self.provider.catch_up()
+        async with self.planners.for_scale_down() as planner:
+            started, inventory = self.clock.monotonic(), self.provider.inventory()
+            snapshot, due = self.index.snapshot(withheld=self.drains.unbound_successors())
+            now, was_draining = snapshot.taken_at, bool(self.drains.active)
+            progress, avoided = replacement.find_replacement(inventory, snapshot), replacement.avoided(inventory, now)
+            self.eligibility.check_cluster()
+            holds = self._objections(dict.fromkeys(inventory.by_node, ""), snapshot, now)
+            pacing = Pacing(
+                holds={name: objection.reason for name, objection in holds.items()},
+                leaving={*self.drains.by_node(), *(progress.old if progress else ())},
+                preferred=self.eligibility.unneeded,
+                max_replaced=self.timing.max_scale_down_parallelism,
+                max_moved=_MOST_MOVED,
+                not_replaced=avoided.nodes,
+                no_replacements_from=avoided.pools,
+            )
+            warnings = [*inventory.warnings, *avoided.warnings]
+            plan = await planner.plan(snapshot, patient_pools(inventory), warnings, pacing)
+        self.eligibility.update_timers(plan, snapshot.nodes, now)
+        objections = self._objections({removal.node: removal.cause for removal in plan.remove}, snapshot, now)
+        waiting = _with_replacement({name: each.reason for name, each in objections.items()}, plan, progress)
+        self.drains.next_in_line &= {*self.eligibility.unneeded, *pacing.leaving}
+        pools, seconds = list(inventory.pools.values()), self.clock.monotonic() - started
+        planned = journal.Planned(plan=plan, pools=pools, snapshot=snapshot, seconds=seconds, quick=False)
+        self.plans.set_scale_down(planned, waiting)
+
+        due_now = [removal for removal in plan.remove if removal.node not in waiting]
+        if progress and not was_draining:
+            await self._execute(self._continue_replacement(progress, plan, snapshot, inventory))
+        await self._execute(self._start_drain(plan, due_now, snapshot))
+        if due_now and not was_draining and all(removal.cause == "replacement" for removal in due_now):
+            await self._execute(replacement.begin(plan, inventory, snapshot, now))
+
+        timers = [each.until for each in (*holds.values(), *objections.values())]
+        timers += [*due, *avoided.ends, *self.index.protected_until.values(), progress.deadline if progress else 0]
+        return next_after(now, *timers, *plan_expiries(plan, snapshot, inventory, self.options))
+
+    async def _execute(self, commands: Iterator[Command]) -> None:
+        for command in commands:
+            await self.executor.execute(command)
+
+    def _objections(self, causes: Mapping[str, str], snapshot: Snapshot, now: float) -> dict[str, Objection]:
+        nodes = (snapshot.nodes[name] for name in causes if name in snapshot.nodes)
+        return {node.name: why for node in nodes if (why := self.eligibility.why_not(node, now, causes[node.name]))}
+
+    def _start_drain(self, plan: Plan, due: Sequence[Removal], snapshot: Snapshot) -> Iterator[Command]:
+        inventory, draining = self.provider.inventory(), self.drains.by_node()
+        slots = self.timing.max_scale_down_parallelism - len(draining)
+        drain_slots = 0 if any(drain.may_evict for drain in self.drains.active) else self.timing.max_drain_parallelism
+        # A node is tainted only when the provider can take it. Until then it serves whatever load returns.
+        pool_slots = Counter({name: status.deletion_slots for name, status in inventory.status.items()})
+        pool_slots.subtract(drain.nodes[name].pool for name, drain in draining.items())
+        chosen: list[Removal] = []
+        for removal in sorted(due, key=lambda removal: removal.cause != "requested"):
+            # The plan may be some seconds old, and a drain may have ended meanwhile.
+            is_there = removal.node in inventory.by_node and removal.node not in draining
+            if not is_there or inventory.by_node[removal.node][1].state is MachineState.LEAVING:
+                continue
+            is_occupied = bool(self.index.workloads.get(removal.node))
+            has_slot = len(chosen) < slots and pool_slots[removal.pool] > 0 and (drain_slots or not is_occupied)
+            if has_slot and removal.cause != "replacement":
+                chosen.append(removal)
+                pool_slots[removal.pool] -= 1
+                drain_slots -= is_occupied
+        if chosen:
+            drain = self._drain(plan.id, chosen, snapshot)
+            drain.may_evict = any(self.index.workloads.get(name) for name in drain.nodes)
+            later = {removal.node for removal in plan.remove if removal.cause != "replacement"} - drain.nodes.keys()
+            yield StartDrain(drain, next_in_line=later if drain.may_evict else set())
+
+    def _continue_replacement(
+        self, progress: replacement.ReplacementProgress, plan: Plan, snapshot: Snapshot, inventory: Inventory
+    ) -> Iterator[Command]:
+        now, phase, intent = snapshot.taken_at, progress.phase(plan), progress.intent
+        tried = [drain for drain in self.drains.of_replacement if drain.plan == intent.plan]
+        problems = [*progress.failed.values()]
+        if tried and (tried[-1].phase > Phase.PROPOSED or len(tried) >= _REPLACEMENT_TRIES):
+            problems += tried[-1].problems
+        if now >= progress.deadline:
+            problems.append("it was not finished in time")
+        if phase is replacement.ReplacementPhase.DONE:
+            yield from replacement.end(progress, "", inventory, now)
+        elif problems:
+            yield from replacement.end(progress, problems[0], inventory, now)
+        elif phase is replacement.ReplacementPhase.DRAINING and not self._is_cooling_down(progress, now):
+            drain = self._drain(intent.plan, list(progress.old.values()), snapshot)
+            drain.new_nodes, drain.saving = progress.new, intent.saving
+            yield StartDrain(drain, next_in_line=set())
+
+    def _is_cooling_down(self, progress: replacement.ReplacementProgress, now: float) -> bool:
+        cooldowns = (self.drains.cooldowns.get(removal.machine) for removal in progress.old.values())
+        return any(cooldown and now < cooldown[0] for cooldown in cooldowns)
+
+    def _drain(self, plan: str, removals: Sequence[Removal], snapshot: Snapshot) -> Drain:
+        nodes = {removal.node: removal for removal in removals}
+        uids = {name: snapshot.nodes[name].uid for name in nodes}
+        return Drain(plan=plan, nodes=nodes, uids=uids, may_evict=True, since=self.clock.now())
+
+
+def _with_replacement(
+    waiting: dict[str, Reason], plan: Plan, progress: replacement.ReplacementProgress | None
+) -> dict[str, Reason]:
+    """The nodes of a replacement go together, and one replacement goes at a time."""
+    replaced = [removal.node for removal in plan.remove if removal.cause == "replacement"]
+    if progress:
+        return waiting | dict.fromkeys(replaced, Reason(Code.REPLACEMENT_UNDER_WAY, "another replacement is under way"))
+    if held := next((name for name in replaced if name in waiting), None):
+        together = Reason(waiting[held].reason, f"to be replaced with {held}, which waits: {waiting[held].message}")
+        return dict.fromkeys(replaced, together) | waiting
+    return waiting

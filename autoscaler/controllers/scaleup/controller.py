@@ -1,0 +1,227 @@
+"""Scale-up: takes back machines that failed, plans for the pending pods, and buys what the plan says."""
+
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, field
+
+import structlog
+from msgspec.structs import replace
+
+from autoscaler.controllers.commands import Buy, Command, Executor
+from autoscaler.controllers.drains import Drains
+from autoscaler.controllers.index import ClusterIndex
+from autoscaler.controllers.journal import (
+    DrainUndone,
+    Errored,
+    Event,
+    Journal,
+    Landed,
+    NominationEnded,
+    Planned,
+    Removed,
+)
+from autoscaler.controllers.planners import Planners, plan_expiries
+from autoscaler.controllers.plans import LatestPlans
+from autoscaler.controllers.replacement import find_replacement
+from autoscaler.controllers.runtime.runner import RETRY, Controller
+from autoscaler.controllers.scaleup.failures import Failures
+from autoscaler.controllers.scaleup.nominations import NominationController
+from autoscaler.controllers.scaleup.unused import UnusedNodeGuard
+from autoscaler.controllers.timing import Timing
+from autoscaler.kube.cache import Change, ClusterCache
+from autoscaler.kube.client import ApiError
+from autoscaler.model import kinds, marks
+from autoscaler.model.clock import NEVER, Clock, next_after
+from autoscaler.model.options import Options
+from autoscaler.model.plan import Plan
+from autoscaler.model.pools import MachineState, Pool
+from autoscaler.model.reasons import Code, Reason
+from autoscaler.model.snapshot import Snapshot
+from autoscaler.planning.planner import Pacing, Planner
+from autoscaler.providers.protocol import DaemonProvider, Inventory, Refused
+
+_log = structlog.get_logger()
+_RESERVATIONS = (kinds.RESERVATION, kinds.KOORDINATOR_RESERVATION)
+# How long a pool is left out after the API server has refused to change it.
+_DENIAL_TIME = 30.0
+# While machines boot they change often, and planning at each change would only slow the renewal of nominations.
+_UNHURRIED = 1.0
+# A deletion takes up to 40 seconds, and MCM looks only once a minute whether it can lift a freeze.
+_SHORT_FREEZE = 120.0
+# A short freeze is waited out if buying elsewhere costs this many times as much.
+_WORTH_WAITING = 1.25
+
+
+@dataclass(eq=False, kw_only=True)
+class ScaleUpController(Controller):
+    activity = "growing"
+
+    clock: Clock
+    cache: ClusterCache
+    index: ClusterIndex
+    provider: DaemonProvider
+    planners: Planners
+    plans: LatestPlans
+    drains: Drains
+    nominations: NominationController
+    failures: Failures
+    guard: UnusedNodeGuard
+    executor: Executor
+    journal: Journal
+    options: Options
+    timing: Timing
+
+    _had_demand: bool = False
+    _denied: dict[str, tuple[float, Reason]] = field(default_factory=dict)
+    """By pool: until when it is left out, and why."""
+    _frozen_since: dict[str, float] = field(default_factory=dict)
+
+    def notice(self, event: Change | Event) -> None:
+        if isinstance(event, DrainUndone | Removed | NominationEnded):
+            self.trigger.fire_in(0.2)
+        elif isinstance(event, Landed):
+            self.trigger.fire_in(_UNHURRIED)
+        elif isinstance(event, Change) and self.index.may_change_plan(event):
+            self.trigger.fire_in(self.timing.scan_interval)
+            self._hurry(event)
+
+    def _hurry(self, change: Change) -> None:
+        if self.index.is_newly_refused(change):
+            self.trigger.batch(self.timing.batch_window)
+        elif change.kind in _RESERVATIONS:
+            self.trigger.fire_in(self.timing.batch_window)
+        elif change.kind in self.provider.kinds:
+            self.trigger.fire_in(0.1 if self.provider.shows_failure(change.new) else _UNHURRIED)
+        elif change.kind is kinds.NODE and change.old is None:
+            self.trigger.fire_in(0.1)
+        elif change.kind is kinds.NODE and self.plans.scale_up and change.key in self.plans.scale_up.plan.arriving:
+            self.trigger.fire_in(_UNHURRIED)
+
+    async def reconcile(self, now: float) -> float:
+        await self.provider.catch_up()
+        self._denied = {pool: denial for pool, denial in self._denied.items() if now < denial[0]}
+        self.guard.forget_served()
+        inventory = self.provider.inventory()
+        for name in inventory.pools.keys() - self._denied.keys():
+            await self._execute(name, self.failures.handle(inventory.pools[name], inventory.status[name], now), now)
+        inventory = self.provider.inventory()
+        has_demand = self._has_demand(inventory)
+        # One more plan follows the last demand, so that what is published no longer shows it.
+        wake = await self._plan_and_buy(now) if has_demand or self._had_demand else NEVER
+        self._had_demand = has_demand
+        return min(wake, next_after(now, inventory.valid_until, *(until for until, _ in self._denied.values())))
+
+    def _has_demand(self, inventory: Inventory) -> bool:
+        return bool(
+            self.index.unschedulable
+            or self.index.awaiting_pods
+            or any(self.cache.live.of(kind) for kind in _RESERVATIONS)
+            or any(pool.size < pool.min_size for pool in inventory.pools.values())
+            or any(status.state.orders for status in inventory.status.values())
+        )
+
+    async def _plan_and_buy(self, now: float) -> float:
+        async with self.planners.for_scale_up() as planner:
+            started, inventory = self.clock.monotonic(), self.provider.inventory()
+            snapshot, due = self.index.snapshot(withheld=self.drains.unbound_successors())
+            self.nominations.overlay(snapshot)
+            replacement = find_replacement(inventory, snapshot)
+            busy = {*self.drains.by_node(), *(replacement.old if replacement else ())}
+            pacing = Pacing(shrink=False, leaving=busy - self._offer_tainted_nodes(snapshot, inventory, busy))
+            pools = [
+                replace(pool, no_growth=self._denied[name][1]) if name in self._denied else pool
+                for name, pool in inventory.pools.items()
+            ]
+            plan = await self._plan(planner, snapshot, pools, inventory, pacing)
+        seconds = self.clock.monotonic() - started
+        self.plans.set_scale_up(Planned(plan=plan, pools=pools, snapshot=snapshot, seconds=seconds, quick=True))
+        open_nodes = snapshot.nodes.keys() - busy - set(replacement.new if replacement else ())
+        for pool, command in list(self._decide(plan, snapshot, inventory, open_nodes, now)):
+            await self._execute(pool, [command], now)
+        self._close_orders(plan, inventory)
+        thaws = (since + _SHORT_FREEZE for since in self._frozen_since.values())
+        return next_after(now, *due, *thaws, *plan_expiries(plan, snapshot, inventory, self.options))
+
+    def _offer_tainted_nodes(self, snapshot: Snapshot, inventory: Inventory, busy: Collection[str]) -> set[str]:
+        """Take our drain taint off the snapshot's nodes that could be given back, and return their names.
+
+        Those are the empty ones that wait for their deletion, and those whose drain has ended. If the plan puts a pod
+        on one, its drain sees that and gives it back.
+        """
+        offered = set()
+        for name, node in list(snapshot.nodes.items()):
+            if marks.TAINTED not in node.annotations or (name in busy and self.index.workloads.get(name)):
+                continue
+            if name in inventory.by_node and inventory.by_node[name][1].state is MachineState.RUNNING:
+                snapshot.nodes[name] = node.without_taint(marks.DRAIN_TAINT)
+                offered.add(name)
+        return offered
+
+    async def _plan(
+        self, planner: Planner, snapshot: Snapshot, pools: list[Pool], inventory: Inventory, pacing: Pacing
+    ) -> Plan:
+        """Counts on a pool that has only just been frozen, if the others are much dearer. Its purchase then waits."""
+        now = snapshot.taken_at
+        self._frozen_since = {
+            name: min(status.frozen_since, self._frozen_since.get(name, now))
+            for name, status in inventory.status.items()
+            if status.frozen_since is not None and name not in self._denied
+        }
+        thawing = {name for name, since in self._frozen_since.items() if now < since + _SHORT_FREEZE}
+        at_once = await planner.plan(snapshot, pools, inventory.warnings, pacing)
+        if not (thawing and at_once.create):
+            return at_once
+        thawed = [replace(pool, no_growth=None) if pool.name in thawing else pool for pool in pools]
+        later = await planner.plan(snapshot, thawed, inventory.warnings, pacing)
+        price_at_once, price_later = (plan.cost.after - plan.cost.before for plan in (at_once, later))
+        return later if price_at_once > _WORTH_WAITING * price_later else at_once
+
+    def _decide(
+        self, plan: Plan, snapshot: Snapshot, inventory: Inventory, open_nodes: set[str], now: float
+    ) -> Iterator[tuple[str, Command]]:
+        """For each pool: a purchase, or a backoff if its new nodes go unused, or nothing."""
+        pods_on = {node: [snapshot.pods[key] for key in keys] for node, keys in self.plans.pods_planned_on.items()}
+        for node, name in plan.arriving.items():
+            self.guard.expect(name, pods_on.get(node, ()))
+        total_size = sum(pool.size for pool in inventory.pools.values())
+        for name, pool in inventory.pools.items():
+            status = inventory.status[name]
+            if status.state.is_backed_off(now):
+                continue
+            purchases = [purchase for purchase in plan.create if purchase.pool == name]
+            pods = [pod for purchase in purchases for pod in pods_on.get(purchase.node, ())]
+            judgement = self.guard.judge(pool, status, plan, pods, open_nodes)
+            if judgement.problem:
+                message = f"{judgement.problem}; run `shadowscale doctor`"
+                yield name, self.failures.back_off(pool, status, plan.id, "Unused", message, judgement.pods, now)
+            elif purchases and judgement.may_buy:
+                yield name, Buy(plan.id, pool, purchases, pods, total_size)
+                total_size += len(purchases)
+
+    async def _execute(self, pool: str, commands: Iterable[Command], now: float) -> None:
+        """One pool's refusal, by our own guards or by an admission rule, must not hold up the others."""
+        try:
+            for command in commands:
+                await self.executor.execute(command)
+        except Refused as refusal:
+            _log.info("postponed", cause=str(refusal))
+            self.trigger.fire_in(RETRY)
+        except ApiError as error:
+            if error.status not in (400, 403, 422):
+                raise
+            self.journal.record(Errored(activity=self.activity, error=error))
+            self._denied[pool] = now + _DENIAL_TIME, Reason(Code.BACKED_OFF, f"pool {pool} cannot be changed: {error}")
+            self.trigger.fire()
+
+    def _close_orders(self, plan: Plan, inventory: Inventory) -> None:
+        """Forget what has arrived in full, so that a machine which is made later is not timed by an old order."""
+        growing = {*plan.arriving.values(), *(purchase.pool for purchase in plan.create)}
+        current = self.provider.inventory()
+        for name, status in inventory.status.items():
+            if name in growing or not status.state.orders or status.failures or current.status.get(name) != status:
+                continue
+            pool = inventory.pools[name]
+            states = [machine.state for machine in pool.machines if machine.state is not MachineState.LEAVING]
+            running = {machine.name for machine in pool.machines if machine.state is MachineState.RUNNING}
+            unannotated = running & (status.orders.keys() - status.plans.keys())
+            if len(states) >= pool.size and MachineState.ARRIVING not in states and not unannotated:
+                self.provider.close_orders(name)

@@ -1,0 +1,65 @@
+"""Backs off a pool whose machines do not come, and takes those machines back. MCM would retry them for ever."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from autoscaler.controllers.commands import Command, ForceDeletion, UpdateState, Withdraw
+from autoscaler.controllers.index import ClusterIndex
+from autoscaler.controllers.journal import BackedOff
+from autoscaler.controllers.scaleup.unused import UnusedNodeGuard
+from autoscaler.kube.cache import ClusterCache
+from autoscaler.model.nodes import is_startup_taint
+from autoscaler.model.pools import Machine, Pool
+from autoscaler.providers.protocol import PoolStatus, Refused
+from autoscaler.providers.state import ProviderSettings, next_backoff
+
+
+@dataclass(frozen=True)
+class Failures:
+    cache: ClusterCache
+    index: ClusterIndex
+    guard: UnusedNodeGuard
+    settings: ProviderSettings
+
+    def handle(self, pool: Pool, status: PoolStatus, now: float) -> Iterator[Command]:
+        # The backoff is stored first, because the evidence is deleted with the machine.
+        if status.failures and not status.state.is_backed_off(now):
+            failure = status.failures[0]
+            # After a restart we may not know whom the machine was for, and then all pending pods are told.
+            pods = self.guard.pods_of(pool.name) or self.index.unschedulable
+            order = status.orders.get(failure.machine)
+            yield self.back_off(pool, status, order.plan if order else "", failure.code, failure.message, pods, now)
+        if status.can_force_deletion:
+            yield ForceDeletion(pool)
+        elif (status.failures or status.undeleted) and not status.no_withdrawal:
+            yield from self._withdraw(pool, status)
+
+    def back_off(
+        self, pool: Pool, status: PoolStatus, plan: str, code: str, message: str, pods: Iterable[str], now: float
+    ) -> Command:
+        backoff = next_backoff(status.state.backoff, code, message, now, self.settings)
+        pending = [self.cache.live.pods[key] for key in self.index.unschedulable.intersection(pods)]
+        event = BackedOff(plan=plan, pool=pool, code=code, message=message, until=backoff.until, pods=pending)
+        return UpdateState(pool, lambda state: replace(state, backoff=backoff), then=event)
+
+    def _withdraw(self, pool: Pool, status: PoolStatus) -> Iterator[Command]:
+        failing = {*(failure.machine for failure in status.failures), *status.undeleted}
+        machines = [m for m in pool.machines if m.name in failing and not m.keep and self._is_useless(m, status)]
+        # Gardener would put back whatever falls below the minimum, and too many deletions at once freeze the pool.
+        machines = machines[: max(0, min(pool.size - pool.min_size, status.deletion_slots))]
+
+        async def confirm() -> None:
+            if not all(self._is_useless(machine, status) for machine in machines):
+                raise Refused("a node has come to life")
+
+        if machines:
+            yield Withdraw(pool, [machine.name for machine in machines], confirm)
+
+    def _is_useless(self, machine: Machine, status: PoolStatus) -> bool:
+        """The provider's word is not enough. While a part of MCM is down, a working node's Machine stays Pending."""
+        if (node := self.cache.live.nodes.get(machine.node)) is None:
+            return True
+        is_closed = not node.ready or any(map(is_startup_taint, node.taints)) or machine.name in status.undeleted
+        return is_closed and not self.index.workloads.get(machine.node)

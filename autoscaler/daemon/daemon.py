@@ -1,0 +1,141 @@
+"""One replica: builds the controllers from their parts, and runs them for as long as it leads."""
+
+import asyncio
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AsyncExitStack, ExitStack, contextmanager
+from dataclasses import dataclass, field
+
+from autoscaler.controllers.commands import Executor
+from autoscaler.controllers.drains import Drains
+from autoscaler.controllers.executor import ClusterExecutor, RecordingExecutor
+from autoscaler.controllers.index import ClusterIndex
+from autoscaler.controllers.journal import Journal, Leading
+from autoscaler.controllers.planners import Planners
+from autoscaler.controllers.plans import LatestPlans
+from autoscaler.controllers.reservations.controller import ReservationController
+from autoscaler.controllers.runtime.health import OTHER_AUTOSCALER, Brakes, Features, Liveness
+from autoscaler.controllers.runtime.runner import Controller, Runner
+from autoscaler.controllers.scaledown.controller import ScaleDownController
+from autoscaler.controllers.scaledown.drain import DrainController
+from autoscaler.controllers.scaledown.eligibility import Eligibility
+from autoscaler.controllers.scaleup.controller import ScaleUpController
+from autoscaler.controllers.scaleup.failures import Failures
+from autoscaler.controllers.scaleup.nominations import NominationController
+from autoscaler.controllers.scaleup.unused import UnusedNodeGuard
+from autoscaler.controllers.taints import TaintController
+from autoscaler.daemon.features import feature_of
+from autoscaler.daemon.settings import Settings
+from autoscaler.kube.cache import ClusterCache
+from autoscaler.kube.client import Client
+from autoscaler.kube.election import Election
+from autoscaler.model.clock import Clock
+from autoscaler.model.errors import ClusterError
+from autoscaler.providers.protocol import DaemonProvider
+from autoscaler.reporting.events import EventWriter
+from autoscaler.reporting.status import StatusWriter
+
+
+@dataclass(eq=False, kw_only=True)
+class Daemon:
+    """What is here outlives a term as leader, and may be read by the routes. All else is made anew for each term."""
+
+    settings: Settings
+    clock: Clock
+    target: Client
+    control: Client
+    cache: ClusterCache
+    planners: Planners
+    open_provider: Callable[[ExitStack], DaemonProvider]
+    """Makes the provider for one term. What it has to close goes on the stack."""
+    journal: Journal = field(default_factory=Journal)
+    features: Features = field(default_factory=Features)
+
+    def __post_init__(self) -> None:
+        self.liveness, self.brakes = Liveness(self.clock), Brakes(self.journal)
+        self.plans = LatestPlans(self.journal)
+
+    async def run(self) -> None:
+        """Until it is cancelled."""
+        await self.cache.wait_synced()
+        for kind in sorted(self.cache.live.unreadable, key=lambda kind: kind.plural):
+            self.features.disable(feature_of(kind), f"may not watch {kind.plural}.{kind.group}".rstrip("."))
+        if self.settings.recommend_only:
+            self.target.write_guard = self.control.write_guard = _refuse_writes
+            return await self._run_controllers()
+        async with AsyncExitStack() as stack:
+            election = Election(await stack.enter_async_context(self.target.twin()), self.settings.lease, self.clock)
+            self.target.write_guard = self.control.write_guard = election.fence
+            stack.push_async_callback(election.resign)
+            while True:
+                await election.win(lambda: self.brakes.set(OTHER_AUTOSCALER, election.rival))
+                await self._lead(election)
+
+    async def _lead(self, election: Election) -> None:
+        self.journal.record(Leading(leader=True))
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                controllers = tasks.create_task(self._run_controllers(), name="controllers")
+                await election.hold()
+                controllers.cancel()
+        finally:
+            self.plans.clear()
+            self.liveness.reset()
+            self.brakes.release_all()
+            self.journal.record(Leading(leader=False))
+
+    async def _run_controllers(self) -> None:
+        with self._controllers() as controllers:
+            await Runner(self.clock, self.cache, self.journal, self.liveness, self.brakes).run(controllers)
+
+    @contextmanager
+    def _controllers(self) -> Iterator[Sequence[Controller]]:
+        settings, clock, cache, journal, plans = self.settings, self.clock, self.cache, self.journal, self.plans
+        options, timing, planners = settings.options, settings.timing, self.planners
+        with ExitStack() as stack:
+            provider, index, drains = self.open_provider(stack), ClusterIndex(clock, cache), Drains()
+            guard = UnusedNodeGuard(index)
+            # Before the controllers, so that these are up to date when a controller hears of the same change.
+            stack.callback(cache.subscribe(index.notice))
+            stack.callback(journal.subscribe(guard.notice))
+            executor: Executor = ClusterExecutor(clock, self.target, cache, provider, drains, journal, self.features)
+            writers: list[Controller] = [
+                EventWriter(clock, self.target, self.features, settings.status_config_map, options)
+            ]
+            if settings.status_config_map:
+                writers.append(
+                    StatusWriter(self.target, plans, self.brakes, self.features, settings.status_config_map, options)
+                )
+            if settings.recommend_only:
+                executor, writers = RecordingExecutor(), []
+
+            # fmt: off
+            eligibility = Eligibility(
+                cache=cache, index=index, provider=provider, plans=plans, drains=drains, brakes=self.brakes,
+                options=options, timing=timing,
+            )
+            nominations = NominationController(
+                clock=clock, cache=cache, index=index, provider=provider, plans=plans, executor=executor,
+                journal=journal, hand_over_time=timing.hand_over_time, provision_time=settings.provider.provision_time,
+            )
+            scale_up = ScaleUpController(
+                clock=clock, cache=cache, index=index, provider=provider, planners=planners, plans=plans, drains=drains,
+                nominations=nominations, failures=Failures(cache, index, guard, settings.provider), guard=guard,
+                executor=executor, journal=journal, options=options, timing=timing,
+            )
+            scale_down = ScaleDownController(
+                clock=clock, index=index, provider=provider, planners=planners, plans=plans, drains=drains,
+                eligibility=eligibility, executor=executor, options=options, timing=timing,
+            )
+            draining = DrainController(
+                clock=clock, target=self.target, cache=cache, index=index, provider=provider, planners=planners,
+                drains=drains, eligibility=eligibility, executor=executor, journal=journal, options=options,
+                timing=timing,
+            )
+            # fmt: on
+            taints = TaintController(cache, provider, drains, eligibility.stored_timers, executor)
+            reservations = ReservationController(self.target, cache, plans, executor)
+            yield [scale_up, nominations, scale_down, draining, taints, reservations, *writers]
+
+
+def _refuse_writes() -> None:
+    raise ClusterError("the write was not sent: --recommend-only changes nothing")

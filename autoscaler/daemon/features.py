@@ -1,0 +1,18 @@
+"""What the daemon cannot do without each optional kind."""
+
+from autoscaler.model import kinds
+
+_WITHOUT = {
+    kinds.DEPLOYMENT: "pausing while MCM is down, and reading its release",
+    kinds.CONFIG_MAP: "pool priorities from the priority expander's ConfigMap",
+    kinds.LIMIT_RANGE: "default requests for daemons that have no pod yet",
+    kinds.PRIORITY_CLASS: "priorities of daemons and reservations that have no pod yet",
+    kinds.RUNTIME_CLASS: "overhead of daemons and reservations that have no pod yet",
+    kinds.RESERVATION: "reservations",
+    kinds.KOORDINATOR_RESERVATION: "counting Koordinator's reservations",
+}
+
+
+def feature_of(kind: kinds.Kind) -> str:
+    """What is off when that kind may not be read."""
+    return _WITHOUT.get(kind, f"scheduling rules that read {kind.plural}")

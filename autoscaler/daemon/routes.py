@@ -1,0 +1,122 @@
+"""The read-only routes. A standby serves them too, and is as live and as ready as the leader."""
+
+import asyncio
+from collections.abc import AsyncIterator
+
+import msgspec
+from aiohttp import web
+from prometheus_client import generate_latest
+
+from autoscaler.controllers.journal import Planned
+from autoscaler.controllers.scaledown.controller import ScaleDownController
+from autoscaler.controllers.scaleup.controller import ScaleUpController
+from autoscaler.daemon.daemon import Daemon
+from autoscaler.model.times import format_time
+from autoscaler.reporting.decision_log import DecisionLog
+from autoscaler.reporting.metrics import Counters, Gauges
+from autoscaler.reporting.page import page
+from autoscaler.reporting.recommendations import Recorder
+
+PLAN_LIFETIME = 60.0
+_PLANNING = (ScaleUpController.activity, ScaleDownController.activity)
+_HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
+
+
+def make_app(daemon: Daemon) -> web.Application:
+    routes, app = _Routes(daemon), web.Application()
+    app.add_routes(
+        [
+            web.get("/", routes.page),
+            web.get("/plan", routes.plan),
+            web.get("/decisions", routes.decisions),
+            web.get("/metrics", routes.metrics),
+            web.get("/readyz", routes.ready),
+            web.get("/healthz", routes.live),
+            web.get("/health-check", routes.live),  # Where cluster-autoscaler's probes point.
+        ]
+    )
+
+    async def recording(_: web.Application) -> AsyncIterator[None]:
+        recorder = Recorder(daemon.clock, daemon.cache, daemon.plans, daemon.journal, routes.log)
+        async with recorder.running():
+            yield
+
+    if daemon.settings.recommend_only:
+        app.cleanup_ctx.append(recording)
+    return app
+
+
+class _Routes:
+    def __init__(self, daemon: Daemon) -> None:
+        self._daemon, self._settings, self._started = daemon, daemon.settings, daemon.clock.monotonic()
+        self._drawing = asyncio.Lock()  # A large page takes seconds, and many at once would starve the planner.
+        self.log = DecisionLog(daemon.settings.state_dir, clock=daemon.clock)
+        counters = Counters(daemon.clock)
+        self._registry = counters.registry
+        self._registry.register(
+            Gauges(
+                clock=daemon.clock,
+                counters=counters,
+                cache=daemon.cache,
+                plans=daemon.plans,
+                planners=daemon.planners,
+                liveness=daemon.liveness,
+                brakes=daemon.brakes,
+                features=daemon.features,
+                options=daemon.settings.options,
+                recommend_only=daemon.settings.recommend_only,
+            )
+        )
+        daemon.journal.subscribe(self.log.note)
+        daemon.journal.subscribe(counters.note)
+
+    async def page(self, _: web.Request) -> web.Response:
+        async with self._drawing:
+            latest, decisions = self._latest(), list(self.log.recent)
+            notes = ["Recommend-only: nothing on this page is applied."] if self._settings.recommend_only else []
+            notes += [f"{name}: {message}" for name, message in self._daemon.brakes.on.items()]
+            body = await asyncio.to_thread(page, latest.plan, latest.snapshot, latest.pools, notes, decisions)
+        return web.Response(body=body, content_type="text/html", charset="utf-8", headers=_HEADERS)
+
+    async def plan(self, _: web.Request) -> web.Response:
+        """A plan is made again only after a change, so it holds until a round is under way or has failed."""
+        latest, daemon = self._latest(), self._daemon
+        left = PLAN_LIFETIME - daemon.liveness.overdue_for(_PLANNING)
+        if left <= 0 or daemon.cache.problems():
+            raise web.HTTPServiceUnavailable(text="the last plan has expired; see /healthz and the log\n")
+        times = {"takenAt": format_time(latest.snapshot.taken_at), "expires": format_time(daemon.clock.now() + left)}
+        body = msgspec.json.encode(msgspec.to_builtins(latest.plan) | times)
+        return web.Response(body=body, content_type="application/json", headers=_HEADERS)
+
+    async def decisions(self, _: web.Request) -> web.Response:
+        body = await asyncio.to_thread(self.log.everything)
+        return web.Response(body=body, content_type="application/jsonl", headers=_HEADERS)
+
+    async def metrics(self, _: web.Request) -> web.Response:
+        headers = {"Content-Type": "text/plain; version=0.0.4; charset=utf-8"}
+        return web.Response(body=generate_latest(self._registry), headers=headers)
+
+    async def live(self, _: web.Request) -> web.Response:
+        """It fails only for what a restart may cure."""
+        daemon, settings = self._daemon, self._settings
+        problems = daemon.liveness.problems(settings.max_inactivity, settings.max_failing_time)
+        if min(daemon.cache.stale_for, daemon.clock.monotonic() - self._started) > settings.max_failing_time:
+            problems += self._cut_off()
+        return _probe(problems)
+
+    async def ready(self, _: web.Request) -> web.Response:
+        """Once synced it stays ready. Taking it out of its Service would hide the metrics of an outage."""
+        is_synced = all(watch.synced.is_set() for watch in self._daemon.cache.watches.values())
+        return _probe([] if is_synced else self._cut_off())
+
+    def _cut_off(self) -> list[str]:
+        return [f"watch of {kind.plural}: {problem}" for kind, problem in self._daemon.cache.problems().items()]
+
+    def _latest(self) -> Planned:
+        if self._daemon.plans.published is None:
+            raise web.HTTPServiceUnavailable(text="no plan yet: this replica is starting, or is not the leader\n")
+        return self._daemon.plans.published
+
+
+def _probe(problems: list[str]) -> web.Response:
+    return web.Response(status=503 if problems else 200, text="\n".join(problems or ["ok"]) + "\n")

@@ -1,0 +1,138 @@
+"""Keeps cluster-autoscaler's status ConfigMap, in its format. A cluster's users can read it when they cannot see us."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+
+import structlog
+import yaml
+
+from autoscaler.controllers import journal
+from autoscaler.controllers.journal import Planned
+from autoscaler.controllers.plans import LatestPlans
+from autoscaler.controllers.runtime.health import CLUSTER_UNHEALTHY, Brakes, Features
+from autoscaler.controllers.runtime.runner import Controller
+from autoscaler.kube.cache import Change
+from autoscaler.kube.client import ApiError, Client
+from autoscaler.model.errors import ClusterError
+from autoscaler.model.kinds import CA_PREFIX, CONFIG_MAP, Obj
+from autoscaler.model.options import Options
+from autoscaler.model.pools import Pool
+from autoscaler.model.times import format_time
+from autoscaler.reporting.node_counts import count_nodes, is_healthy, shows_backoff
+
+_log = structlog.get_logger()
+_FEATURE = "the status ConfigMap"
+_DELAY = 2.0
+_HEARTBEAT = 60.0
+
+Transitions = dict[tuple[str, str], tuple[str, str]]
+"""By pool and condition: the status, and since when it has held."""
+
+
+@dataclass(eq=False)
+class StatusWriter(Controller):
+    activity = "status"
+
+    target: Client
+    plans: LatestPlans
+    brakes: Brakes
+    features: Features
+    config_map: str
+    """`namespace/name`."""
+    options: Options
+    _transitions: Transitions = field(default_factory=dict)
+    _written: tuple[Obj, float] | None = None
+    _problem: str = ""
+
+    def notice(self, event: Change | journal.Event) -> None:
+        if isinstance(event, Planned | journal.Braked):
+            self.trigger.fire_in(_DELAY)
+
+    async def reconcile(self, now: float) -> float:
+        status: Obj = {"autoscalerStatus": "Initializing"}
+        if planned := self.plans.published:
+            status = _status(planned, self.brakes.on, self.options, self._transitions, now)
+        if self._written and status == self._written[0] and now < self._written[1] + _HEARTBEAT:
+            return self._written[1] + _HEARTBEAT
+        try:
+            await _write(self.target, self.config_map, status, now)
+        except ClusterError as error:  # Not raised: a restart would cure nothing, and scaling does not depend on it.
+            if isinstance(error, ApiError) and error.status == 403:
+                self.features.disable(_FEATURE, error)
+                return now + _HEARTBEAT
+            if str(error) != self._problem:
+                _log.warning("cannot write the status ConfigMap", cause=str(error))
+            self._problem = str(error)
+            return now + _DELAY
+        self.features.enable(_FEATURE)
+        self._written, self._problem = (status, now), ""
+        return now + _HEARTBEAT
+
+
+def _status(planned: Planned, brakes: dict[str, str], options: Options, transitions: Transitions, now: float) -> Obj:
+    node_counts = count_nodes(planned)
+
+    def conditions(name: str, counts: Counter[str], healthy: bool, unneeded: int, pool: Pool | None = None) -> Obj:
+        limits = {"cloudProviderTarget": pool.size, "minSize": pool.min_size, "maxSize": pool.max_size} if pool else {}
+        result: Obj = {
+            "health": {"status": "Healthy" if healthy else "Unhealthy", "nodeCounts": _node_counts(counts), **limits},
+            "scaleUp": _scale_up(counts, pool),
+            "scaleDown": {"status": "CandidatesPresent" if unneeded else "NoCandidates", "candidates": unneeded},
+        }
+        for kind, condition in result.items():
+            if transitions.get((name, kind), ("", ""))[0] != condition["status"]:
+                transitions[name, kind] = condition["status"], format_time(now)
+            condition["lastTransitionTime"] = transitions[name, kind][1]
+        return result
+
+    groups = []
+    for pool in planned.pools:
+        counts, unneeded = node_counts.pools[pool.name], sum(m.node in planned.unneeded for m in pool.machines)
+        groups.append({"name": pool.name} | conditions(pool.name, counts, is_healthy(counts, options), unneeded, pool))
+    return {
+        "autoscalerStatus": "Running",
+        **({"message": "; ".join(brakes.values())} if brakes else {}),
+        "clusterWide": conditions("", node_counts.cluster, CLUSTER_UNHEALTHY not in brakes, len(planned.unneeded)),
+        "nodeGroups": groups,
+    }
+
+
+def _node_counts(counts: Counter[str]) -> Obj:
+    registered = {state: counts[state] for state in ("ready", "notStarted", "beingDeleted")}
+    total = sum(registered.values()) + counts["unready"]
+    return {
+        "registered": {"total": total, **registered, "unready": {"total": counts["unready"], "resourceUnready": 0}},
+        "longUnregistered": counts["longUnregistered"],
+        "unregistered": counts["unregistered"],
+    }
+
+
+def _scale_up(counts: Counter[str], pool: Pool | None) -> Obj:
+    if pool and pool.no_growth and shows_backoff(pool):
+        code = re.search(r"after (\w+):", pool.no_growth.message)
+        info = {"errorCode": code[1] if code else "", "errorMessage": pool.no_growth.message}
+        return {"status": "Backoff", "backoffInfo": info}
+    return {"status": "InProgress" if counts["unregistered"] or counts["notStarted"] else "NoActivity"}
+
+
+async def _write(target: Client, key: str, status: Obj, now: float) -> None:
+    def probed(value: object) -> object:
+        if isinstance(value, dict):
+            stamp = {"lastProbeTime": format_time(now)} if "lastTransitionTime" in value else {}
+            return {key: probed(item) for key, item in value.items()} | stamp
+        return list(map(probed, value)) if isinstance(value, list) else value
+
+    stamp = datetime.fromtimestamp(now, UTC).strftime("%Y-%m-%d %H:%M:%S.%f +0000 UTC")
+    namespace, _, name = key.partition("/")
+    config_map = {
+        "metadata": {"namespace": namespace, "name": name, "annotations": {CA_PREFIX + "last-updated": stamp}},
+        "data": {"status": yaml.safe_dump(probed({"time": stamp, **status}), sort_keys=False)},
+    }
+    try:
+        await target.update(CONFIG_MAP, config_map)  # Gardener's role may update it, but not patch it.
+    except ApiError as error:
+        if error.status != 404:
+            raise
+        await target.create(CONFIG_MAP, config_map)
