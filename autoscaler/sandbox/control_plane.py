@@ -20,6 +20,7 @@ from filelock import FileLock, Timeout
 from autoscaler.kube.client import Client
 from autoscaler.model.errors import ClusterError, InputError, ToolchainError
 from autoscaler.sandbox.crds import CRD, DEFINITIONS
+from autoscaler.sandbox.world import Timing
 from autoscaler.toolchain.binaries import locate
 from autoscaler.toolchain.children import spawn
 
@@ -165,6 +166,10 @@ class ControlPlane:
     def _unpublish(self) -> None:
         for path in self._published:
             path.unlink(missing_ok=True)
+
+    def default_timing(self) -> Timing:
+        """Far quicker than a cloud, because these seconds are real."""
+        return Timing()
 
     def check(self) -> None:
         """Raise if one of the programs has ended."""

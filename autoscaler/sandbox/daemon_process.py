@@ -39,7 +39,7 @@ class DaemonProcess:
         env: Mapping[str, str] | None = None,
     ) -> Self:
         """Start `shadowscale run`, as an administrator unless kubeconfigs are given."""
-        plane, port = sandbox.plane, free_port()
+        plane, port = sandbox.real_plane, free_port()
         argv = [
             *SHADOWSCALE,
             "run",

@@ -1,12 +1,12 @@
 """A record of Machines made and deleted, changes of replicas, freezes and evictions, for checks afterwards."""
 
-import time
 from dataclasses import dataclass
 
 from autoscaler.model.kinds import Obj, condition_of, get_path, key_of, labels_of
 from autoscaler.sandbox.mcm.terms import is_frozen, phase_of, replicas_of
 from autoscaler.sandbox.pods import workload_on
 from autoscaler.sandbox.stores import is_deleting, name_of
+from autoscaler.sandbox.virtual.loop import running_clock
 from autoscaler.sandbox.world import World, owner_name
 
 
@@ -52,13 +52,16 @@ class History:
         self.freezes: list[Freeze] = []
         self.evictions: list[Eviction] = []
         self._world = world
-        self._seen: set[tuple[str, str]] = set()
+        self._clock = running_clock()
+        self._seen: dict[str, set[str]] = {}
         self._sizes: dict[str, int] = {}
         self._frozen: dict[str, bool] = {}
         world.sets.listeners.append(self._set)
         world.machines.listeners.append(self._machine)
         world.pools.listeners.append(self._pool)
         world.pods.listeners.append(self._pod)
+        for store in (world.sets, world.machines, world.pools, world.pods):
+            store.on_gone.append(self._forget)
 
     @property
     def throw_aways(self) -> list[MachineRecord]:
@@ -68,11 +71,17 @@ class History:
     def clear(self) -> None:
         for records in (self.created, self.deleted, self.resizes, self.freezes, self.evictions):
             records.clear()
+        self._world.throw_aways &= self._world.machines.objects.keys()
+
+    def _forget(self, obj: Obj) -> None:
+        for known in (self._seen, self._sizes, self._frozen):
+            known.pop(obj["metadata"]["uid"], None)
 
     def _is_first(self, obj: Obj, event: str) -> bool:
-        count = len(self._seen)
-        self._seen.add((obj["metadata"]["uid"], event))
-        return len(self._seen) > count
+        seen = self._seen.setdefault(obj["metadata"]["uid"], set())
+        is_first = event not in seen
+        seen.add(event)
+        return is_first
 
     def _machine(self, machine: Obj) -> None:
         if self._is_first(machine, "created"):
@@ -84,7 +93,7 @@ class History:
         node = labels_of(machine).get("node", "")
         pods = workload_on(self._world, node) if node else []
         return MachineRecord(
-            at=time.time(),
+            at=self._clock.now(),
             pool=self._world.pool_of(machine),
             machine=name_of(machine),
             node=node,
@@ -95,18 +104,20 @@ class History:
     def _pool(self, pool: Obj) -> None:
         uid, size = pool["metadata"]["uid"], replicas_of(pool)
         if (before := self._sizes.get(uid, size)) != size:
-            self.resizes.append(Resize(at=time.time(), pool=name_of(pool), before=before, after=size))
+            self.resizes.append(Resize(at=self._clock.now(), pool=name_of(pool), before=before, after=size))
         self._sizes[uid] = size
 
     def _set(self, machine_set: Obj) -> None:
         uid = machine_set["metadata"]["uid"]
         if is_frozen(machine_set) and not self._frozen.get(uid):
-            self.freezes.append(Freeze(at=time.time(), pool=owner_name(machine_set), machine_set=name_of(machine_set)))
+            self.freezes.append(
+                Freeze(at=self._clock.now(), pool=owner_name(machine_set), machine_set=name_of(machine_set))
+            )
         self._frozen[uid] = is_frozen(machine_set)
 
     def _pod(self, pod: Obj) -> None:
         evicted = condition_of(pod, "DisruptionTarget").get("reason") == "EvictionByEvictionAPI"
         if evicted and self._is_first(pod, "evicted"):
             self.evictions.append(
-                Eviction(at=time.time(), pod=key_of(pod), node=get_path(pod, "spec", "nodeName", default=""))
+                Eviction(at=self._clock.now(), pod=key_of(pod), node=dig(pod, "spec", "nodeName", default=""))
             )

@@ -5,7 +5,7 @@ from autoscaler.model.nodes import is_ready
 from autoscaler.sandbox.faults import faults_of
 from autoscaler.sandbox.mcm.terms import now
 from autoscaler.sandbox.stores import is_deleting
-from autoscaler.sandbox.world import World
+from autoscaler.sandbox.world import World, drawn_for
 
 CONTROL_HOST = "sandbox-control-plane"
 """Where MCM's own pod runs in a single cluster. It is not a Node."""
@@ -42,6 +42,10 @@ async def run_pod(world: World, key: str) -> float | None:
         return None
     if _is_finished(pod):
         return None
+    if not dig(pod, "status", "startTime") and (
+        starting := world.left(pod, "bound", drawn_for(pod, *world.timing.pod_start))
+    ):
+        return starting
 
     left = None if faults.finish is None else world.left(pod, "started", faults.finish)
     ready = (not node or is_ready(node)) and not faults.not_ready and left != 0

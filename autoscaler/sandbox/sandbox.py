@@ -17,6 +17,7 @@ from autoscaler.sandbox.mcm.terms import REVISION, REVISION_HISTORY, phase_of, r
 from autoscaler.sandbox.pods import CONTROL_HOST
 from autoscaler.sandbox.stand_ins import MCM, StandIns
 from autoscaler.sandbox.stores import is_deleting, name_of
+from autoscaler.sandbox.virtual.plane import VirtualControlPlane
 from autoscaler.sandbox.volumes import DEFAULT_CLASS
 from autoscaler.sandbox.waiting import eventually
 from autoscaler.sandbox.world import NEWEST_MCM, Timing, World
@@ -37,7 +38,7 @@ class Sandbox:
 
     def __init__(
         self,
-        plane: ControlPlane,
+        plane: ControlPlane | VirtualControlPlane,
         namespace: str = NAMESPACE,
         *,
         timing: Timing | None = None,
@@ -45,7 +46,7 @@ class Sandbox:
         seed: int = 0,
     ) -> None:
         self.plane, self.namespace = plane, namespace
-        self.timing = timing or Timing()
+        self.timing = timing or plane.default_timing()
         self.target, self.control = plane.target.connect(), plane.control.connect()
         self.world = World(self.target, self.control, namespace, self.timing, seed)
         self.world.mcm_version = mcm_version
@@ -70,6 +71,13 @@ class Sandbox:
 
     async def __aexit__(self, *_: object) -> None:
         await self._stack.aclose()
+
+    @property
+    def real_plane(self) -> ControlPlane:
+        """For what needs a kubeconfig."""
+        if not isinstance(self.plane, ControlPlane):
+            raise TypeError("an in-memory cluster has no address or accounts; use plane.target.connect()")
+        return self.plane
 
     async def apply(self, *objects: Obj, control: bool = False) -> None:
         """Create or change objects of any kind. MCM's go to the control cluster's namespace by themselves."""
@@ -150,7 +158,7 @@ class Sandbox:
             and pod["spec"].get("nodeName") != CONTROL_HOST
         ]
 
-    async def wait_for_pods(self, app: str, count: int, timeout: float = 90.0) -> list[Obj]:
+    async def wait_for_pods(self, app: str, count: int, timeout: float | None = None) -> list[Obj]:
         """Until the app has exactly that many pods, all running."""
 
         def running() -> bool:
@@ -159,7 +167,7 @@ class Sandbox:
         await eventually(running, f"{count} running pods of {app}", timeout)
         return self.pods(app)
 
-    async def wait_for_pool(self, pool: str, count: int, timeout: float = 90.0) -> list[Obj]:
+    async def wait_for_pool(self, pool: str, count: int, timeout: float | None = None) -> list[Obj]:
         """Until the pool has exactly that many Machines, all running, and its status says so."""
 
         def running() -> bool:
@@ -221,7 +229,8 @@ class Sandbox:
 
     async def kubeconfig_of(self, namespace: str, account: str, *, control: bool = False) -> Path:
         """A kubeconfig that holds a fresh token of an existing service account, and nothing else."""
-        server, client = (self.plane.control, self.control) if control else (self.plane.target, self.target)
+        plane = self.real_plane
+        server, client = (plane.control, self.control) if control else (plane.target, self.target)
         path = f"{SERVICE_ACCOUNT.path(namespace, account)}/token"
         answer = await client.request("POST", path, {"spec": {"expirationSeconds": 86400}})
         return server.write_kubeconfig(server.folder / f"{namespace}.{account}", answer["status"]["token"], namespace)

@@ -49,6 +49,7 @@ class StandIns:
         world.pools.listeners.append(self._on_pool)
         world.sets.listeners.append(self._on_set)
         world.machines.listeners.append(self._on_machine)
+        world.machines.on_gone.append(self._forget_machine)
         world.nodes.listeners.append(self._on_node)
         world.storage_classes.listeners.append(self._on_storage_class)
         world.pods.listeners.append(lambda pod: self.pods.wake(key_of(pod)))
@@ -118,6 +119,10 @@ class StandIns:
         self.machines.wake(name_of(machine))
         self.sets.wake(owner_name(machine))
         self.deployments.wake(name)
+
+    def _forget_machine(self, machine: Obj) -> None:
+        self._seen_machines.discard(machine["metadata"]["uid"])
+        self._machine_of_node.pop(labels_of(machine).get("node", ""), None)
 
     def _on_node(self, node: Obj) -> None:
         self.nodes.wake(name_of(node))

@@ -1,7 +1,6 @@
 """Work queues that a test can pause or slow down, and a clock that it can push forward."""
 
 import asyncio
-import time
 from collections.abc import Awaitable, Callable
 
 import structlog
@@ -16,13 +15,13 @@ Act = Callable[[str], Awaitable[float | None]]
 
 
 class Clock:
-    """Runs at real speed, and can skip. It decides timeouts only: the timestamps in objects stay real."""
+    """Runs with the event loop, and can skip. It decides timeouts only: the timestamps in objects do not skip."""
 
     def __init__(self) -> None:
         self.skipped = 0.0
 
     def now(self) -> float:
-        return time.monotonic() + self.skipped
+        return asyncio.get_running_loop().time() + self.skipped
 
     def left(self, since: float, duration: float) -> float:
         return max(0.0, since + duration - self.now())

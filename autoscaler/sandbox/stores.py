@@ -1,6 +1,5 @@
 """Whole objects of one kind, kept fresh by a watch and by the answers to our own writes."""
 
-from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -39,9 +38,11 @@ class Store:
         self.objects: dict[str, Obj] = {}
         self.listeners: list[Callable[[Obj], None]] = []
         """Each gets every version of every object, and the last version once more when the object is gone."""
+        self.on_gone: list[Callable[[Obj], None]] = []
+        """Called after the listeners, to drop what is remembered of the object."""
         self.watch = Watch(Source(client, kind, namespace, required=True), self._heard, self._forget)
         self._client, self._kind, self._namespace, self._group = client, kind, namespace, group
-        self._groups: defaultdict[str, dict[str, Obj]] = defaultdict(dict)
+        self._groups: dict[str, dict[str, Obj]] = {}
         self._heard_up_to = 0
 
     def get(self, key: str) -> Obj | None:
@@ -51,7 +52,7 @@ class Store:
         return list(self.objects.values())
 
     def under(self, group: str) -> list[Obj]:
-        return list(self._groups[group].values())
+        return list(self._groups.get(group, {}).values())
 
     async def create(self, obj: Obj) -> Obj:
         scope = {"namespace": self._namespace} if self._namespace else {}
@@ -106,9 +107,15 @@ class Store:
         if old := self.objects.get(key):
             if _version(old) > _version(obj):
                 return
-            del self._groups[self._group(old)][key]
+            self._ungroup(key, old)
         obj["metadata"].pop("managedFields", None)
-        self.objects[key] = self._groups[self._group(obj)][key] = obj
+        self.objects[key] = self._groups.setdefault(self._group(obj), {})[key] = obj
+
+    def _ungroup(self, key: str, obj: Obj) -> None:
+        group = self._group(obj)
+        del self._groups[group][key]
+        if not self._groups[group]:
+            del self._groups[group]
 
     def _heard(self, obj: Obj) -> None:
         self._heard_up_to = max(self._heard_up_to, _version(obj))
@@ -118,8 +125,10 @@ class Store:
     def _forget(self, key: str) -> None:
         key = key.partition("/")[2] if self._namespace else key
         if old := self.objects.pop(key, None):
-            del self._groups[self._group(old)][key]
+            self._ungroup(key, old)
             self._tell(old)
+            for callback in self.on_gone:
+                callback(old)
 
     def _tell(self, obj: Obj) -> None:
         for listener in self.listeners:

@@ -2,18 +2,28 @@
 
 import asyncio
 import inspect
-import time
 from collections.abc import Callable
 from typing import Any
 
+from autoscaler.sandbox.virtual.loop import is_virtual
 
-async def eventually(check: Callable[[], Any], what: str = "", timeout: float = 90.0) -> Any:
-    """Call `check`, which may be async, until it gives something true, and return that."""
-    deadline = time.monotonic() + timeout
+_PAUSE = 0.05
+
+
+async def eventually(check: Callable[[], Any], what: str = "", timeout: float | None = None) -> Any:
+    """Call `check`, which may be async, until it gives something true, and return that.
+
+    The default `timeout` is 90 seconds. In virtual time, where a machine takes minutes to boot, it is an hour.
+    """
+    loop, virtual = asyncio.get_running_loop(), is_virtual()
+    if timeout is None:
+        timeout = 3600.0 if virtual else 90.0
+    started = loop.time()
     while True:
         result = check()
         if result := await result if inspect.isawaitable(result) else result:
             return result
-        if time.monotonic() > deadline:
+        if (waited := loop.time() - started) > timeout:
             raise TimeoutError(f"waited {timeout:.0f} s for {what or check}")
-        await asyncio.sleep(0.05)
+        # Each look costs real time, so a long virtual wait looks less often: at least once a second.
+        await asyncio.sleep(min(_PAUSE + waited / 100, 1.0) if virtual else _PAUSE)

@@ -1,6 +1,7 @@
 """What all the stand-ins share: the objects, the simulated cloud's machines, the clock and the pace."""
 
 import random
+import zlib
 from collections import defaultdict
 from dataclasses import dataclass
 
@@ -30,6 +31,10 @@ class Timing:
     """From then until GPUs and other extended resources appear."""
     delete: float = 1.0
     """From the end of a Machine's drain until it is gone. A real MCM takes 20 to 40 seconds."""
+    delete_spread: float = 0.0
+    """Each Machine takes a random time longer, up to this."""
+    pod_start: tuple[float, float] = (0.0, 0.0)
+    """From a pod's binding until it runs: a random time in this range."""
     update: float = 0.3
     """How long a drained node takes to update itself in place."""
     early_deletion: float = 0.1
@@ -59,6 +64,11 @@ class Vm:
 
 def owner_name(obj: Obj) -> str:
     return str((controller_of(obj) or {}).get("name", ""))
+
+
+def drawn_for(obj: Obj, low: float, high: float) -> float:
+    """A random number in the range, which is the same whenever it is drawn for this object."""
+    return low + (high - low) * zlib.crc32(obj["metadata"]["uid"].encode()) / 2**32
 
 
 def _host(pod: Obj) -> str:
@@ -96,6 +106,11 @@ class World:
         self.claims = Store(target, kinds.CLAIM)
         self.volumes = Store(target, kinds.VOLUME)
         self.storage_classes = Store(target, kinds.STORAGE_CLASS)
+        for store in (self.machines, self.pods):
+            store.on_gone.append(self._drop_marks)
+
+    def _drop_marks(self, obj: Obj) -> None:
+        self.marks.pop(obj["metadata"]["uid"], None)
 
     @property
     def stores(self) -> list[Store]:

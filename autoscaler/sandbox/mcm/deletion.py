@@ -8,7 +8,7 @@ from autoscaler.sandbox.mcm import terms
 from autoscaler.sandbox.mcm.phases import report, timeout
 from autoscaler.sandbox.pods import workload_on
 from autoscaler.sandbox.stores import is_deleting, name_of
-from autoscaler.sandbox.world import World
+from autoscaler.sandbox.world import World, drawn_for
 
 _FORCE_WHEN_UNREADY_FOR = 300
 _STUCK = "a disruption budget refuses an eviction"
@@ -33,7 +33,8 @@ async def delete_machine(world: World, machine: Obj) -> float | None:
             return 1.0 if obstacle == _STUCK else 0.1
 
     machine = await report(world, machine, "Terminating", "Delete/Processing", "Deleting the machine")
-    if wait := world.left(machine, "drained", world.timing.delete + world.faults(world.pool_of(machine)).slow_delete):
+    usual = world.timing.delete + drawn_for(machine, 0, world.timing.delete_spread)
+    if wait := world.left(machine, "drained", usual + world.faults(world.pool_of(machine)).slow_delete):
         return wait
     world.vms.pop(cloud.node_name(machine), None)
     if node := world.node_of(machine):

@@ -2,13 +2,13 @@
 
 import math
 import re
-import time
 from dataclasses import dataclass
 
 from autoscaler.model.errors import InputError
 from autoscaler.model.kinds import CA_PREFIX, Obj, get_path
 from autoscaler.model.times import format_time
 from autoscaler.sandbox.stores import Store
+from autoscaler.sandbox.virtual.loop import running_clock
 
 TRIGGER = "node.machine.sapcloud.io/trigger-deletion-by-mcm"
 STAMP = "machine.sapcloud.io/last-deployment-replica-change-by-scaler-time"
@@ -64,7 +64,7 @@ def release(tag: str) -> Release:
 
 
 def now() -> str:
-    return format_time(time.time())
+    return spell_time(running_clock().now())
 
 
 def replicas_of(obj: Obj) -> int:

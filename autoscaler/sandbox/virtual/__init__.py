@@ -1,0 +1,1 @@
+"""A cluster in memory, on a clock that jumps. The real kube-scheduler still places its pods."""

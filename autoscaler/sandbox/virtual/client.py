@@ -1,0 +1,187 @@
+"""The real client on the in-memory API server, and the faults that can come between the two."""
+
+import asyncio
+import math
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
+from contextlib import ExitStack, asynccontextmanager
+from dataclasses import dataclass
+from typing import Any, Self
+
+import aiohttp
+import msgspec
+
+from autoscaler.cluster.client import ApiError, Client, Params
+from autoscaler.model.errors import ClusterError
+from autoscaler.model.kinds import Obj
+from autoscaler.sandbox.virtual.server import MemoryApi, Route
+from autoscaler.sandbox.virtual.watches import OpenWatch
+
+_LATENCY = 0.002
+"""Virtual seconds. Without any, a caller that retries at once would keep time from passing."""
+
+
+@dataclass
+class Request:
+    method: str
+    path: str
+    body: Obj
+    watch: bool = False
+    status: int = 0
+    """0 until the server has answered, then 200 or the status of its refusal."""
+
+    @property
+    def resource(self) -> str:
+        """Such as `nodes` or `pods/status`."""
+        route = Route.of(self.path)
+        return f"{route.plural}/{route.subresource}".rstrip("/")
+
+
+Hook = Callable[[Request], Awaitable[bool | None]]
+
+
+class Link:
+    """A stretch of network. Each client has its own, and the server has one through which all of them go."""
+
+    def __init__(self) -> None:
+        self.before: Hook | None = None
+        """Awaited before the server sees a request. It may wait, or raise ApiError in the server's place."""
+        self.after: Hook | None = None
+        """Awaited before the answer is passed on. If it returns True, the answer is lost."""
+        self.watches: list[OpenWatch] = []
+        self.down_until = -math.inf
+        """In the loop's time."""
+        self._to_lose: list[str] = []
+
+    @property
+    def is_down(self) -> bool:
+        return asyncio.get_running_loop().time() < self.down_until
+
+    def outage(self, seconds: float) -> None:
+        """Cut the watches, and refuse every connection for that long. Returns at once."""
+        self.down_until = max(self.down_until, asyncio.get_running_loop().time() + seconds)
+        self.cut_watches()
+
+    def cut_watches(self, resource: str = "") -> None:
+        for watch in self.watches:
+            if resource in ("", watch.kind.plural):
+                watch.cut()
+
+    def silence_open_watches(self) -> None:
+        """They stay connected and deliver nothing more."""
+        for watch in self.watches:
+            watch.is_silenced = True
+
+    def lose_next_answer(self, resource: str = "") -> None:
+        """The next write that succeeds, or the next to that resource, takes effect but fails for its sender."""
+        self._to_lose.append(resource)
+
+    async def loses_answer(self, request: Request) -> bool:
+        if self.after and await self.after(request):
+            return True
+        for resource in self._to_lose:
+            if request.method != "GET" and request.status == 200 and resource in ("", request.resource):
+                self._to_lose.remove(resource)
+                return True
+        return self.is_down
+
+
+class VirtualServer(MemoryApi):
+    """The in-memory API server as its clients reach it."""
+
+    def __init__(self, *settings: Any) -> None:
+        super().__init__(*settings)
+        self.link = Link()
+
+    def connect(self, namespace: str = "default") -> "VirtualClient":
+        return VirtualClient(self, Link(), namespace)
+
+
+@dataclass
+class _Response:
+    data: bytes
+
+    async def read(self) -> bytes:
+        return self.data
+
+
+class VirtualClient(Client):
+    """Replaces only the sending, so that retries, paging and decoding are those of the real client."""
+
+    def __init__(self, server: VirtualServer, link: Link, namespace: str) -> None:
+        self.write_guard = None
+        self.namespace = namespace
+        self.link = link
+        self._server = server
+        self._links = link, server.link
+
+    def twin(self) -> Self:
+        """It shares our link, as the clients of one process do."""
+        return type(self)(self._server, self.link, self.namespace)
+
+    def kill(self) -> None:
+        """As if its process had died: nothing more leaves it or its twins, whatever their tasks still try."""
+        self.link.outage(math.inf)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def close(self) -> None:
+        pass
+
+    @asynccontextmanager
+    async def stream(self, path: str, params: Params) -> AsyncIterator[AsyncGenerator[Obj, None]]:
+        with ExitStack() as stack:
+
+            def open_watch() -> OpenWatch:
+                watch = stack.enter_context(self._server.watch(path, params))
+                for link in self._links:
+                    link.watches.append(watch)
+                    stack.callback(link.watches.remove, watch)
+                return watch
+
+            watch = await self._exchange(Request("GET", path, {}, watch=True), open_watch)
+            yield watch.events()
+
+    @asynccontextmanager
+    async def _send(
+        self,
+        method: str,
+        path: str,
+        params: Params | None,
+        headers: dict[str, str],
+        data: bytes | None,
+        timeout: aiohttp.ClientTimeout,
+    ) -> AsyncIterator[Any]:
+        if method != "GET" and self.write_guard:
+            self.write_guard()
+        request = Request(method, path, msgspec.json.decode(data) if data else {})
+
+        def answer() -> Obj:
+            return self._server.answer(method, path, params or {}, request.body, headers["Content-Type"])
+
+        try:
+            async with asyncio.timeout(timeout.total):
+                obj = await self._exchange(request, answer)
+        except TimeoutError:
+            raise ClusterError(f"{method} {path}: no answer in time") from None
+        yield _Response(msgspec.json.encode(obj))
+
+    async def _exchange(self, request: Request, serve: Callable[[], Any]) -> Any:
+        action = f"{request.method} {request.path}"
+        await asyncio.sleep(_LATENCY)
+        for link in self._links:
+            if link.before and not link.is_down:
+                await link.before(request)
+            if link.is_down:
+                raise ClusterError(f"{action}: connection refused")
+        try:
+            result, request.status = serve(), 200
+        except ApiError as error:
+            result = ApiError(error.status, f"{action}: {error.status} {error}", reason=error.reason)
+            request.status = error.status
+        for link in reversed(self._links):
+            if await link.loses_answer(request):
+                raise ClusterError(f"{action}: the connection was cut")
+        if isinstance(result, ApiError):
+            raise result
+        return result

@@ -1,0 +1,68 @@
+"""The control plane of the in-memory cluster, to give to a `Sandbox`."""
+
+import asyncio
+import math
+from pathlib import Path
+from typing import Self
+
+from autoscaler.model.errors import ClusterError
+from autoscaler.sandbox.virtual.client import VirtualServer
+from autoscaler.sandbox.virtual.controllers import ControllerManager
+from autoscaler.sandbox.virtual.loop import VirtualLoop
+from autoscaler.sandbox.virtual.scheduling import SchedulingQueue
+from autoscaler.sandbox.world import Timing
+from autoscaler.shadow.config import SchedulerConfig
+from autoscaler.toolchain.binaries import locate
+
+
+class VirtualControlPlane:
+    """Make it on a `VirtualLoop`. With `split`, MCM's objects live in a second API server, as under Gardener."""
+
+    def __init__(
+        self, *, minor: str = "", split: bool = False, seed: int = 0, scheduler_config: Path | None = None
+    ) -> None:
+        loop = asyncio.get_running_loop()
+        if not isinstance(loop, VirtualLoop):
+            raise RuntimeError("a VirtualControlPlane needs a VirtualLoop; start it with virtual.loop.run")
+        binary = locate("kube-scheduler", minor)
+        self.loop, self.clock, self.minor = loop, loop.clock, binary.minor
+        self.target = VirtualServer(self.clock, self.minor, f"target {seed}")
+        self.control = VirtualServer(self.clock, self.minor, f"control {seed}") if split else self.target
+        self.servers = [self.target, self.control] if split else [self.target]
+        self._controllers = ControllerManager(self.target)
+        self._scheduling = SchedulingQueue(self.target, binary, SchedulerConfig.load(scheduler_config))
+        self._tasks: list[asyncio.Task[None]] = []
+
+    async def __aenter__(self) -> Self:
+        duties = [self._controllers.step.run(), self._scheduling.run(), *(s.send_bookmarks() for s in self.servers)]
+        self._tasks = [asyncio.create_task(duty) for duty in duties]
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        try:
+            self.check()
+        finally:
+            for task in self._tasks:
+                task.cancel()
+            self._scheduling.close()
+            await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    def default_timing(self) -> Timing:
+        """A real cloud's pace, which costs nothing here."""
+        return Timing(create=5, boot=(100, 200), startup=25, devices=20, delete=20, delete_spread=20, pod_start=(2, 10))
+
+    def check(self) -> None:
+        """Raise if the scheduler or a controller has failed."""
+        for task in self._tasks:
+            if task.done() and not task.cancelled():
+                task.result()
+        for crash in self._controllers.step.crashes:
+            raise ClusterError(f"the in-memory cluster failed: {crash}")
+
+    def stop_api(self) -> None:
+        for server in self.servers:
+            server.link.outage(math.inf)
+
+    async def start_api(self) -> None:
+        for server in self.servers:
+            server.link.down_until = -math.inf
