@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any, Self
 
 from autoscaler.model import kinds
-from autoscaler.model.kinds import Kind, Obj, annotations_of, condition_of, get_path, labels_of
+from autoscaler.model.errors import InputError
+from autoscaler.model.kinds import Kind, Obj, annotations_of, condition_of, dig, labels_of
 from autoscaler.sandbox import builders
 from autoscaler.sandbox.builders import make
 from autoscaler.sandbox.control_plane import ControlPlane
@@ -86,7 +87,9 @@ class Sandbox:
             client = self.control if control or is_machinery else self.target
             if not (kind := kinds.kind_of(obj)):
                 served = (await client.request("GET", Kind(obj["apiVersion"], "", "", False).path()))["resources"]
-                found = next(r for r in served if r["kind"] == obj["kind"] and "/" not in r["name"])
+                found = next((r for r in served if r["kind"] == obj["kind"] and "/" not in r["name"]), None)
+                if not found:
+                    raise InputError(f"{obj['kind']} {name_of(obj)}: the API server does not serve this kind")
                 kind = Kind(obj["apiVersion"], obj["kind"], found["name"], found["namespaced"])
             namespace = obj["metadata"].get("namespace") or (self.namespace if is_machinery else "default")
             params = {"fieldManager": "sandbox", "force": "true"}

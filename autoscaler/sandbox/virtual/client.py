@@ -11,6 +11,7 @@ import aiohttp
 import msgspec
 
 from autoscaler.cluster.client import ApiError, Client, Params
+from autoscaler.model.clock import Clock
 from autoscaler.model.errors import ClusterError
 from autoscaler.model.kinds import Obj
 from autoscaler.sandbox.virtual.server import MemoryApi, Route
@@ -88,8 +89,8 @@ class Link:
 class VirtualServer(MemoryApi):
     """The in-memory API server as its clients reach it."""
 
-    def __init__(self, *settings: Any) -> None:
-        super().__init__(*settings)
+    def __init__(self, clock: Clock, minor: str, seed: str) -> None:
+        super().__init__(clock, minor, seed)
         self.link = Link()
 
     def connect(self, namespace: str = "default") -> "VirtualClient":

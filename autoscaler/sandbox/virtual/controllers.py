@@ -3,10 +3,11 @@
 from collections.abc import Callable, Iterable
 
 from autoscaler.model import kinds
-from autoscaler.model.kinds import Kind, Obj, controller_of, dig, key_of
+from autoscaler.model.kinds import Kind, Obj, controller_of, dig, key_of, labels_of
 from autoscaler.sandbox.steps import Step
 from autoscaler.sandbox.stores import is_deleting, name_of
 from autoscaler.sandbox.virtual import budgets, workloads
+from autoscaler.sandbox.virtual.admission import is_finished
 from autoscaler.sandbox.virtual.client import VirtualServer
 from autoscaler.sandbox.virtual.store import ObjectStore, Write, owner_uids
 
@@ -29,9 +30,15 @@ _SYNCS: dict[Kind, Callable[[ObjectStore, Obj], float | None]] = {
     kinds.DEPLOYMENT: workloads.sync_deployment,
     kinds.REPLICA_SET: workloads.sync_replica_set,
     kinds.DAEMON_SET: workloads.sync_daemon_set,
+    kinds.POD: workloads.sync_ownership,
     kinds.BUDGET: budgets.sync_budget,
     kinds.VOLUME: _bind_volume,
 }
+
+
+def _what_counts(pod: Obj) -> object:
+    """Other changes, such as a binding, need not make its owner count all its pods again."""
+    return labels_of(pod), owner_uids(pod), budgets.is_healthy(pod), is_deleting(pod), is_finished(pod)
 
 
 class ControllerManager:
@@ -60,6 +67,11 @@ class ControllerManager:
 
     def _on_write(self, write: Write) -> None:
         store, obj = self._store, write.new
+        namespace = obj["metadata"].get("namespace")
+        if write.kind is kinds.POD and write.old and not write.gone and _what_counts(write.old) == _what_counts(obj):
+            return
+        if write.kind is kinds.REPLICA_SET and not write.old:  # It adopts before it counts what is missing.
+            self._wake(pod for pod in store.within(kinds.POD, namespace) if not controller_of(pod))
         if write.gone:
             self._wake(store.dependents(obj))
         elif write.kind in _SYNCS or self._has_lost_its_owners(obj):
@@ -69,7 +81,7 @@ class ControllerManager:
         elif write.kind is kinds.CLAIM:
             self._wake(store.objects[kinds.VOLUME].values())
         elif write.kind is kinds.DEPLOYMENT:
-            self._wake(store.within(kinds.BUDGET, obj["metadata"]["namespace"]))
+            self._wake(store.within(kinds.BUDGET, namespace))
         elif write.kind in (kinds.POD, kinds.REPLICA_SET):
             self._wake_those_above(write)
 
@@ -79,8 +91,6 @@ class ControllerManager:
                 self.step.wake(uid)
             if write.kind is kinds.POD:
                 self._wake(budgets.budgets_of(self._store, version))
-        if write.kind is kinds.POD and not controller_of(write.new):
-            self._wake(self._store.within(kinds.REPLICA_SET, write.new["metadata"]["namespace"]))
 
     def _wake(self, objects: Iterable[Obj]) -> None:
         for obj in objects:

@@ -121,6 +121,8 @@ class MemoryApi:
 
     def _discovery(self, version: str) -> Obj:
         served = [kind for kind in self._served.values() if kind.api_version == version]
+        if not served:
+            raise ApiError(404, f"the in-memory API server has no kinds of {version}")
         return {"resources": [{"kind": k.name, "name": k.plural, "namespaced": k.namespaced} for k in served]}
 
     def _list(self, kind: Kind, route: Route, params: Params) -> Obj:

@@ -104,7 +104,6 @@ def _create_replica_set(store: ObjectStore, deployment: Obj, digest: str) -> Obj
 
 
 def sync_replica_set(store: ObjectStore, replica_set: Obj) -> float | None:
-    _claim_pods(store, replica_set)
     pods = list(filter(_is_active, store.dependents(replica_set)))
     missing, refusal = replica_set["spec"]["replicas"] - len(pods), ""
     for _ in range(missing):
@@ -122,15 +121,16 @@ def sync_replica_set(store: ObjectStore, replica_set: Obj) -> float | None:
     return _RETRY_REFUSED if refusal else None
 
 
-def _claim_pods(store: ObjectStore, replica_set: Obj) -> None:
-    """Let go of the pods that the selector no longer matches, and adopt those without an owner that it does."""
-    selector = replica_set["spec"]["selector"]
-    for pod in store.dependents(replica_set):
-        if not selects(selector, labels_of(pod)):
+def sync_ownership(store: ObjectStore, pod: Obj) -> None:
+    """A ReplicaSet lets go of a pod that its selector does not match, and adopts one without an owner that it does."""
+    owner = controller_of(pod)
+    for replica_set in store.within(kinds.REPLICA_SET, pod["metadata"]["namespace"]):
+        matches = selects(replica_set["spec"]["selector"], labels_of(pod))
+        if owner and owner["uid"] == replica_set["metadata"]["uid"] and not matches:
             store.patch(kinds.POD, key_of(pod), {"metadata": {"ownerReferences": None}})
-    for pod in store.within(kinds.POD, replica_set["metadata"]["namespace"]):
-        if not controller_of(pod) and _is_active(pod) and selects(selector, labels_of(pod)):
+        elif not owner and matches and _is_active(pod):
             store.patch(kinds.POD, key_of(pod), {"metadata": _owned_by(replica_set)})
+            return
 
 
 def _most_dispensable_first(pods: list[Obj]) -> list[Obj]:
