@@ -119,5 +119,5 @@ class History:
         evicted = condition_of(pod, "DisruptionTarget").get("reason") == "EvictionByEvictionAPI"
         if evicted and self._is_first(pod, "evicted"):
             self.evictions.append(
-                Eviction(at=self._clock.now(), pod=key_of(pod), node=dig(pod, "spec", "nodeName", default=""))
+                Eviction(at=self._clock.now(), pod=key_of(pod), node=get_path(pod, "spec", "nodeName", default=""))
             )

@@ -42,7 +42,7 @@ async def run_pod(world: World, key: str) -> float | None:
         return None
     if _is_finished(pod):
         return None
-    if not dig(pod, "status", "startTime") and (
+    if not get_path(pod, "status", "startTime") and (
         starting := world.left(pod, "bound", drawn_for(pod, *world.timing.pod_start))
     ):
         return starting

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from autoscaler.model import kinds
 from autoscaler.model.errors import InputError
-from autoscaler.model.kinds import Kind, Obj, annotations_of, condition_of, dig, labels_of
+from autoscaler.model.kinds import Kind, Obj, annotations_of, condition_of, get_path, labels_of
 from autoscaler.sandbox import builders
 from autoscaler.sandbox.builders import make
 from autoscaler.sandbox.control_plane import ControlPlane

@@ -3,7 +3,7 @@ import asyncio
 import yaml
 
 from autoscaler.model import kinds
-from autoscaler.model.kinds import HOST, ZONE, condition_of, dig, labels_of
+from autoscaler.model.kinds import HOST, ZONE, condition_of, get_path, labels_of
 from autoscaler.model.times import parse_time
 from autoscaler.sandbox.builders import make, pod_template, workload
 from autoscaler.sandbox.mcm.terms import phase_of
@@ -181,7 +181,7 @@ async def test_a_volume_is_made_in_its_pod_s_zone_and_ties_the_pod_to_it(sandbox
     await sandbox.deploy("db", 1, volumes=[{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}])
     (pod,) = await sandbox.wait_for_pods("db", 1)
     (volume,) = sandbox.world.volumes.all()
-    (term,) = dig(volume, "spec", "nodeAffinity", "required", "nodeSelectorTerms")
+    (term,) = get_path(volume, "spec", "nodeAffinity", "required", "nodeSelectorTerms")
     assert term["matchExpressions"] == [{"key": ZONE, "operator": "In", "values": ["a"]}]
     await sandbox.add_pool("b", zone="b", replicas=1)
     await cordon(sandbox, node, True)

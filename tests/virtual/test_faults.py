@@ -2,8 +2,8 @@ import asyncio
 
 import pytest
 
-from autoscaler.cluster.cache import ClusterCache
-from autoscaler.cluster.client import ApiError
+from autoscaler.kube.cache import ClusterCache
+from autoscaler.kube.client import ApiError
 from autoscaler.model import kinds
 from autoscaler.model.errors import ClusterError
 from autoscaler.sandbox.builders import make, pod_template

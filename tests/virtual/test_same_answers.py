@@ -2,9 +2,9 @@
 
 import asyncio
 
-from autoscaler.cluster.client import ApiError
+from autoscaler.kube.client import ApiError
 from autoscaler.model import kinds
-from autoscaler.model.kinds import condition_of, dig, labels_of
+from autoscaler.model.kinds import condition_of, get_path, labels_of
 from autoscaler.sandbox.builders import make, pod_template
 from autoscaler.sandbox.sandbox import Sandbox
 from autoscaler.sandbox.virtual.loop import run
@@ -136,7 +136,7 @@ def names(objects):
 
 
 def ending(pod):
-    return dig(pod, "metadata", "deletionGracePeriodSeconds"), condition_of(pod, "DisruptionTarget").get("reason")
+    return get_path(pod, "metadata", "deletionGracePeriodSeconds"), condition_of(pod, "DisruptionTarget").get("reason")
 
 
 async def test_the_real_api_server_and_the_one_in_memory_give_the_same_answers(sandbox):

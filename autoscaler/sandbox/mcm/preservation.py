@@ -1,7 +1,7 @@
 """Keeps a Machine for inspection, even a failed one, which then still fills its place in the pool."""
 
-from autoscaler.model.kinds import Obj, annotations_of, dig
-from autoscaler.model.times import spell_time
+from autoscaler.model.kinds import Obj, annotations_of, get_path
+from autoscaler.model.times import format_time
 from autoscaler.sandbox.mcm.deletion import drain, set_node_condition
 from autoscaler.sandbox.mcm.terms import PRESERVE, SCALE_DOWN_DISABLED, expiry_of, phase_of, release
 from autoscaler.sandbox.virtual.loop import running_clock
@@ -18,7 +18,7 @@ def _wish(world: World, machine: Obj) -> str:
 
 
 def _new_expiry() -> str:
-    return spell_time(running_clock().now() + _DURATION)
+    return format_time(running_clock().now() + _DURATION)
 
 
 async def claim_preservation(world: World, machine: Obj) -> tuple[Obj, str]:

@@ -64,7 +64,7 @@ def release(tag: str) -> Release:
 
 
 def now() -> str:
-    return spell_time(running_clock().now())
+    return format_time(running_clock().now())
 
 
 def replicas_of(obj: Obj) -> int:

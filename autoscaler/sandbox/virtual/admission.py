@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping
 
-from autoscaler.cluster.client import ApiError
+from autoscaler.kube.client import ApiError
 from autoscaler.model import kinds
 from autoscaler.model.admission import with_default_class
-from autoscaler.model.kinds import Kind, Obj, dig, key_of, labels_of
+from autoscaler.model.kinds import Kind, Obj, get_path, key_of, labels_of
 from autoscaler.model.pods import DEFAULT_SCHEDULER
 from autoscaler.model.snapshot import Snapshot
 
@@ -28,7 +28,7 @@ _SPEC_DEFAULTS: dict[Kind, Obj] = {
 
 
 def is_finished(pod: Obj) -> bool:
-    return dig(pod, "status", "phase") in ("Succeeded", "Failed")
+    return get_path(pod, "status", "phase") in ("Succeeded", "Failed")
 
 
 def _is_custom(kind: Kind) -> bool:
@@ -87,9 +87,9 @@ def admit_new(objects: Objects, kind: Kind, obj: Obj) -> Obj:
 
 
 def _with_requests(container: Obj) -> Obj:
-    if not (limits := dig(container, "resources", "limits")):
+    if not (limits := get_path(container, "resources", "limits")):
         return container
-    requests = limits | dig(container, "resources", "requests", default={})
+    requests = limits | get_path(container, "resources", "requests", default={})
     return container | {"resources": container["resources"] | {"requests": requests}}
 
 
@@ -105,7 +105,7 @@ def _priority(objects: Objects, pod: Obj) -> int:
 def _check_quotas(objects: Objects, pod: Obj) -> None:
     namespace = pod["metadata"]["namespace"]
     for quota in objects[QUOTA].values():
-        limit = dig(quota, "spec", "hard", "pods")
+        limit = get_path(quota, "spec", "hard", "pods")
         if limit is None or quota["metadata"]["namespace"] != namespace:
             continue
         pods = objects[kinds.POD].values()

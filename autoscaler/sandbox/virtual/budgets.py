@@ -3,9 +3,9 @@
 import math
 from collections.abc import Callable
 
-from autoscaler.cluster.client import ApiError
+from autoscaler.kube.client import ApiError
 from autoscaler.model import kinds
-from autoscaler.model.kinds import Obj, condition_of, controller_of, dig, key_of, labels_of
+from autoscaler.model.kinds import Obj, condition_of, controller_of, get_path, key_of, labels_of
 from autoscaler.model.selectors import selects
 from autoscaler.sandbox.stores import is_deleting
 from autoscaler.sandbox.virtual.store import ObjectStore
@@ -22,7 +22,7 @@ def count_of(value: int | str, total: int, rounding: Callable[[float], int] = ma
 
 def budgets_of(store: ObjectStore, pod: Obj) -> list[Obj]:
     nearby = store.within(kinds.BUDGET, pod["metadata"]["namespace"])
-    return [budget for budget in nearby if selects(dig(budget, "spec", "selector"), labels_of(pod))]
+    return [budget for budget in nearby if selects(get_path(budget, "spec", "selector"), labels_of(pod))]
 
 
 def sync_budget(store: ObjectStore, budget: Obj) -> None:
@@ -53,13 +53,13 @@ def _replicas_behind(store: ObjectStore, pods: list[Obj]) -> int:
         workload = pod
         while (owner := controller_of(workload)) and owner["uid"] in store.by_uid:
             workload = store.by_uid[owner["uid"]][1]
-        replicas[workload["metadata"]["uid"]] = dig(workload, "spec", "replicas", default=0)
+        replicas[workload["metadata"]["uid"]] = get_path(workload, "spec", "replicas", default=0)
     return int(sum(replicas.values()))
 
 
 def evict(store: ObjectStore, key: str, options: Obj) -> Obj:
     pod = store.get(kinds.POD, key)
-    if dig(options, "preconditions", "uid") not in (None, pod["metadata"]["uid"]):
+    if get_path(options, "preconditions", "uid") not in (None, pod["metadata"]["uid"]):
         raise ApiError(409, f"pod {key}: the uid in the precondition is another pod's", reason="Conflict")
     if pod["status"].get("phase") not in ("Pending", "Succeeded", "Failed") and not is_deleting(pod):
         _charge_budget(store, pod)

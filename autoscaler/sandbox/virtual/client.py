@@ -10,7 +10,7 @@ from typing import Any, Self
 import aiohttp
 import msgspec
 
-from autoscaler.cluster.client import ApiError, Client, Params
+from autoscaler.kube.client import ApiError, Client, Params
 from autoscaler.model.clock import Clock
 from autoscaler.model.errors import ClusterError
 from autoscaler.model.kinds import Obj

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 
 from autoscaler.model import kinds
-from autoscaler.model.kinds import Kind, Obj, controller_of, dig, key_of, labels_of
+from autoscaler.model.kinds import Kind, Obj, controller_of, get_path, key_of, labels_of
 from autoscaler.sandbox.steps import Step
 from autoscaler.sandbox.stores import is_deleting, name_of
 from autoscaler.sandbox.virtual import budgets, workloads
@@ -14,7 +14,7 @@ from autoscaler.sandbox.virtual.store import ObjectStore, Write, owner_uids
 
 def _bind_volume(store: ObjectStore, volume: Obj) -> None:
     """Only a volume that names its claim is bound, as a provisioned one does."""
-    if not (reference := dig(volume, "spec", "claimRef")):
+    if not (reference := get_path(volume, "spec", "claimRef")):
         return
     claim = store.objects[kinds.CLAIM].get(f"{reference['namespace']}/{reference['name']}")
     if claim and reference.get("uid") in (None, claim["metadata"]["uid"]):

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Mapping
 
 from autoscaler.model import kinds
-from autoscaler.model.kinds import Kind, Obj, dig, key_of, labels_of
+from autoscaler.model.kinds import Kind, Obj, get_path, key_of, labels_of
 from autoscaler.model.options import Options
 from autoscaler.sandbox.stores import is_deleting, name_of
 from autoscaler.sandbox.virtual.admission import is_finished
@@ -15,7 +15,7 @@ from autoscaler.toolchain.binaries import Binary
 
 
 def nomination_of(pod: Obj) -> str:
-    return "" if pod["spec"].get("nodeName") else str(dig(pod, "status", "nominatedNodeName", default=""))
+    return "" if pod["spec"].get("nodeName") else str(get_path(pod, "status", "nominatedNodeName", default=""))
 
 
 class Placer:

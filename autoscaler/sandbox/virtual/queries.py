@@ -3,8 +3,8 @@
 import re
 from collections.abc import Callable
 
-from autoscaler.cluster.client import ApiError, Params
-from autoscaler.model.kinds import Obj, dig, labels_of
+from autoscaler.kube.client import ApiError, Params
+from autoscaler.model.kinds import Obj, get_path, labels_of
 from autoscaler.model.selectors import selects
 
 _COMMA_OUTSIDE_BRACKETS = re.compile(r",(?![^(]*\))")
@@ -22,7 +22,7 @@ def matcher(namespace: str, params: Params) -> Callable[[Obj], bool]:
             return False
         if not labels and not fields:
             return True
-        values = {field["key"]: str(dig(obj, *field["key"].split("."), default="")) for field in fields}
+        values = {field["key"]: str(get_path(obj, *field["key"].split("."), default="")) for field in fields}
         return selects({"matchExpressions": labels}, labels_of(obj)) and selects({"matchExpressions": fields}, values)
 
     return matches

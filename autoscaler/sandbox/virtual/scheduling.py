@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from autoscaler.model import kinds
-from autoscaler.model.kinds import Obj, condition_of, dig, key_of, labels_of
+from autoscaler.model.kinds import Obj, condition_of, get_path, key_of, labels_of
 from autoscaler.sandbox.stores import is_deleting
 from autoscaler.sandbox.virtual.admission import is_finished
 from autoscaler.sandbox.virtual.client import VirtualServer
@@ -95,7 +95,7 @@ class SchedulingQueue:
 
     def _select_node_for_claims(self, pod: Obj, node: str) -> None:
         for volume in pod["spec"].get("volumes", ()):
-            key = f"{pod['metadata']['namespace']}/{dig(volume, 'persistentVolumeClaim', 'claimName')}"
+            key = f"{pod['metadata']['namespace']}/{get_path(volume, 'persistentVolumeClaim', 'claimName')}"
             if (claim := self._store.objects[kinds.CLAIM].get(key)) and not claim["spec"].get("volumeName"):
                 notes = {"volume.kubernetes.io/selected-node": node}
                 self._store.patch(kinds.CLAIM, key, {"metadata": {"annotations": notes}})
@@ -138,7 +138,7 @@ class SchedulingQueue:
 
 
 def _what_decides(node: Obj) -> object:
-    return node["spec"], labels_of(node), dig(node, "status", "allocatable")
+    return node["spec"], labels_of(node), get_path(node, "status", "allocatable")
 
 
 def _as_neighbour(pod: Obj) -> object:

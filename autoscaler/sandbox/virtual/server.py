@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from autoscaler.cluster.client import ApiError, Params
+from autoscaler.kube.client import ApiError, Params
 from autoscaler.model import kinds
 from autoscaler.model.clock import Clock
-from autoscaler.model.kinds import Kind, Obj, dig, key_of
+from autoscaler.model.kinds import Kind, Obj, get_path, key_of
 from autoscaler.sandbox.crds import CRD
 from autoscaler.sandbox.virtual import budgets
 from autoscaler.sandbox.virtual.admission import QUOTA
@@ -162,7 +162,7 @@ class MemoryApi:
 
 def _addressed(body: Obj, route: Route) -> Obj:
     """The object, with the namespace and name of the request's path."""
-    meta = {**dig(body, "metadata", default={}), "namespace": route.namespace}
+    meta = {**get_path(body, "metadata", default={}), "namespace": route.namespace}
     return body | {"metadata": meta | ({"name": route.name} if route.name else {})}
 
 

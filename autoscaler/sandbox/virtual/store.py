@@ -10,11 +10,11 @@ from collections import defaultdict, deque
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from autoscaler.cluster.client import ApiError
+from autoscaler.kube.client import ApiError
 from autoscaler.model import kinds
 from autoscaler.model.clock import Clock
-from autoscaler.model.kinds import Kind, Obj, dig, key_of
-from autoscaler.model.times import parse_time, spell_time
+from autoscaler.model.kinds import Kind, Obj, get_path, key_of
+from autoscaler.model.times import format_time, parse_time
 from autoscaler.sandbox.virtual import admission
 
 _CHANGES_KEPT = 200
@@ -66,7 +66,7 @@ class ObjectStore:
         self._forgotten_up_to: dict[Kind, int] = {}
 
     def timestamp(self, later_by: float = 0.0) -> str:
-        return spell_time(self.clock.now() + later_by)
+        return format_time(self.clock.now() + later_by)
 
     def get(self, kind: Kind, key: str) -> Obj:
         if obj := self.objects[kind].get(key):
@@ -143,9 +143,9 @@ class ObjectStore:
 
     def delete(self, kind: Kind, key: str, options: Obj | None = None) -> Obj:
         old = self.get(kind, key)
-        for field, value in dig(options, "preconditions", default={}).items():
+        for field, value in get_path(options, "preconditions", default={}).items():
             _require(old, field, value)
-        meta, grace = old["metadata"], _grace_period(kind, old, dig(options, "gracePeriodSeconds"))
+        meta, grace = old["metadata"], _grace_period(kind, old, get_path(options, "gracePeriodSeconds"))
         if not grace and not meta.get("finalizers"):
             return self._commit(kind, old, old, gone=True)
         if "deletionTimestamp" not in meta:
@@ -153,7 +153,7 @@ class ObjectStore:
             if "generation" in meta:
                 meta["generation"] += 1
         elif (shorter_by := meta["deletionGracePeriodSeconds"] - grace) > 0:
-            meta = meta | {"deletionTimestamp": spell_time(parse_time(meta["deletionTimestamp"]) - shorter_by)}
+            meta = meta | {"deletionTimestamp": format_time(parse_time(meta["deletionTimestamp"]) - shorter_by)}
         else:
             return old
         return self._commit(kind, old, old | {"metadata": meta | {"deletionGracePeriodSeconds": grace}})

@@ -6,9 +6,9 @@ from collections import Counter
 
 import msgspec
 
-from autoscaler.cluster.client import ApiError
+from autoscaler.kube.client import ApiError
 from autoscaler.model import kinds
-from autoscaler.model.kinds import Obj, annotations_of, condition_of, controller_of, dig, key_of, labels_of
+from autoscaler.model.kinds import Obj, annotations_of, condition_of, controller_of, get_path, key_of, labels_of
 from autoscaler.model.nodes import taints_of
 from autoscaler.model.selectors import required_node_terms, selects, tolerates, wants_node
 from autoscaler.sandbox.stores import is_deleting, name_of
@@ -56,7 +56,7 @@ def _is_active(pod: Obj) -> bool:
 
 
 def _ready(replica_set: Obj) -> int:
-    return int(dig(replica_set, "status", "readyReplicas", default=0))
+    return int(get_path(replica_set, "status", "readyReplicas", default=0))
 
 
 def _counts(owner: Obj, **counts: int) -> Obj:
@@ -89,7 +89,7 @@ def sync_deployment(store: ObjectStore, deployment: Obj) -> None:
         elif not replica_set["spec"]["replicas"] and not store.dependents(replica_set):
             store.delete(kinds.REPLICA_SET, key_of(replica_set))
 
-    sizes = [dig(found, "status", "replicas", default=0) for found in (current, *old.values())]
+    sizes = [get_path(found, "status", "replicas", default=0) for found in (current, *old.values())]
     ready = sum(map(_ready, (current, *old.values())))
     counts = {"replicas": sum(sizes), "updatedReplicas": sizes[0], "readyReplicas": ready, "availableReplicas": ready}
     store.set_status(kinds.DEPLOYMENT, deployment, _counts(deployment, **counts))
