@@ -5,7 +5,6 @@ import inspect
 import os
 import shutil
 import subprocess
-import time
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
@@ -105,8 +104,8 @@ async def _remove(client, kind, obj):
 
 async def steadily(check, seconds=2.0):
     """Assert that `check`, which may be async, stays true for a while."""
-    deadline = time.monotonic() + seconds
-    while time.monotonic() < deadline:
+    deadline = asyncio.get_running_loop().time() + seconds
+    while asyncio.get_running_loop().time() < deadline:
         result = check()
         assert await result if inspect.isawaitable(result) else result
         await asyncio.sleep(0.05)

@@ -1,0 +1,69 @@
+"""One replica of the real daemon on the in-memory cluster: its controllers, election and planners, but no HTTP port."""
+
+import asyncio
+import math
+from collections import deque
+from contextlib import AsyncExitStack, suppress
+from typing import Self, TypeVar
+
+from autoscaler.controllers.journal import Event, Leading, Planned
+from autoscaler.controllers.planners import Planners
+from autoscaler.daemon.serve import open_daemon
+from autoscaler.daemon.settings import Settings
+from autoscaler.planning.planner import Planner
+from autoscaler.sandbox.virtual.plane import VirtualControlPlane
+
+_E = TypeVar("_E", bound=Event)
+_MOST_EVENTS = 10_000
+
+
+class Replica:
+    """Use it as an async context manager. Leaving it is a clean stop, unless it has been killed."""
+
+    def __init__(self, plane: VirtualControlPlane, namespace: str, settings: Settings | None = None) -> None:
+        self.target = plane.target.connect()
+        self.control = self.target if plane.control is plane.target else plane.control.connect()
+        self.is_leader = False
+        self.plans_made = 0
+        self._events: deque[Event] = deque(maxlen=_MOST_EVENTS)
+        self._clock, self._namespace, self._settings = plane.clock, namespace, settings or Settings()
+        self._stack = AsyncExitStack()
+
+    async def __aenter__(self) -> Self:
+        enter, settings = self._stack.enter_async_context, self._settings
+        # Virtual pauses cost nothing, while starting a scheduler again takes real time. So they never count as idle.
+        main, spare = [await enter(Planner(settings.options, idle_seconds=math.inf)) for _ in range(2)]
+        planners = Planners(self._clock, main, spare)
+        self.daemon = await enter(
+            open_daemon(settings, self._clock, self.target, self.control, self._namespace, planners)
+        )
+        self.daemon.journal.subscribe(self._note)
+        self._task = asyncio.create_task(self.daemon.run(), name="daemon")
+        self._stack.push_async_callback(self._stop)
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._stack.aclose()
+
+    async def kill(self) -> None:
+        """Nothing more reaches the cluster, so the Lease is not given up either."""
+        self.target.kill()
+        self.control.kill()
+        await self._stack.aclose()
+
+    def events(self, kind: type[_E]) -> list[_E]:
+        """The latest of that kind in its journal. Plans are not kept, because each holds a snapshot."""
+        return [event for event in self._events if isinstance(event, kind)]
+
+    def _note(self, event: Event) -> None:
+        if isinstance(event, Planned):
+            self.plans_made += 1
+        else:
+            self._events.append(event)
+        if isinstance(event, Leading):
+            self.is_leader = event.leader
+
+    async def _stop(self) -> None:
+        self._task.cancel()
+        with suppress(asyncio.CancelledError):
+            await self._task
