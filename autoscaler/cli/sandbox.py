@@ -51,9 +51,9 @@ def up(
 async def _serve(plane: "ControlPlane", namespace: str, empty: bool) -> None:
     from autoscaler.sandbox.builders import sample_pools
     from autoscaler.sandbox.sandbox import Sandbox
-    from autoscaler.sandbox.world import Timing
+    from autoscaler.sandbox.world import Pace
 
-    async with plane, Sandbox(plane, namespace, timing=Timing(stagger=0.7)) as sandbox:
+    async with plane, Sandbox(plane, namespace, timing=Pace(stagger=0.7)) as sandbox:
         await sandbox.apply(*([] if empty else sample_pools()))
         kubectl, kubeconfig = (shlex.quote(str(path)) for path in plane.publish())
         print(

@@ -20,7 +20,7 @@ from filelock import FileLock, Timeout
 from autoscaler.kube.client import Client
 from autoscaler.model.errors import ClusterError, InputError, ToolchainError
 from autoscaler.sandbox.crds import CRD, DEFINITIONS
-from autoscaler.sandbox.world import Timing
+from autoscaler.sandbox.world import Pace
 from autoscaler.toolchain.binaries import locate
 from autoscaler.toolchain.children import spawn
 
@@ -167,9 +167,9 @@ class ControlPlane:
         for path in self._published:
             path.unlink(missing_ok=True)
 
-    def default_timing(self) -> Timing:
+    def default_timing(self) -> Pace:
         """Far quicker than a cloud, because these seconds are real."""
-        return Timing()
+        return Pace()
 
     def check(self) -> None:
         """Raise if one of the programs has ended."""

@@ -21,7 +21,7 @@ from autoscaler.sandbox.stores import is_deleting, name_of
 from autoscaler.sandbox.virtual.plane import VirtualControlPlane
 from autoscaler.sandbox.volumes import DEFAULT_CLASS
 from autoscaler.sandbox.waiting import eventually
-from autoscaler.sandbox.world import NEWEST_MCM, Timing, World
+from autoscaler.sandbox.world import NEWEST_MCM, Pace, World
 
 NAMESPACE = "machines"
 
@@ -42,7 +42,7 @@ class Sandbox:
         plane: ControlPlane | VirtualControlPlane,
         namespace: str = NAMESPACE,
         *,
-        timing: Timing | None = None,
+        timing: Pace | None = None,
         mcm_version: str = NEWEST_MCM,
         seed: int = 0,
     ) -> None:

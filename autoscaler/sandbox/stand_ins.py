@@ -13,7 +13,7 @@ from autoscaler.sandbox.mcm.deployments import sync_deployment
 from autoscaler.sandbox.mcm.machines import sync_machine
 from autoscaler.sandbox.mcm.sets import sync_set
 from autoscaler.sandbox.mcm.terms import release, replicas_of
-from autoscaler.sandbox.steps import Step
+from autoscaler.sandbox.steps import WorkQueue
 from autoscaler.sandbox.stores import name_of
 from autoscaler.sandbox.world import World, owner_name
 
@@ -30,15 +30,15 @@ class StandIns:
         self._world, self._has_controllers = world, has_controllers
         self.mcm_is_up = False
         # These three look at whole pools, so a short lag lets one pass cover many changes.
-        self.deployments = Step("deployments", partial(sync_deployment, world), lag=0.05)
-        self.sets = Step("sets", self._sync_set, lag=0.05)
-        self.safety = Step("safety", partial(safety.check_freezes, world), lag=0.05)
-        self.machines = Step("machines", partial(sync_machine, world))
-        self.nodes = Step("nodes", partial(cloud.run_vm, world))
-        self.pods = Step("pods", partial(pods.run_pod, world))
-        self.claims = Step("claims", partial(volumes.provision, world))
-        self.volumes = Step("volumes", partial(volumes.reclaim, world))
-        self.process = Step("process", self._follow_deployment)
+        self.deployments = WorkQueue("deployments", partial(sync_deployment, world), lag=0.05)
+        self.sets = WorkQueue("sets", self._sync_set, lag=0.05)
+        self.safety = WorkQueue("safety", partial(safety.check_freezes, world), lag=0.05)
+        self.machines = WorkQueue("machines", partial(sync_machine, world))
+        self.nodes = WorkQueue("nodes", partial(cloud.run_vm, world))
+        self.pods = WorkQueue("pods", partial(pods.run_pod, world))
+        self.claims = WorkQueue("claims", partial(volumes.provision, world))
+        self.volumes = WorkQueue("volumes", partial(volumes.reclaim, world))
+        self.process = WorkQueue("process", self._follow_deployment)
         self.mcm = [self.deployments, self.sets, self.safety, self.machines]
         self.all = [*self.mcm, self.nodes, self.pods, self.claims, self.volumes, self.process]
         self._faults: dict[str, object] = {}

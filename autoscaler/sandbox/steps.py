@@ -14,7 +14,7 @@ Act = Callable[[str], Awaitable[float | None]]
 """Brings one object in order, and returns the seconds after which to look again, if it should."""
 
 
-class Clock:
+class SkippingClock:
     """Runs with the event loop, and can skip. It decides timeouts only: the timestamps in objects do not skip."""
 
     def __init__(self) -> None:
@@ -27,7 +27,7 @@ class Clock:
         return max(0.0, since + duration - self.now())
 
 
-class Step:
+class WorkQueue:
     def __init__(self, name: str, act: Act, *, workers: int = 8, lag: float = 0.0) -> None:
         self.name = name
         self.lag = lag

@@ -9,14 +9,14 @@ from autoscaler.kube.client import Client
 from autoscaler.model import kinds
 from autoscaler.model.kinds import Obj, controller_of, get_path
 from autoscaler.sandbox.faults import Faults, faults_of
-from autoscaler.sandbox.steps import Clock
+from autoscaler.sandbox.steps import SkippingClock
 from autoscaler.sandbox.stores import Store
 
 NEWEST_MCM = "v0.62.1"
 
 
 @dataclass(kw_only=True)
-class Timing:
+class Pace:
     """Seconds, unless it says otherwise. Changes take effect at once."""
 
     create: float = 0.2
@@ -76,9 +76,9 @@ def _host(pod: Obj) -> str:
 
 
 class World:
-    def __init__(self, target: Client, control: Client, namespace: str, timing: Timing, seed: int) -> None:
+    def __init__(self, target: Client, control: Client, namespace: str, timing: Pace, seed: int) -> None:
         self.target, self.timing = target, timing
-        self.clock = Clock()
+        self.clock = SkippingClock()
         self.random = random.Random(seed)
         self.mcm_version = NEWEST_MCM
         self.races = self.early_deletions = 0

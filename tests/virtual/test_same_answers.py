@@ -9,7 +9,7 @@ from autoscaler.sandbox.builders import make, pod_template
 from autoscaler.sandbox.sandbox import Sandbox
 from autoscaler.sandbox.virtual.loop import run
 from autoscaler.sandbox.virtual.plane import VirtualControlPlane
-from autoscaler.sandbox.world import Timing
+from autoscaler.sandbox.world import Pace
 from tests.daemon.harness import budget, node_names, refused
 from tests.support import eventually, name_of
 
@@ -141,7 +141,7 @@ def ending(pod):
 
 async def test_the_real_api_server_and_the_one_in_memory_give_the_same_answers(sandbox):
     async def in_memory():
-        async with VirtualControlPlane() as plane, Sandbox(plane, timing=Timing()) as virtual:
+        async with VirtualControlPlane() as plane, Sandbox(plane, timing=Pace()) as virtual:
             return await Script(virtual).play()
 
     real = await Script(sandbox).play()

@@ -9,13 +9,13 @@ from autoscaler.model.kinds import GPU, HOST, ZONE, get_path
 from autoscaler.sandbox import builders
 from autoscaler.sandbox.control_plane import ControlPlane
 from autoscaler.sandbox.daemon_process import DaemonProcess
-from autoscaler.sandbox.demo.view import View
+from autoscaler.sandbox.demo.view import Screen
 from autoscaler.sandbox.mcm.terms import phase_of
 from autoscaler.sandbox.sandbox import Sandbox
 from autoscaler.sandbox.waiting import eventually
-from autoscaler.sandbox.world import Timing
+from autoscaler.sandbox.world import Pace
 
-_PACE = Timing(create=0.5, boot=(1.5, 4.0), startup=2.0, stagger=0.7, delete=1.0)
+_PACE = Pace(create=0.5, boot=(1.5, 4.0), startup=2.0, stagger=0.7, delete=1.0)
 _SHORT_TIMERS = (
     "--scale-down-unneeded-time=3s",
     "--scale-down-delay-after-add=5s",
@@ -35,14 +35,14 @@ async def tell(plane: ControlPlane) -> None:
         daemon = DaemonProcess.run(sandbox, *_SHORT_TIMERS)
         try:
             await daemon.wait_until_ready()
-            with View(sandbox) as view:
+            with Screen(sandbox) as view:
                 await _Story(sandbox, daemon, view).play()
         finally:
             await daemon.stop()
 
 
 class _Story:
-    def __init__(self, sandbox: Sandbox, daemon: DaemonProcess, view: View) -> None:
+    def __init__(self, sandbox: Sandbox, daemon: DaemonProcess, view: Screen) -> None:
         self._sandbox, self._daemon, self._view = sandbox, daemon, view
 
     async def play(self) -> None:

@@ -26,7 +26,7 @@ _STATES = {
 }
 
 
-class View:
+class Screen:
     def __init__(self, sandbox: Sandbox) -> None:
         self._sandbox = sandbox
         self._console = Console(markup=False, highlight=False)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 
 from autoscaler.model import kinds
 from autoscaler.model.kinds import Kind, Obj, controller_of, get_path, key_of, labels_of
-from autoscaler.sandbox.steps import Step
+from autoscaler.sandbox.steps import WorkQueue
 from autoscaler.sandbox.stores import is_deleting, name_of
 from autoscaler.sandbox.virtual import budgets, workloads
 from autoscaler.sandbox.virtual.admission import is_finished
@@ -46,7 +46,7 @@ class ControllerManager:
 
     def __init__(self, server: VirtualServer) -> None:
         self._store, self._link = server.store, server.link
-        self.step = Step("kube-controller-manager", self._sync, workers=1, lag=0.02)
+        self.step = WorkQueue("kube-controller-manager", self._sync, workers=1, lag=0.02)
         self._store.listeners.append(self._on_write)
 
     async def _sync(self, uid: str) -> float | None:

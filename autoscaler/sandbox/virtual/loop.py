@@ -35,7 +35,7 @@ class VirtualClock(Clock):
         return self._loop.time()
 
 
-class _Selector(selectors.DefaultSelector):
+class _TimelessSelector(selectors.DefaultSelector):
     """asyncio tells its selector how long it has nothing to do. This one lets the loop decide how long to block."""
 
     def __init__(self, spend: Callable[[float | None], float | None]) -> None:
@@ -61,7 +61,7 @@ class VirtualLoop(asyncio.SelectorEventLoop):
         self._now = 0.0
         self._jobs: deque[tuple[concurrent.futures.Future[Any], asyncio.Future[Any], float]] = deque()
         self._threads = concurrent.futures.ThreadPoolExecutor(thread_name_prefix="virtual")
-        super().__init__(_Selector(self._spend))
+        super().__init__(_TimelessSelector(self._spend))
         self.set_default_executor(self._threads)
 
     def time(self) -> float:

@@ -10,7 +10,7 @@ from autoscaler.sandbox.virtual.client import VirtualServer
 from autoscaler.sandbox.virtual.controllers import ControllerManager
 from autoscaler.sandbox.virtual.loop import VirtualLoop
 from autoscaler.sandbox.virtual.scheduling import SchedulingQueue
-from autoscaler.sandbox.world import Timing
+from autoscaler.sandbox.world import Pace
 from autoscaler.shadow.config import SchedulerConfig
 from autoscaler.toolchain.binaries import locate
 
@@ -47,9 +47,9 @@ class VirtualControlPlane:
             self._scheduling.close()
             await asyncio.gather(*self._tasks, return_exceptions=True)
 
-    def default_timing(self) -> Timing:
+    def default_timing(self) -> Pace:
         """A real cloud's pace, which costs nothing here."""
-        return Timing(create=5, boot=(100, 200), startup=25, devices=20, delete=20, delete_spread=20, pod_start=(2, 10))
+        return Pace(create=5, boot=(100, 200), startup=25, devices=20, delete=20, delete_spread=20, pod_start=(2, 10))
 
     def check(self) -> None:
         """Raise if the scheduler or a controller has failed."""
