@@ -17,11 +17,11 @@ from autoscaler.planning.state.devices import COUNTED
 from autoscaler.planning.state.rules import host_ports, rules_of
 from autoscaler.planning.state.sites import Site, Sites, Standing, requests_of
 from autoscaler.planning.state.survey import Survey
-from autoscaler.planning.state.volumes import claim_keys, claim_name
+from autoscaler.planning.state.volumes import claim_keys, claim_name, scheduled_volumes
 from autoscaler.shadow.config import PROBE_PROFILE
 from autoscaler.shadow.scheduler import Scheduler, Verdict
 
-_MIRRORED = (kinds.VOLUME, kinds.STORAGE_CLASS, kinds.CSI_DRIVER, kinds.STORAGE_CAPACITY, kinds.ATTACHMENT)
+_MIRRORED = (kinds.VOLUME, kinds.STORAGE_CLASS, kinds.CSI_DRIVER, kinds.ATTACHMENT)
 _FOR_SCORING = (kinds.SERVICE, kinds.REPLICATION_CONTROLLER, kinds.REPLICA_SET, kinds.STATEFUL_SET)
 _FIRST_WITH_DEVICES = 34
 _FOR_DEVICES = (kinds.RESOURCE_CLAIM, kinds.DEVICE_CLASS)
@@ -44,6 +44,7 @@ class Bench:
         self._scheduler: Scheduler | None = None
         self._shown: dict[str, _Shown] = {}
         self._with_devices = False
+        self._with_volumes = False
         self._allocated: set[tuple[Pod, str]] = set()
         """The guests, with their nodes, whose devices the scheduler counts as taken."""
         self._holders: list[str] = []
@@ -63,6 +64,7 @@ class Bench:
             for shown in self._shown.values():
                 shown.site = None
         self._focus, self._with_devices, self.survey, self._is_current = focus, with_devices, survey, False
+        self._with_volumes = any(scheduled_volumes(shape.spec) for shape in on_trial)
 
     def place(self, sites: Sites, trials: Sequence[tuple[Pod, str]]) -> tuple[Sites, list[Verdict]]:
         """Schedule each pod in turn, first on the node named with it, if any. Returns the sites with those bound."""
@@ -131,6 +133,10 @@ class Bench:
         view, survey, snapshot = scheduler.view, self.survey, self.survey.snapshot
         for kind in (*_MIRRORED, *_FOR_SCORING):
             view.mirror(kind, snapshot.of(kind))
+        if self._with_volumes:
+            # Capacities change with every new volume, and each change restarts the scheduler. Only pods with
+            # volumes are judged by them, so for all others the old ones may stay.
+            view.mirror(kinds.STORAGE_CAPACITY, snapshot.of(kinds.STORAGE_CAPACITY))
         for kind in _FOR_DEVICES:
             view.mirror(kind, snapshot.of(kind) if self._with_devices else {})
         shared = {k: s for k, s in snapshot.of(kinds.RESOURCE_SLICE).items() if not get_path(s, "spec", "nodeName")}

@@ -1,6 +1,7 @@
 """The way into planning. It keeps the work on a thread of its own, and the scheduler warm while there is any."""
 
 import asyncio
+import math
 from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -24,7 +25,9 @@ _ALL_AT_ONCE = Pacing()
 
 
 class Planner:
-    def __init__(self, options: Options) -> None:
+    def __init__(self, options: Options, idle_seconds: float = IDLE_SECONDS) -> None:
+        """The scheduler is stopped after `idle_seconds` without a question, or never if that is infinite."""
+        self._idle_seconds = idle_seconds
         self._rounds = Rounds(options)
         self._thread = ThreadPoolExecutor(1, "planner")
         self._lock = asyncio.Lock()
@@ -38,9 +41,9 @@ class Planner:
         if self._idle:
             self._idle.cancel()
         self._rounds.interrupt.set()
-        stopped = self._thread.submit(self._rounds.rest)
+        stopped = self._on_thread(self._rounds.rest)
         self._thread.shutdown(wait=False)
-        await asyncio.shield(asyncio.wrap_future(stopped))
+        await asyncio.shield(stopped)
 
     @property
     def scheduler_minor(self) -> str:
@@ -67,7 +70,7 @@ class Planner:
             if self._idle:
                 self._idle.cancel()
             self._rounds.interrupt.clear()
-            answer = asyncio.wrap_future(self._thread.submit(self._persist, question))
+            answer = self._on_thread(lambda: self._persist(question))
             try:
                 return await asyncio.shield(answer)
             except asyncio.CancelledError:
@@ -76,11 +79,16 @@ class Planner:
                     await answer
                 raise
             finally:
-                self._idle = asyncio.get_running_loop().call_later(IDLE_SECONDS, self._rest)
+                if math.isfinite(self._idle_seconds):
+                    self._idle = asyncio.get_running_loop().call_later(self._idle_seconds, self._rest)
+
+    def _on_thread(self, work: Callable[[], T]) -> asyncio.Future[T]:
+        # Through the loop, because one that runs in virtual time must know that there is work to wait for.
+        return asyncio.get_running_loop().run_in_executor(self._thread, work)
 
     def _rest(self) -> None:
         with suppress(RuntimeError):  # The planner was closed meanwhile.
-            self._thread.submit(self._rounds.rest)
+            self._on_thread(self._rounds.rest)
 
     def _persist(self, question: Callable[[], T], tries: int = _TRIES) -> T:
         try:

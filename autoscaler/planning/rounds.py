@@ -14,6 +14,7 @@ from autoscaler.model.reasons import Code, Notice, Reason
 from autoscaler.model.snapshot import Snapshot
 from autoscaler.planning import objections
 from autoscaler.planning.bench import Bench, knows_devices
+from autoscaler.planning.deadline import Deadline
 from autoscaler.planning.outcome import Outcome
 from autoscaler.planning.scaledown.candidates import Candidates
 from autoscaler.planning.scaledown.drain import prove_drain
@@ -28,7 +29,7 @@ from autoscaler.planning.state.market import Market
 from autoscaler.planning.state.sites import Sites, Standing
 from autoscaler.planning.state.survey import Survey
 from autoscaler.shadow.config import SchedulerConfig
-from autoscaler.shadow.scheduler import Interrupted, Scheduler
+from autoscaler.shadow.scheduler import Scheduler
 from autoscaler.toolchain.binaries import Binary, locate
 
 # In a cluster that is never idle, this is what keeps the scheduler's log and memory from growing for ever.
@@ -76,10 +77,11 @@ class Rounds:
             bench.close()
 
     def plan(self, snapshot: Snapshot, pools: Sequence[Pool], notices: Sequence[Notice], pacing: Pacing) -> Plan:
+        deadline = Deadline(self._options.time_budget, self.interrupt)
         survey, bench = self._begin(snapshot, pools, pacing.leaving)
-        outcome = self._grow(survey, bench, may_buy=True)
+        outcome = self._grow(survey, bench, deadline, may_buy=True)
         if pacing.shrink:
-            self._shrink(outcome, bench, pacing)
+            self._shrink(outcome, bench, deadline, pacing)
         else:
             later = Reason(Code.NOT_EXAMINED, "not examined in this round, which was for waiting pods")
             outcome.kept = dict.fromkeys(snapshot.of(kinds.NODE), later)
@@ -88,10 +90,11 @@ class Rounds:
     def prove_drain(
         self, snapshot: Snapshot, pools: Sequence[Pool], nodes: Sequence[str], fresh: Collection[str]
     ) -> DrainProof:
+        deadline = Deadline(self._options.time_budget, self.interrupt)
         survey, bench = self._begin(snapshot, pools, ())
-        sites = self._grow(survey, bench, may_buy=False).sites
+        sites = self._grow(survey, bench, deadline, may_buy=False).sites
         rules = Candidates(survey, self._config.schedulers)
-        return prove_drain(bench, survey, sites, rules, nodes, fresh, self._config.has_hidden_rules, self._checkpoint)
+        return prove_drain(bench, survey, sites, rules, nodes, fresh, self._config.has_hidden_rules, deadline)
 
     def explain_pod(self, snapshot: Snapshot, pools: Sequence[Pool], key: str) -> dict[str, str]:
         survey, bench = self._begin(snapshot, pools, ())
@@ -110,10 +113,6 @@ class Rounds:
             fits = template.site.name in verdict.row
             answers[name] = market.limit(name) if fits else _difference(verdict.message, background.message)
         return answers
-
-    def _checkpoint(self) -> None:
-        if self.interrupt.is_set():
-            raise Interrupted
 
     def _begin(self, snapshot: Snapshot, pools: Sequence[Pool], leaving: Collection[str]) -> tuple[Survey, Bench]:
         wanted = self._options.kubernetes_version or snapshot.kubernetes_version or _kubelets_version(snapshot)
@@ -150,7 +149,7 @@ class Rounds:
         message = f"the cluster runs Kubernetes {wanted}, but the nearest scheduler that we have is {self.binary.minor}"
         return [Notice("kube-scheduler", message)]
 
-    def _grow(self, survey: Survey, bench: Bench, *, may_buy: bool) -> Outcome:
+    def _grow(self, survey: Survey, bench: Bench, deadline: Deadline, *, may_buy: bool) -> Outcome:
         with_devices = any(pod.template.spec.get("resourceClaims") for pod in survey.pending)
         can_allocate = with_devices and knows_devices(self._locate().minor)
         sorted_out = triage(survey, self._config.schedulers, knows_devices=can_allocate)
@@ -163,24 +162,30 @@ class Rounds:
         outcome.unplaced |= {pod.key: reason for pod_class, reason in known.items() for pod in pod_class.pods}
         if classes := [pod_class for pod_class in classes if pod_class not in known]:
             bench.focus(survey, {pod.template for pod in sorted_out.demand}, scoring=hidden_rules)
-            attempt = grow(Task(bench, sites, classes, self._checkpoint, may_buy))
+            attempt = grow(Task(bench, sites, classes, deadline, may_buy))
             if may_buy:
                 self._hopeless.note(classes, attempt.unplaced)
             outcome.grown = outcome.sites = attempt.sites
             outcome.unplaced |= attempt.unplaced
         return outcome
 
-    def _shrink(self, outcome: Outcome, bench: Bench, pacing: Pacing) -> None:
+    def _shrink(self, outcome: Outcome, bench: Bench, deadline: Deadline, pacing: Pacing) -> None:
         survey = outcome.survey
 
         def consolidate(holds: Mapping[str, Reason]) -> Shrink:
-            shrink = Shrink(bench, survey, outcome.sites, Candidates(survey, self._config.schedulers), self._checkpoint)
-            shrink.run(holds, pacing.max_moved)
+            shrink = Shrink(bench, survey, outcome.sites, Candidates(survey, self._config.schedulers), deadline)
+            shrink.run(holds, pacing.preferred, pacing.max_moved)
             coming = any(site.standing in (Standing.ARRIVING, Standing.NEW) for site in outcome.sites.values())
             is_busy = pacing.max_replaced and (shrink.removed or pacing.leaving or coming)
             if self._options.consolidate is Consolidate.REPLACE and not is_busy:
                 with without_growth(survey, pacing.no_replacements_from):
-                    replace_nodes(shrink, pacing.max_replaced, self._config.has_hidden_rules, pacing.not_replaced)
+                    replace_nodes(
+                        shrink,
+                        pacing.max_replaced,
+                        self._config.has_hidden_rules,
+                        pacing.not_replaced,
+                        pacing.preferred,
+                    )
             return shrink
 
         shrink = consolidate(pacing.holds)

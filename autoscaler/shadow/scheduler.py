@@ -30,7 +30,10 @@ PATIENCE = 20.0
 _WINDOW = 200
 _UNFIT_FOR_A_URL = re.compile(r"[^a-z0-9.-]")
 # No probe can show that these have arrived, so a change to them takes a fresh scheduler.
-_NEED_RESTART = {kinds.STORAGE_CLASS, kinds.CSI_DRIVER, kinds.RESOURCE_CLAIM, kinds.RESOURCE_SLICE, kinds.DEVICE_CLASS}
+_NEED_RESTART = {
+    *(kinds.STORAGE_CLASS, kinds.CSI_DRIVER, kinds.STORAGE_CAPACITY),
+    *(kinds.RESOURCE_CLAIM, kinds.RESOURCE_SLICE, kinds.DEVICE_CLASS),
+}
 
 
 class Interrupted(Exception):

@@ -1,6 +1,7 @@
 """What the daemon relies on: memory between rounds, pacing, drains proved again, and a supervised scheduler."""
 
 import asyncio
+import math
 import random
 import signal
 
@@ -11,13 +12,15 @@ from msgspec.structs import replace
 from autoscaler.model import kinds
 from autoscaler.model.errors import SchedulerError
 from autoscaler.model.marks import CLOSED_TAINT, DRAIN_TAINT
+from autoscaler.model.nodes import REMOVE_ANNOTATION
 from autoscaler.model.options import Consolidate, Options
 from autoscaler.model.reasons import Code, Reason
-from autoscaler.planning import planner as planner_module
+from autoscaler.planning import deadline
 from autoscaler.planning.planner import Pacing, Planner
+from autoscaler.planning.scaleup import proposal
 from autoscaler.planning.scaleup.recall import load_of
 from autoscaler.shadow import scheduler
-from tests.paper import PINNED, bought, removed
+from tests.paper import PINNED, away_from, bought, removed
 from tests.support import eventually
 
 
@@ -69,20 +72,66 @@ async def test_a_cancelled_round_leaves_the_planner_usable(two_sizes, planner):
     assert bought(await planner.plan(*two_sizes.inputs())) == {"small": 3}
 
 
-async def test_hopeless_pods_are_not_proved_again_until_something_could_help(two_sizes, planner, monkeypatch):
-    monkeypatch.setattr(planner_module, "IDLE_SECONDS", 0)
+async def test_unschedulable_pods_are_not_proved_again_until_something_could_help(two_sizes, monkeypatch):
     two_sizes.full_node("small", "n1", "1")
     two_sizes.pods("giant", 2, "16")
-    first = await planner.plan(*two_sizes.inputs())
-    await eventually(lambda: not schedulers(), "the idle scheduler to stop")
-    monkeypatch.setattr(planner_module, "IDLE_SECONDS", 60)
+    async with Planner(Options(), idle_seconds=0) as planner:
+        first = await planner.plan(*two_sizes.inputs())
+        await eventually(lambda: not schedulers(), "the idle scheduler to stop")
 
-    two_sizes.pods("unrelated", 1, on="n1")
-    assert (await planner.plan(*two_sizes.inputs())).unplaced == first.unplaced
-    assert not schedulers()
+        two_sizes.pods("unrelated", 1, on="n1")
+        with monkeypatch.context() as patch:
+            patch.setattr(scheduler, "SchedulerProcess", lambda *_: pytest.fail("a scheduler was started"))
+            assert (await planner.plan(*two_sizes.inputs())).unplaced == first.unplaced
 
-    two_sizes.pool("huge", cpu=32, price=9)
-    assert bought(await planner.plan(*two_sizes.inputs())) == {"huge": 1}
+        two_sizes.pool("huge", cpu=32, price=9)
+        assert bought(await planner.plan(*two_sizes.inputs())) == {"huge": 1}
+
+
+@pytest.mark.parametrize(
+    ("mode", "cpu", "pacing"), [(Consolidate.REPACK, "1", {}), (Consolidate.REPLACE, "3", {"max_replaced": 1})]
+)
+async def test_a_small_pod_that_comes_and_goes_does_not_change_the_node_to_remove(two_sizes, mode, cpu, pacing):
+    for name in ("n1", "n2"):
+        two_sizes.node("large", name)
+        two_sizes.pods(f"app-{name}", 1, cpu, on=name)
+    if mode is Consolidate.REPLACE:
+        for name in ("n1", "n2"):
+            two_sizes.pods("quorum", 1, "100m", on=name, **away_from("quorum"))
+    async with Planner(Options(consolidate=mode), idle_seconds=math.inf) as planner:
+
+        async def to_remove(*preferred):
+            return removed(await planner.plan(*two_sizes.inputs(), pacing=Pacing(preferred=preferred, **pacing)))
+
+        (first,) = await to_remove()
+        two_sizes.pods("cron", 1, "200m", on=first)
+        assert await to_remove() == list({"n1", "n2"} - {first})
+        assert await to_remove("vanished", first) == [first]
+
+
+async def test_a_requested_node_goes_before_a_preferred_one(paper, planner):
+    paper.pool("small", low=1)
+    paper.node("small", "preferred")
+    paper.node("small", "requested", annotations={REMOVE_ANNOTATION: "true"})
+    assert removed(await planner.plan(*paper.inputs(), pacing=Pacing(preferred=["preferred"]))) == ["requested"]
+
+
+def test_after_a_few_time_budgets_the_rest_is_packed_greedily_and_still_proved(paper, monkeypatch):
+    granted, pack = [], proposal.pack
+
+    def slow_pack(items, bins, demand, seconds, checkpoint):
+        granted.append(seconds)
+        return pack(items, bins, demand, seconds, checkpoint)
+
+    # On this clock each packing takes all the time that it is given. There is one for each pool priority.
+    monkeypatch.setattr(deadline, "monotonic", lambda: sum(granted))
+    monkeypatch.setattr(proposal, "pack", slow_pack)
+    for priority in range(7):
+        paper.pool(f"p{priority}", priority=priority, high=1)
+    paper.pods("web", 14, "2")
+    plan = paper.plan(time_budget=10)
+    assert granted == [10, 10, 10, 10, 0, 0, 0]
+    assert (len(plan.create), len(plan.placements), plan.unplaced) == (7, 14, {})
 
 
 async def test_a_warm_scheduler_forgets_the_volumes_of_the_last_plan(zones, planner):

@@ -12,7 +12,7 @@ from autoscaler.model.options import Options
 from autoscaler.shadow.config import API_VERSION, SchedulerConfig
 from autoscaler.shadow.scheduler import Scheduler
 from autoscaler.toolchain.binaries import locate
-from tests.paper import Paper, bought, spread
+from tests.paper import DRIVER, Paper, bought, spread
 
 HEADER = {"apiVersion": API_VERSION, "kind": "KubeSchedulerConfiguration"}
 
@@ -59,6 +59,21 @@ def test_no_pod_overtakes_an_attach_limit(scheduler):
         driver = {"name": "disk.example.com", "allocatable": {"count": count}}
         scheduler.view.put(kinds.CSI_NODE, {"metadata": {"name": "n1"}, "spec": {"drivers": [driver]}})
         assert scheduler.ask([pod(**mount)])[0].row == (["n1"] if count else ())
+
+
+def test_no_pod_overtakes_a_storage_capacity(scheduler):
+    paper = Paper()
+    paper.storage_class()
+    paper.add(kinds.CSI_DRIVER, DRIVER, spec={"storageCapacity": True})
+    mount = paper.claim("data")
+    for kind, objects in paper.snapshot().objects.items():
+        scheduler.view.mirror(kind, objects)
+    scheduler.view.put(kinds.NODE, node("n1"))
+    for size, fits in (("2Gi", True), ("1Mi", False), ("2Gi", True)):
+        capacity = {"storageClassName": "disk", "nodeTopology": {}, "capacity": size}
+        scheduler.view.put(kinds.STORAGE_CAPACITY, {"metadata": {"name": "n1", "namespace": "default"}, **capacity})
+        assert scheduler.starts_afresh
+        assert bool(scheduler.ask([pod(**mount)])[0].row) == fits
 
 
 def test_a_whole_nominated_spread_is_judged_in_order(scheduler):

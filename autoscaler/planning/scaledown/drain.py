@@ -8,6 +8,7 @@ from autoscaler.model.nodes import taints_of
 from autoscaler.model.plan import DrainProof, Stage
 from autoscaler.model.reasons import Code, Reason
 from autoscaler.planning.bench import Bench
+from autoscaler.planning.deadline import Deadline
 from autoscaler.planning.scaledown.candidates import Candidates
 from autoscaler.planning.scaledown.rehearsal import evict, prepare, without_unready_room
 from autoscaler.planning.scaledown.repack import eviction_order
@@ -24,7 +25,7 @@ def prove_drain(
     nodes: Sequence[str],
     fresh: Collection[str],
     hidden_rules: bool,
-    checkpoint: Callable[[], None],
+    deadline: Deadline,
 ) -> DrainProof:
     """`sites` hold the pending pods already: a drain must not take their room."""
     refused = {name: Reason(Code.NOT_MANAGED, "the node is gone") for name in nodes if name not in sites}
@@ -46,7 +47,7 @@ def prove_drain(
 
     def rehearse(going: Sequence[str]) -> Staged:
         if fresh:
-            return stage(bench, sites, rules, going, fresh, hidden_rules, checkpoint)
+            return stage(bench, sites, rules, going, fresh, hidden_rules, deadline)
         return _node_by_node(bench, sites, rules, going)
 
     going, stages, stuck = _those_that_can_go(allowed, rehearse)

@@ -100,7 +100,11 @@ class Room:
 
 
 class Repack:
-    def __init__(self, survey: Survey, rules: Candidates, checkpoint: Callable[[], None]) -> None:
+    def __init__(
+        self, survey: Survey, rules: Candidates, preferred: Sequence[str], checkpoint: Callable[[], None]
+    ) -> None:
+        """The `preferred` nodes are tried in their order, after those whose removal a user has requested."""
+        self._preference = {name: position for position, name in enumerate(preferred)}
         self._survey, self._rules, self._checkpoint = survey, rules, checkpoint
 
     def propose(
@@ -135,8 +139,11 @@ class Repack:
             zone_of[site.pool] for site in sites.values() if site.pool and site.name not in self._survey.leaving
         )
 
-        def key(site: Site) -> tuple[bool, bool, tuple[float, float]]:
-            return not is_requested(site), site.standing is Standing.READY, score(site.name)
+        def key(site: Site) -> tuple[bool, int, bool, tuple[float, float]]:
+            # A node's timer restarts whenever a plan leaves it out. If the score alone decided, one small pod that
+            # comes and goes would swap two similar nodes again and again, and neither would ever be removed.
+            preference = self._preference.get(site.name, len(self._preference))
+            return not is_requested(site), preference, site.standing is Standing.READY, score(site.name)
 
         for _, equals in groupby(sorted(candidates, key=key), key=key):
             queues = defaultdict(list)

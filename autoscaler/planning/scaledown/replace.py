@@ -36,19 +36,21 @@ def without_growth(survey: Survey, pools: Collection[str]) -> Iterator[None]:
         survey.pools = before
 
 
-def replace_nodes(shrink: Shrink, most_nodes: int, hidden_rules: bool, excluded: Collection[str]) -> None:
+def replace_nodes(
+    shrink: Shrink, most_nodes: int, hidden_rules: bool, excluded: Collection[str], preferred: Sequence[str]
+) -> None:
     """Carry on from where `shrink` ended, and add the replacement to it. The `excluded` nodes are not replaced."""
     survey = shrink.survey
     sites = [shrink.sites[name] for name in shrink.movable if name in shrink.kept and name not in excluded]
     candidates = [s for s in sites if s.standing is Standing.READY and movers(s, survey) and not is_requested(s)]
     candidates.sort(key=lambda site: sum(map(bulk, movers(site, survey))) / (survey.pools[site.pool].price or 1e-9))
-    for window in _windows(candidates, most_nodes):
+    for window in _windows(candidates, preferred, most_nodes):
         for _ in range(_TRIES):
             old, spent = _affordable(shrink, _worth_replacing(shrink, _affordable(shrink, window)[0], hidden_rules))
             if not old:
                 break
             names = [site.name for site in old]
-            staged = stage(shrink.bench, shrink.sites, shrink.rules, names, (), hidden_rules, shrink.checkpoint)
+            staged = stage(shrink.bench, shrink.sites, shrink.rules, names, (), hidden_rules, shrink.deadline)
             if not staged.refused:
                 after = {name: site for name, site in staged.sites.items() if site.guests or name in shrink.sites}
                 price = Market(survey, after).price - Market(survey, shrink.sites).price
@@ -79,12 +81,21 @@ def bought_back(shrink: Shrink, before: Sites) -> dict[str, Reason]:
     }
 
 
-def _windows(candidates: Sequence[Site], size: int) -> Iterator[Sequence[Site]]:
-    """The candidates are in order of waste, so the first windows promise most."""
-    if not size or size >= len(candidates):
-        yield candidates
-    else:
-        yield from [candidates[start : start + size] for start in range(0, len(candidates), size)][:_WINDOWS]
+def _windows(candidates: Sequence[Site], preferred: Sequence[str], size: int) -> list[Sequence[Site]]:
+    """The groups of at most `size` nodes to try in turn. The candidates come in order of waste, the worst first.
+
+    The nodes that the last plan removed are tried first and by themselves. Beside others, the packer might pick
+    similar nodes in their place, and their timers would restart.
+    """
+    if not candidates:
+        return []
+    size = size or len(candidates)
+    windows = [candidates[start : start + size] for start in range(0, len(candidates), size)][:_WINDOWS]
+    by_name = {site.name: site for site in candidates}
+    as_before = [by_name[name] for name in preferred if name in by_name][:size]
+    if not as_before or {site.name for site in as_before} == {site.name for site in windows[0]}:
+        return windows
+    return [as_before, *windows]
 
 
 def _affordable(shrink: Shrink, sites: Sequence[Site]) -> tuple[list[Site], Spent]:
@@ -106,7 +117,7 @@ def _worth_replacing(shrink: Shrink, candidates: Sequence[Site], hidden_rules: b
     classes = classify(survey, shrink.sites, pods, hidden_rules=hidden_rules)
     if not classes or not any(market.headroom.values()):
         return []
-    task = Task(shrink.bench, shrink.sites, classes, shrink.checkpoint)
+    task = Task(shrink.bench, shrink.sites, classes, shrink.deadline)
     places = Places(survey, (), market.headroom, [pod_class.size for pod_class in classes])
     caps = np.zeros((len(places.sites) + len(candidates), len(classes)), np.int64)
     for index, pod_class in enumerate(classes):
@@ -130,5 +141,7 @@ def _worth_replacing(shrink: Shrink, candidates: Sequence[Site], hidden_rules: b
         bins.sealed[offset] = np.array([own[pod_class] for pod_class in classes], np.int64)
     items = Items.unrelated(places.vectors([pod_class.size for pod_class in classes]))
     demand = Demand.fixed(np.array([len(pod_class.pods) for pod_class in classes], np.int64))
-    staying = {one.bin for one in pack(items, bins, demand, survey.options.time_budget, shrink.checkpoint)}
+    staying = {
+        one.bin for one in pack(items, bins, demand, shrink.deadline.packing_seconds(), shrink.deadline.checkpoint)
+    }
     return [site for offset, site in enumerate(candidates, len(places.sites)) if offset not in staying]

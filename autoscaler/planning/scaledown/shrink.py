@@ -1,10 +1,10 @@
 """Decides which nodes go because their pods fit on the others. All removals are judged together."""
 
-import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from autoscaler.model.reasons import Code, Reason
 from autoscaler.planning.bench import Bench
+from autoscaler.planning.deadline import Deadline
 from autoscaler.planning.scaledown.candidates import Candidates, movers
 from autoscaler.planning.scaledown.rehearsal import evict, prepare, without_unready_room
 from autoscaler.planning.scaledown.repack import Repack, eviction_order
@@ -14,10 +14,8 @@ from autoscaler.planning.state.survey import Survey
 
 
 class Shrink:
-    def __init__(
-        self, bench: Bench, survey: Survey, sites: Sites, rules: Candidates, checkpoint: Callable[[], None]
-    ) -> None:
-        self.bench, self.survey, self.rules, self.checkpoint = bench, survey, rules, checkpoint
+    def __init__(self, bench: Bench, survey: Survey, sites: Sites, rules: Candidates, deadline: Deadline) -> None:
+        self.bench, self.survey, self.rules, self.deadline = bench, survey, rules, deadline
         self.sites = without_unready_room(sites)
         self.spent = rules.spent_already()
         self.removed: list[str] = []
@@ -27,7 +25,7 @@ class Shrink:
         self.movable: list[str] = []
         """The nodes that no rule protects, whether or not they go."""
 
-    def run(self, holds: Mapping[str, Reason], most_pods: int) -> None:
+    def run(self, holds: Mapping[str, Reason], preferred: Sequence[str], most_pods: int) -> None:
         real = [site for site in self.sites.values() if not site.is_virtual]
         self.kept = {site.name: reason for site in real if (reason := self.rules.objection(site, holds))}
         self.movable = [site.name for site in real if site.name not in self.kept]
@@ -38,18 +36,17 @@ class Shrink:
         self.sites = prepare(self.bench, self.survey, self.sites, successors)
         self._make_room_for(leavers)
         # A drain that the scheduler refuses frees room that the first proposal had given away, so propose again.
-        deadline = time.monotonic() + 3 * self.survey.options.time_budget
-        repack = Repack(self.survey, self.rules, self.checkpoint)
+        repack = Repack(self.survey, self.rules, preferred, self.deadline.checkpoint)
         while candidates := self._candidates():
             allowed = max(1, most_pods - self._moved()) if most_pods else 0
             chosen, reasons = repack.propose(self.sites, candidates, self.spent, allowed)
             refused = self._drain(chosen)
             # All but the last were refused while a node that stays after all was tainted, and may fit there.
             for name in refused[:-1]:
-                self.checkpoint()
+                self.deadline.checkpoint()
                 del self.kept[name]
                 self._drain([name])
-            if not refused or time.monotonic() > deadline:
+            if not refused or self.deadline.has_passed:
                 self.kept |= reasons
                 return
 

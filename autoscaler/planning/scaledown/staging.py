@@ -5,7 +5,7 @@ there or in room that was left over, so each later node is still wholly free for
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from autoscaler.model.kinds import ZONE
@@ -13,6 +13,7 @@ from autoscaler.model.plan import Stage
 from autoscaler.model.pods import Pod
 from autoscaler.model.reasons import Reason
 from autoscaler.planning.bench import Bench
+from autoscaler.planning.deadline import Deadline
 from autoscaler.planning.scaledown.candidates import Candidates, movers
 from autoscaler.planning.scaledown.rehearsal import evict
 from autoscaler.planning.scaledown.repack import eviction_order
@@ -37,7 +38,7 @@ def stage(
     old: Sequence[str],
     fresh: Collection[str],
     hidden_rules: bool,
-    checkpoint: Callable[[], None],
+    deadline: Deadline,
 ) -> Staged:
     """Pack the pods of the `old` nodes onto the `fresh` ones, or onto new machines if none is given, and rehearse."""
     survey = bench.survey
@@ -49,7 +50,7 @@ def stage(
         name: paper[name].without(homes.keys() & {pod.key for pod in movers(sites[name], survey)}) for name in old
     }
     classes = classify(survey, paper, pods, hidden_rules=hidden_rules)
-    task = Task(bench, paper, classes, checkpoint, may_buy=not fresh)
+    task = Task(bench, paper, classes, deadline, may_buy=not fresh)
     packed = grow(task).sites
 
     targets = [name for name in packed if name in fresh or name not in sites]

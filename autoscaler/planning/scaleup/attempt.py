@@ -1,10 +1,11 @@
 """One attempt at finding nodes for some classes of pods: ask, propose, prove, repair, trim."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from autoscaler.model.reasons import Code, Reason
 from autoscaler.planning.bench import Bench
+from autoscaler.planning.deadline import Deadline
 from autoscaler.planning.scaleup.bundles import make_bundles
 from autoscaler.planning.scaleup.census import Census
 from autoscaler.planning.scaleup.classes import PodClass, Waiting
@@ -31,7 +32,7 @@ class Task:
     bench: Bench
     sites: Sites
     classes: Sequence[PodClass]
-    checkpoint: Callable[[], None]
+    deadline: Deadline
     may_buy: bool = True
 
     def __post_init__(self) -> None:
@@ -165,9 +166,9 @@ class Attempt:
         limits = find_limits(waiting, places, census, self._allows, strict_hosts=self._tactics.strict_hosts)
         bundles = make_bundles(waiting, limits, places, census)
         proposal = Proposal(bundles, find_shares(bundles, places, census), places)
-        packed = proposal.solve(market.sizes, market.allowance, task.survey.options.time_budget, task.checkpoint)
+        packed = proposal.solve(market.sizes, market.allowance, task.deadline)
         levelling = Levelling(places, census, task.class_of, market.allowance)
-        proposed = levelling.mend(needing_rounds(bundles), packed, task.checkpoint)
+        proposed = levelling.mend(needing_rounds(bundles), packed, task.deadline.checkpoint)
         self.was_levelled |= proposed is not packed
         trials = []
         self.sites = dict(self.sites)

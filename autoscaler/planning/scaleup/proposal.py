@@ -1,12 +1,13 @@
 """Proposes a place for each bundle: first the room that is there, then the cheapest mix of paid and new machines."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from autoscaler.model.pods import Pod
+from autoscaler.planning.deadline import Deadline
 from autoscaler.planning.packing.problem import Bins, Bools, Demand, Ints, Items, how_many_fit
 from autoscaler.planning.packing.solver import pack
 from autoscaler.planning.scaleup.bundles import Bundle
@@ -59,9 +60,7 @@ class Proposal:
         self._items = Items(places.vectors([bundle.size for bundle in members]), marks, shuns)
         self._proposed: list[Proposed] = []
 
-    def solve(
-        self, sizes: Mapping[str, int], allowance: int, seconds: float, checkpoint: Callable[[], None]
-    ) -> list[Proposed]:
+    def solve(self, sizes: Mapping[str, int], allowance: int, deadline: Deadline) -> list[Proposed]:
         """`sizes` are the pools' sizes now. `allowance` is the most machines to buy."""
         places = self._places
         if not self._limits or not places.sites:
@@ -74,7 +73,7 @@ class Proposal:
         for priority in sorted(set(places.priorities[places.is_pool]), reverse=True) or [0]:
             groups = paid + self._alike(np.flatnonzero(places.is_pool & (places.priorities == priority)))
             if groups:
-                allowance = self._pack(groups, pool_sizes, allowance, seconds, checkpoint)
+                allowance = self._pack(groups, pool_sizes, allowance, deadline)
             paid = []
         return self._proposed
 
@@ -123,8 +122,7 @@ class Proposal:
         groups: list[list[int]],
         sizes: Counter[str],
         allowance: int,
-        seconds: float,
-        checkpoint: Callable[[], None],
+        deadline: Deadline,
     ) -> int:
         places = self._places
         first = np.array([group[0] for group in groups])
@@ -132,7 +130,7 @@ class Proposal:
         bins = Bins(
             places.rooms[first], self._caps(first), places.prices[first], stock, places.is_pool[first], allowance
         )
-        packed = pack(self._items, bins, self._demand, seconds, checkpoint)
+        packed = pack(self._items, bins, self._demand, deadline.packing_seconds(), deadline.checkpoint)
 
         # A machine may move to any equal pool that takes its pods, so that equal pools share the load across zones.
         peers = defaultdict(list)
