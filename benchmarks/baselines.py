@@ -12,7 +12,7 @@ from autoscaler.planning.bench import Bench
 from autoscaler.planning.state.rules import rules_of
 from autoscaler.planning.state.sites import Standing, fits
 from autoscaler.planning.state.survey import Survey
-from autoscaler.providers.mcm.pools import read_pools
+from autoscaler.providers.mcm.inventory import read_pools
 from autoscaler.shadow.config import SchedulerConfig
 from autoscaler.shadow.scheduler import Scheduler
 from autoscaler.toolchain.binaries import locate

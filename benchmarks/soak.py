@@ -19,8 +19,8 @@ from pathlib import Path
 from autoscaler.kube.client import ApiError
 from autoscaler.model import kinds
 from autoscaler.model.kinds import CA_PREFIX, ZONE, Obj, annotations_of, condition_of, get_path, key_of
+from autoscaler.model.marks import POOL_STATE
 from autoscaler.model.nodes import taints_of
-from autoscaler.providers.mcm.objects import STATE
 from autoscaler.sandbox import gardener
 from autoscaler.sandbox.builders import make
 from autoscaler.sandbox.control_plane import ControlPlane
@@ -75,7 +75,7 @@ def leftovers(sandbox: Sandbox) -> list[str]:
             marks += [PRIORITY] if annotations_of(machine).get(PRIORITY, "3") != "3" else []
             found += [f"{mark} on {name_of(machine)}" for mark in marks]
     for pool in sandbox.world.pools.all():
-        state = annotations_of(pool).get(STATE, "")
+        state = annotations_of(pool).get(POOL_STATE, "")
         found += [f"the replacement of {name_of(pool)}"] if '"replacement"' in state else []
     return found
 
@@ -230,7 +230,7 @@ class Soak:
         if len(resizes) == self._resizes_seen:
             return
         self._resizes_seen = len(resizes)
-        if resizes[-1].after < resizes[-1].before or '"replacement"' in annotations_of(pool).get(STATE, ""):
+        if resizes[-1].after < resizes[-1].before or '"replacement"' in annotations_of(pool).get(POOL_STATE, ""):
             return
         named = annotations_of(pool).get(TRIGGER, "")
         machines = [m for m in self.sandbox.machines(name) if not is_deleting(m) and name_of(m) not in named]

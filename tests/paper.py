@@ -11,7 +11,7 @@ from autoscaler.model.options import Options
 from autoscaler.model.quantities import format_resources, parse_resources
 from autoscaler.model.snapshot import Snapshot
 from autoscaler.model.times import format_time
-from autoscaler.providers.mcm.pools import read_pools
+from autoscaler.providers.mcm.inventory import read_pools
 from autoscaler.sandbox import builders
 from autoscaler.sandbox.builders import POOL_LABEL, make
 

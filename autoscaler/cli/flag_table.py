@@ -13,7 +13,7 @@ from autoscaler.kube.lease import LeaseSettings
 from autoscaler.model.errors import InputError
 from autoscaler.model.options import Consolidate, Options
 from autoscaler.model.times import format_duration, parse_duration
-from autoscaler.providers.mcm.manager import parse_release
+from autoscaler.providers.mcm.status import parse_release
 from autoscaler.providers.state import ProviderSettings
 
 

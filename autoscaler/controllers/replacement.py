@@ -20,8 +20,9 @@ from autoscaler.model.pools import MachineState
 from autoscaler.model.reasons import Notice
 from autoscaler.model.snapshot import Snapshot
 from autoscaler.model.times import format_time
+from autoscaler.providers.backoff import next_backoff
 from autoscaler.providers.protocol import Inventory
-from autoscaler.providers.state import Backoff, PoolState, ProviderSettings, Replacement, next_backoff
+from autoscaler.providers.state import Backoff, PoolState, ProviderSettings, Replacement
 
 _BACKOFF = ProviderSettings(initial_backoff=3600, max_backoff=24 * 3600, backoff_reset=7 * 24 * 3600)
 _MOST_AVOIDED_NODES = 500

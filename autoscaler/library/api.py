@@ -13,7 +13,7 @@ from autoscaler.model.pools import Pool
 from autoscaler.model.reasons import Notice
 from autoscaler.model.snapshot import Snapshot
 from autoscaler.planning.planner import Planner
-from autoscaler.providers.mcm.pools import read_pools
+from autoscaler.providers.mcm.inventory import read_pools
 from autoscaler.providers.protocol import Provider
 
 File = str | os.PathLike[str]

@@ -71,6 +71,8 @@ class Pool(msgspec.Struct, frozen=True, kw_only=True):
     unready_time: float | None = None
     provision_time: float | None = None
     resource_version: str = ""
+    backoff_code: str = ""
+    """If `no_growth` is a backoff: the error code behind it, such as `ResourceExhausted`."""
 
 
 def declared_room(pool: Pool) -> Resources:

@@ -1,6 +1,5 @@
 """What we remember about a pool. It is stored with the pool's size, in one write, so a new leader finds both."""
 
-import random
 from collections.abc import Collection
 from dataclasses import dataclass
 
@@ -27,11 +26,11 @@ class ProviderSettings:
     """Whether to store when a pool last shrank. Only `--scale-down-delay-after-delete` needs that write."""
 
 
-class _Record(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, rename="camel"):
-    pass
+class _Stored(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, rename="camel"):
+    """The fields' names are the keys of the stored JSON, so none may be renamed."""
 
 
-class Order(_Record, frozen=True, kw_only=True):
+class Order(_Stored, frozen=True, kw_only=True):
     """One purchase that has not fully arrived."""
 
     plan: str
@@ -40,12 +39,16 @@ class Order(_Record, frozen=True, kw_only=True):
     for_pods: bool = True
     """False for one that only fills the pool up to its minimum."""
     newest: float = 0.0
-    """When the pool's youngest machine was made, by the provider's clock. The order's machines are no older."""
+    """When the pool's youngest machine had been made at the time of the order. The order's machines are no older.
+
+    A new machine does not say which order it fills, so it is told by its age. This is a time by the provider's clock,
+    unlike `at`, so the comparison holds even if our clock is wrong.
+    """
     twins: tuple[str, ...] = ()
-    """Machines that were made in that same second, and are not the order's."""
+    """Earlier machines from the very second of `newest`. Creation times are too coarse to tell them from new ones."""
 
 
-class Backoff(_Record, frozen=True, kw_only=True):
+class Backoff(_Stored, frozen=True, kw_only=True):
     at: float
     until: float
     failures: int
@@ -55,7 +58,7 @@ class Backoff(_Record, frozen=True, kw_only=True):
     """The nodes that it concerns, if not the pool."""
 
 
-class Replacement(_Record, frozen=True, kw_only=True):
+class Replacement(_Stored, frozen=True, kw_only=True):
     """Machines bought to take over from others. Every pool that sells some of them holds a copy."""
 
     plan: str
@@ -67,10 +70,12 @@ class Replacement(_Record, frozen=True, kw_only=True):
     """How many machines each pool adds."""
 
 
-class PoolState(_Record, frozen=True, kw_only=True):
+class PoolState(_Stored, frozen=True, kw_only=True):
     version: int
     grown: float = 0.0
+    """When we last raised the size."""
     shrunk: float = 0.0
+    """When we last lowered it, if `records_removals` was set."""
     orders: tuple[Order, ...] = ()
     loads: tuple[Load, ...] = ()
     backoff: Backoff | None = None
@@ -99,19 +104,12 @@ class PoolState(_Record, frozen=True, kw_only=True):
     @classmethod
     def from_json(cls, text: str) -> "PoolState":
         try:
-            ledger = msgspec.json.decode(text, type=cls)
+            state = msgspec.json.decode(text, type=cls)
         except msgspec.DecodeError as error:
             raise InputError(f"{error}; remove the annotation to start afresh") from None
-        if ledger.version > STATE_VERSION:
-            raise InputError(f"it has format version {ledger.version}; this release reads up to {STATE_VERSION}")
-        return ledger
+        if state.version > STATE_VERSION:
+            raise InputError(f"it has format version {state.version}; this release reads up to {STATE_VERSION}")
+        return state
 
 
 EMPTY = PoolState(version=STATE_VERSION)
-
-
-def next_backoff(last: Backoff | None, code: str, message: str, now: float, terms: ProviderSettings) -> Backoff:
-    """Doubles with each failure. Jitter keeps a fleet of clusters from asking the cloud again all at once."""
-    failures = last.failures + 1 if last and now - last.at < terms.backoff_reset else 1
-    pause = min(terms.initial_backoff * 2 ** min(failures - 1, 30), terms.max_backoff) * random.uniform(0.8, 1.0)
-    return Backoff(at=round(now, 3), until=round(now + pause, 3), failures=failures, code=code, message=message[:500])

@@ -1,6 +1,5 @@
 """Keeps cluster-autoscaler's status ConfigMap, in its format. A cluster's users can read it when they cannot see us."""
 
-import re
 from collections import Counter
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -111,8 +110,7 @@ def _node_counts(counts: Counter[str]) -> Obj:
 
 def _scale_up(counts: Counter[str], pool: Pool | None) -> Obj:
     if pool and pool.no_growth and shows_backoff(pool):
-        code = re.search(r"after (\w+):", pool.no_growth.message)
-        info = {"errorCode": code[1] if code else "", "errorMessage": pool.no_growth.message}
+        info = {"errorCode": pool.backoff_code, "errorMessage": pool.no_growth.message}
         return {"status": "Backoff", "backoffInfo": info}
     return {"status": "InProgress" if counts["unregistered"] or counts["notStarted"] else "NoActivity"}
 

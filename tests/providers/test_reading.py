@@ -1,5 +1,6 @@
 """Pools and machine states from MCM's objects, with no cluster."""
 
+import random
 import time
 
 import pytest
@@ -7,13 +8,16 @@ from msgspec.structs import replace
 
 from autoscaler.model import kinds
 from autoscaler.model.kinds import GPU, ZONE
+from autoscaler.model.marks import POOL_STATE
 from autoscaler.model.options import Options
 from autoscaler.model.snapshot import Snapshot
 from autoscaler.model.times import format_time
-from autoscaler.providers.mcm.manager import read_manager
-from autoscaler.providers.mcm.objects import PRIORITY, STAMP, STATE, TRIGGER
-from autoscaler.providers.mcm.pools import read_pools
-from autoscaler.providers.state import EMPTY, Backoff, Order, PoolState, ProviderSettings, next_backoff
+from autoscaler.providers.backoff import next_backoff
+from autoscaler.providers.mcm.annotations import PARSERS, PoolSettings
+from autoscaler.providers.mcm.inventory import read_pools
+from autoscaler.providers.mcm.objects import PRIORITY, STAMP, TRIGGER
+from autoscaler.providers.mcm.status import read_mcm_status
+from autoscaler.providers.state import EMPTY, Backoff, Order, PoolState, ProviderSettings
 from autoscaler.sandbox.builders import make, mcm_deployment, pod_template, pool, workload
 
 NOW = time.time()
@@ -38,7 +42,7 @@ def states(*objects):
 
 
 def stored(**fields):
-    return {STATE: replace(EMPTY, **fields).to_json()}
+    return {POOL_STATE: replace(EMPTY, **fields).to_json()}
 
 
 def test_a_pool_at_zero_is_described_by_its_class_and_annotations():
@@ -183,6 +187,28 @@ def test_backoff_doubles_with_jitter_up_to_its_limit_and_starts_afresh_after_a_q
     assert len({next_backoff(None, "", "", 0, ProviderSettings()).until for _ in range(20)}) > 1
 
 
+def test_the_jitter_follows_the_seed_of_the_random_module():
+    def pause():
+        random.seed(5)
+        return next_backoff(None, "", "", 0, ProviderSettings()).until
+
+    state = random.getstate()
+    assert pause() == pause()
+    random.setstate(state)
+
+
+def test_a_backoff_carries_its_code_whatever_the_code_and_message_look_like():
+    failing = machine("m", "CrashLoopBackOff", age=1, errorCode="Quota.Exceeded", description="after retrying: no")
+    assert read(*pool("p", replicas=1), failing)[0]["p"].backoff_code == "Quota.Exceeded"
+    backoff = Backoff(at=NOW - 60, until=NOW + 60, failures=1, code="Timeout", message="late")
+    assert read(*pool("p", annotations=stored(backoff=backoff)))[0]["p"].backoff_code == "Timeout"
+    assert read(*pool("p", paused="true", annotations=stored(backoff=backoff)))[0]["p"].backoff_code == ""
+
+
+def test_each_annotation_of_a_pool_has_a_field_in_its_settings():
+    assert {key.partition("/")[2].replace("-", "_") for key in PARSERS} == set(PoolSettings.__struct_fields__)
+
+
 def test_no_machine_is_offered_while_mcm_would_delete_another_in_its_place():
     def kept(*machines):
         found = read(*pool("p", replicas=len(machines)), *machines)[0]["p"].machines
@@ -251,9 +277,9 @@ def test_the_entry_is_one_that_the_release_understands(tag, entry):
     deployment["spec"]["template"]["spec"]["containers"].insert(0, sidecar)
     snapshot = Snapshot()
     snapshot.add(deployment)
-    assert read_manager(snapshot, "default").entry("m", "T") == entry
-    assert read_manager(snapshot, "default", "v0.60.0").entry("m", "T") == "m"
+    assert read_mcm_status(snapshot, "default").entry("m", "T") == entry
+    assert read_mcm_status(snapshot, "default", "v0.60.0").entry("m", "T") == "m"
 
 
-def test_a_ledger_survives_fields_that_a_later_release_adds():
+def test_the_pool_state_survives_fields_that_a_later_release_adds():
     assert PoolState.from_json('{"version":1,"grown":5,"novelty":true}') == replace(EMPTY, grown=5)

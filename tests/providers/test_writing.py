@@ -7,9 +7,10 @@ import pytest
 from autoscaler.kube.sources import read_snapshot
 from autoscaler.model import kinds
 from autoscaler.model.kinds import annotations_of
+from autoscaler.model.marks import FORMER_PRIORITY
 from autoscaler.model.options import Options
 from autoscaler.model.plan import Purchase
-from autoscaler.providers.mcm.objects import FORMER_PRIORITY, PRIORITY, STAMP, TRIGGER
+from autoscaler.providers.mcm.objects import PRIORITY, STAMP, TRIGGER
 from autoscaler.providers.mcm.provider import McmProvider
 from autoscaler.providers.protocol import Refused
 from tests.support import eventually, name_of

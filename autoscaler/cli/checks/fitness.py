@@ -18,10 +18,11 @@ from autoscaler.model.quantities import format_quantity, parse_resources
 from autoscaler.model.snapshot import Snapshot
 from autoscaler.model.words import count, some
 from autoscaler.planning.state.survey import Survey
-from autoscaler.providers.mcm.group import Group
-from autoscaler.providers.mcm.manager import NAME, read_manager
+from autoscaler.providers.mcm.deployment import MachineDeploymentView
+from autoscaler.providers.mcm.guards import no_drain
+from autoscaler.providers.mcm.inventory import InventoryReader
 from autoscaler.providers.mcm.objects import REVISION_HISTORY
-from autoscaler.providers.mcm.pools import take_inventory
+from autoscaler.providers.mcm.status import NAME, read_mcm_status
 from autoscaler.providers.state import ProviderSettings
 from autoscaler.shadow.config import SchedulerConfig
 from autoscaler.toolchain.binaries import FOLDER_VARIABLE, locate
@@ -32,22 +33,23 @@ _LONG_HISTORY = 64 * 1024
 
 
 def check_mcm(snapshot: Snapshot, namespace: str) -> Iterator[Finding]:
-    manager = read_manager(snapshot, namespace)
-    if manager.down:
-        yield Finding("problem", manager.down.message, "Bring it back; scaling pauses until then.")
-    if manager.too_old:
-        yield Finding("problem", manager.too_old.message, "Upgrade MCM; until then no node is removed.")
-    elif manager.release:
-        yield Finding("ok", f"MCM v{'.'.join(map(str, manager.release))} can be told which machine to delete")
+    mcm = read_mcm_status(snapshot, namespace)
+    if mcm.down:
+        yield Finding("problem", mcm.down.message, "Bring it back; scaling pauses until then.")
+    if mcm.too_old:
+        yield Finding("problem", mcm.too_old.message, "Upgrade MCM; until then no node is removed.")
+    elif mcm.release:
+        yield Finding("ok", f"MCM v{'.'.join(map(str, mcm.release))} can be told which machine to delete")
     else:
         text = f"MCM's release cannot be read from the image of Deployment {namespace}/{NAME}"
         yield Finding("warning", text, "Pass --mcm-version to `shadowscale run`.")
 
 
 def check_pools(snapshot: Snapshot, options: Options, namespace: str) -> Iterator[Finding]:
-    inventory = take_inventory(snapshot, options, ProviderSettings())
+    reader = InventoryReader(snapshot, options, ProviderSettings())
+    inventory = reader.read(snapshot.taken_at)
     pools = list(inventory.pools.values())
-    for notice in inventory.notices:
+    for notice in inventory.warnings:
         if notice.object == "prices":
             continue  # Said below, with a remedy.
         yield Finding(
@@ -63,7 +65,7 @@ def check_pools(snapshot: Snapshot, options: Options, namespace: str) -> Iterato
             "warning", f"prices are estimated for {some(guessed)}", f"Pass --prices, or annotate {PREFIX}price."
         )
     for pool in pools:
-        yield from _check_state(pool, inventory.groups[pool.name])
+        yield from _check_state(pool, reader.views[pool.name])
 
     # The planner's template has what most of the pool's nodes agree on, so one odd node gives no advice.
     templates = Survey(snapshot, pools, options, (), {}).templates
@@ -74,14 +76,14 @@ def check_pools(snapshot: Snapshot, options: Options, namespace: str) -> Iterato
         yield Finding("ok", f"templates match real nodes, in the {count(len(samples), 'pool')} with any")
 
 
-def _check_state(pool: Pool, group: Group) -> Iterator[Finding]:
+def _check_state(pool: Pool, view: MachineDeploymentView) -> Iterator[Finding]:
     # MCM being down, too old or a moment behind is not this pool's matter.
-    if not (group.manager.down or group.manager.too_old):
-        for verb, reason in (("grow", pool.no_growth), ("shrink", group.no_shrink(patient=True))):
+    if not (view.mcm.down or view.mcm.too_old):
+        for verb, reason in (("grow", pool.no_growth), ("shrink", no_drain(view))):
             if reason:
                 remedy = f"If that is not meant to be so or does not pass, look at MachineDeployment {pool.name}."
                 yield Finding("warning", f"pool {pool.name} cannot {verb}: {reason.message}", remedy)
-    if (size := group.revision_history_bytes) > _LONG_HISTORY:
+    if (size := view.revision_history_bytes) > _LONG_HISTORY:
         text = f"pool {pool.name}: its MachineSet's revision history takes {size // 1024} KiB"
         remedy = f"Remove the MachineSet's annotation {REVISION_HISTORY}. At 256 KiB MCM stops growing the pool."
         yield Finding("warning", text, remedy)

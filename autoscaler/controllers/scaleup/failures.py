@@ -12,8 +12,9 @@ from autoscaler.controllers.scaleup.unused import UnusedNodeGuard
 from autoscaler.kube.cache import ClusterCache
 from autoscaler.model.nodes import is_startup_taint
 from autoscaler.model.pools import Machine, Pool
+from autoscaler.providers.backoff import next_backoff
 from autoscaler.providers.protocol import PoolStatus, Refused
-from autoscaler.providers.state import ProviderSettings, next_backoff
+from autoscaler.providers.state import ProviderSettings
 
 
 @dataclass(frozen=True)

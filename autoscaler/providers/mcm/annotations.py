@@ -3,7 +3,9 @@
 import math
 import re
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, TypeVar
+
+import msgspec
 
 from autoscaler.model.errors import InputError
 from autoscaler.model.kinds import PREFIX
@@ -12,6 +14,27 @@ from autoscaler.model.times import parse_duration
 
 GARDENER = "autoscaler.gardener.cloud/"
 _HIGHEST_PRICE = 1e12
+_Parsed = TypeVar("_Parsed")
+
+
+class PoolSettings(msgspec.Struct, frozen=True, kw_only=True):
+    """One field for each annotation in PARSERS, named as its key without the prefix. None means not given."""
+
+    max_size: int | None = None
+    min_size: int = 0
+    price: float | None = None
+    priority: int | None = None
+    reserved: Resources | None = None
+    capacity: Resources = {}
+    labels: dict[str, str] = {}
+    volume_limits: dict[str, int] = {}
+    startup_taints: tuple[str, ...] = ()
+    paused: str = "false"
+    scale_down_utilization_threshold: float | None = None
+    scale_down_gpu_utilization_threshold: float | None = None
+    scale_down_unneeded_time: float | None = None
+    scale_down_unready_time: float | None = None
+    max_node_provision_time: float | None = None
 
 
 def _integer(text: str) -> int:
@@ -92,7 +115,7 @@ PARSERS: dict[str, Callable[[str], Any]] = {
 }
 
 
-def parse(annotations: Mapping[str, str], key: str, parser: Callable[[str], Any]) -> Any:
+def parse(annotations: Mapping[str, str], key: str, parser: Callable[[str], _Parsed]) -> _Parsed | None:
     """The annotation's value, or None without it."""
     try:
         return parser(annotations[key].strip()) if key in annotations else None
@@ -100,6 +123,10 @@ def parse(annotations: Mapping[str, str], key: str, parser: Callable[[str], Any]
         raise InputError(f"annotation {key}: {error}") from None
 
 
-def read_annotations(annotations: Mapping[str, str]) -> dict[str, Any]:
-    """The values that are given, by key without its prefix."""
-    return {key.partition("/")[2]: parse(annotations, key, PARSERS[key]) for key in PARSERS if key in annotations}
+def read_settings(annotations: Mapping[str, str]) -> PoolSettings:
+    given: dict[str, Any] = {}
+    for key, parser in PARSERS.items():
+        if key in annotations:
+            field = key.partition("/")[2].replace("-", "_")
+            given[field] = parse(annotations, key, parser)
+    return PoolSettings(**given)

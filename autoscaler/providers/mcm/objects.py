@@ -7,26 +7,23 @@ from msgspec import field
 
 from autoscaler.model import schemas
 from autoscaler.model.errors import InputError
-from autoscaler.model.kinds import PREFIX, Obj
+from autoscaler.model.kinds import Obj, annotations_of
 from autoscaler.model.times import parse_time
 
 TRIGGER = "node.machine.sapcloud.io/trigger-deletion-by-mcm"
+"""On a MachineDeployment: the Machines to delete, as `name` or `name~time`, with commas between them."""
 STAMP = "machine.sapcloud.io/last-deployment-replica-change-by-scaler-time"
+"""On a MachineDeployment. MCM deletes a Machine whose time in TRIGGER is no later than this, surplus or not."""
 PRIORITY = "machinepriority.machine.sapcloud.io"
+"""On a Machine. Of a surplus, MCM deletes the lowest first. It is 3 by default, and MCM sets 1 for those in TRIGGER."""
 MARKED = "machine.sapcloud.io/marked-for-deletion-time"
+"""On a Machine. MCM sets it for those in TRIGGER, and never takes it off."""
 PRESERVE = "node.machine.sapcloud.io/preserve"
 REVISION_HISTORY = "deployment.kubernetes.io/revision-history"
 CREATION_TIMEOUT = "node.machine.sapcloud.io/effective-creation-timeout"
 
 NEXT_IN_LINE = "2"
 """As PRIORITY: below MCM's default of 3, so first among the surplus. Unlike 1, it never deletes a machine by itself."""
-
-STATE = PREFIX + "state"
-"""On a MachineDeployment: its PoolState."""
-FORMER_PRIORITY = PREFIX + "former-priority"
-"""On a Machine that we are about to name for deletion: what PRIORITY goes back to if we do not."""
-BOUGHT_BY = PREFIX + "plan"
-"""On a Machine and its Node: the id of the plan that bought it."""
 
 Quantities = dict[str, str | int | float]
 
@@ -50,7 +47,7 @@ class NodeSpec(_Fields, frozen=True):
     taints: tuple[Taint, ...] = ()
 
 
-class NodeTemplate(_Fields, frozen=True):
+class NodeTemplateSpec(_Fields, frozen=True):
     metadata: Metadata = Metadata()
     spec: NodeSpec = NodeSpec()
 
@@ -62,11 +59,11 @@ class ClassReference(_Fields, frozen=True):
 class MachineSpec(_Fields, frozen=True):
     machine_class: ClassReference = field(name="class", default=ClassReference())
     provider_id: str = field(name="providerID", default="")
-    node_template: NodeTemplate = NodeTemplate()
+    node_template: NodeTemplateSpec = NodeTemplateSpec()
     creation_timeout: str = ""
 
 
-class Template(_Fields, frozen=True):
+class MachineTemplate(_Fields, frozen=True):
     metadata: Metadata = Metadata()
     spec: MachineSpec = MachineSpec()
 
@@ -81,9 +78,9 @@ class Strategy(_Fields, frozen=True):
     in_place_update: Surge = Surge()
 
 
-class GroupSpec(_Fields, frozen=True):
+class DeploymentSpec(_Fields, frozen=True):
     replicas: int = 0
-    template: Template = Template()
+    template: MachineTemplate = MachineTemplate()
     strategy: Strategy = Strategy()
 
 
@@ -94,19 +91,19 @@ class Condition(_Fields, frozen=True):
     last_transition_time: str = ""
 
 
-class GroupStatus(_Fields, frozen=True):
+class DeploymentStatus(_Fields, frozen=True):
     observed_generation: int = 0
     replicas: int = 0
     updated_replicas: int = 0
     conditions: tuple[Condition, ...] = ()
 
 
-class GroupBody(_Fields, frozen=True):
-    """A MachineDeployment or a MachineSet."""
+class DeploymentBody(_Fields, frozen=True):
+    """A MachineDeployment, or a MachineSet, which has the same fields as far as we read them."""
 
     metadata: Metadata = Metadata()
-    spec: GroupSpec = GroupSpec()
-    status: GroupStatus = GroupStatus()
+    spec: DeploymentSpec = DeploymentSpec()
+    status: DeploymentStatus = DeploymentStatus()
 
 
 class CurrentStatus(_Fields, frozen=True):
@@ -145,6 +142,10 @@ class ClassBody(_Fields, frozen=True):
 
 
 Body = TypeVar("Body", bound=_Fields)
+
+
+def trigger_entries(deployment: Obj) -> list[str]:
+    return [entry for entry in annotations_of(deployment).get(TRIGGER, "").split(",") if entry]
 
 
 def entry_name(entry: str) -> str:

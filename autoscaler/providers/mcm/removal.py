@@ -1,84 +1,248 @@
-"""Decides the one patch that makes MCM delete chosen machines, and no others.
+"""Makes MCM delete chosen machines, and no others. Lowering the size alone would delete the pool's oldest.
 
-MCM passes a removal on to the MachineSet in separate writes. If it deletes the machine before the MachineSet has the
-lower count, it makes a throw-away machine in its place, which costs money and counts towards a freeze. So a machine is
-first asked for only as a surplus. `insist` is for the rare case that the size goes up again before MCM sees a surplus.
+A removal has four steps, which start again if the MachineDeployment changes meanwhile:
+
+1. Read the pool from the API server. A cache may be behind.
+2. Choose the victims, and refuse unless MCM is sure to delete exactly those.
+3. Line them up: give each Machine the priority that puts it first among a surplus. This can be undone.
+4. Send one patch that lowers the size and marks the victims. It holds the version from step 1. It cannot be undone.
+
+MCM passes that patch on to the MachineSet and the Machines in separate writes, in no fixed order. If the lower size
+comes first, step 3 makes it pick the right machine all the same. If it deleted the machine first, it would make a
+throw-away machine in its place, which costs money and counts towards a freeze. So step 4 asks for the victims only as
+a surplus. `force` is for the rare case that the size goes up again before MCM has seen a surplus.
 """
 
+import asyncio
 import math
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from contextlib import suppress
 
 from msgspec.structs import replace
 
-from autoscaler.model.kinds import Obj
+from autoscaler.kube.writes import for_each
+from autoscaler.model import marks
+from autoscaler.model.clock import Clock
+from autoscaler.model.errors import ClusterError, InputError
+from autoscaler.model.kinds import MACHINE, MACHINE_DEPLOYMENT, MACHINE_SET, Obj, annotations_of, labels_of
 from autoscaler.model.pools import Pool
 from autoscaler.model.times import format_time
-from autoscaler.providers.mcm import objects
-from autoscaler.providers.mcm.group import Group, Member
-from autoscaler.providers.protocol import Refused
-from autoscaler.providers.state import ProviderSettings
+from autoscaler.providers.mcm import guards, objects
+from autoscaler.providers.mcm.api import TRIES, McmApi, state_patch, stored_state
+from autoscaler.providers.mcm.deployment import MachineDeploymentView
+from autoscaler.providers.mcm.index import MachineView
+from autoscaler.providers.mcm.machines import describe_machines, find_failures
+from autoscaler.providers.mcm.objects import NEXT_IN_LINE, PRIORITY, STAMP, TRIGGER
+from autoscaler.providers.protocol import Confirm, Refused
+from autoscaler.providers.state import EMPTY, PoolState, ProviderSettings
 
 
-def choose_victims(group: Group, pool: Pool, names: Collection[str], withdrawing: bool) -> list[Member]:
+class MachineRemover:
+    def __init__(self, api: McmApi, settings: ProviderSettings, clock: Clock) -> None:
+        self._api, self._settings, self._clock = api, settings, clock
+        self._lock = asyncio.Lock()
+        """Keeps `cancel` from taking a machine out of line between steps 3 and 4, and removals from each other."""
+
+    async def deprovision(self, pool: Pool, names: Collection[str], withdrawing: bool, confirm: Confirm | None) -> None:
+        lined_up: set[str] = set()
+        async with self._lock:
+            try:
+                for _ in range(TRIES):
+                    view = await self._read_afresh(pool.name)
+                    victims = _choose_victims(view, pool, names, withdrawing)
+                    if not victims:
+                        return await self._api.wait_for_cache(MACHINE_DEPLOYMENT, view.obj)
+                    lined_up.update(victim.name for victim in victims)
+                    await for_each(victims, self._line_up)
+                    if confirm:
+                        await confirm()
+                    record_time = self._settings.records_removals and not withdrawing
+                    patch = _removal_patch(view, victims, self._clock.now(), record_time=record_time)
+                    if await self._api.patch_if_unchanged(view.obj, patch):
+                        return None
+                raise Refused(f"pool {pool.name} kept changing")
+            except Refused:
+                # After any other error the patch may yet arrive, so only `cancel` may take the machines out of line.
+                if lined_up:
+                    await self._take_out_of_line(await self._api.list_all(MACHINE_DEPLOYMENT), only=lined_up)
+                raise
+
+    async def _read_afresh(self, pool: str) -> MachineDeploymentView:
+        # The order matters. MCM takes a name out of TRIGGER only once that Machine is being deleted. So with the
+        # Machines read last, a machine that is on its way out shows as such in at least one of the two answers.
+        deployment = await self._api.get_pool(pool)
+        sets = await self._api.list_in_pool(MACHINE_SET, deployment)
+        machines = await self._api.list_in_pool(MACHINE, deployment)
+        return await self._api.view(deployment, sets, machines)
+
+    async def _line_up(self, machine: MachineView) -> None:
+        if machine.goes_first or marks.FORMER_PRIORITY in machine.annotations:
+            return
+        former = machine.annotations.get(PRIORITY, "")
+        await self._api.annotate(MACHINE, machine.name, {PRIORITY: NEXT_IN_LINE, marks.FORMER_PRIORITY: former})
+
+    async def cancel(self, pools: Collection[str]) -> set[str]:
+        """Call off the removals that have not reached step 4. Returns the nodes for which it is too late."""
+        async with self._lock:
+            # Step 4 is only sent for a machine that is in line. Without any, no patch can be under way.
+            may_be_sending = bool(pools) and any(map(_is_in_line, await self._api.list_all(MACHINE)))
+            deployments = []
+            for deployment in await self._api.list_all(MACHINE_DEPLOYMENT):
+                if may_be_sending and deployment["metadata"]["name"] in pools:
+                    deployment = await self._fail_pending_patches(deployment)
+                deployments.append(deployment)
+            return await self._take_out_of_line(deployments)
+
+    async def _fail_pending_patches(self, deployment: Obj) -> Obj:
+        """Give the MachineDeployment a new version, and return it.
+
+        A patch that timed out may still be on its way, and a leader that was frozen may be about to send one. Both
+        hold the old version, so from here on they fail. Any that came earlier shows in the object that is returned.
+        """
+        name = deployment["metadata"]["name"]
+        for _ in range(TRIES):
+            try:
+                state = PoolState.from_json(annotations_of(deployment).get(marks.POOL_STATE) or EMPTY.to_json())
+            except InputError:
+                return deployment  # No removal is ever decided on such an object.
+            patch = state_patch(replace(state, epoch=state.epoch + 1))
+            if written := await self._api.patch_if_unchanged(deployment, patch):
+                return written
+            deployment = await self._api.get(MACHINE_DEPLOYMENT, name)
+        raise ClusterError(f"MachineDeployment {name} kept changing")
+
+    async def _take_out_of_line(self, deployments: list[Obj], only: Collection[str] | None = None) -> set[str]:
+        """Undo step 3 for the machines that did not reach step 4. Returns the nodes of those that did."""
+        listed: set[str] = set()
+        for deployment in deployments:
+            listed.update(stored_state(deployment).deleting)
+            listed.update(map(objects.entry_name, objects.trigger_entries(deployment)))
+        deleting_nodes = set()
+        for machine in await self._api.list_all(MACHINE):
+            name, annotations = machine["metadata"]["name"], annotations_of(machine)
+            if name in listed or "deletionTimestamp" in machine["metadata"] or objects.MARKED in annotations:
+                deleting_nodes.add(labels_of(machine).get("node", ""))
+            elif marks.FORMER_PRIORITY in annotations and (only is None or name in only):
+                restored: dict[str, str | None] = {marks.FORMER_PRIORITY: None}
+                if annotations.get(PRIORITY) == NEXT_IN_LINE:  # Otherwise somebody has set another since.
+                    restored[PRIORITY] = annotations[marks.FORMER_PRIORITY] or None
+                await self._api.annotate(MACHINE, name, restored)
+        return deleting_nodes
+
+    async def force(self, pool: str) -> None:
+        """Have MCM delete the machines that it has kept because the size went up again. It will replace them."""
+        await self._force(pool, lambda view: view.forceable)
+
+    async def force_awaited(self, deployment: Obj) -> None:
+        """Before we leave for good: nobody would be left to `force` the deletions that MCM has not begun yet."""
+        if stored_state(deployment).deleting or TRIGGER in annotations_of(deployment):
+            with suppress(Refused):
+                await self._force(deployment["metadata"]["name"], lambda view: view.awaiting_deletion)
+
+    async def _force(self, pool: str, choose: Callable[[MachineDeploymentView], list[str]]) -> None:
+        def decide(view: MachineDeploymentView) -> Obj | None:
+            names = choose(view)
+            return {"metadata": {"annotations": _ask_outright(view, names, self._clock.now())}} if names else None
+
+        await self._api.change_pool(pool, decide, needs_machines=True)
+
+
+def _choose_victims(
+    view: MachineDeploymentView, pool: Pool, names: Collection[str], withdrawing: bool
+) -> list[MachineView]:
     """The machines to lower the size for. Raises Refused unless MCM is sure to delete those and no other."""
-    victims = [m for m in group.live if m.name in names and (not m.named or m.name in group.stranded)]
+    # The size has been lowered for a machine that awaits deletion. Doing that again would cost a second machine.
+    victims = [m for m in view.live if m.name in names and m.name not in view.awaiting_deletion]
     if not victims:
         return []
-    if reason := group.no_shrink(withdrawing=withdrawing):
+    # The pool is paused, frozen or being updated, or MCM is down, too old or has not seen the last change.
+    if reason := guards.no_withdrawal(view) if withdrawing else guards.no_shrink(view):
         raise Refused(reason.message)
-    if unnamed := set(group.ledger.deleting).intersection(group.awaited):
-        # Only its priority marks it, and the next victim is about to get the same.
-        raise Refused(f"MCM has not yet begun to delete Machine {min(unnamed)}")
-    now, planned = {m.name: m for m in group.machines()}, {m.name: m.uid for m in pool.machines}
-    failing = {failure.machine for failure in group.failures} | group.stranded
-    for victim in victims:
-        machine = now[victim.name]
-        if machine.uid != planned.get(machine.name):
-            raise Refused(f"Machine {machine.name} is not the one that was planned")
-        if machine.keep:
-            raise Refused(machine.keep.message)
-        if withdrawing and machine.name not in failing:
-            raise Refused(f"Machine {machine.name} has recovered")
-    size = group.size - len(victims)
+    if by_priority := set(view.state.deleting).intersection(view.awaiting_deletion):
+        # MCM knows of that machine only by its priority, and the next victim is about to get the same.
+        raise Refused(f"MCM has not yet begun to delete Machine {min(by_priority)}")
+    _check_each_victim(view, pool, victims, withdrawing)
+    size = view.size - len(victims)
     if size < pool.min_size:
         raise Refused(f"pool {pool.name} would fall below its minimum of {pool.min_size}")
-    if sum(not member.named and member.name not in names for member in group.live) > size:
+    staying = [m for m in view.live if m.name not in view.marked_for_deletion and m.name not in names]
+    if len(staying) > size:
         raise Refused(f"pool {pool.name} has more machines than its size, so MCM is about to pick one itself")
     return victims
 
 
-def removal_patch(
-    group: Group, victims: list[Member], terms: ProviderSettings, now: float, *, withdrawing: bool
-) -> Obj:
+def _check_each_victim(view: MachineDeploymentView, pool: Pool, victims: list[MachineView], withdrawing: bool) -> None:
+    failures = find_failures(view)
+    current = {machine.name: machine for machine in describe_machines(view, failures)}
+    planned_uids = {machine.name: machine.uid for machine in pool.machines}
+    failing = {failure.machine for failure in failures} | view.undeleted
+    for victim in victims:
+        if victim.uid != planned_uids.get(victim.name):
+            raise Refused(f"Machine {victim.name} is not the one that was planned")
+        # It is preserved, has failed or is being updated, or another machine has a lower priority.
+        if reason := current[victim.name].keep:
+            raise Refused(reason.message)
+        if withdrawing and victim.name not in failing:
+            raise Refused(f"Machine {victim.name} has recovered")
+
+
+def _removal_patch(view: MachineDeploymentView, victims: list[MachineView], now: float, *, record_time: bool) -> Obj:
     names = [victim.name for victim in victims]
-    lost = Counter(victim.order for victim in victims)
-    orders = [replace(order, count=order.count - lost[order]) for order in group.ledger.orders]
-    ledger = replace(group.ledger, orders=tuple(order for order in orders if order.count > 0))
-    if terms.records_removals and not withdrawing:
-        ledger = replace(ledger, shrunk=round(now, 3))
-    if group.names_by_priority(names):
-        ledger, annotations = replace(ledger, deleting=tuple(names), deleting_since=round(now, 3)), {}
-    elif group.manager.takes_times:
-        # MCM deletes an entry that is later than STAMP only as a surplus. It would take a missing STAMP for now.
-        moment = max(math.floor(now), math.floor(group.stamp) + 1)
-        annotations = {objects.TRIGGER: _trigger(group, names, format_time(moment))}
-        if not group.stamp:
-            annotations[objects.STAMP] = format_time(moment - 1)
+    state = _without_ordered(view, names)
+    if record_time:
+        state = replace(state, shrunk=round(now, 3))
+    if _priority_is_enough(view, names):
+        state, annotations = replace(state, deleting=tuple(names), deleting_since=round(now, 3)), {}
+    elif view.mcm.takes_times:
+        annotations = _ask_as_surplus(view, names, now)
     else:
-        annotations = insist(group, names, now)
-    if ledger != group.ledger:  # Each change of the state lengthens the MachineSet's revision history.
-        annotations[objects.STATE] = ledger.to_json()
-    return {"metadata": {"annotations": annotations}, "spec": {"replicas": group.size - len(victims)}}
+        annotations = _ask_outright(view, names, now)
+    # Each change of the state lengthens the MachineSet's revision history, so it is not written for nothing.
+    if state != view.state:
+        annotations[marks.POOL_STATE] = state.to_json()
+    return {"metadata": {"annotations": annotations}, "spec": {"replicas": view.size - len(victims)}}
 
 
-def insist(group: Group, names: Collection[str], now: float) -> dict[str, str]:
-    """The annotations that have the machines deleted even if they are no surplus, on releases that can."""
+def _without_ordered(view: MachineDeploymentView, names: list[str]) -> PoolState:
+    """An open order waits for one machine fewer for each of its own that is deleted."""
+    deleted = Counter(view.orders.get(name) for name in names)
+    orders = [replace(order, count=order.count - deleted[order]) for order in view.state.orders]
+    return replace(view.state, orders=tuple(order for order in orders if order.count > 0))
+
+
+def _priority_is_enough(view: MachineDeploymentView, names: Collection[str]) -> bool:
+    """Whether to leave the victims out of TRIGGER, and note them only in our own state.
+
+    Some releases delete a machine in TRIGGER at once, and so make a throw-away machine. Step 3 alone avoids that, but
+    is safe only if no other machine is as far ahead in the line.
+    """
+    has_rival = any(m.annotations.get(PRIORITY) == NEXT_IN_LINE for m in view.live if m.name not in names)
+    return view.mcm.may_delete_early and not has_rival and not view.undeleted
+
+
+def _ask_as_surplus(view: MachineDeploymentView, names: Collection[str], now: float) -> dict[str, str]:
+    """MCM deletes a machine whose time in TRIGGER is later than STAMP only as a surplus."""
+    moment = max(math.floor(now), math.floor(view.stamp) + 1)
+    annotations = {TRIGGER: _trigger(view, names, format_time(moment))}
+    if not view.stamp:  # MCM would use the present time for it, which is not earlier.
+        annotations[STAMP] = format_time(moment - 1)
+    return annotations
+
+
+def _ask_outright(view: MachineDeploymentView, names: Collection[str], now: float) -> dict[str, str]:
+    """Has the machines deleted even if they are no surplus, on releases that can."""
     # MCM keeps the time of a machine's first entry, so STAMP has to reach that too.
-    stamp = format_time(max(math.floor(now), math.ceil(group.stamp), *map(objects.entry_time, group.entries)))
-    return {objects.TRIGGER: _trigger(group, names, stamp), objects.STAMP: stamp}
+    stamp = format_time(max(math.floor(now), math.ceil(view.stamp), *map(objects.entry_time, view.trigger_entries)))
+    return {TRIGGER: _trigger(view, names, stamp), STAMP: stamp}
 
 
-def _trigger(group: Group, names: Collection[str], time: str) -> str:
-    others = [entry for entry in group.entries if objects.entry_name(entry) not in names]
-    return ",".join([*others, *(group.manager.entry(name, time) for name in names)])
+def _trigger(view: MachineDeploymentView, names: Collection[str], time: str) -> str:
+    others = [entry for entry in view.trigger_entries if objects.entry_name(entry) not in names]
+    return ",".join([*others, *(view.mcm.entry(name, time) for name in names)])
+
+
+def _is_in_line(machine: Obj) -> bool:
+    annotations = annotations_of(machine)
+    is_ahead = annotations.get(PRIORITY, "3") != "3" or marks.FORMER_PRIORITY in annotations
+    return is_ahead and "deletionTimestamp" not in machine["metadata"]

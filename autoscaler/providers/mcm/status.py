@@ -15,18 +15,18 @@ _TAKES_TIMES = (0, 61, 3)
 # These delete a named machine before its MachineSet has the lower count, and so make a new one for nothing.
 _DELETES_AT_ONCE = (((0, 57, 1), (0, 60, 2)), ((0, 61, 0), (0, 61, 1)))
 
-Release = tuple[int, ...]
+Version = tuple[int, ...]
 
 
-def parse_release(text: str) -> Release:
+def parse_release(text: str) -> Version:
     if not (found := re.match(r"v?(\d+)\.(\d+)(?:\.(\d+))?", text)):
         raise InputError(f"{text!r} is not a release of MCM (such as v0.62.1)")
     return tuple(int(part or 0) for part in found.groups())
 
 
 @dataclass(frozen=True)
-class Manager:
-    release: Release | None
+class McmStatus:
+    release: Version | None
     """None where there is no Deployment to ask, or its image has no version tag."""
     down: Reason | None
 
@@ -39,6 +39,7 @@ class Manager:
 
     @property
     def takes_times(self) -> bool:
+        """Whether it understands `name~time` in its list of machines to delete."""
         return bool(self.release and self.release >= _TAKES_TIMES)
 
     @property
@@ -51,7 +52,8 @@ class Manager:
         return f"{machine}~{stamp}" if self.takes_times else machine
 
 
-def read_manager(snapshot: Snapshot, namespace: str, version: str = "") -> Manager:
+def read_mcm_status(snapshot: Snapshot, namespace: str, version: str = "") -> McmStatus:
+    """A `version` that is given overrides the image's tag."""
     deployment = snapshot.of(DEPLOYMENT).get(f"{namespace}/{NAME}")
     for container in get_path(deployment, "spec", "template", "spec", "containers", default=()):
         # The provider's sidecar has a longer name, and version numbers of its own.
@@ -59,7 +61,7 @@ def read_manager(snapshot: Snapshot, namespace: str, version: str = "") -> Manag
         if not version and NAME in (repository, container.get("name")) and re.match(r"v?\d+\.\d+", tag):
             version = tag
     down = deployment is not None and not get_path(deployment, "status", "availableReplicas")
-    return Manager(
+    return McmStatus(
         release=parse_release(version) if version else None,
         down=Reason(Code.PROVIDER_DOWN, f"Deployment {namespace}/{NAME} has no available replica") if down else None,
     )

@@ -1,0 +1,197 @@
+"""Reads all pools from a snapshot, and keeps them up to date as that changes.
+
+The daemon asks for the inventory at every step, on the event loop. So a pool is read again only if one of its own
+objects has changed, or one of its timeouts has ended. What is left for each change is a short pass over the pools.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple, TypeVar
+
+from autoscaler.model import kinds
+from autoscaler.model.clock import NEVER
+from autoscaler.model.errors import InputError
+from autoscaler.model.kinds import PREFIX, Kind, Obj, annotations_of, get_path
+from autoscaler.model.nodes import Node
+from autoscaler.model.options import Options
+from autoscaler.model.pools import Pool
+from autoscaler.model.reasons import Notice
+from autoscaler.model.snapshot import Snapshot
+from autoscaler.providers.backoff import apply_backoff, backoff_end
+from autoscaler.providers.mcm.annotations import PARSERS
+from autoscaler.providers.mcm.deployment import MachineDeploymentView
+from autoscaler.providers.mcm.index import MachineIndex
+from autoscaler.providers.mcm.machines import next_timeout
+from autoscaler.providers.mcm.pools import PoolHints, describe_pool, describe_status, read_hints
+from autoscaler.providers.mcm.status import McmStatus, read_mcm_status
+from autoscaler.providers.prices import price_warnings, scale_estimates
+from autoscaler.providers.protocol import Inventory, PoolStatus
+from autoscaler.providers.state import Order, ProviderSettings
+
+_NO_MACHINES = "no Machines were read, so all its replicas count as on their way; include the Machine objects"
+_Kept = TypeVar("_Kept")
+
+
+class _PoolInputs(NamedTuple):
+    """All that a pool is read from, besides the time and what the MachineIndex holds."""
+
+    deployment: Obj
+    machine_class: Obj | None
+    mcm: McmStatus
+    hints: PoolHints
+    closed: frozenset[Order]
+
+
+@dataclass(frozen=True)
+class _UsablePool:
+    inputs: _PoolInputs
+    view: MachineDeploymentView
+    pool: Pool
+    """An estimated price is not yet scaled to the other pools' prices."""
+    status: PoolStatus
+    valid_until: float
+
+
+@dataclass(frozen=True)
+class _UnusablePool:
+    inputs: _PoolInputs
+    cause: str
+    valid_until: float = NEVER
+
+
+def read_pools(snapshot: Snapshot, options: Options) -> tuple[list[Pool], list[Notice]]:
+    inventory = InventoryReader(snapshot, options, ProviderSettings()).read(snapshot.taken_at)
+    return list(inventory.pools.values()), list(inventory.warnings)
+
+
+class InventoryReader:
+    def __init__(self, snapshot: Snapshot, options: Options, settings: ProviderSettings) -> None:
+        """If the snapshot changes, `notice` must be told of each change as it happens."""
+        self.views: dict[str, MachineDeploymentView] = {}
+        """By name: what the pools of the last `read` were made from."""
+        self._snapshot, self._options, self._settings = snapshot, options, settings
+        self._index, self._hints = MachineIndex(snapshot), read_hints(snapshot)
+        self._closed: dict[str, frozenset[Order]] = {}
+        self._pools: dict[str, _UsablePool | _UnusablePool] = {}
+        """By the `namespace/name` of the MachineDeployment, as is the next."""
+        self._changed: set[str] = set()
+        """Pools whose MachineSets, Machines or Nodes have changed."""
+        self._inputs_changed = True
+        self._inventory = Inventory(pools={}, status={}, valid_until=NEVER)
+        self._read_at = 0.0
+
+    def notice(self, kind: Kind, key: str, old: object, new: object) -> None:
+        """`old` and `new` are as the snapshot holds them, or None."""
+        if kind is kinds.NODE and isinstance(old, Node | None) and isinstance(new, Node | None):
+            self._changed |= self._index.node_changed(key, old, new)
+        elif kind is kinds.MACHINE and isinstance(old, dict | None) and isinstance(new, dict | None):
+            self._changed |= self._index.machine_changed(key, old, new)
+        elif kind is kinds.MACHINE_SET and isinstance(old, dict | None) and isinstance(new, dict | None):
+            self._changed |= self._index.set_changed(key, old, new)
+        elif kind in (kinds.MACHINE_DEPLOYMENT, kinds.MACHINE_CLASS, kinds.DEPLOYMENT):
+            self._inputs_changed = True
+        elif kind in (kinds.DAEMON_SET, kinds.CONFIG_MAP) and (hints := read_hints(self._snapshot)) != self._hints:
+            self._hints, self._inputs_changed = hints, True
+
+    def set_closed_orders(self, pool: str, orders: frozenset[Order]) -> None:
+        """These orders have arrived in full, and are left out of the pool's state."""
+        self._closed[pool], self._inputs_changed = orders, True
+
+    def read(self, now: float) -> Inventory:
+        """Whatever is equal to the last answer is also the same object: a Pool, a PoolStatus, or the whole."""
+        if now < self._read_at:  # The clock was set back, so timeouts that had ended may be running again.
+            self._changed.update(self._pools)
+        if self._changed or self._inputs_changed or now >= self._inventory.valid_until:
+            self._inventory = _keep_if_equal(self._inventory, self._read_all(now))
+            self._changed, self._inputs_changed, self._read_at = set(), False, now
+        return self._inventory
+
+    def _read_all(self, now: float) -> Inventory:
+        known: dict[str, _UsablePool | _UnusablePool] = {}
+        usable: dict[str, _UsablePool] = {}
+        warnings = list(self._hints.warnings)
+        for key, obj in sorted(self._snapshot.of(kinds.MACHINE_DEPLOYMENT).items()):
+            name, namespace = obj["metadata"]["name"], obj["metadata"]["namespace"]
+            try:
+                if not self._is_managed(obj):
+                    continue
+                if name in usable:
+                    raise InputError(f"metadata.namespace: {namespace} is the second to have this name")
+                entry = known[key] = self._up_to_date(key, obj, now)
+                if isinstance(entry, _UnusablePool):
+                    raise InputError(entry.cause)
+                usable[name] = entry
+                warnings += self._pool_warnings(entry.view)
+            except InputError as error:
+                warnings.append(Notice(f"MachineDeployment {name}", f"pool {name} is left alone: {error}"))
+        self._pools, self.views = known, {name: entry.view for name, entry in usable.items()}
+        pools = scale_estimates([entry.pool for entry in usable.values()])
+        return Inventory(
+            pools={pool.name: _keep_if_equal(self._inventory.pools.get(pool.name), pool) for pool in pools},
+            status={name: entry.status for name, entry in usable.items()},
+            warnings=[*warnings, *self._option_warnings(pools)],
+            valid_until=min((entry.valid_until for entry in usable.values()), default=NEVER),
+        )
+
+    def _is_managed(self, deployment: Obj) -> bool:
+        """Raises InputError if it has settings of ours, but not the one that makes it a pool."""
+        meta, annotations = deployment["metadata"], annotations_of(deployment)
+        if "deletionTimestamp" in meta:
+            return False
+        if meta["name"] in self._options.pool_limits or PREFIX + "max-size" in annotations:
+            return True
+        if any(key in PARSERS and key.startswith(PREFIX) for key in annotations):
+            raise InputError(f"annotation {PREFIX}max-size: missing")
+        return False
+
+    def _up_to_date(self, key: str, deployment: Obj, now: float) -> _UsablePool | _UnusablePool:
+        meta = deployment["metadata"]
+        class_name = get_path(deployment, "spec", "template", "spec", "class", "name", default="")
+        inputs = _PoolInputs(
+            deployment=deployment,
+            machine_class=self._snapshot.of(kinds.MACHINE_CLASS).get(f"{meta['namespace']}/{class_name}"),
+            mcm=read_mcm_status(self._snapshot, meta["namespace"], self._settings.mcm_version),
+            hints=self._hints,
+            closed=self._closed.get(meta["name"], frozenset()),
+        )
+        last = self._pools.get(key)
+        if last and key not in self._changed and now < last.valid_until and inputs == last.inputs:
+            return last
+        try:
+            return self._read_pool(inputs, last, now)
+        except InputError as error:
+            return _UnusablePool(inputs, str(error))
+
+    def _read_pool(self, inputs: _PoolInputs, last: _UsablePool | _UnusablePool | None, now: float) -> _UsablePool:
+        view = MachineDeploymentView(
+            inputs.deployment,
+            self._index,
+            inputs.mcm,
+            now=now,
+            default_provision_time=self._settings.provision_time,
+            closed=inputs.closed,
+        )
+        status = describe_status(view)
+        pool = describe_pool(view, status, inputs.machine_class, inputs.hints, self._options)
+        pool, status = apply_backoff(pool, status, now)
+        if isinstance(last, _UsablePool):
+            pool, status = _keep_if_equal(last.pool, pool), _keep_if_equal(last.status, status)
+        return _UsablePool(inputs, view, pool, status, min(next_timeout(view), backoff_end(view.state, now)))
+
+    def _pool_warnings(self, view: MachineDeploymentView) -> list[Notice]:
+        texts = [f"Machine {name} was named for deletion, but MCM has kept it" for name in sorted(view.undeleted)]
+        if view.body.status.replicas and view.size and not self._snapshot.of(kinds.MACHINE):
+            texts.append(_NO_MACHINES)
+        return [Notice(f"MachineDeployment {view.name}", f"pool {view.name}: {text}") for text in texts]
+
+    def _option_warnings(self, pools: list[Pool]) -> Iterator[Notice]:
+        present = {obj["metadata"]["name"] for obj in self._snapshot.of(kinds.MACHINE_DEPLOYMENT).values()}
+        for name in sorted(self._options.pool_limits.keys() - present):
+            yield Notice(f"MachineDeployment {name}", f"--nodes names pool {name}, which is not there")
+        classes = self._snapshot.of(kinds.MACHINE_CLASS).values()
+        instance_types = {str(get_path(obj, "nodeTemplate", "instanceType")) for obj in classes}
+        yield from price_warnings(pools, self._options.prices, instance_types)
+
+
+def _keep_if_equal(old: _Kept | None, new: _Kept) -> _Kept:
+    return old if old is not None and old == new else new
