@@ -61,7 +61,7 @@ def one_pool_greedy(snapshot):
 
 def _first_fit(site, waiting, most):
     """The share of cpu and memory that is wasted, the number of machines, and the pods left. None if none fits."""
-    nodes, left, first_open = [], [], Counter()
+    rooms, left, first_open = [], [], Counter()
 
     def size(shape):
         return sum(shape.requests[name] / site.allocatable[name] for name in ("cpu", "memory"))
@@ -74,17 +74,17 @@ def _first_fit(site, waiting, most):
         ):
             left.append((shape, zone))
             continue
-        while first_open[shape] < len(nodes) and not fits(shape.requests, nodes[first_open[shape]]):
+        while first_open[shape] < len(rooms) and not fits(shape.requests, rooms[first_open[shape]]):
             first_open[shape] += 1
         if first_open[shape] == most:
             left.append((shape, zone))
             continue
-        if first_open[shape] == len(nodes):
-            nodes.append(dict(site.room))
+        if first_open[shape] == len(rooms):
+            rooms.append(dict(site.room))
         for name, amount in shape.requests.items():
-            nodes[first_open[shape]][name] -= amount
+            rooms[first_open[shape]][name] -= amount
         first_open[shape] += bool(rules_of(shape).repelled)
-    if not nodes:
+    if not rooms:
         return None
-    waste = sum(room[name] / site.allocatable[name] for room in nodes for name in ("cpu", "memory")) / len(nodes)
-    return waste, len(nodes), left
+    waste = sum(room[name] / site.allocatable[name] for room in rooms for name in ("cpu", "memory")) / len(rooms)
+    return waste, len(rooms), left

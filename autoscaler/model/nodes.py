@@ -1,12 +1,12 @@
 """A Node as a typed value, and the taints that say where it is in its life."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Sequence
 
 import msgspec
 
 from autoscaler.model.kinds import CA_PREFIX, DO_NOT_DISRUPT, PREFIX, Obj, condition_of, get_path
 from autoscaler.model.marks import CANDIDATE_TAINT, DRAIN_TAINT, TAINT_EFFECTS
-from autoscaler.model.quantities import Resources, parse_resources
+from autoscaler.model.quantities import Resources, format_resources, parse_resources
 from autoscaler.model.reasons import Code, Reason
 from autoscaler.model.times import parse_time
 
@@ -48,6 +48,25 @@ class Node(msgspec.Struct, frozen=True, kw_only=True, gc=False):
         taints = [taint for taint in self.taints if taint.get("key") != key]
         return node_from(self.obj | {"spec": self.obj.get("spec", {}) | {"taints": taints}})
 
+    def with_cordon(self) -> "Node":
+        return node_from(self.obj | {"spec": self.obj.get("spec", {}) | {"unschedulable": True}})
+
+    def with_resources(self, *, capacity: Resources, allocatable: Resources) -> "Node":
+        """The node with these resources added, or in place of those of the same name."""
+        status = {
+            "capacity": format_resources(self.capacity | capacity),
+            "allocatable": format_resources(self.allocatable | allocatable),
+        }
+        return node_from(self.obj | {"status": self.obj.get("status", {}) | status})
+
+    @property
+    def kubelet_version(self) -> str:
+        return str(get_path(self.obj, "status", "nodeInfo", "kubeletVersion", default=""))
+
+    @property
+    def declared_features(self) -> Sequence[str]:
+        return tuple(get_path(self.obj, "status", "declaredFeatures", default=()))
+
     @property
     def our_taints(self) -> set[str]:
         return {taint["key"] for taint in self.taints if taint.get("key") in TAINT_EFFECTS}
@@ -84,6 +103,25 @@ def node_from(trimmed: Obj) -> Node:
         provider_id=spec.get("providerID", ""),
         created=parse_time(meta["creationTimestamp"]) if "creationTimestamp" in meta else 0.0,
         obj=trimmed,
+    )
+
+
+def virtual_node(
+    name: str,
+    labels: dict[str, str],
+    taints: Iterable[Obj],
+    allocatable: Resources,
+    declared_features: Sequence[str],
+    *,
+    cordoned: bool = False,
+) -> Node:
+    """A Node that no API server has sent. It has only what the scheduler reads."""
+    return node_from(
+        {
+            "metadata": {"name": name, "labels": labels},
+            "spec": {"taints": list(taints), "unschedulable": cordoned},
+            "status": {"allocatable": format_resources(allocatable), "declaredFeatures": list(declared_features)},
+        }
     )
 
 

@@ -11,18 +11,18 @@ from autoscaler.model.reasons import Notice, Reason
 PLAN_VERSION = 1
 
 
-class _Value(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
+class _PlanValue(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     pass
 
 
-class PoolChange(_Value, frozen=True, kw_only=True):
+class PoolChange(_PlanValue, frozen=True, kw_only=True):
     observed: int
     target: int
     resource_version: str = ""
     price: float = 0.0
 
 
-class Purchase(_Value, frozen=True, kw_only=True):
+class Purchase(_PlanValue, frozen=True, kw_only=True):
     pool: str
     node: str
     """A made-up name, which `placements` refers to."""
@@ -30,7 +30,7 @@ class Purchase(_Value, frozen=True, kw_only=True):
     load: Load = {}
 
 
-class Removal(_Value, frozen=True, kw_only=True):
+class Removal(_PlanValue, frozen=True, kw_only=True):
     pool: str
     machine: str
     node: str
@@ -38,7 +38,7 @@ class Removal(_Value, frozen=True, kw_only=True):
     """A `replacement` may go only once the purchases of that purpose are ready."""
 
 
-class Cost(_Value, frozen=True, kw_only=True):
+class Cost(_PlanValue, frozen=True, kw_only=True):
     """Per hour, over the machines of managed pools."""
 
     before: float = 0.0
@@ -49,7 +49,7 @@ class Cost(_Value, frozen=True, kw_only=True):
     """Whether a price in these sums was guessed from a machine's size."""
 
 
-class Plan(_Value, frozen=True, kw_only=True):
+class Plan(_PlanValue, frozen=True, kw_only=True):
     version: int = PLAN_VERSION
     id: str = ""
     pools: dict[str, PoolChange] = {}
@@ -82,14 +82,14 @@ class Plan(_Value, frozen=True, kw_only=True):
         return plan
 
 
-class Stage(_Value, frozen=True, kw_only=True):
+class Stage(_PlanValue, frozen=True, kw_only=True):
     """One step of a drain: open a node, if one is named, then evict these pods in this order."""
 
     opens: str = ""
     pods: list[str] = []
 
 
-class DrainProof(_Value, frozen=True, kw_only=True):
+class DrainProof(_PlanValue, frozen=True, kw_only=True):
     nodes: list[str] = []
     """The nodes that can be drained together."""
     stages: list[Stage] = []

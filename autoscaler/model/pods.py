@@ -16,6 +16,8 @@ from autoscaler.model.selectors import required_node_terms
 from autoscaler.model.times import format_time, parse_time
 
 DEFAULT_SCHEDULER = "default-scheduler"
+# For a refusal in a file that gives no times. It is not 0, which means that the pod has not been refused.
+_LONG_AGO = 1.0
 
 
 class Owner(NamedTuple):
@@ -200,15 +202,17 @@ def _shape(meta: Obj, reference: Obj | None, spec: Obj, status: Obj, is_infeasib
     granted = [*status.get("containerStatuses", ()), *status.get("initContainerStatuses", ())]
     claims = status.get("resourceClaimStatuses", [])
     common = (meta["namespace"], meta.get("labels", {}), meta.get("annotations", {}), owner or None, spec, claims)
-    spelt = hashlib.blake2b(_encode((common, granted, is_infeasible)), digest_size=16).digest()
-    if (shape := _shapes.get(spelt)) is None:
+    # A template is cached under two digests: of its fields as they were written, which spares most pods the work
+    # below, and of their normal form, so that `0.5` and `500m` give the same object.
+    as_written = hashlib.blake2b(_encode((common, granted, is_infeasible)), digest_size=16).digest()
+    if (shape := _shapes.get(as_written)) is None:
         schemas.normalise(spec, "spec")
         schemas.normalise(granted, "status.containerStatuses")
         _default_containers(spec, granted, is_infeasible)
         _default_pod_level(spec)
         digest = hashlib.blake2b(_encode(common), digest_size=16).digest()
         shape = _shapes.get(digest) or PodTemplate(digest.hex(), *common, _requests(spec))
-        _shapes[spelt] = _shapes[digest] = shape
+        _shapes[as_written] = _shapes[digest] = shape
     return shape
 
 
@@ -235,7 +239,8 @@ def pod_from(trimmed: Obj) -> Pod:
         elif condition.get("type") == "PodResizePending":
             is_infeasible = condition.get("reason") == "Infeasible"
         elif condition.get("type") == "PodScheduled" and condition.get("reason") == "Unschedulable":
-            since, refusal = _seconds(condition, "lastTransitionTime") or created or 1.0, condition.get("message", "")
+            since = _seconds(condition, "lastTransitionTime") or created or _LONG_AGO
+            refusal = condition.get("message", "")
     key = f"{meta['namespace']}/{meta['name']}"
     return Pod(
         key=key,

@@ -39,7 +39,7 @@ def quantity_text(quantity: object) -> str:
 
 
 def format_quantity(resource: str, value: int) -> str:
-    """The inverse of `amount`."""
+    """The inverse of `parse_quantity`."""
     if resource == "cpu":
         return f"{value}m" if value % 1000 else str(value // 1000)
     for suffix, size in (("Gi", 2**30), ("Mi", 2**20), ("Ki", 2**10)):

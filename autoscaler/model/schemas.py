@@ -75,15 +75,15 @@ def _trim_meta(meta: Obj) -> None:
 
 
 def normalise(value: Any, path: str) -> None:
-    """Give every quantity and time below `value` the spelling that the scheduler decodes, in place."""
+    """Give every quantity and time below `value` the form that the scheduler decodes, in place."""
     items = value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ()
     for key, item in items:
         where = f"{path}[{key}]" if isinstance(key, int) else f"{path}.{key}".lstrip(".")
-        if key not in _FREE_KEYS and not _respell(value, key, where):
+        if key not in _FREE_KEYS and not _normalise_field(value, key, where):
             normalise(item, where)
 
 
-def _respell(holder: Any, key: str | int, where: str) -> bool:
+def _normalise_field(holder: Any, key: str | int, where: str) -> bool:
     """False for a field that is neither a quantity, a time nor metadata."""
     item = holder[key]
     try:
@@ -102,8 +102,8 @@ def _respell(holder: Any, key: str | int, where: str) -> bool:
     return True
 
 
-def _fault_in_json(value: Any, path: str = "") -> str:
-    """The first value that JSON cannot hold, such as half of a surrogate pair, with its field. Empty if none."""
+def _fault_in_json(value: Any, path: str = "") -> str | None:
+    """The first value that JSON cannot hold, such as half of a surrogate pair, with its field."""
     try:
         msgspec.json.encode(value)
     except (UnicodeEncodeError, TypeError):
@@ -113,7 +113,7 @@ def _fault_in_json(value: Any, path: str = "") -> str:
             if fault := _fault_in_json(key, where) or _fault_in_json(item, where):
                 return fault
         return f"{path}: {value!a} cannot be written as JSON in UTF-8"
-    return ""
+    return None
 
 
 def trim_template(template: Any, path: str) -> Obj:

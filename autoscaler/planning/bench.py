@@ -1,4 +1,8 @@
-"""Where proposals meet the scheduler: shows it sites, sending only what changed, and puts pods on trial."""
+"""Asks the real scheduler about simulated nodes.
+
+Each question brings the whole cluster as it should look. The simulator remembers what the scheduler has been sent,
+and sends only the difference.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
@@ -6,19 +10,21 @@ from dataclasses import dataclass, field
 
 from autoscaler.model import kinds
 from autoscaler.model.kinds import Kind, Obj, get_path, key_of
-from autoscaler.model.marks import CLOSED_TAINT, DRAIN_TAINT
-from autoscaler.model.nodes import taints_of
 from autoscaler.model.pods import Pod, PodTemplate
-from autoscaler.model.quantities import format_resources
 from autoscaler.model.selectors import selects
 from autoscaler.planning.folding import Focus
+from autoscaler.planning.manifests import (
+    aggregate_pod,
+    device_holder,
+    node_manifest,
+    pod_manifest,
+    without_size_and_neighbours,
+)
 from autoscaler.planning.objections import without_counts
-from autoscaler.planning.state.devices import COUNTED
-from autoscaler.planning.state.rules import host_ports, rules_of
-from autoscaler.planning.state.sites import Site, Sites, Standing, requests_of
+from autoscaler.planning.state.rules import rules_of
+from autoscaler.planning.state.sites import Site, Sites
 from autoscaler.planning.state.survey import Survey
-from autoscaler.planning.state.volumes import claim_keys, claim_name, scheduled_volumes
-from autoscaler.shadow.config import PROBE_PROFILE
+from autoscaler.planning.state.volumes import claim_keys, scheduled_volumes
 from autoscaler.shadow.scheduler import Scheduler, Verdict
 
 _MIRRORED = (kinds.VOLUME, kinds.STORAGE_CLASS, kinds.CSI_DRIVER, kinds.ATTACHMENT)
@@ -29,12 +35,16 @@ _FOR_DEVICES = (kinds.RESOURCE_CLAIM, kinds.DEVICE_CLASS)
 
 @dataclass
 class _Shown:
+    """What the scheduler has been sent of one node."""
+
     site: Site | None = None
-    node: Obj = field(default_factory=dict)
+    manifest: Obj = field(default_factory=dict)
     companions: Sequence[tuple[Kind, Obj]] = ()
     seats: dict[Pod, str] = field(default_factory=dict)
+    """The pods that it sees one by one, with their keys in its view."""
     folded: Sequence[Pod] = ()
     lump: str = ""
+    """The key of the one pod that stands for the aggregated ones."""
 
 
 class Bench:
@@ -57,7 +67,7 @@ class Bench:
             self._scheduler.close()
 
     def focus(self, survey: Survey, on_trial: Collection[PodTemplate], *, scoring: bool) -> None:
-        """Name the pods that the following trials may involve."""
+        """Name the pods that the following questions may be about. That decides which other pods are relevant."""
         focus = Focus(survey, on_trial, scoring=scoring)
         with_devices = any(map(survey.device_classes.needed_by, on_trial))
         if (focus.identity, with_devices) != (self._focus.identity, self._with_devices):
@@ -71,7 +81,9 @@ class Bench:
         if not trials:
             return sites, []
         scheduler = self._show(sites)
-        verdicts = scheduler.place([{**_pod(pod), "status": {"nominatedNodeName": hint}} for pod, hint in trials])
+        verdicts = scheduler.place(
+            [{**pod_manifest(pod), "status": {"nominatedNodeName": hint}} for pod, hint in trials]
+        )
         landed = defaultdict(list)
         for (pod, _), verdict in zip(trials, verdicts, strict=True):
             if verdict.node:
@@ -90,8 +102,10 @@ class Bench:
         """Every node that each pod could use. With `alone`, whatever its size and whatever other pods are near."""
         if not pods:
             return []
-        scheduler = self._show(_without_wary_pods(sites) if alone else sites)
-        verdicts = scheduler.ask([_alone(_pod(pod)) if alone else _pod(pod) for pod in pods])
+        scheduler = self._show(_without_catch_all_anti_affinity(sites) if alone else sites)
+        verdicts = scheduler.ask(
+            [without_size_and_neighbours(pod_manifest(pod)) if alone else pod_manifest(pod) for pod in pods]
+        )
         for pod, verdict in zip(pods, verdicts, strict=True):
             verdict.message = _with_real_name(verdict, pod)
         return verdicts
@@ -118,7 +132,11 @@ class Bench:
         return self._with_devices and self.survey.device_classes.needed_by(pod.template)
 
     def _hold_devices(self, scheduler: Scheduler, sites: Sites) -> None:
-        """The scheduler keeps allocations only in memory. When they are lost or wrong, a new one makes them again."""
+        """Make the scheduler count the devices of exactly the pods that are planned on these nodes.
+
+        It keeps its allocations only in memory, and cannot be told about any. So when they are lost or out of date,
+        a new scheduler is started, and gets one small pod for each planned pod that allocates the same devices.
+        """
         hosts = sites.values() if self._with_devices else ()
         guests = [(pod, site.name) for site in hosts for pod in site.guests if self._needs_devices(pod)]
         if set(guests) == self._allocated and not (guests and scheduler.starts_afresh):
@@ -126,7 +144,7 @@ class Bench:
         for key in self._holders:
             scheduler.lift(key)
         scheduler.view.changed.add(kinds.RESOURCE_CLAIM)
-        verdicts = scheduler.place([_holder(pod, sites[name]) for pod, name in guests])
+        verdicts = scheduler.place([device_holder(pod, sites[name]) for pod, name in guests])
         self._allocated, self._holders = set(guests), [verdict.key for verdict in verdicts]
 
     def _mirror(self, scheduler: Scheduler) -> None:
@@ -154,16 +172,16 @@ class Bench:
         folded: list[Pod] = []
         for pod in site.pods:
             (single if focus[pod.template] or (seats and pod in seats) else folded).append(pod)
-        node = _node(site, len(folded))
+        manifest = node_manifest(site, len(folded))
         if self._with_devices and knows_devices(scheduler.binary.minor):
-            for resource in get_path(site.node, "status", COUNTED, default=()):
-                node["status"]["allocatable"].pop(resource, None)
-        if node != shown.node:
-            scheduler.view.put(kinds.NODE, node)
+            for resource in site.counted_resources:
+                manifest["status"]["allocatable"].pop(resource, None)
+        if manifest != shown.manifest:
+            scheduler.view.put(kinds.NODE, manifest)
         companions = [pair for pair in site.companions if self._with_devices or pair[0] is kinds.CSI_NODE]
         self._set_companions(scheduler, shown, companions)
         self._set_pods(scheduler, shown, site.name, single, folded)
-        shown.site, shown.node = site, node
+        shown.site, shown.manifest = site, manifest
 
     def _set_companions(self, scheduler: Scheduler, shown: _Shown, companions: Sequence[tuple[Kind, Obj]]) -> None:
         if companions != shown.companions:
@@ -174,16 +192,17 @@ class Bench:
             shown.companions = companions
 
     def _set_pods(
-        self, scheduler: Scheduler, shown: _Shown, node: str, single: Sequence[Pod], folded: Sequence[Pod]
+        self, scheduler: Scheduler, shown: _Shown, node_name: str, single: Sequence[Pod], folded: Sequence[Pod]
     ) -> None:
         for pod in shown.seats.keys() - set(single):
             self._lift(scheduler, pod, shown.seats.pop(pod))
         for pod in single:
             if pod not in shown.seats:
-                shown.seats[pod] = scheduler.seat(_pod(pod), node)
+                shown.seats[pod] = scheduler.seat(pod_manifest(pod), node_name)
         if folded != shown.folded:
             scheduler.lift(shown.lump)
-            shown.folded, shown.lump = folded, scheduler.seat(_lump(folded), node) if folded else ""
+            shown.folded = folded
+            shown.lump = scheduler.seat(aggregate_pod(folded), node_name) if folded else ""
 
     def _lift(self, scheduler: Scheduler, pod: Pod, key: str) -> None:
         """Take a pod away, along with the volumes that the scheduler assumed for it."""
@@ -201,89 +220,19 @@ def _with_real_name(verdict: Verdict, pod: Pod) -> str:
     return verdict.message.replace(verdict.key.partition("/")[2], pod.name)
 
 
-def _without_wary_pods(sites: Sites) -> Sites:
-    """Having no labels gets a pod past most anti-affinities, but not past one by `NotIn` or `DoesNotExist`."""
+def _without_catch_all_anti_affinity(sites: Sites) -> Sites:
+    """Leave out the pods whose anti-affinity even selects a pod without labels, by `NotIn` or `DoesNotExist`.
+
+    To ask about a pod regardless of its neighbours, we strip its labels. That gets it past all other anti-affinities.
+    """
     shapes = {pod.template for site in sites.values() for pod in site.pods}
-    wary = {shape for shape in shapes if any(selects(term.selector, {}) for term in rules_of(shape).repelled)}
-    if not wary:
+    catch_all = {shape for shape in shapes if any(selects(term.selector, {}) for term in rules_of(shape).repelled)}
+    if not catch_all:
         return sites
-    keys = {name: {pod.key for pod in site.pods if pod.template in wary} for name, site in sites.items()}
+    keys = {name: {pod.key for pod in site.pods if pod.template in catch_all} for name, site in sites.items()}
     return {name: site.without(keys[name]) if keys[name] else site for name, site in sites.items()}
 
 
 def knows_devices(version: str) -> bool:
     """Whether a scheduler of that version can allocate the devices that we show it."""
     return int(version.split(".")[1].rstrip("+")) >= _FIRST_WITH_DEVICES
-
-
-def _node(site: Site, folded: int) -> Obj:
-    taints = taints_of(site.node)
-    if site.is_shut:
-        key = CLOSED_TAINT if site.standing in (Standing.ARRIVING, Standing.NEW) else DRAIN_TAINT
-        taints.append({"key": key, "effect": "NoSchedule"})
-    # The lump takes one pod slot, in place of all those that it stands for.
-    slots = max(0, site.allocatable.get("pods", 0) - max(0, folded - 1))
-    status = site.node.get("status", {})
-    return {
-        "metadata": {"name": site.name, "labels": site.labels},
-        "spec": {"taints": taints, "unschedulable": get_path(site.node, "spec", "unschedulable", default=False)},
-        "status": {
-            "allocatable": status.get("allocatable", {}) | {"pods": str(slots)},
-            "declaredFeatures": status.get("declaredFeatures"),
-        },
-    }
-
-
-def _lump(pods: Sequence[Pod]) -> Obj:
-    requests = {"cpu": 0, "memory": 0} | requests_of(pods)
-    del requests["pods"]
-    container = {"name": "all", "resources": {"requests": format_resources(requests)}}
-    # No rule on trial selects any of these pods, so it passes for one of them. `NotIn` would select a bare pod.
-    meta = {"name": "lump", "namespace": pods[0].template.namespace, "labels": pods[0].template.labels}
-    return {"metadata": meta, "spec": {"containers": [container]}}
-
-
-def _pod(pod: Pod) -> Obj:
-    """Pods get new names in the view, so claims that are found by the pod's name or uid are named outright."""
-    shape = pod.template
-    spec: Obj = shape.spec | {"schedulerName": shape.scheduler}
-    if "volumes" in spec:
-        spec["volumes"] = [
-            {"name": v.get("name"), "persistentVolumeClaim": {"claimName": claim_name(pod, v)}}
-            if "ephemeral" in v
-            else v
-            for v in spec["volumes"]
-        ]
-    if "resourceClaims" in spec:
-        made = {status.get("name"): status for status in shape.claim_statuses if status.get("resourceClaimName")}
-        spec["resourceClaims"] = [made.get(claim.get("name"), claim) for claim in spec["resourceClaims"]]
-    meta: Obj = {"name": pod.name, "namespace": shape.namespace, "labels": shape.labels}
-    if shape.owner:
-        meta["ownerReferences"] = [shape.owner.to_reference()]
-    if pod.deleted:
-        meta["deletionTimestamp"] = "2000-01-01T00:00:00Z"
-    return {"metadata": meta, "spec": spec}
-
-
-def _holder(pod: Pod, site: Site) -> Obj:
-    """A pod that asks for nothing but the other's devices, on its node."""
-    shown = _pod(pod)
-    served = get_path(site.node, "status", COUNTED, default=())
-    requests = format_resources({name: count for name, count in pod.template.requests.items() if name in served})
-    term = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [site.name]}]}
-    spec = {
-        "schedulerName": PROBE_PROFILE,
-        "affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}},
-        "tolerations": [{"operator": "Exists"}],
-        "containers": [{"name": "main", "resources": {"requests": requests}}],
-        "resourceClaims": shown["spec"].get("resourceClaims"),
-    }
-    return {"metadata": {"name": pod.name, "namespace": pod.template.namespace}, "spec": spec}
-
-
-def _alone(pod: Obj) -> Obj:
-    left_out = ("topologySpreadConstraints", "overhead", "resources", "initContainers")
-    spec = {field: value for field, value in pod["spec"].items() if field not in left_out}
-    spec["affinity"] = {"nodeAffinity": get_path(spec, "affinity", "nodeAffinity")}
-    spec["containers"] = [{"name": "main", "ports": host_ports(pod["spec"])}]
-    return {"metadata": {field: pod["metadata"][field] for field in ("name", "namespace")}, "spec": spec}

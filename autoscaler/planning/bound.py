@@ -6,7 +6,6 @@ from collections.abc import Collection
 import numpy as np
 
 from autoscaler.model.kinds import get_path
-from autoscaler.model.nodes import taints_of
 from autoscaler.model.pods import PodTemplate
 from autoscaler.model.selectors import tolerates, wants_node
 from autoscaler.planning.packing.fluid import GroupLimit, lower_bound
@@ -86,6 +85,6 @@ def _rules_in_force(
 
 
 def _cap(shape: PodTemplate, is_alone: bool, sites: Collection[Site]) -> int:
-    if any(wants_node(shape.spec, s.name, s.labels) and tolerates(shape.spec, taints_of(s.node)) for s in sites):
+    if any(wants_node(shape.spec, s.name, s.labels) and tolerates(shape.spec, s.taints) for s in sites):
         return 1 if is_alone else PLENTY
     return 0

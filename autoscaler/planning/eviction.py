@@ -119,24 +119,30 @@ class Budgets:
             ]
         return self._covering[shape]
 
-    def spend(self, spent: Counter[str], pods: Iterable[Pod]) -> Counter[str] | Reason:
-        """`spent` with these evictions added, or why they are not allowed."""
-        spent = spent.copy()
+    def charged_for(self, pods: Iterable[Pod]) -> list[str]:
+        """The key of a budget for each disruption that evicting these pods would use up."""
+        return [key for pod in pods if not is_stand_in(pod) for key in self._charged(pod)]
+
+    def refusal(self, spent: Counter[str], pods: Iterable[Pod]) -> Reason | None:
+        """Why these evictions are not allowed, on top of the disruptions that are `spent`."""
+        added: Counter[str] = Counter()
         for pod in pods:
             if is_stand_in(pod):
                 continue
             if self._are_hidden or pod.template.namespace in self._broken:
                 which = self._broken.get(pod.template.namespace, "that we may not list")
                 return Reason(Code.BUDGET, f"pod {pod.key} may be covered by an unreadable disruption budget {which}")
-            keys = self.covering(pod.template)
-            if len(keys) > 1:
+            if len(keys := self.covering(pod.template)) > 1:
                 return Reason(Code.BUDGET, f"pod {pod.key} cannot be evicted under two budgets: {', '.join(keys)}")
-            if keys and _counts(pod, self._budgets[keys[0]]):
-                spent[keys[0]] += 1
-                if spent[keys[0]] > (allowed := _allowed(self._budgets[keys[0]])):
-                    message = f"evicting pod {pod.key} would exceed disruption budget {keys[0]}, which allows {allowed}"
+            for key in self._charged(pod):
+                added[key] += 1
+                if spent[key] + added[key] > (allowed := _allowed(self._budgets[key])):
+                    message = f"evicting pod {pod.key} would exceed disruption budget {key}, which allows {allowed}"
                     return Reason(Code.BUDGET, message)
-        return spent
+        return None
+
+    def _charged(self, pod: Pod) -> list[str]:
+        return [key for key in self.covering(pod.template) if _counts(pod, self._budgets[key])]
 
 
 def _allowed(budget: Obj) -> int:

@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 
-from autoscaler.model import kinds
-from autoscaler.model.nodes import is_ready
 from autoscaler.model.options import Options
 from autoscaler.model.pools import MachineState, Pool
 from autoscaler.model.reasons import Code, Reason
@@ -14,8 +12,8 @@ from autoscaler.planning.state.survey import machines_by_node
 def unhealthy(snapshot: Snapshot, pools: Sequence[Pool], options: Options) -> Reason | None:
     coming_or_going = (MachineState.ARRIVING, MachineState.LEAVING)
     excused = {name for name, (_, machine) in machines_by_node(pools).items() if machine.state in coming_or_going}
-    nodes = [node for name, node in snapshot.of(kinds.NODE).items() if name not in excused]
-    unready = sum(not is_ready(node) for node in nodes)
+    nodes = [node for name, node in snapshot.nodes.items() if name not in excused]
+    unready = sum(not node.ready for node in nodes)
     if unready > options.ok_unready_count and 100 * unready > options.max_unready_percentage * len(nodes):
         return Reason(Code.CLUSTER_UNHEALTHY, f"{unready} of {len(nodes)} nodes are not ready, so none is removed")
     return None

@@ -17,9 +17,9 @@ def by_node(message: str) -> Counter[str]:
     return Counter({text: int(count) for count, text in _COUNTED.findall(body)} if _COUNTED.match(body) else {})
 
 
-def to_the_pod(message: str) -> str:
-    """What is wrong whatever the node, such as a missing claim. Empty if the nodes were tried."""
-    return "" if by_node(message) else _body(message)
+def to_the_pod(message: str) -> str | None:
+    """What is wrong whatever the node, such as a missing claim. None if the nodes were tried."""
+    return None if by_node(message) else _body(message)
 
 
 def without_counts(message: str) -> str:

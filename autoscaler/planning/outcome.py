@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from autoscaler.model.plan import Cost, Plan, PoolChange, Purchase, Removal
 from autoscaler.model.reasons import Notice, Reason
 from autoscaler.planning.bound import price_bound
-from autoscaler.planning.scaledown.candidates import is_requested, movers
+from autoscaler.planning.scaledown.candidates import movers
 from autoscaler.planning.scaleup.recall import load_of
 from autoscaler.planning.state.sites import Sites, Standing, is_stand_in
 from autoscaler.planning.state.survey import Survey
@@ -85,7 +85,7 @@ class Outcome:
         site = self.grown[name]
         if name in self.replaced:
             return "replacement"
-        if is_requested(site):
+        if site.api_node.is_removal_requested:
             return "requested"
         if site.standing is not Standing.READY:
             return "unready"

@@ -183,7 +183,7 @@ def _owns(snapshot: Snapshot, spec: _Spec, shape: PodTemplate) -> bool:
 def _allocate(snapshot: Snapshot, spec: _Spec, usage: Usage, pods: list[Pod]) -> int:
     """Give the room to running pods first and then to waiting ones, oldest first. Returns the units that are left."""
     pods.sort(key=lambda pod: (pod.created, pod.key))
-    nodes = snapshot.of(kinds.NODE)
+    nodes = snapshot.nodes
     running = [pod for pod in pods if pod.node in nodes and not pod.is_finished and not pod.deleted]
     if spec.use_once:
         never_bound = {pod.uid for pod in pods if not pod.node}
@@ -230,7 +230,7 @@ def _koordinator_stand_ins(snapshot: Snapshot, reservation: Obj, by_node: defaul
     # The shadow has no koord-scheduler, whose filters include the stock ones.
     spec = {name: value for name, value in template["spec"].items() if name not in ("schedulerName", "nodeName")}
     if node:
-        return _occupying(snapshot, reservation, spec, node, by_node[node]) if node in snapshot.of(kinds.NODE) else []
+        return _occupying(snapshot, reservation, spec, node, by_node[node]) if node in snapshot.nodes else []
     ttl = get_path(reservation, "spec", "ttl")
     never = ttl in ("0", "0s")  # For Koordinator this switches off `expires` too.
     if not never and _expiry(reservation, ttl, get_path(reservation, "spec", "expires")) <= snapshot.taken_at:

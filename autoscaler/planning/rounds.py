@@ -1,11 +1,14 @@
-"""The planner's three questions, answered one at a time on its thread, and what it remembers between them."""
+"""The blocking side of the planner: it makes a plan, proves a drain, or explains a pending pod.
+
+A plan first finds nodes for the pending pods, and then looks for nodes to remove from the result. Between questions
+the core keeps the scheduler, the last nodes and the pods found unschedulable. It runs on the Planner's thread.
+"""
 
 import threading
 import time
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from autoscaler.model import kinds
 from autoscaler.model.errors import InputError
 from autoscaler.model.options import Consolidate, Options
 from autoscaler.model.plan import DrainProof, Plan
@@ -21,7 +24,7 @@ from autoscaler.planning.scaledown.drain import prove_drain
 from autoscaler.planning.scaledown.replace import bought_back, replace_nodes, without_growth
 from autoscaler.planning.scaledown.shrink import Shrink
 from autoscaler.planning.scaleup.attempt import Task
-from autoscaler.planning.scaleup.classes import classify
+from autoscaler.planning.scaleup.classes import PodClass, classify
 from autoscaler.planning.scaleup.growth import grow
 from autoscaler.planning.scaleup.hopeless import Hopeless
 from autoscaler.planning.scaleup.triage import triage
@@ -84,17 +87,17 @@ class Rounds:
             self._shrink(outcome, bench, deadline, pacing)
         else:
             later = Reason(Code.NOT_EXAMINED, "not examined in this round, which was for waiting pods")
-            outcome.kept = dict.fromkeys(snapshot.of(kinds.NODE), later)
+            outcome.kept = dict.fromkeys(snapshot.nodes, later)
         return outcome.to_plan([*notices, *self._version_notices()])
 
     def prove_drain(
-        self, snapshot: Snapshot, pools: Sequence[Pool], nodes: Sequence[str], fresh: Collection[str]
+        self, snapshot: Snapshot, pools: Sequence[Pool], names: Sequence[str], fresh: Collection[str]
     ) -> DrainProof:
         deadline = Deadline(self._options.time_budget, self.interrupt)
         survey, bench = self._begin(snapshot, pools, ())
         sites = self._grow(survey, bench, deadline, may_buy=False).sites
         rules = Candidates(survey, self._config.schedulers)
-        return prove_drain(bench, survey, sites, rules, nodes, fresh, self._config.has_hidden_rules, deadline)
+        return prove_drain(bench, survey, sites, rules, names, fresh, self._config.has_hidden_rules, deadline)
 
     def explain_pod(self, snapshot: Snapshot, pools: Sequence[Pool], key: str) -> dict[str, str]:
         survey, bench = self._begin(snapshot, pools, ())
@@ -110,8 +113,10 @@ class Rounds:
         answers = {}
         for name, template in survey.templates.items():
             (verdict,) = bench.ask(others | {template.site.name: template.site}, [pod])
-            fits = template.site.name in verdict.row
-            answers[name] = market.limit(name) if fits else _difference(verdict.message, background.message)
+            if template.site.name not in verdict.row:
+                answers[name] = _difference(verdict.message, background.message)
+            else:
+                answers[name] = obstacle.message if (obstacle := market.obstacle(name)) else ""
         return answers
 
     def _begin(self, snapshot: Snapshot, pools: Sequence[Pool], leaving: Collection[str]) -> tuple[Survey, Bench]:
@@ -157,14 +162,17 @@ class Rounds:
         outcome = Outcome(survey, sites, sites, sites, sorted_out.unplaced, sorted_out.daemons)
         hidden_rules = self._config.has_hidden_rules
         classes = classify(survey, sites, sorted_out.demand, hidden_rules=hidden_rules)
-        # An extender may change its mind at any time.
-        known = {} if hidden_rules else self._hopeless.still(survey, sites, classes)
+        # With hidden rules no refusal is cached, because an extender may change its mind at any time.
+        known: dict[PodClass, Reason] = {}
+        if not hidden_rules:
+            self._hopeless.invalidate(survey, sites, classes)
+            known = self._hopeless.lookup(classes)
         outcome.unplaced |= {pod.key: reason for pod_class, reason in known.items() for pod in pod_class.pods}
         if classes := [pod_class for pod_class in classes if pod_class not in known]:
             bench.focus(survey, {pod.template for pod in sorted_out.demand}, scoring=hidden_rules)
             attempt = grow(Task(bench, sites, classes, deadline, may_buy))
             if may_buy:
-                self._hopeless.note(classes, attempt.unplaced)
+                self._hopeless.store(classes, attempt.unplaced)
             outcome.grown = outcome.sites = attempt.sites
             outcome.unplaced |= attempt.unplaced
         return outcome
@@ -176,6 +184,7 @@ class Rounds:
             shrink = Shrink(bench, survey, outcome.sites, Candidates(survey, self._config.schedulers), deadline)
             shrink.run(holds, pacing.preferred, pacing.max_moved)
             coming = any(site.standing in (Standing.ARRIVING, Standing.NEW) for site in outcome.sites.values())
+            # A paced replacement waits until nothing else is being added or removed.
             is_busy = pacing.max_replaced and (shrink.removed or pacing.leaving or coming)
             if self._options.consolidate is Consolidate.REPLACE and not is_busy:
                 with without_growth(survey, pacing.no_replacements_from):
@@ -190,6 +199,8 @@ class Rounds:
 
         shrink = consolidate(pacing.holds)
         outcome.movable = set(shrink.movable)
+        # Repacking may empty a node whose pods then make the replacement buy a machine just like it. In that case,
+        # plan once more with such nodes kept, and take the better of the two results.
         if regretted := bought_back(shrink, outcome.sites):
             shrink = min(shrink, consolidate({**pacing.holds, **regretted}), key=Shrink.price_and_moves)
         outcome.sites, outcome.kept = shrink.sites, shrink.kept
@@ -212,10 +223,7 @@ def _minor(version: str) -> int:
 
 def _kubelets_version(snapshot: Snapshot) -> str:
     """Files do not say which version the control plane runs, but it is no older than the newest kubelet."""
-    texts = {
-        kinds.get_path(node, "status", "nodeInfo", "kubeletVersion", default="")
-        for node in snapshot.of(kinds.NODE).values()
-    }
+    texts = {node.kubelet_version for node in snapshot.nodes.values()}
     minors = [int(parts[1]) for parts in (text.split(".") for text in texts) if len(parts) > 2 and parts[1].isdecimal()]
     return f"1.{max(minors)}" if minors else ""
 

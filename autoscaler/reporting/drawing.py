@@ -4,13 +4,12 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from autoscaler.model import kinds
-from autoscaler.model.kinds import GPU, Obj, get_path
+from autoscaler.model.kinds import GPU, Obj
 from autoscaler.model.options import Options
 from autoscaler.model.plan import Plan
 from autoscaler.model.pods import Pod, PodTemplate
 from autoscaler.model.pools import Pool
-from autoscaler.model.quantities import Resources, parse_resources
+from autoscaler.model.quantities import Resources
 from autoscaler.model.snapshot import Snapshot
 from autoscaler.planning.reservations import stand_ins
 from autoscaler.planning.state.survey import Survey
@@ -22,14 +21,14 @@ _DRAWN = ("cpu", "memory", GPU)
 class _Catalogue:
     """Pods and shapes are written once, and nodes refer to them by position."""
 
-    shapes: dict[PodTemplate, int] = field(default_factory=dict)
+    templates: dict[PodTemplate, int] = field(default_factory=dict)
     positions: dict[tuple[str, PodTemplate], int] = field(default_factory=dict)
     pods: list[tuple[str, int]] = field(default_factory=list)
 
     def refer(self, pods: Sequence[Pod]) -> list[int]:
         for pod in pods:
             if self.positions.setdefault((pod.key, pod.template), len(self.pods)) == len(self.pods):
-                self.pods.append((pod.name, self.shapes.setdefault(pod.template, len(self.shapes))))
+                self.pods.append((pod.name, self.templates.setdefault(pod.template, len(self.templates))))
         return [self.positions[pod.key, pod.template] for pod in pods]
 
 
@@ -41,20 +40,20 @@ def draw(plan: Plan, snapshot: Snapshot, pools: Sequence[Pool]) -> Obj:
             before[pod.node].append(pod)
     moves = plan.placements | plan.reserved
     for key, node in moves.items():
-        if mover := snapshot.pods.get(key) or reserved.get(key):
-            incoming[node].append(mover)
+        if moving := snapshot.pods.get(key) or reserved.get(key):
+            incoming[node].append(moving)
 
-    real = snapshot.of(kinds.NODE)
+    real = snapshot.nodes
     pool_of = {m.node: pool.name for pool in pools for m in pool.machines if m.node in real}
     coming = plan.arriving | {new.node: new.pool for new in plan.create}
     templates = Survey(snapshot, pools, Options(), (), {}).templates if coming else {}
-    blank = {pool: (_room(template.site.node), list(template.site.residents)) for pool, template in templates.items()}
+    blank = {pool: (template.site.allocatable, list(template.site.residents)) for pool, template in templates.items()}
     removed: dict[str, str] = {old.node: old.cause for old in plan.remove}
     causes = removed | {new.node: new.purpose for new in plan.create}
     catalogue, nodes = _Catalogue(), []
     for name in dict.fromkeys([*real, *coming]):
         pool = pool_of.get(name) or coming.get(name, "")
-        room, staying = (_room(real[name]), before[name]) if name in real else blank.get(pool, ({}, []))
+        room, staying = (real[name].allocatable, before[name]) if name in real else blank.get(pool, ({}, []))
         after = [pod for pod in staying if pod.key not in moves] + incoming[name]
         fate = (
             "removed" if name in removed else "arriving" if name in plan.arriving else "new" if name in coming else ""
@@ -71,18 +70,14 @@ def draw(plan: Plan, snapshot: Snapshot, pools: Sequence[Pool]) -> Obj:
                 "after": None if name in removed else catalogue.refer(after),
             }
         )
-    return {"nodes": nodes, "pods": catalogue.pods, "shapes": list(map(_shape, catalogue.shapes))}
-
-
-def _room(node: Obj) -> Resources:
-    return parse_resources(get_path(node, "status", "allocatable"))
+    return {"nodes": nodes, "pods": catalogue.pods, "shapes": list(map(_drawn_template, catalogue.templates))}
 
 
 def _drawn(resources: Resources) -> list[int]:
     return [resources.get(name, 0) for name in _DRAWN]
 
 
-def _shape(shape: PodTemplate) -> Obj:
+def _drawn_template(shape: PodTemplate) -> Obj:
     return {
         "namespace": shape.namespace,
         "owner": shape.owner.name if shape.owner else "",

@@ -37,9 +37,7 @@ def find_node(name: str, snapshot: Snapshot, pools: Sequence[Pool], log: Sequenc
     """The node, present or past, that has this name or whose machine has."""
     names = {d.machine: d.node for d in log if d.machine and d.node} | {d.node: d.node for d in log if d.node}
     names |= {machine.name: machine.node or machine.name for pool in pools for machine in pool.machines}
-    names |= {
-        key: key for key in (*snapshot.of(kinds.NODE), *(k for kind, k in snapshot.rejected if kind is kinds.NODE))
-    }
+    names |= {key: key for key in (*snapshot.nodes, *(k for kind, k in snapshot.rejected if kind is kinds.NODE))}
     if name not in names:
         raise _unknown("node", name, names)
     return names[name]
@@ -52,9 +50,9 @@ def _unknown(noun: str, name: str, names: Collection[str]) -> InputError:
 
 
 def pod_text(
-    key: str, snapshot: Snapshot, plans: Mapping[str, Plan], rows: Mapping[str, str], log: Sequence[Decision]
+    key: str, snapshot: Snapshot, plans: Mapping[str, Plan], pool_verdicts: Mapping[str, str], log: Sequence[Decision]
 ) -> str:
-    """`plans` are by whose they are; `rows` hold each pool's verdict, empty where the pod fits."""
+    """`plans` are by whose they are; `pool_verdicts` hold each pool's verdict, empty where the pod fits."""
     history = _history([decision for decision in log if key in decision.pods])
     if (pod := snapshot.pods.get(key)) is None:
         why = snapshot.rejected.get((kinds.POD, key))
@@ -64,13 +62,13 @@ def pod_text(
     if pod.refusal and pod.is_pending:
         facts.append(f"  The cluster's scheduler says: {pod.refusal}")
     verdicts = defaultdict(list)
-    for pool, verdict in rows.items():
+    for pool, verdict in pool_verdicts.items():
         verdicts[verdict or "fits"].append(pool)
     by_pool = [(f"  {pool}", verdict) for verdict, names in verdicts.items() for pool in names]
     return paragraphs(
         facts,
         [f"{whose} {plan.id}: {_pod_fate(pod, plan)}" for whose, plan in plans.items()],
-        ["On a new machine of each pool", *columns(by_pool)] if rows else [],
+        ["On a new machine of each pool", *columns(by_pool)] if pool_verdicts else [],
         history,
     )
 
@@ -101,10 +99,10 @@ def _pod_fate(pod: Pod, plan: Plan) -> str:
 def node_text(
     name: str, snapshot: Snapshot, pools: Sequence[Pool], plans: Mapping[str, Plan], log: Sequence[Decision]
 ) -> str:
-    node = snapshot.of(kinds.NODE).get(name)
+    node = snapshot.nodes.get(name)
     pool, machine = next(((p, m) for p in pools for m in p.machines if name in (m.node, m.name)), (None, None))
     stamped = [o for o in snapshot.of(kinds.MACHINE).values() if machine and o["metadata"]["name"] == machine.name]
-    ids = (annotations_of(obj).get(PREFIX + "plan") for obj in (*stamped, *([node] if node else [])))
+    ids = (annotations_of(obj).get(PREFIX + "plan") for obj in (*stamped, *([node.obj] if node else [])))
     own = [d for d in log if d.node == name or (machine and d.machine == machine.name)]
     bought_by = next(filter(None, (*ids, *(d.plan for d in own if d.event == "Joined"))), "")
     its_pool = pool.name if pool else next((d.pool for d in own if d.pool), "")

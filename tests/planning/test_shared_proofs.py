@@ -53,14 +53,14 @@ def judge(bench, groups, share):
     paper.pool("a", zone="a")
     paper.pool("b", zone="b")
     paper.pool("tainted", zone="b", taints=[{"key": "team", "effect": "NoSchedule"}])
-    nodes = [
+    proposed = [
         (pool, [paper.pods(app, 1, **APPS[app])[0]["metadata"]["name"] for app in load])
         for pool, load, copies in groups
         for _ in range(copies)
     ]
     survey = surveyed(paper)
     market, sites, trials = Market(survey, {}), {}, []
-    for pool, pods in nodes:
+    for pool, pods in proposed:
         site = market.new_site(pool)
         sites[site.name] = site
         trials += [(survey.snapshot.pods[f"default/{pod}"], site.name) for pod in pods]

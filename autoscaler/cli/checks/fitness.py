@@ -10,11 +10,11 @@ from autoscaler.kube.election import is_rival
 from autoscaler.kube.lease import LeaseSettings
 from autoscaler.model import kinds
 from autoscaler.model.errors import ShadowscaleError
-from autoscaler.model.kinds import PREFIX, Obj, get_path, labels_of
-from autoscaler.model.nodes import taints_of
+from autoscaler.model.kinds import PREFIX, get_path
+from autoscaler.model.nodes import Node
 from autoscaler.model.options import Options
 from autoscaler.model.pools import MachineState, Pool, declared_room
-from autoscaler.model.quantities import format_quantity, parse_resources
+from autoscaler.model.quantities import format_quantity
 from autoscaler.model.snapshot import Snapshot
 from autoscaler.model.words import count, some
 from autoscaler.planning.state.survey import Survey
@@ -69,7 +69,7 @@ def check_pools(snapshot: Snapshot, options: Options, namespace: str) -> Iterato
 
     # The planner's template has what most of the pool's nodes agree on, so one odd node gives no advice.
     templates = Survey(snapshot, pools, options, (), {}).templates
-    samples = [(pool, templates[pool.name].site.node) for pool in pools if _has_node(pool, snapshot)]
+    samples = [(pool, templates[pool.name].site.api_node) for pool in pools if _has_node(pool, snapshot)]
     differences = [finding for pool, node in samples for finding in _compare(pool, node)]
     yield from differences
     if samples and not differences:
@@ -90,13 +90,13 @@ def _check_state(pool: Pool, view: MachineDeploymentView) -> Iterator[Finding]:
 
 
 def _has_node(pool: Pool, snapshot: Snapshot) -> bool:
-    nodes = snapshot.of(kinds.NODE)
+    nodes = snapshot.nodes
     return any(m.state is MachineState.RUNNING and not m.outdated and m.node in nodes for m in pool.machines)
 
 
-def _compare(pool: Pool, node: Obj) -> Iterator[Finding]:
+def _compare(pool: Pool, node: Node) -> Iterator[Finding]:
     """What would be planned wrongly once the pool is back at zero nodes."""
-    real = parse_resources(get_path(node, "status", "allocatable"))
+    real = node.allocatable
     where = f"pool {pool.name}: a real node"
     for resource in sorted(real.keys() | pool.capacity.keys()):
         promised, found = declared_room(pool).get(resource, 0), real.get(resource, 0)
@@ -110,12 +110,12 @@ def _compare(pool: Pool, node: Obj) -> Iterator[Finding]:
             yield Finding(
                 "warning", text, f"Put {resource}={format_quantity(resource, value)} into annotation {PREFIX}{key}."
             )
-    for key in sorted({taint["key"] for taint in taints_of(node)} - {taint["key"] for taint in pool.taints}):
+    for key in sorted({taint["key"] for taint in node.taints} - {taint["key"] for taint in pool.taints}):
         remedy = "Declare it in the MachineDeployment. If new nodes will not have it, name it in --status-taint."
         yield Finding("warning", f"{where} has the taint {key}, which its template lacks", remedy)
     for label, promise in pool.labels.items():
-        if labels_of(node).get(label, promise) != promise:
-            text = f"{where} has {label}={labels_of(node)[label]}, its template {promise}"
+        if node.labels.get(label, promise) != promise:
+            text = f"{where} has {label}={node.labels[label]}, its template {promise}"
             yield Finding(
                 "warning", text, f"Correct the MachineClass, or put the label into annotation {PREFIX}labels."
             )

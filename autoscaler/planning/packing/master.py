@@ -17,25 +17,25 @@ class Relaxed:
     uses: Floats
     values: Floats
     """What covering one more of each item would be worth."""
-    hurdles: Floats
+    thresholds: Floats
     """What a pattern must be worth, for each bin, to improve the solution."""
 
 
 class Master:
-    """Rows: one for each item, for each family, for each bin's stock, and for the allowance."""
+    """Rows: one for each item, for each shared supply, for each bin's stock, and for `bins_left`."""
 
     def __init__(self, demand: Demand, chosen: Ints, bins: Bins, prices: Floats) -> None:
         self._bins, self._prices = bins, prices
-        families, family = np.unique(demand.family[chosen], return_inverse=True)
-        covered = np.concatenate([demand.own[chosen], demand.spare[families]]).astype(float)
-        stock = np.append(bins.stock, bins.allowance).astype(float)
+        supplies, supply = np.unique(demand.supply[chosen], return_inverse=True)
+        covered = np.concatenate([demand.own[chosen], demand.spare[supplies]]).astype(float)
+        stock = np.append(bins.stock, bins.bins_left).astype(float)
         self._count, self._first_bin, self._height = len(chosen), len(covered), len(covered) + len(stock)
         self._program = Program(
             np.append(covered, np.full(len(stock), -INFINITY)), np.append(np.full(len(covered), INFINITY), stock)
         )
         self._program.add_dense(np.full(len(covered), _LEFT_OUT), np.eye(len(covered), self._height))
         extras = -np.eye(self._count, self._height)
-        extras[np.arange(self._count), self._count + family] = 1
+        extras[np.arange(self._count), self._count + supply] = 1
         self._program.add_dense(np.zeros(self._count), extras, demand.extra[chosen].astype(float))
         self._first_pattern = self._program.width
         self._known: set[tuple[int, bytes]] = set()
@@ -61,8 +61,8 @@ class Master:
         if (solved := self._program.relax()) is None:
             return None
         cost, variables, duals = solved
-        hurdles = self._prices - duals[self._first_bin : -1] - duals[-1] * self._bins.bought
-        return Relaxed(cost, variables[self._first_pattern :], np.maximum(duals[: self._count], 0), hurdles)
+        thresholds = self._prices - duals[self._first_bin : -1] - duals[-1] * self._bins.bought
+        return Relaxed(cost, variables[self._first_pattern :], np.maximum(duals[: self._count], 0), thresholds)
 
     def round(self, seconds: float) -> Ints | None:
         return self._program.round(self._first_pattern, seconds)

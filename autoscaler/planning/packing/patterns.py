@@ -8,7 +8,7 @@ from autoscaler.planning.packing.problem import Floats, Ints, Items, how_many_fi
 def fill(items: Items, values: Floats, rooms: Floats, caps: Ints, start: Ints, rng: np.random.Generator) -> Ints:
     """Complete each row of `start` to a valuable pattern for that row of `rooms` and `caps`.
 
-    Every row is a greedy search with its own random taste. They advance together, so that numpy does the work.
+    Every row is a greedy search with its own random weights. They advance together, so that numpy does the work.
     """
     sizes, count = items.sizes, len(rooms)
     patterns = start.copy()
@@ -19,8 +19,8 @@ def fill(items: Items, values: Floats, rooms: Floats, caps: Ints, start: Ints, r
         left[(patterns > 0).astype(np.float32) @ clashes.astype(np.float32) > 0] = 0
     noise = 1 + rng.random((count, 1)) ** 2 * 0.5 * (rng.random(caps.shape) - 0.5)
     worth = (values + values.max() * 1e-6 + 1e-12) * noise
-    love_of_large = rng.random(count) ** 3 * 0.5 + 1e-9
-    bite = rng.random(count)
+    size_bias = rng.random(count) ** 3 * 0.5 + 1e-9
+    step_share = rng.random(count)
 
     rows = np.arange(count)
     while rows.size:
@@ -29,12 +29,12 @@ def fill(items: Items, values: Floats, rooms: Floats, caps: Ints, start: Ints, r
         for resource in range(sizes.shape[1]):
             possible &= sizes[:, resource] <= np.maximum(free[:, resource, None], 0)
         # Measuring against the room that is left steers towards items that use up all resources together.
-        burden = (1 / np.maximum(free, 1)) @ sizes.T + love_of_large[rows, None]
+        burden = (1 / np.maximum(free, 1)) @ sizes.T + size_bias[rows, None]
         pick = (possible * worth[rows] / burden).argmax(axis=1)
         going = possible[np.arange(rows.size), pick]
         rows, pick = rows[going], pick[going]
         most = np.minimum(left[rows, pick], how_many_fit(room[rows], sizes[pick]))
-        taken = np.maximum(1, (most * bite[rows]).astype(np.int64))
+        taken = np.maximum(1, (most * step_share[rows]).astype(np.int64))
         patterns[rows, pick] += taken
         left[rows, pick] -= taken
         room[rows] -= taken[:, None] * sizes[pick]

@@ -17,13 +17,14 @@ PLENTY = 10**9
 class Demand:
     """How many of each item are still to be packed.
 
-    Besides its `own` count, an item may take up to `extra` from the `spare` count that its family shares.
+    Besides its `own` count, an item may take up to `extra` from a `spare` count that it shares with other items.
+    `supply` says which of the spare counts that is.
     That is how a spread says: three in each zone, and one more in any two of them.
     """
 
     own: Ints
     extra: Ints
-    family: Ints
+    supply: Ints
     spare: Ints
 
     @classmethod
@@ -32,15 +33,15 @@ class Demand:
         return cls(counts.copy(), zeros, zeros, np.zeros(1, np.int64))
 
     def want(self) -> Ints:
-        return self.own + np.minimum(self.extra, self.spare[self.family])
+        return self.own + np.minimum(self.extra, self.spare[self.supply])
 
     def take(self, item: int, count: int) -> int:
         """Strike off up to `count`, and return how many that was."""
         own = min(count, int(self.own[item]))
-        extra = min(count - own, int(self.extra[item]), int(self.spare[self.family[item]]))
+        extra = min(count - own, int(self.extra[item]), int(self.spare[self.supply[item]]))
         self.own[item] -= own
         self.extra[item] -= extra
-        self.spare[self.family[item]] -= extra
+        self.spare[self.supply[item]] -= extra
         return own + extra
 
 
@@ -48,8 +49,8 @@ class Demand:
 class Items:
     sizes: Floats
     """[n, d]"""
-    marks: Bools
-    """[n, t]: an item may not share a bin with another that shuns one of its marks."""
+    tags: Bools
+    """[n, t]: an item may not share a bin with another that conflicts with one of its tags."""
     shuns: Bools
 
     @classmethod
@@ -58,12 +59,12 @@ class Items:
         return cls(sizes, none, none)
 
     def subset(self, chosen: Ints) -> "Items":
-        return Items(self.sizes[chosen], self.marks[chosen], self.shuns[chosen])
+        return Items(self.sizes[chosen], self.tags[chosen], self.shuns[chosen])
 
     @cached_property
     def clashes(self) -> Bools:
-        """[n, n]. An item that shuns itself is held back by its caps, not here."""
-        hits = self.marks.astype(np.float32) @ self.shuns.T.astype(np.float32) > 0
+        """[n, n]. An item that conflicts with itself is held back by its caps, not here."""
+        hits = self.tags.astype(np.float32) @ self.shuns.T.astype(np.float32) > 0
         return (hits | hits.T) & ~np.eye(len(hits), dtype=np.bool_)
 
 
@@ -76,13 +77,13 @@ class Bins:
     prices: Floats
     stock: Ints
     bought: Bools
-    """Which bins count against `allowance`."""
-    allowance: int = PLENTY
-    sealed: dict[int, Ints] = field(default_factory=dict)
+    """Which bins count against `bins_left`."""
+    bins_left: int = PLENTY
+    fixed_content: dict[int, Ints] = field(default_factory=dict)
     """Bins that can only be had with exactly this content."""
 
     def available(self) -> Ints:
-        return np.where(self.bought, np.minimum(self.stock, self.allowance), self.stock)
+        return np.where(self.bought, np.minimum(self.stock, self.bins_left), self.stock)
 
 
 @dataclass(frozen=True)

@@ -62,7 +62,7 @@ class _Solver:
         self.checkpoint()
         in_stock = self.bins.available() > 0
         possible = self.caps[in_stock].any(axis=0)
-        for kind, content in self.bins.sealed.items():
+        for kind, content in self.bins.fixed_content.items():
             possible |= in_stock[kind] & (content > 0)
         return np.flatnonzero(possible & (self.demand.want() > 0))
 
@@ -70,30 +70,30 @@ class _Solver:
         in_stock = self.bins.available() > 0
         return np.minimum(self.caps[:, chosen], self.demand.want()[chosen]) * in_stock[:, None]
 
-    def sealed(self, chosen: Ints) -> tuple[Ints, Ints]:
-        kinds = np.array([kind for kind in self.bins.sealed if self.bins.stock[kind]], np.int64)
-        contents = np.array([self.bins.sealed[kind][chosen] for kind in kinds], np.int64)
+    def fixed_content(self, chosen: Ints) -> tuple[Ints, Ints]:
+        kinds = np.array([kind for kind in self.bins.fixed_content if self.bins.stock[kind]], np.int64)
+        contents = np.array([self.bins.fixed_content[kind][chosen] for kind in kinds], np.int64)
         return kinds, np.minimum(contents.reshape(len(kinds), len(chosen)), self.demand.want()[chosen])
 
     def take(self, kind: int, chosen: Ints, pattern: Ints, times: int) -> None:
         bins = self.bins
-        wishes = [(int(chosen[index]), int(pattern[index])) for index in np.flatnonzero(pattern)]
+        counts = [(int(chosen[index]), int(pattern[index])) for index in np.flatnonzero(pattern)]
         for _ in range(min(times, bins.available()[kind])):
-            content = {item: got for item, count in wishes if (got := self.demand.take(item, count))}
+            content = {item: got for item, count in counts if (got := self.demand.take(item, count))}
             if not content:
                 return
             bins.stock[kind] -= 1
-            bins.allowance -= int(bins.bought[kind])
+            bins.bins_left -= int(bins.bought[kind])
             self.packed.append(Packed(int(kind), content))
 
     def plain_values(self) -> Floats:
-        """Each item's worth at the prices per resource that the bins on sale imply."""
-        on_sale = self.caps.any(axis=1) & (self.bins.bought if self.bins.bought.any() else True)
-        rooms = np.maximum(self.bins.rooms[on_sale], 0)
+        """Each item's worth at the prices per resource that the bins that can be bought imply."""
+        buyable = self.caps.any(axis=1) & (self.bins.bought if self.bins.bought.any() else True)
+        rooms = np.maximum(self.bins.rooms[buyable], 0)
         largest = np.maximum(np.maximum(rooms.max(axis=0, initial=0), self.items.sizes.max(axis=0)), 1)
         sizes = self.items.sizes / largest
         needed = self.demand.want() @ sizes
-        program = Program(np.full(len(rooms), -INFINITY), self.prices[on_sale])
+        program = Program(np.full(len(rooms), -INFINITY), self.prices[buyable])
         program.add_dense(-needed, (rooms / largest).T, np.ones(len(needed)))
         solved = program.relax()
         # A resource that is not scarce still gets a small price, or the items that need much of it are left for last.
@@ -115,7 +115,7 @@ class _Solver:
         kinds = self.spread_over_bins(limits, 32 if time.monotonic() < self.deadline else 1)
         # Large items count a little extra: the small ones are needed later, to fill gaps.
         patterns = self.search(self.items.subset(wanted), limits, worth**1.1, kinds)
-        kinds, patterns = (np.concatenate(p) for p in zip((kinds, patterns), self.sealed(wanted), strict=True))
+        kinds, patterns = (np.concatenate(p) for p in zip((kinds, patterns), self.fixed_content(wanted), strict=True))
         best = int((patterns @ (worth + 1e-12) / self.prices[kinds]).argmax())
         used = patterns[best] > 0
         times = (self.demand.want()[wanted][used] // patterns[best][used]).min()
@@ -126,7 +126,7 @@ class _Solver:
         while (wanted := self.wanted()).size and time.monotonic() < self.deadline:
             items, limits = self.items.subset(wanted), self.limits(wanted)
             master = Master(self.demand, wanted, self.bins, self.prices)
-            master.add(*self.sealed(wanted))
+            master.add(*self.fixed_content(wanted))
             if self.finish_exactly(wanted, items, limits, master):
                 return
             if last:
@@ -141,7 +141,7 @@ class _Solver:
                 self.fix(wanted, master, relaxed)
             if relaxed is None or len(self.packed) == before:
                 return
-            promising = master.patterns @ relaxed.values > relaxed.hurdles[master.kinds] * 0.98
+            promising = master.patterns @ relaxed.values > relaxed.thresholds[master.kinds] * 0.98
             master.kinds, master.patterns = master.kinds[promising], master.patterns[promising]
             last = wanted, master
 
@@ -157,7 +157,7 @@ class _Solver:
             master.add(kinds, patterns)
         uses = master.round(max(0.1, self.deadline - time.monotonic()))
         if uses is not None:
-            # Sealed bins first, so that their content is not struck off by another bin's surplus.
+            # Bins of fixed content first, so that their content is not struck off by another bin's surplus.
             for index in np.flatnonzero(uses):
                 self.take(master.kinds[index], wanted, master.patterns[index], int(uses[index]))
         return True
@@ -170,15 +170,15 @@ class _Solver:
             costs.append(relaxed.cost)
             if len(costs) > 4 and costs[-5] - costs[-1] < 2e-4 * costs[-1]:
                 break
-            # Half of the searches start afresh. The others rebuild part of a pattern in use, where any gain counts.
-            fresh = self.spread_over_bins(limits, _SEARCHES // 2)
+            # Half of the searches start empty. The others rebuild part of a pattern in use, where any gain counts.
+            from_empty = self.spread_over_bins(limits, _SEARCHES // 2)
             in_use = np.flatnonzero((relaxed.uses > 1e-9) & limits[master.kinds].any(axis=1))
             parents = self.rng.choice(in_use, _SEARCHES // 2) if in_use.size else in_use
-            kinds = np.append(fresh, master.kinds[parents])
+            kinds = np.append(from_empty, master.kinds[parents])
             start = np.zeros_like(limits[kinds])
-            start[len(fresh) :] = self.rng.binomial(master.patterns[parents], 0.6)
+            start[len(from_empty) :] = self.rng.binomial(master.patterns[parents], 0.6)
             patterns = self.search(items, limits, relaxed.values, kinds, start)
-            gains = patterns @ relaxed.values / relaxed.hurdles[kinds] - 1
+            gains = patterns @ relaxed.values / relaxed.thresholds[kinds] - 1
             best = np.argsort(-gains, kind="stable")[: min(60, int((gains > 1e-6).sum()))]
             master.add(kinds[best], patterns[best])
         return relaxed

@@ -4,8 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
-from autoscaler.model.kinds import CA_PREFIX, DO_NOT_DISRUPT, GPU, annotations_of
-from autoscaler.model.nodes import REMOVE_ANNOTATION
+from autoscaler.model.kinds import GPU
 from autoscaler.model.options import Consolidate
 from autoscaler.model.outages import kept_by_outage
 from autoscaler.model.pods import Pod
@@ -16,12 +15,6 @@ from autoscaler.planning.health import unhealthy
 from autoscaler.planning.scaledown.successors import Successors
 from autoscaler.planning.state.sites import Site, Standing, is_stand_in, requests_of
 from autoscaler.planning.state.survey import Survey
-
-_DISABLED = CA_PREFIX + "scale-down-disabled"
-
-
-def is_requested(site: Site) -> bool:
-    return annotations_of(site.node).get(REMOVE_ANNOTATION) == "true"
 
 
 def movers(site: Site, survey: Survey) -> list[Pod]:
@@ -52,9 +45,8 @@ class Candidates:
         pool, machine = survey.machines[site.name]
         if reason := _state(site, machine) or self._brake or pool.no_shrink or machine.keep:
             return reason
-        for key in (_DISABLED, DO_NOT_DISRUPT):
-            if annotations_of(site.node).get(key) == "true":
-                return Reason(Code.SCALE_DOWN_DISABLED, f"the node has {key}: true")
+        if reason := site.api_node.scale_down_disabled:
+            return reason
         if unreadable := survey.unreadable_pods.get(site.name):
             return Reason(Code.BLOCKED_BY_POD, f"pod {unreadable} cannot be read")
         if wanted := next((pod for pod in site.guests if not is_stand_in(pod)), None):
@@ -85,7 +77,7 @@ class Candidates:
             return Reason(Code.LEAVING, "its removal is under way")
         if reason := self.protection(site) or holds.get(site.name):
             return reason
-        if is_requested(site):
+        if site.api_node.is_removal_requested:
             return None
         if mode is Consolidate.OFF:
             return Reason(Code.CONSOLIDATION_OFF, "--consolidate is off")
@@ -115,15 +107,18 @@ class Candidates:
                 )
         return None
 
-    def spend(self, spent: Spent, site: Site) -> Spent | Reason:
-        """What is spent once this node has gone too, or why it cannot."""
+    def limit_reached(self, spent: Spent, site: Site) -> Reason | None:
+        """Why this node cannot go on top of the removals so far: its pool's minimum, or a disruption budget."""
         pool = self._survey.pools[site.pool]
         if pool.size - spent.machines[pool.name] <= pool.min_size:
             return Reason(Code.MIN_SIZE, f"pool {pool.name} would fall below its min-size of {pool.min_size}")
-        disruptions = self._budgets.spend(spent.disruptions, self.evicted(site))
-        if isinstance(disruptions, Reason):
-            return disruptions
-        return Spent(disruptions, spent.machines + Counter([pool.name]))
+        return self._budgets.refusal(spent.disruptions, self.evicted(site))
+
+    def spend(self, spent: Spent, site: Site) -> Spent:
+        """What is spent once this node has gone too."""
+        disruptions = spent.disruptions.copy()
+        disruptions.update(self._budgets.charged_for(self.evicted(site)))
+        return Spent(disruptions, spent.machines + Counter([site.pool]))
 
     def evicted(self, site: Site) -> Sequence[Pod]:
         """All that a drain evicts, expendable pods included."""

@@ -4,7 +4,6 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 
 from autoscaler.model.marks import CLOSED_TAINT, DRAIN_TAINT
-from autoscaler.model.nodes import taints_of
 from autoscaler.model.plan import DrainProof, Stage
 from autoscaler.model.reasons import Code, Reason
 from autoscaler.planning.bench import Bench
@@ -22,27 +21,27 @@ def prove_drain(
     survey: Survey,
     sites: Sites,
     rules: Candidates,
-    nodes: Sequence[str],
+    names: Sequence[str],
     fresh: Collection[str],
     hidden_rules: bool,
     deadline: Deadline,
 ) -> DrainProof:
     """`sites` hold the pending pods already: a drain must not take their room."""
-    refused = {name: Reason(Code.NOT_MANAGED, "the node is gone") for name in nodes if name not in sites}
+    refused = {name: Reason(Code.NOT_MANAGED, "the node is gone") for name in names if name not in sites}
     spent = rules.spent_already()
-    for name in nodes:
-        if name not in refused:
-            after = rules.protection(sites[name]) or rules.spend(spent, sites[name])
-            if isinstance(after, Reason):
-                refused[name] = after
-            else:
-                spent = after
+    for name in names:
+        if name in refused:
+            continue
+        if reason := rules.protection(sites[name]) or rules.limit_reached(spent, sites[name]):
+            refused[name] = reason
+        else:
+            spent = rules.spend(spent, sites[name])
     fresh = [name for name in fresh if name in sites and sites[name].standing is not Standing.UNUSABLE]
     # The rehearsal taints the nodes that go. Those that stay lose their taint before any pod is evicted.
-    sites = sites | {name: _without_taint(sites[name], DRAIN_TAINT) for name in nodes if name in sites}
+    sites = sites | {name: _without_taint(sites[name], DRAIN_TAINT) for name in names if name in sites}
     sites |= {name: replace(_without_taint(sites[name], CLOSED_TAINT), standing=Standing.ARRIVING) for name in fresh}
     sites = without_unready_room(sites)
-    allowed = [name for name in nodes if name not in refused]
+    allowed = [name for name in names if name not in refused]
     sites = prepare(bench, survey, sites, [pod for name in allowed for pod in rules.successors(sites[name])])
 
     def rehearse(going: Sequence[str]) -> Staged:
@@ -59,21 +58,22 @@ def prove_drain(
 
 
 def _those_that_can_go(
-    nodes: Sequence[str], rehearse: Callable[[Sequence[str]], Staged]
+    names: Sequence[str], rehearse: Callable[[Sequence[str]], Staged]
 ) -> tuple[list[str], list[Stage], dict[str, Reason]]:
     """Returns the nodes that can go together, the stages of their drain, and why the others stay."""
     refused: dict[str, Reason] = {}
     stages: list[Stage] = []
     # A node that stays after all changes where the others' pods go, so the proof starts over without it.
-    while going := [name for name in nodes if name not in refused]:
+    while going := [name for name in names if name not in refused]:
         staged = rehearse(going)
         if not staged.refused:
             stages = staged.stages
             break
         refused |= staged.refused
-    # All but the last were refused while a node that stays was tainted, and may fit there.
+    # A refused node stays and loses its taint. The nodes that were refused before it could not use its room, so all
+    # but the last get another try.
     for doubtful in list(refused)[:-1]:
-        more = [name for name in nodes if name in going or name == doubtful]
+        more = [name for name in names if name in going or name == doubtful]
         if not (staged := rehearse(more)).refused:
             going, stages = more, staged.stages
             del refused[doubtful]
@@ -81,9 +81,7 @@ def _those_that_can_go(
 
 
 def _without_taint(site: Site, key: str) -> Site:
-    taints = [taint for taint in taints_of(site.node) if taint.get("key") != key]
-    node = {**site.node, "spec": {**site.node.get("spec", {}), "taints": taints}}
-    return replace(site, node=node)
+    return replace(site, api_node=site.api_node.without_taint(key))
 
 
 def _node_by_node(bench: Bench, sites: Sites, rules: Candidates, going: Sequence[str]) -> Staged:

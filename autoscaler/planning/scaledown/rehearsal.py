@@ -70,7 +70,9 @@ def evict(bench: Bench, sites: Sites, pods: Sequence[Pod]) -> tuple[Sites, dict[
             message = f"pod {pod.key} tolerates our taint and would land on {where}, which is not to take pods"
         else:
             continue
-        refused.setdefault(homes[pods[0].key if hint else pod.key], Reason(Code.NO_PLACE, message))
+        # A placeholder that only gave way is not on a node that is being drained, so the first such node is blamed.
+        blamed = homes[pods[0].key if hint else pod.key]
+        refused.setdefault(blamed, Reason(Code.NO_PLACE, message))
     return sites, refused
 
 

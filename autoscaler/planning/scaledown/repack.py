@@ -7,12 +7,11 @@ from itertools import groupby
 import numpy as np
 
 from autoscaler.model.kinds import get_path
-from autoscaler.model.nodes import taints_of
 from autoscaler.model.pods import Pod, PodTemplate
 from autoscaler.model.reasons import Code, Reason
 from autoscaler.model.selectors import tolerates, wants_node
 from autoscaler.planning.packing.problem import Bools, Floats
-from autoscaler.planning.scaledown.candidates import Candidates, Spent, is_requested
+from autoscaler.planning.scaledown.candidates import Candidates, Spent
 from autoscaler.planning.scaledown.successors import describe
 from autoscaler.planning.state.rules import canonical, rules_of
 from autoscaler.planning.state.sites import Site, Sites, Standing, requests_of
@@ -28,18 +27,23 @@ def bulk(pod: Pod) -> float:
 
 
 def eviction_order(pods: Sequence[Pod]) -> list[Pod]:
-    """Constrained and large pods first, while there is most choice. Followers last, after their leaders."""
+    """Constrained and large pods first, while there is most choice.
+
+    Pods with an affinity come last, so that the pods that they must be near have moved before them.
+    """
 
     def key(pod: Pod) -> tuple[bool, bool, bool, float, str]:
-        rules = rules_of(pod.template)
-        is_free = not (rules.required or rules.ports or "nodeSelector" in pod.template.spec or claim_keys(pod))
-        return bool(rules.attracted), pod.template.may_preempt, is_free, -bulk(pod), pod.key
+        constraints = rules_of(pod.template)
+        is_free = not (
+            constraints.required or constraints.ports or "nodeSelector" in pod.template.spec or claim_keys(pod)
+        )
+        return bool(constraints.attracted), pod.template.may_preempt, is_free, -bulk(pod), pod.key
 
     return sorted(pods, key=key)
 
 
 class Room:
-    """The free room of the ready nodes, as pods are moved on paper."""
+    """The free room of the ready nodes, while pods are moved between them by arithmetic."""
 
     def __init__(self, sites: Sequence[Site], resources: Sequence[str]) -> None:
         """Pods go to the first of `sites` that takes them."""
@@ -47,7 +51,7 @@ class Room:
         self._index = {site.name: index for index, site in enumerate(sites)}
         rooms = [[max(0, site.room.get(name, 0)) for name in resources] for site in sites]
         self._free: Floats = np.array(rooms, float).reshape(len(sites), len(resources)).T.copy()
-        self._open: Bools = np.array([not get_path(site.node, "spec", "unschedulable") for site in sites], np.bool_)
+        self._open: Bools = np.array([not site.api_node.cordoned for site in sites], np.bool_)
         self._needs: dict[PodTemplate, tuple[Floats, Bools]] = {}
         self._welcomes: dict[bytes, Bools] = {}
         self._too_large: set[bytes] = set()
@@ -60,9 +64,7 @@ class Room:
                 (spec.get("nodeSelector"), get_path(spec, "affinity", "nodeAffinity"), spec.get("tolerations"))
             )
             if key not in self._welcomes:
-                welcome = [
-                    wants_node(spec, s.name, s.labels) and tolerates(spec, taints_of(s.node)) for s in self._sites
-                ]
+                welcome = [wants_node(spec, s.name, s.labels) and tolerates(spec, s.taints) for s in self._sites]
                 self._welcomes[key] = np.array(welcome, np.bool_)
             size = np.array([shape.requests.get(name, 0) for name in self._resources], float)
             self._needs[shape] = size, self._welcomes[key]
@@ -82,7 +84,8 @@ class Room:
             roomy = (self._free >= size[:, None]).all(axis=0)
             if not (possible := roomy & others & welcome).any():
                 if not moves and not (roomy & self._open).any():
-                    # Room only shrinks, and in a full cluster this saves the search.
+                    # No open node has room for this size, and free room never grows here. Remembering that saves
+                    # the search for each further pod of the size, which matters in a full cluster.
                     self._too_large.add(size.tobytes())
                 return self._undo(moves, pod)
             target = int(possible.argmax())
@@ -124,7 +127,8 @@ class Repack:
         results = [self._follow(order, sites, pods, resources, spent, most_pods) for order in orders]
 
         def worth(chosen: list[str]) -> tuple[int, float, int, int]:
-            asked_for = sum(is_requested(sites[name]) for name in chosen)
+            """Requested removals count most, then the saving, then (for free nodes) their number, then few moves."""
+            asked_for = sum(sites[name].api_node.is_removal_requested for name in chosen)
             saving = round(sum(prices[name] for name in chosen), 9)
             return asked_for, saving, len(chosen) if not saving else 0, -sum(len(pods[name]) for name in chosen)
 
@@ -143,7 +147,7 @@ class Repack:
             # A node's timer restarts whenever a plan leaves it out. If the score alone decided, one small pod that
             # comes and goes would swap two similar nodes again and again, and neither would ever be removed.
             preference = self._preference.get(site.name, len(self._preference))
-            return not is_requested(site), preference, site.standing is Standing.READY, score(site.name)
+            return not site.api_node.is_removal_requested, preference, site.standing is Standing.READY, score(site.name)
 
         for _, equals in groupby(sorted(candidates, key=key), key=key):
             queues = defaultdict(list)
@@ -171,9 +175,8 @@ class Repack:
         chosen, kept, moved = [], {}, 0
         for name in order:
             self._checkpoint()
-            after = self._rules.spend(spent, sites[name])
-            if isinstance(after, Reason):
-                kept[name] = after
+            if reason := self._rules.limit_reached(spent, sites[name]):
+                kept[name] = reason
             elif most_pods and moved >= most_pods and pods[name]:
                 kept[name] = Reason(Code.MOVE_LIMIT_REACHED, f"other nodes go first: {moved} pods are to move already")
             elif stuck := room.empty(name, pods[name]):
@@ -182,5 +185,6 @@ class Repack:
                 kept[name] = Reason(Code.NO_PLACE, f"{whose}no other node has room for {which}")
             else:
                 chosen.append(name)
-                spent, moved = after, moved + len(pods[name])
+                spent = self._rules.spend(spent, sites[name])
+                moved += len(pods[name])
         return chosen, kept

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from autoscaler.model.reasons import Code, Reason
 from autoscaler.planning.packing.problem import PLENTY, Bins, Demand, Items
 from autoscaler.planning.packing.solver import pack
-from autoscaler.planning.scaledown.candidates import Spent, is_requested, movers
+from autoscaler.planning.scaledown.candidates import Spent, movers
 from autoscaler.planning.scaledown.repack import bulk
 from autoscaler.planning.scaledown.shrink import Shrink
 from autoscaler.planning.scaledown.staging import stage
@@ -42,27 +42,40 @@ def replace_nodes(
     """Carry on from where `shrink` ended, and add the replacement to it. The `excluded` nodes are not replaced."""
     survey = shrink.survey
     sites = [shrink.sites[name] for name in shrink.movable if name in shrink.kept and name not in excluded]
-    candidates = [s for s in sites if s.standing is Standing.READY and movers(s, survey) and not is_requested(s)]
+    candidates = [
+        s for s in sites if s.standing is Standing.READY and movers(s, survey) and not s.api_node.is_removal_requested
+    ]
     candidates.sort(key=lambda site: sum(map(bulk, movers(site, survey))) / (survey.pools[site.pool].price or 1e-9))
     for window in _windows(candidates, preferred, most_nodes):
-        for _ in range(_TRIES):
-            old, spent = _affordable(shrink, _worth_replacing(shrink, _affordable(shrink, window)[0], hidden_rules))
-            if not old:
-                break
-            names = [site.name for site in old]
-            staged = stage(shrink.bench, shrink.sites, shrink.rules, names, (), hidden_rules, shrink.deadline)
-            if not staged.refused:
-                after = {name: site for name, site in staged.sites.items() if site.guests or name in shrink.sites}
-                price = Market(survey, after).price - Market(survey, shrink.sites).price
-                before = sum(survey.pools[site.pool].price for site in old)
-                if price < before and price <= before * (1 - survey.options.min_saving) + 1e-9:
-                    shrink.sites, shrink.spent = after, spent
-                    shrink.removed += names
-                    shrink.kept = {name: reason for name, reason in shrink.kept.items() if name not in names}
-                    shrink.replaced = set(names)
-                    return
-                break
+        if _replace_some(shrink, window, hidden_rules):
+            return
+
+
+def _replace_some(shrink: Shrink, window: Sequence[Site], hidden_rules: bool) -> bool:
+    """Replace those of the nodes for which it pays. If the scheduler refuses a node's pods, try again without it."""
+    for _ in range(_TRIES):
+        allowed = _affordable(shrink, window)[0]
+        old, spent = _affordable(shrink, _worth_replacing(shrink, allowed, hidden_rules))
+        if not old:
+            return False
+        names = [site.name for site in old]
+        staged = stage(shrink.bench, shrink.sites, shrink.rules, names, (), hidden_rules, shrink.deadline)
+        if staged.refused:
             window = [site for site in window if site.name not in staged.refused]
+            continue
+        after = {name: site for name, site in staged.sites.items() if site.guests or name in shrink.sites}
+        if not _saves_enough(shrink, old, after):
+            return False
+        shrink.record_replacement(names, after, spent)
+        return True
+    return False
+
+
+def _saves_enough(shrink: Shrink, old: Sequence[Site], after: Sites) -> bool:
+    survey = shrink.survey
+    old_price = sum(survey.pools[site.pool].price for site in old)
+    new_price = Market(survey, after).price - Market(survey, shrink.sites).price
+    return new_price < old_price and new_price <= old_price * (1 - survey.options.min_saving) + 1e-9
 
 
 def bought_back(shrink: Shrink, before: Sites) -> dict[str, Reason]:
@@ -77,7 +90,7 @@ def bought_back(shrink: Shrink, before: Sites) -> dict[str, Reason]:
     return {
         name: Reason(Code.NO_PLACE, "moving its pods would take a new machine that is no cheaper")
         for name, (price, load) in repacked.items()
-        if not is_requested(before[name]) and any(price <= paid and load >= held for paid, held in new)
+        if not before[name].api_node.is_removal_requested and any(price <= paid and load >= held for paid, held in new)
     }
 
 
@@ -99,18 +112,20 @@ def _windows(candidates: Sequence[Site], preferred: Sequence[str], size: int) ->
 
 
 def _affordable(shrink: Shrink, sites: Sequence[Site]) -> tuple[list[Site], Spent]:
+    """The nodes that the pools' minimums and the disruption budgets allow to go, and what is spent then."""
     chosen, spent = [], shrink.spent
     for site in sites:
-        if not isinstance(after := shrink.rules.spend(spent, site), Reason):
+        if not shrink.rules.limit_reached(spent, site):
             chosen.append(site)
-            spent = after
+            spent = shrink.rules.spend(spent, site)
     return chosen, spent
 
 
 def _worth_replacing(shrink: Shrink, candidates: Sequence[Site], hidden_rules: bool) -> list[Site]:
-    """Pack all their pods afresh, with each node on offer as it is. Those that the packer leaves are the answer.
+    """The candidates whose pods would run cheaper on new machines.
 
-    A node is offered at a discount of the minimum saving, so at equal price, and near it, no pod moves.
+    All their pods are packed again. The packer may buy new machines, or take a candidate with exactly its present
+    pods, at its price less `--min-saving`. The candidates that it does not take even so are worth replacing.
     """
     survey, market = shrink.survey, Market(shrink.survey, shrink.sites)
     pods = [pod for site in candidates for pod in shrink.rules.successors(site)]
@@ -138,7 +153,7 @@ def _worth_replacing(shrink: Shrink, candidates: Sequence[Site], hidden_rules: b
     )
     for offset, site in enumerate(candidates, len(places.sites)):
         own = Counter(task.class_of[pod.key] for pod in movers(site, survey))
-        bins.sealed[offset] = np.array([own[pod_class] for pod_class in classes], np.int64)
+        bins.fixed_content[offset] = np.array([own[pod_class] for pod_class in classes], np.int64)
     items = Items.unrelated(places.vectors([pod_class.size for pod_class in classes]))
     demand = Demand.fixed(np.array([len(pod_class.pods) for pod_class in classes], np.int64))
     staying = {

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from autoscaler.model.reasons import Code, Reason
 from autoscaler.planning.bench import Bench
 from autoscaler.planning.deadline import Deadline
-from autoscaler.planning.scaledown.candidates import Candidates, movers
+from autoscaler.planning.scaledown.candidates import Candidates, Spent, movers
 from autoscaler.planning.scaledown.rehearsal import evict, prepare, without_unready_room
 from autoscaler.planning.scaledown.repack import Repack, eviction_order
 from autoscaler.planning.state.market import Market
@@ -41,7 +41,8 @@ class Shrink:
             allowed = max(1, most_pods - self._moved()) if most_pods else 0
             chosen, reasons = repack.propose(self.sites, candidates, self.spent, allowed)
             refused = self._drain(chosen)
-            # All but the last were refused while a node that stays after all was tainted, and may fit there.
+            # A refused node stays and loses its taint. The nodes that were refused before it could not use its room,
+            # so all but the last get another try.
             for name in refused[:-1]:
                 self.deadline.checkpoint()
                 del self.kept[name]
@@ -49,6 +50,13 @@ class Shrink:
             if not refused or self.deadline.has_passed:
                 self.kept |= reasons
                 return
+
+    def record_replacement(self, names: Sequence[str], sites: Sites, spent: Spent) -> None:
+        """The nodes with these names go too. `sites` and `spent` are the result."""
+        self.sites, self.spent = sites, spent
+        self.removed += names
+        self.replaced = set(names)
+        self.kept = {name: reason for name, reason in self.kept.items() if name not in self.replaced}
 
     def price_and_moves(self) -> tuple[float, int]:
         """The change in price, and how many pods it moves."""
@@ -83,11 +91,10 @@ class Shrink:
         return refused
 
     def _remove(self, site: Site) -> Reason | None:
-        spent = self.rules.spend(self.spent, site)
-        if isinstance(spent, Reason):
-            return spent
+        if reason := self.rules.limit_reached(self.spent, site):
+            return reason
         sites, refused = evict(self.bench, self.sites, eviction_order(self.rules.successors(site)))
         if not refused:
-            self.sites, self.spent = sites, spent
+            self.sites, self.spent = sites, self.rules.spend(self.spent, site)
             self.removed.append(site.name)
         return refused.get(site.name)

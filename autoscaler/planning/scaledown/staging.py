@@ -43,29 +43,35 @@ def stage(
     """Pack the pods of the `old` nodes onto the `fresh` ones, or onto new machines if none is given, and rehearse."""
     survey = bench.survey
     pods = [pod for name in old for pod in rules.successors(sites[name])]
-    homes = {pod.key: name for name in old for pod in sites[name].pods}
+    old_node_of = {pod.key: name for name in old for pod in sites[name].pods}
     sites = sites | {name: sites[name].shut() for name in old}
-    paper = {name: site.shut(name not in fresh) for name, site in sites.items()}
-    paper |= {
-        name: paper[name].without(homes.keys() & {pod.key for pod in movers(sites[name], survey)}) for name in old
-    }
-    classes = classify(survey, paper, pods, hidden_rules=hidden_rules)
-    task = Task(bench, paper, classes, deadline, may_buy=not fresh)
-    packed = grow(task).sites
 
+    # First pack the pods as if they were pending, and only the new nodes could take any.
+    vacated = {name: site.shut(name not in fresh) for name, site in sites.items()}
+    for name in old:
+        vacated[name] = vacated[name].without({pod.key for pod in movers(sites[name], survey)})
+    classes = classify(survey, vacated, pods, hidden_rules=hidden_rules)
+    task = Task(bench, vacated, classes, deadline, may_buy=not fresh)
+    packed = grow(task).sites
     targets = [name for name in packed if name in fresh or name not in sites]
-    sites |= {name: (sites.get(name) or packed[name].without(homes)).shut() for name in targets}
-    loads = _keeping_zones(task, packed, targets, {key: sites[name].labels.get(ZONE) for key, name in homes.items()})
+    zone_of = {key: sites[name].labels.get(ZONE) for key, name in old_node_of.items()}
+    loads = _keeping_zones(task, packed, targets, zone_of)
+
+    # Then simulate the drain. The new nodes start empty and closed, and each stage opens one of them.
+    sites |= {name: (sites.get(name) or packed[name].without(old_node_of)).shut() for name in targets}
+    steps = list(loads.items())
     assigned = {pod.key for load in loads.values() for pod in load}
-    loads[""] = [pod for pod in pods if pod.key not in assigned]
+    if left_over := [pod for pod in pods if pod.key not in assigned]:
+        steps.append(("", left_over))  # A last stage, which opens no node.
     stages = []
-    for name, load in loads.items():
-        if name or load:
-            ordered = eviction_order(load)
-            sites, refused = evict(bench, sites | ({name: sites[name].shut(False)} if name else {}), ordered)
-            if refused:
-                return Staged(sites, [], refused)
-            stages.append(Stage(opens=name, pods=[pod.key for pod in ordered if not is_stand_in(pod)]))
+    for opens, load in steps:
+        if opens:
+            sites = sites | {opens: sites[opens].shut(False)}
+        ordered = eviction_order(load)
+        sites, refused = evict(bench, sites, ordered)
+        if refused:
+            return Staged(sites, [], refused)
+        stages.append(Stage(opens=opens, pods=[pod.key for pod in ordered if not is_stand_in(pod)]))
     return Staged(sites, stages, {})
 
 
@@ -79,12 +85,12 @@ def _keeping_zones(
         for pod in pod_class.pods:
             queues[pod_class][zone_of[pod.key]].append(pod)
     loads: dict[str, list[Pod]] = {name: [] for name in targets}
-    abroad = []
+    in_other_zones = []
     for name, pod_class in slots:
         if queue := queues[pod_class][packed[name].labels.get(ZONE)]:
             loads[name].append(queue.pop())
         else:
-            abroad.append((name, pod_class))
-    for name, pod_class in abroad:
+            in_other_zones.append((name, pod_class))
+    for name, pod_class in in_other_zones:
         loads[name].append(max(queues[pod_class].values(), key=len).pop())
     return loads

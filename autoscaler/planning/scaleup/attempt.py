@@ -1,7 +1,14 @@
-"""One attempt at finding nodes for some classes of pods: ask, propose, prove, repair, trim."""
+"""One attempt at finding nodes for some classes of pods.
+
+1. Pods go back to the nodes that an earlier plan meant them for.
+2. The packer proposes nodes for the others, and the scheduler proves that. Refused pods are proposed again.
+3. The pods that are still left are offered a new node of each pool, with no proposal at all.
+"""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Self
 
 from autoscaler.model.reasons import Code, Reason
 from autoscaler.planning.bench import Bench
@@ -39,13 +46,18 @@ class Task:
         self.survey = self.bench.survey
         self.class_of = {pod.key: pod_class for pod_class in self.classes for pod in pod_class.pods}
         self.templates = {template.site.name: template.site for template in self.survey.templates.values()}
-        families = {pod_class.family: pod_class.pods[0] for pod_class in self.classes}
-        verdicts = self.bench.ask(self.sites | self.templates, list(families.values()), alone=True)
-        self._rows = {family: frozenset(verdict.row) for family, verdict in zip(families, verdicts, strict=True)}
+
+    @cached_property
+    def _feasible(self) -> dict[bytes, frozenset[str]]:
+        """By `node_filter_key`: the nodes and templates that the scheduler allows, size and other pods aside."""
+        examples = {pod_class.family: pod_class.pods[0] for pod_class in self.classes}
+        verdicts = self.bench.ask(self.sites | self.templates, list(examples.values()), alone=True)
+        return {key: frozenset(verdict.row) for key, verdict in zip(examples, verdicts, strict=True)}
 
     def allows(self, pod_class: PodClass, site: Site) -> bool:
+        """Whether such pods may use the node at all. A node that this plan adds is judged by its pool's template."""
         name = site.name if site.name in self.sites else self.survey.templates[site.pool].site.name
-        return name in self._rows[pod_class.family]
+        return name in self._feasible[pod_class.family]
 
 
 @dataclass(frozen=True)
@@ -53,7 +65,9 @@ class Tactics:
     turns: Sequence[Sequence[PodClass]]
     """Each turn's classes are settled before the next turn begins."""
     strict_hosts: bool = False
+    """Whether to assume that some host stays without a pod, which limits a spread over hosts to its maxSkew."""
     recalls: bool = True
+    """Whether to start from the packing that upcoming machines were bought for."""
     given_up: Mapping[str, Reason] = field(default_factory=dict)
     """Pods that are not tried."""
 
@@ -65,17 +79,21 @@ class Attempt:
         self.unplaced: dict[str, Reason] = {}
         self.recalled = False
         self.was_levelled = False
-        self._market = Market(task.survey, task.sites, is_open=task.may_buy)
+        self._market = Market(task.survey, task.sites, may_buy=task.may_buy)
         self._refused: dict[object, set[str]] = {}
+        """By `constraint_key`: the nodes on which the scheduler refused such pods. They are not proposed again."""
         self._spread_among: set[str] | None = None
         """The sites that were in view when the first pod with a spread landed on one that is yet to come."""
         self._promised: set[str] = set()
         """The pods that an earlier plan has provided for. Nothing is bought for them again."""
-        for turn in tactics.turns:
+
+    def run(self) -> Self:
+        for turn in self._tactics.turns:
             self._settle(turn)
         for _ in range(_RECHECKS):
             self._recheck_spreads()
-        self.unplaced |= tactics.given_up
+        self.unplaced |= self._tactics.given_up
+        return self
 
     @property
     def had_refusals(self) -> bool:
@@ -95,7 +113,7 @@ class Attempt:
 
     def market(self) -> Market:
         if self._market.sites is not self.sites:
-            self._market = Market(self._task.survey, self.sites, is_open=self._task.may_buy)
+            self._market = Market(self._task.survey, self.sites, may_buy=self._task.may_buy)
         return self._market
 
     def _waiting(self, classes: Iterable[PodClass]) -> Waiting:
@@ -120,7 +138,11 @@ class Attempt:
         return [(pod, site.name) for site in coming for pod in site.guests if pod.key in keys]
 
     def _recheck_spreads(self) -> None:
-        """A machine added after a spread was proved may be a domain of it, and may well arrive first."""
+        """Prove the spread pods again if nodes were added after them.
+
+        A node that was added later may open a new domain, and so change the skew. In the cluster it may well be
+        ready first, so the spread has to hold with it.
+        """
         if self._spread_among is None or self.sites.keys() <= self._spread_among:
             return
         trials, self._spread_among = self._spread_pods(), None
@@ -139,7 +161,10 @@ class Attempt:
         return len(trials) - len(proof.refused)
 
     def _keep_promises(self, trials: Sequence[Trial]) -> bool:
-        """These are only hints, so a refusal teaches nothing about the site."""
+        """Try pods on the nodes that an earlier plan chose. Returns whether any landed.
+
+        Those choices may be out of date, so a refusal is not held against the node.
+        """
         proof = prove(self._task.bench, self.sites, trials, self._task.class_of)
         self._promised |= {pod.key for pod, _ in trials} - {pod.key for pod, _ in proof.refused}
         self._accept(proof.sites)
@@ -148,7 +173,8 @@ class Attempt:
     def _settle(self, classes: Sequence[PodClass]) -> None:
         task = self._task
         waiting = self._waiting(classes)
-        self._keep_promises([(p, p.nominated) for pods in waiting.values() for p in pods if p.nominated in self.sites])
+        nominated = [pod for pods in waiting.values() for pod in pods if pod.nominated in self.sites]
+        self._keep_promises([(pod, pod.nominated) for pod in nominated])
         if self._tactics.recalls:
             self.recalled |= self._keep_promises(recall(task.survey, self.sites, self._waiting(classes), self._allows))
         for _ in range(_PROPOSALS):
@@ -181,29 +207,35 @@ class Attempt:
         return trials
 
     def _last_resort(self, waiting: Waiting) -> bool:
-        """Needs no understanding of the rule in the way: offer a node of each pool in turn, and keep it if pods land.
+        """Let the scheduler try the pods that no proposal could place. Returns whether any landed.
 
-        It also overrules our arithmetic, so that no pod is given up without the scheduler's word.
+        This needs no understanding of the constraint in the way, and it overrules our arithmetic. So no pod is given
+        up without the scheduler's word.
         """
         task, progress = self._task, False
         verdicts = task.bench.ask(self.sites | task.templates, [pods[0] for pods in waiting.values()])
         for (pod_class, pods), verdict in zip(waiting.items(), verdicts, strict=True):
-            pools = {task.templates[name].pool for name in verdict.row if name in task.templates}
-            fits_now = len(pools) < len(verdict.row)
-            if pod_class.rules.spreads:
-                # Showing all templates opened domains, perhaps unusable ones, that one node at a time does not.
-                fits_now, candidates = True, {s.pool for s in task.templates.values() if task.allows(pod_class, s)}
-            else:
-                candidates = pools
-            if fits_now:
-                progress |= self._offer(pod_class, None)
-            progress |= self._offer_pools(pod_class, candidates)
+            feasible_pools = {task.templates[name].pool for name in verdict.row if name in task.templates}
+            fits_existing = any(name not in task.templates for name in verdict.row)
+            progress |= self._offer_all(pod_class, feasible_pools, fits_existing=fits_existing)
             if not progress:
-                reason = self.market().why_not(pools) or NO_NODE
+                reason = self.market().why_not(feasible_pools) or NO_NODE
                 self.unplaced |= {pod.key: reason for pod in pods}
         if progress:
+            # The pods that landed may be what the others were waiting for, so all of them get another pass.
             self.unplaced = {key: why for key, why in self.unplaced.items() if task.class_of[key] not in waiting}
         return progress
+
+    def _offer_all(self, pod_class: PodClass, pools: Collection[str], *, fits_existing: bool) -> bool:
+        """Offer the nodes that are there, and then new ones of these pools. Returns whether any pod landed."""
+        if pod_class.rules.spreads:
+            # The scheduler was asked with every pool's template in view. Each template may have opened an empty
+            # domain, which changes the skew. So for a spread that answer proves nothing, and everything is tried.
+            fits_existing = True
+            pools = {site.pool for site in self._task.templates.values() if self._task.allows(pod_class, site)}
+        on_existing = fits_existing and self._offer(pod_class, None)
+        on_new = self._offer_pools(pod_class, pools)
+        return on_existing or on_new
 
     def _offer_pools(self, pod_class: PodClass, pools: Collection[str]) -> bool:
         progress = False

@@ -1,4 +1,7 @@
-"""Pods that must share a host are packed as one parcel. Every other pod is a parcel by itself."""
+"""Pods that must share a host are packed as one pod group. Every other pod is a group by itself.
+
+A pod with a required affinity is called a follower here, and the pods that the affinity selects are its leaders.
+"""
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass
@@ -20,7 +23,7 @@ _Parcel = list[tuple[PodClass, Pod]]
 
 @dataclass(eq=False)
 class Bundle:
-    """Parcels of equal make-up."""
+    """Pod groups that each have the same number of pods of each class."""
 
     members: Counter[PodClass]
     parcels: list[list[Pod]]
@@ -41,7 +44,7 @@ class Bundle:
 
     @property
     def shuns(self) -> set[Term | Port]:
-        """The marks of the pods that may not share a host with these."""
+        """A pod that matches one of these terms, or uses one of these ports, may not share a host with the group."""
         terms: set[Term | Port] = {t for c in self.members for t in c.rules.repelled if t.key == HOST}
         return terms.union(*(c.rules.ports for c in self.members))
 
@@ -78,6 +81,7 @@ def make_bundles(waiting: Waiting, limits: Limits, places: Places, census: Censu
                 for term in terms:
                     limits[follower] = limits[follower] * places.within(HOST, census.by_domain(term))
                 parcels += [[(follower, pod)] for pod in pods]
+        # Add one follower to each group in turn, until the groups are full or no follower is left.
         while hosts and pods:
             hosts = [parcel for parcel in hosts if pods and _join(parcel, follower, pods, limits, places)]
     alike = defaultdict(list)
@@ -87,11 +91,12 @@ def make_bundles(waiting: Waiting, limits: Limits, places: Places, census: Censu
 
 
 def _join(parcel: _Parcel, follower: PodClass, pods: list[Pod], limits: Limits, places: Places) -> bool:
+    """Move one of `pods` into the group, unless they conflict or no node could hold the result."""
     members = Counter(member for member, _ in parcel)
     present, newcomer = _bundle(members, [], limits), _bundle(Counter([follower]), [], limits)
-    grown = _bundle(members + newcomer.members, [], limits)
+    joined = _bundle(members + newcomer.members, [], limits)
     clashes = present.marks & newcomer.shuns or present.shuns & newcomer.marks
-    if clashes or not places.each_holds(grown.size, grown.limit).any():
+    if clashes or not places.each_holds(joined.size, joined.limit).any():
         return False
     parcel.append((follower, pods.pop()))
     return True

@@ -6,9 +6,7 @@ from dataclasses import replace
 
 from msgspec import structs
 
-from autoscaler.model import kinds
 from autoscaler.model.kinds import Obj
-from autoscaler.model.nodes import taints_of
 from autoscaler.model.pods import Pod
 from autoscaler.model.reasons import Code, Reason
 from autoscaler.model.selectors import tolerates
@@ -25,7 +23,7 @@ _CORDON = {"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule"}
 
 def explain(bench: Bench, market: Market, left: Mapping[PodClass, Pod]) -> dict[PodClass, Reason]:
     """`left` has one pod of each class that found no place on the market's sites."""
-    real = bench.survey.snapshot.of(kinds.NODE)
+    real = bench.survey.snapshot.nodes
     # Cordoned, a virtual node still counts for spreads and affinities, but raises one known objection and no other.
     sites = {name: site if name in real else _cordoned(site) for name, site in market.sites.items()}
     virtual = len(sites.keys() - real.keys())
@@ -49,7 +47,7 @@ def explain(bench: Bench, market: Market, left: Mapping[PodClass, Pod]) -> dict[
 
 
 def _cordoned(site: Site) -> Site:
-    return replace(site, node=site.node | {"spec": site.node.get("spec", {}) | {"unschedulable": True}})
+    return replace(site, api_node=site.api_node.with_cordon())
 
 
 def _minding_cordons(pod: Pod, sites: Sequence[Site]) -> Pod:
@@ -57,7 +55,7 @@ def _minding_cordons(pod: Pod, sites: Sequence[Site]) -> Pod:
     spec = pod.template.spec
     if not tolerates(spec, [_CORDON]):
         return pod
-    taints = {(t.get("key"), t.get("value"), t.get("effect")): t for site in sites for t in taints_of(site.node)}
+    taints = {(t.get("key"), t.get("value"), t.get("effect")): t for site in sites for t in site.taints}
     tolerations: list[Obj] = [
         {"key": key, "value": value, "effect": effect}
         for (key, value, effect), taint in taints.items()

@@ -9,20 +9,22 @@ from autoscaler.planning.scaleup.attempt import Attempt, Tactics, Task, has_new_
 
 
 def grow(task: Task) -> Attempt:
-    first = Attempt(task, Tactics([task.classes]))
+    first = Attempt(task, Tactics([task.classes])).run()
     ranks = sorted({pod_class.rank for pod_class in task.classes}, reverse=True)
 
     def badness(attempt: Attempt) -> tuple[list[int], float]:
+        """Unplaced pods count first, from the highest priority down, and then the price."""
         left = Counter(task.class_of[key].rank for key in attempt.unplaced)
         return [left[rank] for rank in ranks], round(attempt.market().price, 9)
 
-    best = min([first, *(Attempt(task, tactics) for tactics in _second_thoughts(task, first))], key=badness)
+    best = min([first, *(Attempt(task, tactics).run() for tactics in _alternatives(task, first))], key=badness)
     if task.may_buy:  # Otherwise only the sites are of interest.
         best.explain()
     return best
 
 
-def _second_thoughts(task: Task, first: Attempt) -> Iterator[Tactics]:
+def _alternatives(task: Task, first: Attempt) -> Iterator[Tactics]:
+    """Other ways to go about it, each only if the first attempt shows the fault that it would mend."""
     classes = task.classes
     left = {task.class_of[key] for key in first.unplaced}
     placed = {

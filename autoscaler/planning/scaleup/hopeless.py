@@ -6,7 +6,7 @@ from autoscaler.model import kinds
 from autoscaler.model.reasons import Reason
 from autoscaler.planning.scaleup.classes import PodClass
 from autoscaler.planning.state.market import Market
-from autoscaler.planning.state.sites import Sites, fits
+from autoscaler.planning.state.sites import Site, Sites, fits
 from autoscaler.planning.state.survey import Survey
 
 _FOR_CLAIMS = (
@@ -18,30 +18,35 @@ _FOR_CLAIMS = (
 class Hopeless:
     def __init__(self) -> None:
         self._reasons: dict[object, Reason] = {}
-        self._offers: object = None
-        self._surroundings: object = None
+        self._pools: object = None
+        self._other_objects: object = None
         self._sites: Sites = {}
 
-    def still(self, survey: Survey, sites: Sites, classes: Sequence[PodClass]) -> dict[PodClass, Reason]:
-        """The classes for which the last verdict stands. The others are forgotten."""
+    def invalidate(self, survey: Survey, sites: Sites, classes: Sequence[PodClass]) -> None:
+        """Forget the refusals that a change since the last call may overturn, and those of pods that are gone."""
         market = Market(survey, sites)
-        offers = [(template.site, market.limit(name)) for name, template in survey.templates.items()]
-        surroundings = [survey.namespaces, *(survey.snapshot.of(kind) for kind in _FOR_CLAIMS)]
+        pools = [(template.site, market.obstacle(name)) for name, template in survey.templates.items()]
+        other_objects = [survey.namespaces, *(survey.snapshot.of(kind) for kind in _FOR_CLAIMS)]
         changed = [site for name, site in sites.items() if self._sites.get(name) is not site]
-        is_quiet = not changed and len(sites) == len(self._sites) and surroundings == self._surroundings
-        known = {c: self._reasons[c.key] for c in classes if c.key in self._reasons} if offers == self._offers else {}
-        # A class may also be waiting for another pending pod, which is about to be placed.
-        is_quiet = is_quiet and len(known) == len(classes)
-        known = {
-            c: reason
-            for c, reason in known.items()
-            if is_quiet or (c.is_plain and not any(fits(c.size, site.room) for site in changed))
-        }
-        self._reasons = {pod_class.key: reason for pod_class, reason in known.items()}
-        self._offers, self._surroundings, self._sites = offers, surroundings, sites
-        return known
+        is_unchanged = not changed and len(sites) == len(self._sites) and other_objects == self._other_objects
 
-    def note(self, classes: Sequence[PodClass], unplaced: dict[str, Reason]) -> None:
-        """Only a round that placed nothing shows that the pods fail by themselves, and not for each other."""
+        cached = self.lookup(classes) if pools == self._pools else {}
+        # A new pending pod counts as a change too: it may be the one that a refused pod has to be near.
+        if not is_unchanged or len(cached) < len(classes):
+            cached = {pod_class: why for pod_class, why in cached.items() if not _may_fit_now(pod_class, changed)}
+        self._reasons = {pod_class.key: reason for pod_class, reason in cached.items()}
+        self._pools, self._other_objects, self._sites = pools, other_objects, sites
+
+    def lookup(self, classes: Sequence[PodClass]) -> dict[PodClass, Reason]:
+        """Those of the classes that are known to be unschedulable, and why."""
+        return {pod_class: self._reasons[pod_class.key] for pod_class in classes if pod_class.key in self._reasons}
+
+    def store(self, classes: Sequence[PodClass], unplaced: dict[str, Reason]) -> None:
+        """Remember the refusals, but only if no pod was placed. Otherwise one may have failed for another's sake."""
         if all(pod.key in unplaced for pod_class in classes for pod in pod_class.pods):
             self._reasons |= {pod_class.key: unplaced[pod_class.pods[0].key] for pod_class in classes}
+
+
+def _may_fit_now(pod_class: PodClass, changed: Sequence[Site]) -> bool:
+    """Only room on a changed node can help a plain pod. Any change at all may help the others."""
+    return not pod_class.is_plain or any(fits(pod_class.size, site.room) for site in changed)

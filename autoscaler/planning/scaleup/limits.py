@@ -1,4 +1,4 @@
-"""How many pods of a class each place may take, going by the scheduler's rows and the pods that are already there."""
+"""How many pods of a class each place may take, going by the feasible nodes and the pods already there."""
 
 import math
 from collections import defaultdict
@@ -44,8 +44,8 @@ def _keep_apart(pod_class: PodClass, limit: Ints, places: Places, census: Census
     for term in rules.repelled:
         limit = limit * ~places.within(term.key, census.by_domain(term))
     for term in pod_class.marks:
-        wary = (census.sites[name].labels for name in census.shunning.get(term, ()))
-        limit = limit * ~places.within(term.key, {labels[term.key] for labels in wary if term.key in labels})
+        repelling = (census.sites[name].labels for name in census.shunning.get(term, ()))
+        limit = limit * ~places.within(term.key, {labels[term.key] for labels in repelling if term.key in labels})
     for port in rules.ports:
         limit = limit * np.array([site.name not in census.shunning.get(port, ()) for site in places.sites], np.bool_)
     return np.minimum(limit, 1) if pod_class.is_alone else limit
@@ -54,6 +54,7 @@ def _keep_apart(pod_class: PodClass, limit: Ints, places: Places, census: Census
 def _level_hosts(
     pod_class: PodClass, count: int, spread: Spread, limit: Ints, places: Places, census: Census, strict: bool
 ) -> Ints:
+    """Lower the caps so that no host ends up more than maxSkew above the emptiest."""
     present = counts_for(spread, pod_class, census)
     here = np.array([present.get(host, 0) for host in places.domains(HOST)], np.int64)
     more = dict(zip(places.domains(HOST), places.each_holds(pod_class.size, limit).tolist(), strict=True))
@@ -66,6 +67,7 @@ def _level_hosts(
 
 
 def _keep_together(waiting: Waiting, limits: Limits, places: Places, census: Census) -> None:
+    """Confine pods with an affinity to the domains of the pods that it selects, or choose one domain for them all."""
     followers: defaultdict[Term, list[PodClass]] = defaultdict(list)
     for pod_class in waiting:
         for term in pod_class.rules.attracted:

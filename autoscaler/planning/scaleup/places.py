@@ -1,4 +1,7 @@
-"""The places that a proposal can use, as arrays: each open site with some room, and each pool that may grow."""
+"""Where a proposal can put pods: each open node with some room, and each pool that may grow.
+
+A target is an index into the arrays here. A pool's `stock` is how many machines it may still get; a node's is 1.
+"""
 
 from collections.abc import Collection, Mapping, Sequence
 

@@ -30,7 +30,8 @@ def prove(
     for pod, name in trials:
         proposed[name].append(pod)
     twins = _twins(sites, proposed, class_of) if share else {}
-    # Twins are shown with their pods from the start, so that no stray pod takes their room.
+    # A twin is a node whose proof is left to an equal one. It is shown with its pods from the start, so that no
+    # other pod takes their room. If the equal node's proof fails, the twin is emptied and proved by itself.
     assumed = sites | {name: sites[name].hosting(proposed[name]) for name in twins}
     proof = _try(bench, assumed, [trial for trial in trials if trial[1] not in twins], class_of)
     failed = {name for name in set(twins.values()) if not set(proposed[name]) <= set(proof.sites[name].guests)}
@@ -60,12 +61,14 @@ def _try(bench: Bench, sites: Sites, trials: Sequence[Trial], class_of: Mapping[
         trials = _in_order(trials, class_of, Census(sites, bench.survey.namespaces))
         sites, verdicts = bench.place(sites, trials)
         failed = [trial for trial, verdict in zip(trials, verdicts, strict=True) if not verdict.node]
-        # A pod may only have come too early for its spread or affinity, so it gets another go while others land.
-        again = (
-            [trial for trial in failed if class_of[trial[0].key].rules.required] if len(failed) < len(trials) else []
-        )
-        refused += [trial for trial in failed if not (again and class_of[trial[0].key].rules.required)]
-        trials = again
+        # A pod with a spread or an affinity may only have come too early. It is tried again as long as others land.
+        some_landed = len(failed) < len(trials)
+        trials = []
+        for pod, name in failed:
+            if some_landed and class_of[pod.key].rules.required:
+                trials.append((pod, name))
+            else:
+                refused.append((pod, name))
     return Proof(sites, refused)
 
 
@@ -75,21 +78,30 @@ def _in_order(trials: Sequence[Trial], class_of: Mapping[str, PodClass], census:
     A pod refused on its site may bind elsewhere. Coming last, the pods at risk of that take nobody's room.
     """
     ordered = [trial for trial in trials if class_of[trial[0].key].is_linked]
-    for by_host in (True, False):
-        counts = {}
-        ranks = {}
-        for pod, name in ordered:
-            terms = (spread.term for spread in class_of[pod.key].rules.spreads if (spread.term.key == HOST) == by_host)
-            if term := next(terms, None):
-                if term not in counts:
-                    counts[term] = census.by_domain(term)
-                domain = census.sites[name].labels.get(term.key, "")
-                ranks[pod.key] = counts[term][domain] = counts[term][domain] + 1
-        ordered.sort(key=lambda trial: ranks.get(trial[0].key, 0))
+    # The sorts are stable, so each one keeps the order of those before it among equals.
+    _sort_by_domain_count(ordered, class_of, census, by_host=True)
+    _sort_by_domain_count(ordered, class_of, census, by_host=False)
     _order_multiple_spreads(ordered, class_of, census)
     depth = depths({class_of[pod.key] for pod, _ in ordered})
     ordered.sort(key=lambda trial: depth[class_of[trial[0].key]])
     return [trial for trial in trials if not class_of[trial[0].key].is_linked] + ordered
+
+
+def _sort_by_domain_count(
+    trials: list[Trial], class_of: Mapping[str, PodClass], census: Census, *, by_host: bool
+) -> None:
+    """Every domain's first pod, then every domain's second, and so on. Pods that are there already count."""
+    counts = {}
+    position_in_domain = {}
+    for pod, name in trials:
+        terms = (spread.term for spread in class_of[pod.key].rules.spreads if (spread.term.key == HOST) == by_host)
+        if term := next(terms, None):
+            if term not in counts:
+                counts[term] = census.by_domain(term)
+            domain = census.sites[name].labels.get(term.key, "")
+            counts[term][domain] += 1
+            position_in_domain[pod.key] = counts[term][domain]
+    trials.sort(key=lambda trial: position_in_domain.get(trial[0].key, 0))
 
 
 def _order_multiple_spreads(trials: list[Trial], class_of: Mapping[str, PodClass], census: Census) -> None:

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 
-from autoscaler.model.nodes import taints_of
 from autoscaler.model.selectors import tolerates, wants_node
 from autoscaler.planning.scaleup.census import Census
 from autoscaler.planning.scaleup.classes import PodClass
@@ -22,7 +21,7 @@ def counts_for(spread: Spread, pod_class: PodClass, census: Census) -> dict[str,
         if (
             keys <= labels.keys()
             and (not spread.honours_affinity or wants_node(spec, site.name, labels))
-            and (not spread.honours_taints or (not site.is_shut and tolerates(spec, taints_of(site.node))))
+            and (not spread.honours_taints or (not site.is_shut and tolerates(spec, site.taints)))
         ):
             counts[labels[spread.term.key]] = counts.get(labels[spread.term.key], 0) + matching[site.name]
     return counts

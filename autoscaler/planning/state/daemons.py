@@ -6,10 +6,9 @@ from collections.abc import Mapping, Sequence
 
 from autoscaler.model import kinds
 from autoscaler.model.admission import admit
-from autoscaler.model.kinds import Obj, get_path, labels_of
-from autoscaler.model.nodes import taints_of
+from autoscaler.model.kinds import Obj, get_path
+from autoscaler.model.nodes import Node
 from autoscaler.model.pods import Owner, Pod, PodTemplate
-from autoscaler.model.quantities import parse_resources
 from autoscaler.model.selectors import tolerates, wants_node
 from autoscaler.model.snapshot import Snapshot
 from autoscaler.planning.state.sites import fits
@@ -35,22 +34,17 @@ class Daemons:
                 template = get_path(daemon_set, "spec", "template", default={})
                 self._declared[key] = admit(snapshot, template, meta["namespace"], meta["name"], owner).template
 
-    def on(self, node: Obj, sibling: str, examples: Sequence[str]) -> tuple[Pod, ...]:
-        """As `beside`, with one sibling or none."""
-        siblings = [sibling] if sibling else []
-        return self.beside(node, siblings=siblings, newest=siblings, examples=examples)
-
     def beside(
-        self, node: Obj, *, siblings: Sequence[str], newest: Sequence[str], examples: Sequence[str]
+        self, node: Node, *, siblings: Sequence[str] = (), newest: Sequence[str] = (), examples: Sequence[str] = ()
     ) -> tuple[Pod, ...]:
         """The daemons that `node` will run. `siblings` are live nodes like it, `examples` are any live nodes.
 
         A live pod shows what webhooks, vertical autoscalers and LimitRanges that we may not read make of a template.
         """
-        name = node["metadata"]["name"]
+        name = node.name
         shapes = {}
         for key, declared in self._declared.items():
-            if wants_node(declared.spec, name, labels_of(node)) and tolerates(declared.spec, taints_of(node)):
+            if wants_node(declared.spec, name, node.labels) and tolerates(declared.spec, node.taints):
                 usual = self._usual(key, siblings, newest)
                 if usual and not _is_rolling_out(self._daemon_sets[key], usual):
                     shapes[key] = usual
@@ -64,7 +58,7 @@ class Daemons:
             if 2 * count >= len(siblings) and (usual := self._usual(key, siblings, newest)):
                 shapes[key] = usual
         # Every node has a disk, even where we do not know its size.
-        room = {"ephemeral-storage": sys.maxsize} | parse_resources(get_path(node, "status", "allocatable"))
+        room = {"ephemeral-storage": sys.maxsize} | node.allocatable
         return tuple(
             Pod(key=key, uid=key, template=shape, node=name, phase="Running")
             for key, shape in shapes.items()

@@ -6,15 +6,14 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from autoscaler.model import kinds
 from autoscaler.model.kinds import Kind, Obj, annotations_of, get_path
+from autoscaler.model.nodes import Node
 from autoscaler.model.pods import PodTemplate
-from autoscaler.model.quantities import Resources, format_resources, larger, parse_resources
+from autoscaler.model.quantities import Resources, larger
 from autoscaler.model.snapshot import Snapshot
 from autoscaler.planning.state.sites import Site
 
 MACHINE_RESOURCES = ("cpu", "memory", "pods", "ephemeral-storage")
 """Every node has these. All others count as devices here, huge pages included."""
-COUNTED = "countedByUs"
-"""In a site's node status: the resources that DeviceClasses serve. The scheduler is shown the devices instead."""
 _EXTENDED_CLAIM = "resource.kubernetes.io/extended-resource-claim"
 _NOT_A_CONJUNCTION = re.compile(r"\|\||\?|!\s*\(")
 _DRIVER_TEST = re.compile(r"""device\.driver\s*==\s*["']([^"']*)["']""")
@@ -48,7 +47,7 @@ def is_offered_otherwise(resource: str, declared: Resources, offered: Resources,
 def new_devices(declared: Resources, sites: Sequence[Site]) -> Resources:
     """What a new node will offer, going by `sites`. A vendor's resources are taken together, from one kind of node."""
     # A device that has failed leaves a node's allocatable, but stays in its capacity.
-    installed = [larger(site.allocatable, parse_resources(get_path(site.node, "status", "capacity"))) for site in sites]
+    installed = [larger(site.allocatable, site.api_node.capacity) for site in sites]
     names = {name for resources in (declared, *installed) for name in resources if name not in MACHINE_RESOURCES}
     devices: Resources = {}
     for vendor in sorted(set(map(_vendor, names))):
@@ -90,25 +89,21 @@ class DeviceClasses:
         """Whether the scheduler may have to allocate devices for the pod."""
         return bool(shape.spec.get("resourceClaims") or self._tests.keys() & shape.requests.keys())
 
-    def with_resources(self, node: Obj, companions: Companions) -> Obj:
-        """The node as if a device plugin offered those devices. Where one really does, its word stands."""
+    def with_resources(self, node: Node, companions: Companions) -> tuple[Node, tuple[str, ...]]:
+        """The node as if a device plugin offered those devices, and the names of the resources so counted.
+
+        Where a plugin really offers a resource, its count stands.
+        """
         if not self._tests or not (slices := slices_of(companions)):
-            return node
-        status = node.get("status", {})
-        from_plugins = parse_resources(status.get("allocatable"))
+            return node, ()
         capacity: Counter[str] = Counter()
         free: Counter[str] = Counter()
         for driver, pool, device in _current_devices(slices):
             for name, tests in self._tests.items():
-                if not from_plugins.get(name) and all(_passes(test, driver, device) for test in tests):
+                if not node.allocatable.get(name) and all(_passes(test, driver, device) for test in tests):
                     capacity[name] += 1
                     free[name] += (driver, pool, device.get("name")) not in self._claimed
-        counted = {
-            "capacity": status.get("capacity", {}) | format_resources(capacity),
-            "allocatable": status.get("allocatable", {}) | format_resources(free),
-            COUNTED: sorted(capacity),
-        }
-        return node | {"status": status | counted}
+        return node.with_resources(capacity=capacity, allocatable=free), tuple(sorted(capacity))
 
 
 def _claimed_devices(snapshot: Snapshot) -> Iterator[tuple[str, str, str]]:

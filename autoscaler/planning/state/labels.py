@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 
 from autoscaler.model import kinds
 from autoscaler.model.kinds import HOST, ZONE, Obj, get_path
-from autoscaler.model.nodes import is_passing_taint, taints_of
+from autoscaler.model.nodes import is_passing_taint
 from autoscaler.model.pools import Pool
 from autoscaler.planning.state.siblings import Sibling, Siblings
 from autoscaler.planning.state.sites import Site
@@ -102,15 +102,15 @@ def _is_hand_made(key: str, siblings: Siblings) -> bool:
 
 def gained_taints(pool: Pool, siblings: Siblings, passing_keys: Collection[str]) -> list[Obj]:
     """Undeclared taints that every node of the worker pool has. One node alone may have been tainted by hand."""
-    nodes = [*siblings.own, *siblings.other_zones]
-    if len(nodes) < 2:
+    everyone = [*siblings.own, *siblings.other_zones]
+    if len(everyone) < 2:
         return []
-    declared = {(taint.get("key"), taint.get("effect")) for taint in (*pool.taints, *nodes[0].pool.taints)}
+    declared = {(taint.get("key"), taint.get("effect")) for taint in (*pool.taints, *everyone[0].pool.taints)}
     return [
         taint
-        for taint in taints_of(nodes[0].site.node)
+        for taint in everyone[0].site.taints
         if (taint.get("key"), taint.get("effect")) not in declared
         and taint.get("effect") != "PreferNoSchedule"
         and not is_passing_taint(taint, (*passing_keys, *pool.startup_taints))
-        and all(taint in taints_of(sibling.site.node) for sibling in nodes)
+        and all(taint in sibling.site.taints for sibling in everyone)
     ]

@@ -20,7 +20,7 @@ def abridged(parts: Sequence[str]) -> list[str]:
 
 
 class Market:
-    def __init__(self, survey: Survey, sites: Sites, *, is_open: bool = True) -> None:
+    def __init__(self, survey: Survey, sites: Sites, *, may_buy: bool = True) -> None:
         self._survey, self.sites = survey, sites
         self._names: dict[str, Iterator[str]] = {}
         bought = Counter(site.pool for site in sites.values() if site.standing is Standing.NEW)
@@ -28,16 +28,18 @@ class Market:
         self.price = sum(survey.pools[name].price * count for name, count in bought.items())
         """Of the machines bought so far."""
         most = survey.options.max_nodes_total
-        self.allowance = (max(0, most - len(sites)) if most else PLENTY) if is_open else 0
+        below_maximum = max(0, most - len(sites)) if most else PLENTY
+        self.allowance = below_maximum if may_buy else 0
+        """How many more machines may be bought, over all pools."""
         self.headroom = {
             name: 0 if pool.no_growth else max(0, min(self.allowance, pool.max_size - self.sizes[name]))
             for name, pool in survey.pools.items()
         }
+        """How many more machines each pool may get."""
 
-    def limit(self, name: str) -> str:
-        """Why the pool cannot grow. Empty if it can."""
-        obstacles = self._obstacles(name)
-        return obstacles[0].message if obstacles else ""
+    def obstacle(self, name: str) -> Reason | None:
+        """Why the pool cannot grow."""
+        return next(iter(self._obstacles(name)), None)
 
     def why_not(self, pools: Collection[str]) -> Reason | None:
         """Why a pod waits that a new node of any of these pools would take. None if they can all grow."""

@@ -1,4 +1,7 @@
-"""A node as the planner sees it, real or virtual. Sites never change, so a trial is undone by dropping its copies."""
+"""A node as the planner sees it, real or virtual, with its pods.
+
+A SimNode never changes: placing a pod makes a copy. So a simulation is undone by dropping its result.
+"""
 
 from collections import Counter
 from collections.abc import Collection, Iterable
@@ -6,9 +9,10 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import cached_property
 
-from autoscaler.model.kinds import Kind, Obj, get_path, labels_of
+from autoscaler.model.kinds import Kind, Obj
+from autoscaler.model.nodes import Node
 from autoscaler.model.pods import Pod
-from autoscaler.model.quantities import Resources, parse_resources
+from autoscaler.model.quantities import Resources
 
 
 class Standing(Enum):
@@ -18,12 +22,13 @@ class Standing(Enum):
     NEW = auto()
     """To be bought by this plan."""
     UNUSABLE = auto()
+    """Not ready, on its way out, or running a pod that we cannot read. It takes no pods."""
 
 
 @dataclass(frozen=True)
 class Site:
-    name: str
-    node: Obj
+    api_node: Node
+    """The Node as the API server has it, or as it is expected to be."""
     standing: Standing
     pool: str = ""
     companions: tuple[tuple[Kind, Obj], ...] = ()
@@ -38,20 +43,32 @@ class Site:
     expendables: tuple[Pod, ...] = ()
     """Running pods whose room counts as free, though only a pod that preempts them can have it."""
 
+    counted_resources: tuple[str, ...] = ()
+    """The extended resources that DeviceClasses serve here. We count them; the scheduler is shown the devices."""
+
+    @property
+    def name(self) -> str:
+        return self.api_node.name
+
     @property
     def labels(self) -> dict[str, str]:
-        return labels_of(self.node)
+        return self.api_node.labels
+
+    @property
+    def taints(self) -> tuple[Obj, ...]:
+        return self.api_node.taints
 
     @property
     def pods(self) -> tuple[Pod, ...]:
         return self.residents + self.guests
 
-    @cached_property
+    @property
     def allocatable(self) -> Resources:
-        return parse_resources(get_path(self.node, "status", "allocatable"))
+        return self.api_node.allocatable
 
     @cached_property
     def room(self) -> Resources:
+        """What is left of the allocatable after all pods' requests."""
         room = dict(self.allocatable)
         for name, amount in requests_of(self.pods).items():
             room[name] = room.get(name, 0) - amount

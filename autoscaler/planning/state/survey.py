@@ -8,20 +8,17 @@ from dataclasses import replace
 from autoscaler.model import kinds
 from autoscaler.model.kinds import Kind, Obj, get_path, labels_of
 from autoscaler.model.marks import CLOSED_TAINT
-from autoscaler.model.nodes import has_taint, is_ready, is_startup_taint, taints_of
+from autoscaler.model.nodes import Node, is_startup_taint, virtual_node
 from autoscaler.model.options import Options
-from autoscaler.model.pods import Pod
 from autoscaler.model.pools import Machine, MachineState, Pool
-from autoscaler.model.quantities import format_resources, parse_resources
 from autoscaler.model.reasons import Code
 from autoscaler.model.snapshot import Snapshot
-from autoscaler.model.times import parse_time
 from autoscaler.planning.reservations import stand_ins
 from autoscaler.planning.state.daemons import Daemons, daemon_name
-from autoscaler.planning.state.devices import Companions, DeviceClasses, is_offered_otherwise
+from autoscaler.planning.state.devices import Companions, DeviceClasses, is_offered_otherwise, slices_of
 from autoscaler.planning.state.siblings import Sibling
 from autoscaler.planning.state.sites import Site, Sites, Standing
-from autoscaler.planning.state.templates import Template, build_templates, copy_companions
+from autoscaler.planning.state.templates import Template, build_templates
 from autoscaler.planning.state.volumes import Volumes
 
 _PROVISION_TIME = 20 * 60
@@ -32,26 +29,31 @@ _GIVEN_UP = (MachineState.FAILING, MachineState.FAILED, MachineState.LEAVING)
 
 
 def is_starting(
-    node: Obj, pool: Pool | None, machine: Machine | None, options: Options, now: float, companions: Companions = ()
+    api_node: Node,
+    pool: Pool | None,
+    machine: Machine | None,
+    options: Options,
+    now: float,
+    companions: Companions = (),
 ) -> bool:
+    """Whether the node is not usable yet, but can still be expected to become so."""
     if machine and machine.state is not MachineState.RUNNING:
         return machine.state is MachineState.ARRIVING
-    taints = taints_of(node)
-    if taints and has_taint(node, CLOSED_TAINT):
+    if api_node.has_taint(CLOSED_TAINT):
         return True
     keys = (*options.startup_taints, *(pool.startup_taints if pool else ()))
-    is_tainted = taints and any(is_startup_taint(taint, keys) for taint in taints)
-    if not is_tainted and not (pool and _lacks_devices(node, pool, companions)):
+    is_tainted = any(is_startup_taint(taint, keys) for taint in api_node.taints)
+    if not is_tainted and not (pool and _lacks_devices(api_node, pool, companions)):
         return False
-    born = node["metadata"].get("creationTimestamp")
-    return not born or now - parse_time(born) <= ((pool and pool.provision_time) or _PROVISION_TIME)
+    provision_time = (pool and pool.provision_time) or _PROVISION_TIME
+    return not api_node.created or now - api_node.created <= provision_time
 
 
-def _lacks_devices(node: Obj, pool: Pool, companions: Companions) -> bool:
+def _lacks_devices(api_node: Node, pool: Pool, companions: Companions) -> bool:
     declared = {name: amount for name, amount in pool.capacity.items() if "/" in name and amount}
     if not declared:
         return False
-    offered = parse_resources(get_path(node, "status", "allocatable"))
+    offered = api_node.allocatable
     missing = [name for name in declared if not offered.get(name)]
     return not all(is_offered_otherwise(name, declared, offered, companions) for name in missing)
 
@@ -66,7 +68,10 @@ class Survey:
     def __init__(
         self, snapshot: Snapshot, pools: Sequence[Pool], options: Options, leaving: Collection[str], earlier: Sites
     ) -> None:
-        """A site that equals one of `earlier` is that very object, with all that was worked out for it."""
+        """`earlier` are the last plan's nodes. One that has not changed is used again, as the very same object.
+
+        That keeps its cached values, and tells the simulator that it need not send the node to the scheduler again.
+        """
         self.snapshot, self.options, self.leaving = snapshot, options, leaving
         self.pools = {pool.name: pool for pool in sorted(pools, key=lambda pool: pool.name)}
         self.machines = machines_by_node(pools)
@@ -114,26 +119,34 @@ class Survey:
         for _, devices in sorted(snapshot.of(kinds.RESOURCE_SLICE).items()):
             companions[str(get_path(devices, "spec", "nodeName"))].append((kinds.RESOURCE_SLICE, devices))
         # Expendable pods give way to any pod that may preempt, so their room counts as free.
+        # That does not hold while a pod is pending that never preempts.
         cutoff = self.options.expendable_priority
-        polite = any(
-            p.template.spec.get("preemptionPolicy") == "Never" and p.template.priority >= cutoff for p in self.pending
-        )
-        for name, reported in sorted(snapshot.of(kinds.NODE).items()):
-            node = self.device_classes.with_resources(reported, companions[name])
+        expendables_stay = any(not pod.template.may_preempt and pod.template.priority >= cutoff for pod in self.pending)
+        for name, reported in sorted(snapshot.nodes.items()):
+            api_node, counted = self.device_classes.with_resources(reported, companions[name])
             pool, machine = self.machines.get(name, (None, None))
-            standing = self._standing(node, pool, machine, companions[name])
+            standing = self._standing(api_node, pool, machine, companions[name])
             pods = self.pods_by_node.get(name, ())
-            residents = [pod for pod in pods if polite or pod.template.priority >= cutoff or pod.template.is_daemon]
-            site = Site(name, node, standing, pool.name if pool else "", tuple(companions[name]), tuple(residents))
+            residents = [
+                pod for pod in pods if expendables_stay or pod.template.priority >= cutoff or pod.template.is_daemon
+            ]
+            site = Site(
+                api_node,
+                standing,
+                pool=pool.name if pool else "",
+                companions=tuple(companions[name]),
+                residents=tuple(residents),
+                counted_resources=counted,
+            )
             yield site.shut(standing is Standing.UNUSABLE)
 
-    def _standing(self, node: Obj, pool: Pool | None, machine: Machine | None, companions: Companions) -> Standing:
-        name = node["metadata"]["name"]
+    def _standing(self, api_node: Node, pool: Pool | None, machine: Machine | None, companions: Companions) -> Standing:
+        name = api_node.name
         if name in self.leaving or name in self.unreadable_pods or (machine and machine.state in _GIVEN_UP):
             return Standing.UNUSABLE
-        if is_starting(node, pool, machine, self.options, self.snapshot.taken_at, companions):
+        if is_starting(api_node, pool, machine, self.options, self.snapshot.taken_at, companions):
             return Standing.ARRIVING
-        return Standing.READY if is_ready(node) else Standing.UNUSABLE
+        return Standing.READY if api_node.ready else Standing.UNUSABLE
 
     def _siblings(self) -> dict[str, list[Sibling]]:
         siblings = defaultdict(list)
@@ -147,8 +160,7 @@ class Survey:
         """A young node that lacks its pool's local storage is still arriving, or we would buy another meanwhile."""
         storage = self.volumes.local
         for site in (sibling.site for sibling in siblings):
-            born = site.node["metadata"].get("creationTimestamp")
-            is_young = born and self.snapshot.taken_at - parse_time(born) < _PUBLISH_TIME
+            is_young = self.snapshot.taken_at - site.api_node.created < _PUBLISH_TIME
             if is_young and storage.published(self.templates[site.pool].site) and not storage.published(site):
                 self.sites[site.name] = replace(site, standing=Standing.ARRIVING)
 
@@ -167,33 +179,35 @@ class Survey:
                     yield template.build(name, Standing.ARRIVING)
 
     def _as_it_will_be(self, site: Site, template: Template | None, daemons: Daemons) -> Site:
+        """A starting node without its startup taints, and with what the template says that it has yet to report."""
         passing = (*self.options.startup_taints, *self.options.status_taints, *_WHILE_STARTING)
         keys = (*passing, *(template.pool.startup_taints if template else ()))
-        taints = [taint for taint in taints_of(site.node) if not is_startup_taint(taint, keys)]
-        labels, allocatable, companions = site.labels, site.allocatable, site.companions
+        taints = [taint for taint in site.taints if not is_startup_taint(taint, keys)]
+        labels, allocatable, features = site.labels, site.allocatable, site.api_node.declared_features
+        companions, counted = site.companions, site.counted_resources
         if template:
-            labels = template.build(site.name, Standing.ARRIVING).labels | labels
-            taints += [taint for taint in taints_of(template.site.node) if taint not in taints]
-            allocatable = template.site.allocatable | {name: have for name, have in allocatable.items() if have}
-            reported = [
-                pair for pair in companions if pair[0] is not kinds.CSI_NODE or get_path(pair[1], "spec", "drivers")
-            ]
-            have = {kind for kind, _ in reported}
-            companions = (
-                *reported,
-                *(pair for pair in copy_companions(template.site.companions, site.name) if pair[0] not in have),
-            )
-        status = (template.site.node["status"] if template else {}) | site.node.get("status", {})
-        node = {
-            "metadata": {"name": site.name, "labels": labels},
-            "spec": {**site.node.get("spec", {}), "taints": taints},
-            "status": {**status, "allocatable": format_resources(allocatable), "conditions": []},
-        }
-        there = {daemon_name(pod) for pod in site.residents if pod.template.is_daemon}
-        expected: Sequence[Pod] = template.site.residents if template else daemons.on(node, "", ())
-        residents = (*site.residents, *(pod for pod in expected if pod.key not in there))
-        return replace(site, node=node, companions=companions, residents=residents)
+            expected = template.build(site.name, Standing.ARRIVING)
+            labels = expected.labels | labels
+            taints += [taint for taint in expected.taints if taint not in taints]
+            allocatable = expected.allocatable | {name: have for name, have in allocatable.items() if have}
+            features = features or expected.api_node.declared_features
+            companions = _reported_or_expected(site.companions, expected.companions)
+            if not slices_of(site.companions):
+                counted = expected.counted_resources
+        api_node = virtual_node(site.name, labels, taints, allocatable, features, cordoned=site.api_node.cordoned)
+        started = {daemon_name(pod) for pod in site.residents if pod.template.is_daemon}
+        all_daemons = template.site.residents if template else daemons.beside(api_node)
+        residents = (*site.residents, *(pod for pod in all_daemons if pod.key not in started))
+        return replace(site, api_node=api_node, companions=companions, residents=residents, counted_resources=counted)
+
+
+def _reported_or_expected(reported: Companions, expected: Companions) -> tuple[tuple[Kind, Obj], ...]:
+    """Of each kind the node's own objects, if it has any yet. A CSINode without drivers does not count."""
+    own = [(kind, obj) for kind, obj in reported if kind is not kinds.CSI_NODE or get_path(obj, "spec", "drivers")]
+    own_kinds = {kind for kind, _ in own}
+    return (*own, *((kind, obj) for kind, obj in expected if kind not in own_kinds))
 
 
 def _same_as(site: Site, earlier: Sites) -> Site:
-    return known if (known := earlier.get(site.name)) == site and known else site
+    known = earlier.get(site.name)
+    return known if known is not None and known == site else site

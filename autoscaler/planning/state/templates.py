@@ -7,12 +7,12 @@ from statistics import median_low
 
 from autoscaler.model import kinds
 from autoscaler.model.kinds import Kind, Obj, get_path
-from autoscaler.model.nodes import taints_of
+from autoscaler.model.nodes import virtual_node
 from autoscaler.model.pools import Pool, declared_room
-from autoscaler.model.quantities import Resources, format_quantity, format_resources
+from autoscaler.model.quantities import Resources, format_quantity
 from autoscaler.model.reasons import Notice
 from autoscaler.planning.state.daemons import Daemons
-from autoscaler.planning.state.devices import COUNTED, MACHINE_RESOURCES, Companions, new_devices, slices_of
+from autoscaler.planning.state.devices import MACHINE_RESOURCES, Companions, new_devices, slices_of
 from autoscaler.planning.state.labels import VERSION_LABEL, gained_taints, new_labels, per_node_keys
 from autoscaler.planning.state.local_storage import LocalStorage
 from autoscaler.planning.state.siblings import Sibling, Siblings, find_siblings
@@ -30,9 +30,10 @@ class Template:
 
     def build(self, name: str, standing: Standing) -> Site:
         labels = self.site.labels | dict.fromkeys(self.per_node_keys, name)
-        node = {**self.site.node, "metadata": {"name": name, "labels": labels}}
+        model = self.site.api_node
+        api_node = virtual_node(name, labels, model.taints, model.allocatable, model.declared_features)
         companions = copy_companions(self.site.companions, name)
-        return replace(self.site, name=name, node=node, standing=standing, companions=companions)
+        return replace(self.site, api_node=api_node, standing=standing, companions=companions)
 
 
 def copy_companions(companions: Companions, name: str) -> tuple[tuple[Kind, Obj], ...]:
@@ -67,24 +68,26 @@ def build_templates(
         keys = per_node_keys(pool, siblings)
         labels = version | new_labels(pool, siblings) | dict.fromkeys(keys, name)
         labels |= storage.foresee(pool.name, [sibling.site for sibling in siblings.wide_sample], keys)
-        status: Obj = {"allocatable": format_resources(_allocatable(pool, siblings))}
-        if sample and (features := get_path(sample[0].node, "status", "declaredFeatures")):
-            status["declaredFeatures"] = features
-        nodes = [sibling.site.node for sibling in siblings.wide_sample]
-        status[COUNTED] = sorted({one for node in nodes for one in get_path(node, "status", COUNTED, default=())})
-        node = {
-            "metadata": {"name": name, "labels": labels},
-            "spec": {"taints": [*pool.taints, *gained_taints(pool, siblings, passing_taints)]},
-            "status": status,
-        }
+        taints = [*pool.taints, *gained_taints(pool, siblings, passing_taints)]
+        features = sample[0].api_node.declared_features if sample else ()
+        api_node = virtual_node(name, labels, taints, _allocatable(pool, siblings), features)
+        counted = {resource for sibling in siblings.wide_sample for resource in sibling.site.counted_resources}
         residents = daemons.beside(
-            node,
+            api_node,
             siblings=[site.name for site in sample],
             newest=[sibling.site.name for sibling in siblings.newest],
             examples=[site.name for site in examples],
         )
         companions = copy_companions([*_csi_node(pool, name, siblings), *_slices(siblings)], name)
-        site = Site(name, node, Standing.NEW, pool.name, companions, residents, is_virtual=True)
+        site = Site(
+            api_node,
+            Standing.NEW,
+            pool.name,
+            companions,
+            residents,
+            is_virtual=True,
+            counted_resources=tuple(sorted(counted)),
+        )
         templates[pool.name] = Template(pool, site, keys)
         if siblings.own and (differences := _differences(pool, site)):
             message = f"node {sample[0].name} differs from the pool's template, so plans follow the node: {differences}"
@@ -150,5 +153,5 @@ def _differences(pool: Pool, site: Site) -> str:
         if abs((real := site.allocatable.get(name, 0)) - amount) > _TOLERANCE * amount
     ]
     labels = [f"label {k} is {site.labels[k]}, not {v}" for k, v in pool.labels.items() if site.labels[k] != v]
-    taints = [f"every node has taint {taint.get('key')}" for taint in taints_of(site.node) if taint not in pool.taints]
+    taints = [f"every node has taint {taint.get('key')}" for taint in site.taints if taint not in pool.taints]
     return "; ".join([*resources, *labels, *taints])
