@@ -34,8 +34,10 @@ def admit_written_pods(snapshot: Snapshot) -> None:
     if any(snapshot.of(kind) for kind in (kinds.LIMIT_RANGE, kinds.PRIORITY_CLASS, kinds.RUNTIME_CLASS)):
         for pod in list(snapshot.pods.values()):
             if pod.uid == pod.key and pod.is_pending and "priority" not in pod.template.spec:
-                shape = admit(snapshot, pod.to_object(), pod.template.namespace, pod.name, pod.template.owner).template
-                snapshot.pods[pod.key] = msgspec.structs.replace(pod, template=shape)
+                pod_template = admit(
+                    snapshot, pod.to_object(), pod.template.namespace, pod.name, pod.template.owner
+                ).template
+                snapshot.pods[pod.key] = msgspec.structs.replace(pod, template=pod_template)
 
 
 def expand(snapshot: Snapshot, workloads: Collection[tuple[Kind, str]]) -> None:
@@ -64,11 +66,13 @@ def _started(snapshot: Snapshot) -> set[tuple[str, str]]:
     for replica_set in snapshot.of(kinds.REPLICA_SET).values():
         if reference := controller_of(replica_set):
             started.add((reference.get("kind", ""), f"{replica_set['metadata']['namespace']}/{reference.get('name')}"))
-    for shape in {pod.template for pod in snapshot.pods.values()}:
-        if shape.owner:
-            started.add((shape.owner.kind, f"{shape.namespace}/{shape.owner.name}"))
-            if suffix := shape.labels.get("pod-template-hash"):  # The files need not hold the ReplicaSet.
-                started.add(("Deployment", f"{shape.namespace}/{shape.owner.name.removesuffix(f'-{suffix}')}"))
+    for pod_template in {pod.template for pod in snapshot.pods.values()}:
+        if pod_template.owner:
+            started.add((pod_template.owner.kind, f"{pod_template.namespace}/{pod_template.owner.name}"))
+            if suffix := pod_template.labels.get("pod-template-hash"):  # The files need not hold the ReplicaSet.
+                started.add(
+                    ("Deployment", f"{pod_template.namespace}/{pod_template.owner.name.removesuffix(f'-{suffix}')}")
+                )
     return started
 
 

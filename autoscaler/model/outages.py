@@ -44,12 +44,12 @@ def kept_by_outage(snapshot: Snapshot, moving: Sequence[Pod]) -> Reason | None:
     return None
 
 
-def _depends_on(shape: PodTemplate, kind: Kind) -> bool:
+def _depends_on(template: PodTemplate, kind: Kind) -> bool:
     """Whether objects of the kind may decide if the pod comes back, or where it fits."""
     if kind in _CONTROLLERS:
-        return shape.owner is not None and shape.owner.kind == kind.name
+        return template.owner is not None and template.owner.kind == kind.name
     if kind in _STORAGE:
-        return any(volume.keys() - _NODE_LOCAL_VOLUMES for volume in shape.spec.get("volumes", ()))
+        return any(volume.keys() - _NODE_LOCAL_VOLUMES for volume in template.spec.get("volumes", ()))
     if kind in _DEVICES:  # A DeviceClass may serve an extended resource, too.
-        return bool(shape.spec.get("resourceClaims")) or any("/" in resource for resource in shape.requests)
+        return bool(template.spec.get("resourceClaims")) or any("/" in resource for resource in template.requests)
     return kind is not kinds.CONFIG_MAP  # That one only ranks the pools.

@@ -64,9 +64,9 @@ class Plan(_PlanValue, frozen=True, kw_only=True):
     arriving: dict[str, str] = {}
     """Node to pool, for machines that are paid for but not usable yet. The Node may not exist."""
     reserved: dict[str, str] = {}
-    """Like `placements`, for the stand-in pods of unused reserved room."""
+    """Like `placements`, for the placeholder pods of unused reserved room."""
     unreserved: dict[str, Reason] = {}
-    """Like `unplaced`, for those stand-ins."""
+    """Like `unplaced`, for those placeholders."""
 
     def to_json(self) -> bytes:
         return msgspec.json.encode(self)

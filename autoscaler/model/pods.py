@@ -38,7 +38,7 @@ class Owner(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class PodTemplate:
-    """All of a pod but its identity, place and state. Equal shapes are one object, and nobody changes it."""
+    """All of a pod but its identity, place and state. Equal pod templates are one object, and nobody changes it."""
 
     digest: str
     namespace: str
@@ -64,7 +64,7 @@ class PodTemplate:
 
     @cached_property
     def is_reserved_room(self) -> bool:
-        """Whether its pods only stand in for a Reservation's."""
+        """Whether its pods are placeholders for a Reservation's unused room."""
         groups = (RESERVATION.group, KOORDINATOR_RESERVATION.group)
         return self.owner is not None and self.owner.kind == "Reservation" and self.owner.api_version.startswith(groups)
 
@@ -109,7 +109,7 @@ class Pod(msgspec.Struct, frozen=True, gc=False):
         return not (self.node or self.deleted or self.is_finished)
 
     def to_object(self) -> Obj:
-        shape = self.template
+        template = self.template
         conditions: list[Obj] = [{"type": "Ready", "status": "True"}] if self.ready else []
         if self.unschedulable_since:
             refused = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": self.refusal}
@@ -119,21 +119,21 @@ class Pod(msgspec.Struct, frozen=True, gc=False):
             "kind": "Pod",
             "metadata": _present(
                 name=self.name,
-                namespace=shape.namespace,
+                namespace=template.namespace,
                 uid=self.uid,
-                labels=shape.labels,
-                annotations=shape.annotations,
-                ownerReferences=shape.owner and [shape.owner.to_reference()],
+                labels=template.labels,
+                annotations=template.annotations,
+                ownerReferences=template.owner and [template.owner.to_reference()],
                 creationTimestamp=_time(self.created),
                 deletionTimestamp=_time(self.deleted),
             ),
-            "spec": shape.spec | _present(nodeName=self.node),
+            "spec": template.spec | _present(nodeName=self.node),
             "status": _present(
                 phase=self.phase,
                 startTime=_time(self.started),
                 nominatedNodeName=self.nominated,
                 conditions=conditions,
-                resourceClaimStatuses=shape.claim_statuses,
+                resourceClaimStatuses=template.claim_statuses,
             ),
         }
 
@@ -193,11 +193,11 @@ def _default_pod_level(spec: Obj) -> None:
             spec["resources"].setdefault("requests", {}).setdefault(name, limit)
 
 
-_shapes: WeakValueDictionary[bytes, PodTemplate] = WeakValueDictionary()
+_templates: WeakValueDictionary[bytes, PodTemplate] = WeakValueDictionary()
 _encode = msgspec.json.Encoder(order="sorted").encode
 
 
-def _shape(meta: Obj, reference: Obj | None, spec: Obj, status: Obj, is_infeasible: bool) -> PodTemplate:
+def _template(meta: Obj, reference: Obj | None, spec: Obj, status: Obj, is_infeasible: bool) -> PodTemplate:
     owner = reference and Owner(*(reference.get(field, "") for field in ("apiVersion", "kind", "name", "uid")))
     granted = [*status.get("containerStatuses", ()), *status.get("initContainerStatuses", ())]
     claims = status.get("resourceClaimStatuses", [])
@@ -205,15 +205,15 @@ def _shape(meta: Obj, reference: Obj | None, spec: Obj, status: Obj, is_infeasib
     # A template is cached under two digests: of its fields as they were written, which spares most pods the work
     # below, and of their normal form, so that `0.5` and `500m` give the same object.
     as_written = hashlib.blake2b(_encode((common, granted, is_infeasible)), digest_size=16).digest()
-    if (shape := _shapes.get(as_written)) is None:
+    if (template := _templates.get(as_written)) is None:
         schemas.normalise(spec, "spec")
         schemas.normalise(granted, "status.containerStatuses")
         _default_containers(spec, granted, is_infeasible)
         _default_pod_level(spec)
         digest = hashlib.blake2b(_encode(common), digest_size=16).digest()
-        shape = _shapes.get(digest) or PodTemplate(digest.hex(), *common, _requests(spec))
-        _shapes[as_written] = _shapes[digest] = shape
-    return shape
+        template = _templates.get(digest) or PodTemplate(digest.hex(), *common, _requests(spec))
+        _templates[as_written] = _templates[digest] = template
+    return template
 
 
 def _seconds(holder: Obj, field: str) -> float:
@@ -245,7 +245,7 @@ def pod_from(trimmed: Obj) -> Pod:
     return Pod(
         key=key,
         uid=meta.get("uid") or key,
-        template=_shape(meta, reference, spec, status, is_infeasible),
+        template=_template(meta, reference, spec, status, is_infeasible),
         node=node,
         phase=status.get("phase", "Running" if node else "Pending"),
         ready=ready,

@@ -147,5 +147,5 @@ def trim(kind: Kind, obj: Obj) -> Obj:
     elif kind in device_fields.SCHEMAS:
         trimmed = device_fields.checked(_without_nulls(trimmed), device_fields.SCHEMAS[kind])
     elif kind in fields.TYPES and kind not in (kinds.POD, kinds.MACHINE_CLASS, kinds.CSI_NODE):
-        normalise(trimmed, "")  # Pods are many and alike: theirs is done once for each shape.
+        normalise(trimmed, "")  # Pods are many and alike: theirs is done once for each pod template.
     return {"apiVersion": kind.api_version, "kind": kind.name, **trimmed}

@@ -13,7 +13,7 @@ from autoscaler.model.plan import DrainProof, Plan
 from autoscaler.model.pools import Pool
 from autoscaler.model.reasons import Notice
 from autoscaler.model.snapshot import Snapshot
-from autoscaler.planning.rounds import Pacing, Rounds
+from autoscaler.planning.core import Pacing, PlannerCore
 
 __all__ = ["Pacing", "Planner"]
 
@@ -28,7 +28,7 @@ class Planner:
     def __init__(self, options: Options, idle_seconds: float = IDLE_SECONDS) -> None:
         """The scheduler is stopped after `idle_seconds` without a question, or never if that is infinite."""
         self._idle_seconds = idle_seconds
-        self._rounds = Rounds(options)
+        self._core = PlannerCore(options)
         self._thread = ThreadPoolExecutor(1, "planner")
         self._lock = asyncio.Lock()
         self._idle: asyncio.TimerHandle | None = None
@@ -40,61 +40,61 @@ class Planner:
     async def __aexit__(self, *_: object) -> None:
         if self._idle:
             self._idle.cancel()
-        self._rounds.interrupt.set()
-        stopped = self._on_thread(self._rounds.rest)
+        self._core.interrupt.set()
+        stopped = self._on_thread(self._core.stop_scheduler)
         self._thread.shutdown(wait=False)
         await asyncio.shield(stopped)
 
     @property
     def scheduler_minor(self) -> str:
         """Empty until a scheduler has been needed."""
-        return binary.minor if (binary := self._rounds.binary) else ""
+        return binary.minor if (binary := self._core.binary) else ""
 
     async def plan(
         self, snapshot: Snapshot, pools: Sequence[Pool], notices: Sequence[Notice] = (), pacing: Pacing = _ALL_AT_ONCE
     ) -> Plan:
-        return await self._run(lambda: self._rounds.plan(snapshot, pools, notices, pacing))
+        return await self._run(lambda: self._core.plan(snapshot, pools, notices, pacing))
 
     async def prove_drain(
-        self, snapshot: Snapshot, pools: Sequence[Pool], nodes: Collection[str], fresh: Collection[str] = ()
+        self, snapshot: Snapshot, pools: Sequence[Pool], nodes: Collection[str], new_nodes: Collection[str] = ()
     ) -> DrainProof:
-        """Which of `nodes` can be drained now, and in which order. `fresh` are the nodes bought to replace them."""
-        return await self._run(lambda: self._rounds.prove_drain(snapshot, pools, list(nodes), fresh))
+        """Which of `nodes` can be drained now, and in which order. `new_nodes` are the nodes bought to replace them."""
+        return await self._run(lambda: self._core.prove_drain(snapshot, pools, list(nodes), new_nodes))
 
     async def explain_pod(self, snapshot: Snapshot, pools: Sequence[Pool], pod_key: str) -> dict[str, str]:
         """For each pool, the scheduler's objection to a new node of it, or the limit in the way. Empty if none."""
-        return await self._run(lambda: self._rounds.explain_pod(snapshot, pools, pod_key))
+        return await self._run(lambda: self._core.explain_pod(snapshot, pools, pod_key))
 
     async def _run(self, question: Callable[[], T]) -> T:
         async with self._lock:
             if self._idle:
                 self._idle.cancel()
-            self._rounds.interrupt.clear()
+            self._core.interrupt.clear()
             answer = self._on_thread(lambda: self._persist(question))
             try:
                 return await asyncio.shield(answer)
             except asyncio.CancelledError:
-                self._rounds.interrupt.set()
+                self._core.interrupt.set()
                 with suppress(Exception):
                     await answer
                 raise
             finally:
                 if math.isfinite(self._idle_seconds):
-                    self._idle = asyncio.get_running_loop().call_later(self._idle_seconds, self._rest)
+                    self._idle = asyncio.get_running_loop().call_later(self._idle_seconds, self._stop_when_idle)
 
     def _on_thread(self, work: Callable[[], T]) -> asyncio.Future[T]:
         # Through the loop, because one that runs in virtual time must know that there is work to wait for.
         return asyncio.get_running_loop().run_in_executor(self._thread, work)
 
-    def _rest(self) -> None:
+    def _stop_when_idle(self) -> None:
         with suppress(RuntimeError):  # The planner was closed meanwhile.
-            self._on_thread(self._rounds.rest)
+            self._on_thread(self._core.stop_scheduler)
 
     def _persist(self, question: Callable[[], T], tries: int = _TRIES) -> T:
         try:
             return question()
         except BaseException as error:
-            self._rounds.rest()  # Its view is no longer known.
+            self._core.stop_scheduler()  # Its view is no longer known.
             if not isinstance(error, SchedulerError) or tries == 1:
                 raise
         self.scheduler_restarts += 1

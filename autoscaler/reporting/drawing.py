@@ -11,15 +11,15 @@ from autoscaler.model.pods import Pod, PodTemplate
 from autoscaler.model.pools import Pool
 from autoscaler.model.quantities import Resources
 from autoscaler.model.snapshot import Snapshot
-from autoscaler.planning.reservations import stand_ins
-from autoscaler.planning.state.survey import Survey
+from autoscaler.planning.state.cluster_state import ClusterState
+from autoscaler.planning.state.reservations import placeholders
 
 _DRAWN = ("cpu", "memory", GPU)
 
 
 @dataclass
 class _Catalogue:
-    """Pods and shapes are written once, and nodes refer to them by position."""
+    """Pods and pod templates are written once, and nodes refer to them by position."""
 
     templates: dict[PodTemplate, int] = field(default_factory=dict)
     positions: dict[tuple[str, PodTemplate], int] = field(default_factory=dict)
@@ -34,7 +34,7 @@ class _Catalogue:
 
 def draw(plan: Plan, snapshot: Snapshot, pools: Sequence[Pool]) -> Obj:
     before, incoming = snapshot.pods_by_node(), defaultdict(list)
-    reserved = {pod.key: pod for pod in stand_ins(snapshot)[0]}
+    reserved = {pod.key: pod for pod in placeholders(snapshot)[0]}
     for pod in reserved.values():
         if pod.node:
             before[pod.node].append(pod)
@@ -46,8 +46,10 @@ def draw(plan: Plan, snapshot: Snapshot, pools: Sequence[Pool]) -> Obj:
     real = snapshot.nodes
     pool_of = {m.node: pool.name for pool in pools for m in pool.machines if m.node in real}
     coming = plan.arriving | {new.node: new.pool for new in plan.create}
-    templates = Survey(snapshot, pools, Options(), (), {}).templates if coming else {}
-    blank = {pool: (template.site.allocatable, list(template.site.residents)) for pool, template in templates.items()}
+    templates = ClusterState(snapshot, pools, Options(), (), {}).templates if coming else {}
+    blank = {
+        pool: (template.node.allocatable, list(template.node.running_pods)) for pool, template in templates.items()
+    }
     removed: dict[str, str] = {old.node: old.cause for old in plan.remove}
     causes = removed | {new.node: new.purpose for new in plan.create}
     catalogue, nodes = _Catalogue(), []
@@ -77,10 +79,10 @@ def _drawn(resources: Resources) -> list[int]:
     return [resources.get(name, 0) for name in _DRAWN]
 
 
-def _drawn_template(shape: PodTemplate) -> Obj:
+def _drawn_template(pod_template: PodTemplate) -> Obj:
     return {
-        "namespace": shape.namespace,
-        "owner": shape.owner.name if shape.owner else "",
-        "kind": "daemon" if shape.is_daemon else "reserved" if shape.is_reserved_room else "pod",
-        "size": _drawn(shape.requests),
+        "namespace": pod_template.namespace,
+        "owner": pod_template.owner.name if pod_template.owner else "",
+        "kind": "daemon" if pod_template.is_daemon else "reserved" if pod_template.is_reserved_room else "pod",
+        "size": _drawn(pod_template.requests),
     }

@@ -15,7 +15,7 @@ from aiohttp import web
 from autoscaler.model import kinds
 from autoscaler.model.kinds import Kind, Obj, condition_of
 from autoscaler.shadow.config import ASK_PATH
-from autoscaler.shadow.view import View
+from autoscaler.shadow.view import ShadowView
 
 SERVED = (
     kinds.POD,
@@ -61,7 +61,7 @@ async def _never() -> web.StreamResponse:
 
 
 class ShadowApi:
-    def __init__(self, view: View, listener: Listener) -> None:
+    def __init__(self, view: ShadowView, listener: Listener) -> None:
         self._view = view
         self._listener = listener
         self.token = secrets.token_hex(24)

@@ -13,7 +13,7 @@ import re
 from autoscaler.model import kinds
 from autoscaler.model.kinds import PREFIX, Obj
 from autoscaler.shadow.config import PROBE_PROFILE
-from autoscaler.shadow.view import View
+from autoscaler.shadow.view import ShadowView
 
 MARKER = "shadowscale-marker"
 _EPOCH = PREFIX + "epoch"
@@ -21,7 +21,7 @@ _STORAGE = {kinds.CSI_NODE, kinds.CLAIM, kinds.VOLUME}
 
 
 class Markers:
-    def __init__(self, view: View) -> None:
+    def __init__(self, view: ShadowView) -> None:
         self._view = view
         self._epoch = 0
         self._storage_epoch = 0

@@ -21,7 +21,7 @@ from autoscaler.shadow.api import ShadowApi
 from autoscaler.shadow.barrier import MARKER, Markers, without_marker
 from autoscaler.shadow.config import ASK_RESOURCE, ASK_SUFFIX, SchedulerConfig
 from autoscaler.shadow.process import SchedulerProcess
-from autoscaler.shadow.view import View
+from autoscaler.shadow.view import ShadowView
 from autoscaler.toolchain.binaries import Binary
 
 PATIENCE = 20.0
@@ -29,7 +29,7 @@ PATIENCE = 20.0
 # Each binding in flight holds a connection, and each queued pod memory.
 _WINDOW = 200
 _UNFIT_FOR_A_URL = re.compile(r"[^a-z0-9.-]")
-# No probe can show that these have arrived, so a change to them takes a fresh scheduler.
+# No probe can show that these have arrived, so a change to them takes a new scheduler.
 _NEED_RESTART = {
     *(kinds.STORAGE_CLASS, kinds.CSI_DRIVER, kinds.STORAGE_CAPACITY),
     *(kinds.RESOURCE_CLAIM, kinds.RESOURCE_SLICE, kinds.DEVICE_CLASS),
@@ -46,12 +46,12 @@ class Verdict:
     """The pod's key in the view, where it stays if it was bound."""
     node: str = ""
     message: str = ""
-    row: Sequence[str] = ()
+    feasible_nodes: Sequence[str] = ()
 
 
 class Scheduler:
     def __init__(self, binary: Binary, config: SchedulerConfig, options: Options, interrupt: threading.Event) -> None:
-        self.view = View()
+        self.view = ShadowView()
         self.config = config
         self.binary = binary
         self._options = options
@@ -71,27 +71,29 @@ class Scheduler:
         self._runner.close()
 
     @property
-    def starts_afresh(self) -> bool:
+    def will_restart(self) -> bool:
         """Whether the next question goes to a new process, which knows nothing of the devices allocated so far."""
         return not self._process or bool(self.view.changed & _NEED_RESTART)
 
-    def seat(self, pod: Obj, node: str) -> str:
+    def add_pod(self, pod: Obj, node: str) -> str:
         """Show a pod as running on a node, without asking. Returns its key in the view."""
-        seated = self._named(pod, nodeName=node)
-        self.view.put(kinds.POD, seated)
-        return key_of(seated)
+        running = self._named(pod, nodeName=node)
+        self.view.put(kinds.POD, running)
+        return key_of(running)
 
-    def lift(self, key: str) -> None:
+    def remove_pod(self, key: str) -> None:
         if key in self._assumed:
             self._confirm(key)
         self.view.delete(kinds.POD, key)
+
+    seat, lift = add_pod, remove_pod
 
     def place(self, pods: Sequence[Obj]) -> list[Verdict]:
         """Schedule the pods one after another, each first on its `status.nominatedNodeName` if it has one."""
         return self._runner.run(self._judge(pods)) if pods else []
 
     def ask(self, pods: Sequence[Obj]) -> list[Verdict]:
-        """For each pod, the `row` of all nodes that pass the filters. Nothing is bound."""
+        """For each pod, the `feasible_nodes`: all that pass the filters. Nothing is bound."""
         flag = {"name": "ask", "resources": {"requests": {ASK_RESOURCE: "0"}}}
         questions = []
         for pod in pods:
@@ -118,7 +120,7 @@ class Scheduler:
 
     def filtered(self, pod: str, nodes: list[str]) -> None:
         if verdict := self._open.get(pod):
-            verdict.row = [node for node in nodes if node != MARKER]
+            verdict.feasible_nodes = [node for node in nodes if node != MARKER]
 
     def _named(self, pod: Obj, **spec: object) -> Obj:
         """A copy under a name never used before, so that no late answer can be taken for a new one."""
@@ -140,7 +142,7 @@ class Scheduler:
     async def _barrier(self) -> None:
         if self._process and self.view.changed & _NEED_RESTART:
             await self._retire()
-        self.lift(self._probe)
+        self.remove_pod(self._probe)
         probe = self._markers.advance()
         if not self._process:
             self._api = ShadowApi(self.view, self)

@@ -22,7 +22,7 @@ class Feed:
         self.ready = asyncio.Event()
 
 
-class View:
+class ShadowView:
     def __init__(self) -> None:
         self._objects: defaultdict[Kind, dict[str, Obj]] = defaultdict(dict)
         self._mirrored: dict[Kind, Mapping[str, Obj]] = {}

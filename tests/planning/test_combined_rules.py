@@ -95,7 +95,7 @@ def test_pods_of_two_sizes_or_applications_share_hosts_under_zone_and_host_sprea
 
 
 @pytest.mark.parametrize("others", [NOT_OURS, NO_APP])
-def test_a_tenant_that_shuns_all_others_may_join_its_own_pods(paper, others):
+def test_a_tenant_that_avoids_all_others_may_join_its_own_pods(paper, others):
     paper.pool("a", zone="a")
     paper.pool("b", zone="b", price=2)
     paper.node("a", "n1")

@@ -68,6 +68,6 @@ def test_with_no_time_at_all_everything_is_still_packed():
 
 def test_items_that_shun_each_other_never_share_a_bin():
     sizes, counts = random_items(20, 20)
-    marks = np.arange(20)[:, None] < 8
-    _, contents = solve(sizes, counts, items=Items(sizes, marks, ~marks))
+    tags = np.arange(20)[:, None] < 8
+    _, contents = solve(sizes, counts, items=Items(sizes, tags, ~tags))
     assert not (contents[:, :8].any(axis=1) & contents[:, 8:].any(axis=1)).any()

@@ -15,10 +15,10 @@ from autoscaler.model.marks import CLOSED_TAINT, DRAIN_TAINT
 from autoscaler.model.nodes import REMOVE_ANNOTATION
 from autoscaler.model.options import Consolidate, Options
 from autoscaler.model.reasons import Code, Reason
-from autoscaler.planning import deadline
 from autoscaler.planning.planner import Pacing, Planner
 from autoscaler.planning.scaleup import proposal
-from autoscaler.planning.scaleup.recall import load_of
+from autoscaler.planning.scaleup.stored_packing import load_of
+from autoscaler.planning.simulation import deadline
 from autoscaler.shadow import scheduler
 from tests.paper import PINNED, away_from, bought, removed
 from tests.support import eventually
@@ -206,7 +206,7 @@ async def test_a_replacement_is_drained_by_opening_one_node_at_a_time(two_sizes,
     two_sizes.pods("b", 4, "1100m", on="old")
     for name in ("new-1", "new-2"):
         two_sizes.node("small", name, taints=[{"key": CLOSED_TAINT, "effect": "NoSchedule"}])
-    proof = await planner.prove_drain(*two_sizes.inputs(), ["old"], fresh=["new-1", "new-2"])
+    proof = await planner.prove_drain(*two_sizes.inputs(), ["old"], new_nodes=["new-1", "new-2"])
     apps = {stage.opens: "".join(key[8] for key in stage.pods) for stage in proof.stages}
     assert apps == {"new-1": "abb", "new-2": "abb"}
 

@@ -8,11 +8,11 @@ from hypothesis import strategies as st
 
 from autoscaler.model.kinds import HOST, ZONE
 from autoscaler.model.options import Options
-from autoscaler.planning.bench import Bench
-from autoscaler.planning.scaleup.classes import classify
+from autoscaler.planning.scaleup.pod_classes import classify
 from autoscaler.planning.scaleup.proof import prove
-from autoscaler.planning.state.market import Market
-from autoscaler.planning.state.survey import Survey
+from autoscaler.planning.simulation.simulator import Simulator
+from autoscaler.planning.state.cluster_state import ClusterState
+from autoscaler.planning.state.pool_limits import PoolLimits
 from autoscaler.shadow.config import SchedulerConfig
 from autoscaler.shadow.scheduler import Scheduler
 from autoscaler.toolchain.binaries import locate
@@ -33,21 +33,21 @@ LOADS = st.lists(st.sampled_from(sorted(APPS)), min_size=1, max_size=3)
 GROUPS = st.lists(st.tuples(st.sampled_from(["a", "b", "tainted"]), LOADS, st.integers(2, 3)), min_size=1, max_size=2)
 
 
-def surveyed(paper):
-    return Survey(*paper.inputs(), Options(), (), {})
+def state_of(paper):
+    return ClusterState(*paper.inputs(), Options(), (), {})
 
 
 @pytest.fixture(scope="module")
-def bench():
+def simulator():
     def start():
         return Scheduler(locate("kube-scheduler"), SchedulerConfig.load(None), Options(), threading.Event())
 
-    bench = Bench(start, surveyed(Paper()))
-    yield bench
-    bench.close()
+    simulator = Simulator(start, state_of(Paper()))
+    yield simulator
+    simulator.close()
 
 
-def judge(bench, groups, share):
+def judge(simulator, groups, share):
     """Whether the whole proposal holds, and how many pods the scheduler was asked about."""
     paper = Paper()
     paper.pool("a", zone="a")
@@ -58,23 +58,23 @@ def judge(bench, groups, share):
         for pool, load, copies in groups
         for _ in range(copies)
     ]
-    survey = surveyed(paper)
-    market, sites, trials = Market(survey, {}), {}, []
+    cluster = state_of(paper)
+    pool_limits, nodes, assignments = PoolLimits(cluster, {}), {}, []
     for pool, pods in proposed:
-        site = market.new_site(pool)
-        sites[site.name] = site
-        trials += [(survey.snapshot.pods[f"default/{pod}"], site.name) for pod in pods]
-    classes = classify(survey, sites, survey.pending, hidden_rules=False)
-    bench.focus(survey, {pod.template for pod in survey.pending}, scoring=False)
+        node = pool_limits.new_node(pool)
+        nodes[node.name] = node
+        assignments += [(cluster.snapshot.pods[f"default/{pod}"], node.name) for pod in pods]
+    classes = classify(cluster, nodes, cluster.pending, hidden_rules=False)
+    simulator.prepare_for(cluster, {pod.template for pod in cluster.pending}, scoring=False)
     asked = []
 
-    def counting(sites, trials):
-        asked.extend(trials)
-        return Bench.place(bench, sites, trials)
+    def counting(nodes, assignments):
+        asked.extend(assignments)
+        return Simulator.place(simulator, nodes, assignments)
 
-    bench.place = counting
-    proof = prove(bench, sites, trials, {pod.key: c for c in classes for pod in c.pods}, share=share)
-    return all(pod in proof.sites[name].guests for pod, name in trials), len(asked)
+    simulator.place = counting
+    proof = prove(simulator, nodes, assignments, {pod.key: c for c in classes for pod in c.pods}, share=share)
+    return all(pod in proof.nodes[name].planned_pods for pod, name in assignments), len(asked)
 
 
 @settings(max_examples=120, derandomize=True, database=None, deadline=None)
@@ -82,10 +82,10 @@ def judge(bench, groups, share):
 @example([("a", ["named"], 2)])
 @example([("a", ["one-per-zone"], 2)])
 @example([("a", ["large"] * 3, 3)])
-def test_one_proof_for_equal_nodes_changes_no_verdict(bench, groups):
-    assert judge(bench, groups, share=True)[0] == judge(bench, groups, share=False)[0]
+def test_one_proof_for_equal_nodes_changes_no_verdict(simulator, groups):
+    assert judge(simulator, groups, share=True)[0] == judge(simulator, groups, share=False)[0]
 
 
-def test_equal_nodes_do_share_one_proof(bench):
+def test_equal_nodes_do_share_one_proof(simulator):
     groups = [("a", ["small", "large"], 5)]
-    assert (judge(bench, groups, share=True), judge(bench, groups, share=False)) == ((True, 2), (True, 10))
+    assert (judge(simulator, groups, share=True), judge(simulator, groups, share=False)) == ((True, 2), (True, 10))

@@ -9,7 +9,7 @@ from autoscaler.model.options import Consolidate, Options
 from autoscaler.model.reasons import Code
 from autoscaler.planning.planner import Pacing, Planner
 from autoscaler.sandbox.builders import pod_template
-from autoscaler.shadow.view import View
+from autoscaler.shadow.view import ShadowView
 from tests.paper import DRIVER, PINNED, away_from, bought, removed, selector
 
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
@@ -40,9 +40,9 @@ def container(name, **requests):
     return {"name": name, "resources": {"requests": requests}}
 
 
-async def prove(paper, nodes, fresh=()):
+async def prove(paper, nodes, new_nodes=()):
     async with Planner(Options()) as planner:
-        return await planner.prove_drain(*paper.inputs(), nodes, fresh)
+        return await planner.prove_drain(*paper.inputs(), nodes, new_nodes)
 
 
 @pytest.mark.parametrize(
@@ -144,7 +144,7 @@ async def test_a_replacement_is_large_enough_for_the_successors(two_sizes):
     async with Planner(Options(consolidate=Consolidate.REPLACE)) as planner:
         assert bought(await planner.plan(*two_sizes.inputs())) == {"medium": 1}
     two_sizes.node("small", "new", taints=[{"key": CLOSED_TAINT, "effect": "NoSchedule"}])
-    assert (await prove(two_sizes, ["old"], fresh=["new"])).nodes == []
+    assert (await prove(two_sizes, ["old"], new_nodes=["new"])).nodes == []
 
 
 @pytest.mark.parametrize(
@@ -245,7 +245,7 @@ def test_templates_are_kept_only_while_they_make_pods_and_never_shown_to_the_sch
         declare(paper, app, "1")
     sets = paper.snapshot().of(kinds.REPLICA_SET)
     assert [key for key, one in sets.items() if "template" in one["spec"]] == ["default/live"]
-    view = View()
+    view = ShadowView()
     view.mirror(kinds.REPLICA_SET, sets)
     served = view.list(kinds.REPLICA_SET)
     assert b"matchLabels" in served

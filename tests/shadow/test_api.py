@@ -8,12 +8,12 @@ import pytest
 
 from autoscaler.model import kinds
 from autoscaler.shadow.api import ShadowApi
-from autoscaler.shadow.view import View
+from autoscaler.shadow.view import ShadowView
 
 
 @pytest.fixture
 async def api():
-    view = View()
+    view = ShadowView()
     view.put(kinds.NODE, {"metadata": {"name": "n1"}})
     api = ShadowApi(view, listener=None)
     await api.start()

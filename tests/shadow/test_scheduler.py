@@ -42,7 +42,7 @@ def test_no_pod_overtakes_a_new_node_or_a_deletion(scheduler):
     for index in range(60):
         scheduler.view.put(kinds.NODE, node(name := f"n{index}"))
         (first,) = scheduler.place([pod("100")])
-        scheduler.lift(first.key)
+        scheduler.remove_pod(first.key)
         (second,) = scheduler.place([pod("100")])
         assert first.node == second.node == name
 
@@ -58,7 +58,7 @@ def test_no_pod_overtakes_an_attach_limit(scheduler):
     for count in (0, 1) * 20:
         driver = {"name": "disk.example.com", "allocatable": {"count": count}}
         scheduler.view.put(kinds.CSI_NODE, {"metadata": {"name": "n1"}, "spec": {"drivers": [driver]}})
-        assert scheduler.ask([pod(**mount)])[0].row == (["n1"] if count else ())
+        assert scheduler.ask([pod(**mount)])[0].feasible_nodes == (["n1"] if count else ())
 
 
 def test_no_pod_overtakes_a_storage_capacity(scheduler):
@@ -72,8 +72,8 @@ def test_no_pod_overtakes_a_storage_capacity(scheduler):
     for size, fits in (("2Gi", True), ("1Mi", False), ("2Gi", True)):
         capacity = {"storageClassName": "disk", "nodeTopology": {}, "capacity": size}
         scheduler.view.put(kinds.STORAGE_CAPACITY, {"metadata": {"name": "n1", "namespace": "default"}, **capacity})
-        assert scheduler.starts_afresh
-        assert bool(scheduler.ask([pod(**mount)])[0].row) == fits
+        assert scheduler.will_restart
+        assert bool(scheduler.ask([pod(**mount)])[0].feasible_nodes) == fits
 
 
 def test_a_whole_nominated_spread_is_judged_in_order(scheduler):
@@ -89,11 +89,11 @@ def test_the_binding_is_the_verdict_not_the_hint(scheduler):
     assert [verdict.node for verdict in scheduler.place([pod(hint="a", **spread("web"))] * 2)] == ["a", "b"]
 
 
-def test_a_row_is_not_sampled(scheduler):
+def test_the_feasible_nodes_are_not_sampled(scheduler):
     for index in range(400):
         scheduler.view.put(kinds.NODE, node(f"n{index}", "ab"[index % 2]))
     (verdict,) = scheduler.ask([pod(nodeSelector={ZONE: "a"})])
-    assert (verdict.node, set(verdict.row)) == ("", {f"n{index}" for index in range(0, 400, 2)})
+    assert (verdict.node, set(verdict.feasible_nodes)) == ("", {f"n{index}" for index in range(0, 400, 2)})
 
 
 def test_messages_do_not_count_our_marker_node(scheduler):

@@ -17,7 +17,7 @@ from autoscaler.model.pools import MachineState, Pool, declared_room
 from autoscaler.model.quantities import format_quantity
 from autoscaler.model.snapshot import Snapshot
 from autoscaler.model.words import count, some
-from autoscaler.planning.state.survey import Survey
+from autoscaler.planning.state.cluster_state import ClusterState
 from autoscaler.providers.mcm.deployment import MachineDeploymentView
 from autoscaler.providers.mcm.guards import no_drain
 from autoscaler.providers.mcm.inventory import InventoryReader
@@ -68,8 +68,8 @@ def check_pools(snapshot: Snapshot, options: Options, namespace: str) -> Iterato
         yield from _check_state(pool, reader.views[pool.name])
 
     # The planner's template has what most of the pool's nodes agree on, so one odd node gives no advice.
-    templates = Survey(snapshot, pools, options, (), {}).templates
-    samples = [(pool, templates[pool.name].site.api_node) for pool in pools if _has_node(pool, snapshot)]
+    templates = ClusterState(snapshot, pools, options, (), {}).templates
+    samples = [(pool, templates[pool.name].node.api_node) for pool in pools if _has_node(pool, snapshot)]
     differences = [finding for pool, node in samples for finding in _compare(pool, node)]
     yield from differences
     if samples and not differences:

@@ -22,7 +22,7 @@ from autoscaler.model.quantities import format_resources, total
 from autoscaler.model.snapshot import Snapshot
 from autoscaler.model.times import format_time
 from autoscaler.model.words import count
-from autoscaler.planning.reservations import Usage, usages
+from autoscaler.planning.state.reservations import Usage, usages
 
 _log = structlog.get_logger()
 _RESYNC = 30.0

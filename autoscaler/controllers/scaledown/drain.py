@@ -30,7 +30,7 @@ from autoscaler.model.plan import Stage
 from autoscaler.model.pods import Owner, Pod
 from autoscaler.model.reasons import Code, Reason
 from autoscaler.model.snapshot import Snapshot
-from autoscaler.planning.eviction import blocker, controller_kind
+from autoscaler.planning.state.drainability import blocker, controller_kind
 from autoscaler.providers.protocol import DaemonProvider, Refused
 
 # The longest waits, in seconds.

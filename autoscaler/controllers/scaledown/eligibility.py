@@ -26,7 +26,7 @@ from autoscaler.model.plan import Plan
 from autoscaler.model.pools import Machine, Pool
 from autoscaler.model.reasons import Code, Reason
 from autoscaler.model.times import format_time, parse_time
-from autoscaler.planning.health import unhealthy
+from autoscaler.planning.state.health import unhealthy
 from autoscaler.providers.protocol import DaemonProvider, Inventory, PoolStatus
 
 # A shorter timer is not worth a write to the Node.

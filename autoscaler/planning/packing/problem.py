@@ -51,7 +51,7 @@ class Items:
     """[n, d]"""
     tags: Bools
     """[n, t]: an item may not share a bin with another that conflicts with one of its tags."""
-    shuns: Bools
+    conflicts: Bools
 
     @classmethod
     def unrelated(cls, sizes: Floats) -> "Items":
@@ -59,12 +59,12 @@ class Items:
         return cls(sizes, none, none)
 
     def subset(self, chosen: Ints) -> "Items":
-        return Items(self.sizes[chosen], self.tags[chosen], self.shuns[chosen])
+        return Items(self.sizes[chosen], self.tags[chosen], self.conflicts[chosen])
 
     @cached_property
     def clashes(self) -> Bools:
         """[n, n]. An item that conflicts with itself is held back by its caps, not here."""
-        hits = self.tags.astype(np.float32) @ self.shuns.T.astype(np.float32) > 0
+        hits = self.tags.astype(np.float32) @ self.conflicts.T.astype(np.float32) > 0
         return (hits | hits.T) & ~np.eye(len(hits), dtype=np.bool_)
 
 

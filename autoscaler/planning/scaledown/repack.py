@@ -11,15 +11,15 @@ from autoscaler.model.pods import Pod, PodTemplate
 from autoscaler.model.reasons import Code, Reason
 from autoscaler.model.selectors import tolerates, wants_node
 from autoscaler.planning.packing.problem import Bools, Floats
-from autoscaler.planning.scaledown.candidates import Candidates, Spent
+from autoscaler.planning.scaledown.removal_rules import RemovalRules, Spent
 from autoscaler.planning.scaledown.successors import describe
-from autoscaler.planning.state.rules import canonical, rules_of
-from autoscaler.planning.state.sites import Site, Sites, Standing, requests_of
-from autoscaler.planning.state.survey import Survey
+from autoscaler.planning.state.cluster_state import ClusterState
+from autoscaler.planning.state.constraints import canonical, constraints_of
+from autoscaler.planning.state.sim_nodes import NodePhase, SimNode, SimNodes, requests_of
 from autoscaler.planning.state.volumes import claim_keys
 
 
-def bulk(pod: Pod) -> float:
+def pod_size(pod: Pod) -> float:
     """One number for a pod's size, at the usual 4 GiB to a core. Scarce devices weigh most."""
     requests = pod.template.requests
     devices = sum(amount for name, amount in requests.items() if "/" in name)
@@ -33,42 +33,42 @@ def eviction_order(pods: Sequence[Pod]) -> list[Pod]:
     """
 
     def key(pod: Pod) -> tuple[bool, bool, bool, float, str]:
-        constraints = rules_of(pod.template)
+        constraints = constraints_of(pod.template)
         is_free = not (
             constraints.required or constraints.ports or "nodeSelector" in pod.template.spec or claim_keys(pod)
         )
-        return bool(constraints.attracted), pod.template.may_preempt, is_free, -bulk(pod), pod.key
+        return bool(constraints.affinity), pod.template.may_preempt, is_free, -pod_size(pod), pod.key
 
     return sorted(pods, key=key)
 
 
-class Room:
+class FreeRoom:
     """The free room of the ready nodes, while pods are moved between them by arithmetic."""
 
-    def __init__(self, sites: Sequence[Site], resources: Sequence[str]) -> None:
-        """Pods go to the first of `sites` that takes them."""
-        self._sites, self._resources = sites, resources
-        self._index = {site.name: index for index, site in enumerate(sites)}
-        rooms = [[max(0, site.room.get(name, 0)) for name in resources] for site in sites]
-        self._free: Floats = np.array(rooms, float).reshape(len(sites), len(resources)).T.copy()
-        self._open: Bools = np.array([not site.api_node.cordoned for site in sites], np.bool_)
+    def __init__(self, nodes: Sequence[SimNode], resources: Sequence[str]) -> None:
+        """Pods go to the first of `nodes` that takes them."""
+        self._nodes, self._resources = nodes, resources
+        self._index = {node.name: index for index, node in enumerate(nodes)}
+        rooms = [[max(0, node.room.get(name, 0)) for name in resources] for node in nodes]
+        self._free: Floats = np.array(rooms, float).reshape(len(nodes), len(resources)).T.copy()
+        self._open: Bools = np.array([not node.api_node.cordoned for node in nodes], np.bool_)
         self._needs: dict[PodTemplate, tuple[Floats, Bools]] = {}
-        self._welcomes: dict[bytes, Bools] = {}
+        self._suitable: dict[bytes, Bools] = {}
         self._too_large: set[bytes] = set()
         self.received: defaultdict[str, list[Pod]] = defaultdict(list)
 
-    def _need(self, shape: PodTemplate) -> tuple[Floats, Bools]:
-        if shape not in self._needs:
-            spec = shape.spec
+    def _need(self, template: PodTemplate) -> tuple[Floats, Bools]:
+        if template not in self._needs:
+            spec = template.spec
             key = canonical(
                 (spec.get("nodeSelector"), get_path(spec, "affinity", "nodeAffinity"), spec.get("tolerations"))
             )
-            if key not in self._welcomes:
-                welcome = [wants_node(spec, s.name, s.labels) and tolerates(spec, s.taints) for s in self._sites]
-                self._welcomes[key] = np.array(welcome, np.bool_)
-            size = np.array([shape.requests.get(name, 0) for name in self._resources], float)
-            self._needs[shape] = size, self._welcomes[key]
-        return self._needs[shape]
+            if key not in self._suitable:
+                suitable = [wants_node(spec, s.name, s.labels) and tolerates(spec, s.taints) for s in self._nodes]
+                self._suitable[key] = np.array(suitable, np.bool_)
+            size = np.array([template.requests.get(name, 0) for name in self._resources], float)
+            self._needs[template] = size, self._suitable[key]
+        return self._needs[template]
 
     def empty(self, name: str, pods: Sequence[Pod]) -> Pod | None:
         """Move the pods and close the node. If a pod finds no room, change nothing and return it."""
@@ -77,12 +77,12 @@ class Room:
         if own is not None:
             others[own] = False
         moves: list[tuple[Pod, int, Floats]] = []
-        for pod in sorted([*pods, *self.received[name]], key=bulk, reverse=True):
-            size, welcome = self._need(pod.template)
+        for pod in sorted([*pods, *self.received[name]], key=pod_size, reverse=True):
+            size, suitable = self._need(pod.template)
             if size.tobytes() in self._too_large:
                 return self._undo(moves, pod)
             roomy = (self._free >= size[:, None]).all(axis=0)
-            if not (possible := roomy & others & welcome).any():
+            if not (possible := roomy & others & suitable).any():
                 if not moves and not (roomy & self._open).any():
                     # No open node has room for this size, and free room never grows here. Remembering that saves
                     # the search for each further pod of the size, which matters in a full cluster.
@@ -93,7 +93,7 @@ class Room:
             moves.append((pod, target, size))
         self._open = others
         for pod, target, _ in moves:
-            self.received[self._sites[target].name].append(pod)
+            self.received[self._nodes[target].name].append(pod)
         return None
 
     def _undo(self, moves: list[tuple[Pod, int, Floats]], stuck: Pod) -> Pod:
@@ -104,55 +104,55 @@ class Room:
 
 class Repack:
     def __init__(
-        self, survey: Survey, rules: Candidates, preferred: Sequence[str], checkpoint: Callable[[], None]
+        self, cluster: ClusterState, rules: RemovalRules, preferred: Sequence[str], checkpoint: Callable[[], None]
     ) -> None:
         """The `preferred` nodes are tried in their order, after those whose removal a user has requested."""
         self._preference = {name: position for position, name in enumerate(preferred)}
-        self._survey, self._rules, self._checkpoint = survey, rules, checkpoint
+        self._cluster, self._rules, self._checkpoint = cluster, rules, checkpoint
 
     def propose(
-        self, sites: Sites, candidates: Sequence[Site], spent: Spent, most_pods: int
+        self, nodes: SimNodes, candidates: Sequence[SimNode], spent: Spent, most_pods: int
     ) -> tuple[list[str], dict[str, Reason]]:
         """The nodes to remove, and why the other candidates stay. `most_pods` limits the moves; 0 is no limit."""
-        pods = {site.name: self._rules.successors(site) for site in candidates}
+        pods = {node.name: self._rules.successors(node) for node in candidates}
         resources = sorted(requests_of(pod for own in pods.values() for pod in own))
-        prices = {site.name: self._survey.pools[site.pool].price for site in candidates}
-        loads = {name: sum(map(bulk, own)) + 1e-3 * len(own) for name, own in pods.items()}
+        prices = {node.name: self._cluster.pools[node.pool].price for node in candidates}
+        loads = {name: sum(map(pod_size, own)) + 1e-3 * len(own) for name, own in pods.items()}
         # No one order is best: the least load for the money frees most in general, but a dear node may be worth more.
         scores: list[Callable[[str], tuple[float, float]]] = [
             lambda name: (loads[name] / (prices[name] or 1e-9), -prices[name]),
             lambda name: (-prices[name], loads[name]),
         ]
-        orders = {tuple(self._ordered(candidates, score, sites)): None for score in scores}
-        results = [self._follow(order, sites, pods, resources, spent, most_pods) for order in orders]
+        orders = {tuple(self._ordered(candidates, score, nodes)): None for score in scores}
+        results = [self._follow(order, nodes, pods, resources, spent, most_pods) for order in orders]
 
         def worth(chosen: list[str]) -> tuple[int, float, int, int]:
             """Requested removals count most, then the saving, then (for free nodes) their number, then few moves."""
-            asked_for = sum(sites[name].api_node.is_removal_requested for name in chosen)
+            asked_for = sum(nodes[name].api_node.is_removal_requested for name in chosen)
             saving = round(sum(prices[name] for name in chosen), 9)
             return asked_for, saving, len(chosen) if not saving else 0, -sum(len(pods[name]) for name in chosen)
 
         return max(results, key=lambda result: worth(result[0]))
 
     def _ordered(
-        self, candidates: Sequence[Site], score: Callable[[str], tuple[float, float]], sites: Sites
+        self, candidates: Sequence[SimNode], score: Callable[[str], tuple[float, float]], nodes: SimNodes
     ) -> Iterator[str]:
         """Among equal candidates, take from the zone that has most nodes left."""
-        zone_of = {name: pool.zone for name, pool in self._survey.pools.items()}
+        zone_of = {name: pool.zone for name, pool in self._cluster.pools.items()}
         zones = Counter(
-            zone_of[site.pool] for site in sites.values() if site.pool and site.name not in self._survey.leaving
+            zone_of[node.pool] for node in nodes.values() if node.pool and node.name not in self._cluster.leaving
         )
 
-        def key(site: Site) -> tuple[bool, int, bool, tuple[float, float]]:
+        def key(node: SimNode) -> tuple[bool, int, bool, tuple[float, float]]:
             # A node's timer restarts whenever a plan leaves it out. If the score alone decided, one small pod that
             # comes and goes would swap two similar nodes again and again, and neither would ever be removed.
-            preference = self._preference.get(site.name, len(self._preference))
-            return not site.api_node.is_removal_requested, preference, site.standing is Standing.READY, score(site.name)
+            preference = self._preference.get(node.name, len(self._preference))
+            return not node.api_node.is_removal_requested, preference, node.phase is NodePhase.READY, score(node.name)
 
         for _, equals in groupby(sorted(candidates, key=key), key=key):
             queues = defaultdict(list)
-            for site in reversed(list(equals)):
-                queues[zone_of[site.pool]].append(site.name)
+            for node in reversed(list(equals)):
+                queues[zone_of[node.pool]].append(node.name)
             while queues:
                 zone = max(queues, key=zones.__getitem__)
                 zones[zone] -= 1
@@ -163,28 +163,28 @@ class Repack:
     def _follow(
         self,
         order: Sequence[str],
-        sites: Sites,
+        nodes: SimNodes,
         pods: dict[str, list[Pod]],
         resources: Sequence[str],
         spent: Spent,
         most_pods: int,
     ) -> tuple[list[str], dict[str, Reason]]:
         # Pods go to the nodes least likely to be removed themselves.
-        targets = [sites[name] for name in (*(name for name in sites if name not in pods), *reversed(order))]
-        room = Room([site for site in targets if site.standing is Standing.READY and not site.is_shut], resources)
+        targets = [nodes[name] for name in (*(name for name in nodes if name not in pods), *reversed(order))]
+        room = FreeRoom([node for node in targets if node.phase is NodePhase.READY and not node.is_closed], resources)
         chosen, kept, moved = [], {}, 0
         for name in order:
             self._checkpoint()
-            if reason := self._rules.limit_reached(spent, sites[name]):
+            if reason := self._rules.limit_reached(spent, nodes[name]):
                 kept[name] = reason
             elif most_pods and moved >= most_pods and pods[name]:
                 kept[name] = Reason(Code.MOVE_LIMIT_REACHED, f"other nodes go first: {moved} pods are to move already")
             elif stuck := room.empty(name, pods[name]):
                 whose = "" if stuck in pods[name] else "it takes in pods from nodes that go, and "
-                which = describe(stuck, self._survey.snapshot)
+                which = describe(stuck, self._cluster.snapshot)
                 kept[name] = Reason(Code.NO_PLACE, f"{whose}no other node has room for {which}")
             else:
                 chosen.append(name)
-                spent = self._rules.spend(spent, sites[name])
+                spent = self._rules.spend(spent, nodes[name])
                 moved += len(pods[name])
         return chosen, kept

@@ -10,83 +10,107 @@ from msgspec.structs import replace
 from autoscaler.model.reasons import Code, Reason
 from autoscaler.planning.packing.problem import PLENTY, Bins, Demand, Items
 from autoscaler.planning.packing.solver import pack
-from autoscaler.planning.scaledown.candidates import Spent, movers
-from autoscaler.planning.scaledown.repack import bulk
-from autoscaler.planning.scaledown.shrink import Shrink
-from autoscaler.planning.scaledown.staging import stage
-from autoscaler.planning.scaleup.attempt import Task
-from autoscaler.planning.scaleup.classes import classify
-from autoscaler.planning.scaleup.places import Places
-from autoscaler.planning.state.market import Market
-from autoscaler.planning.state.sites import Site, Sites, Standing
-from autoscaler.planning.state.survey import Survey
+from autoscaler.planning.scaledown.consolidation import Consolidation
+from autoscaler.planning.scaledown.removal_rules import Spent, reschedulable_pods
+from autoscaler.planning.scaledown.repack import pod_size
+from autoscaler.planning.scaledown.replacement_stages import simulate_replacement
+from autoscaler.planning.scaleup.attempt import ScaleUpProblem
+from autoscaler.planning.scaleup.pod_classes import classify
+from autoscaler.planning.scaleup.targets import Targets
+from autoscaler.planning.state.cluster_state import ClusterState
+from autoscaler.planning.state.pool_limits import PoolLimits
+from autoscaler.planning.state.sim_nodes import NodePhase, SimNode, SimNodes
 
 _TRIES = 3
 _WINDOWS = 4
 
 
 @contextmanager
-def without_growth(survey: Survey, pools: Collection[str]) -> Iterator[None]:
+def without_growth(cluster: ClusterState, pools: Collection[str]) -> Iterator[None]:
     """Nothing is bought from these pools meanwhile."""
-    before, avoided = survey.pools, Reason(Code.BACKED_OFF, "it did not deliver the last replacement")
-    survey.pools = {name: replace(pool, no_growth=avoided) if name in pools else pool for name, pool in before.items()}
+    before, avoided = cluster.pools, Reason(Code.BACKED_OFF, "it did not deliver the last replacement")
+    cluster.pools = {name: replace(pool, no_growth=avoided) if name in pools else pool for name, pool in before.items()}
     try:
         yield
     finally:
-        survey.pools = before
+        cluster.pools = before
 
 
 def replace_nodes(
-    shrink: Shrink, most_nodes: int, hidden_rules: bool, excluded: Collection[str], preferred: Sequence[str]
+    consolidation: Consolidation,
+    most_nodes: int,
+    hidden_rules: bool,
+    excluded: Collection[str],
+    preferred: Sequence[str],
 ) -> None:
-    """Carry on from where `shrink` ended, and add the replacement to it. The `excluded` nodes are not replaced."""
-    survey = shrink.survey
-    sites = [shrink.sites[name] for name in shrink.movable if name in shrink.kept and name not in excluded]
-    candidates = [
-        s for s in sites if s.standing is Standing.READY and movers(s, survey) and not s.api_node.is_removal_requested
+    """Add a replacement to `consolidation`, from the nodes that it kept. The `excluded` nodes are not replaced."""
+    cluster = consolidation.cluster
+    nodes = [
+        consolidation.nodes[name]
+        for name in consolidation.movable
+        if name in consolidation.kept and name not in excluded
     ]
-    candidates.sort(key=lambda site: sum(map(bulk, movers(site, survey))) / (survey.pools[site.pool].price or 1e-9))
+    candidates = [
+        s
+        for s in nodes
+        if s.phase is NodePhase.READY and reschedulable_pods(s, cluster) and not s.api_node.is_removal_requested
+    ]
+    candidates.sort(
+        key=lambda node: (
+            sum(map(pod_size, reschedulable_pods(node, cluster))) / (cluster.pools[node.pool].price or 1e-9)
+        )
+    )
     for window in _windows(candidates, preferred, most_nodes):
-        if _replace_some(shrink, window, hidden_rules):
+        if _replace_some(consolidation, window, hidden_rules):
             return
 
 
-def _replace_some(shrink: Shrink, window: Sequence[Site], hidden_rules: bool) -> bool:
+def _replace_some(consolidation: Consolidation, window: Sequence[SimNode], hidden_rules: bool) -> bool:
     """Replace those of the nodes for which it pays. If the scheduler refuses a node's pods, try again without it."""
     for _ in range(_TRIES):
-        allowed = _affordable(shrink, window)[0]
-        old, spent = _affordable(shrink, _worth_replacing(shrink, allowed, hidden_rules))
+        allowed = _affordable(consolidation, window)[0]
+        old, spent = _affordable(consolidation, _worth_replacing(consolidation, allowed, hidden_rules))
         if not old:
             return False
-        names = [site.name for site in old]
-        staged = stage(shrink.bench, shrink.sites, shrink.rules, names, (), hidden_rules, shrink.deadline)
-        if staged.refused:
-            window = [site for site in window if site.name not in staged.refused]
+        names = [node.name for node in old]
+        drain = simulate_replacement(
+            consolidation.simulator,
+            consolidation.nodes,
+            consolidation.rules,
+            names,
+            (),
+            hidden_rules,
+            consolidation.deadline,
+        )
+        if drain.refused:
+            window = [node for node in window if node.name not in drain.refused]
             continue
-        after = {name: site for name, site in staged.sites.items() if site.guests or name in shrink.sites}
-        if not _saves_enough(shrink, old, after):
+        after = {name: node for name, node in drain.nodes.items() if node.planned_pods or name in consolidation.nodes}
+        if not _saves_enough(consolidation, old, after):
             return False
-        shrink.record_replacement(names, after, spent)
+        consolidation.record_replacement(names, after, spent)
         return True
     return False
 
 
-def _saves_enough(shrink: Shrink, old: Sequence[Site], after: Sites) -> bool:
-    survey = shrink.survey
-    old_price = sum(survey.pools[site.pool].price for site in old)
-    new_price = Market(survey, after).price - Market(survey, shrink.sites).price
-    return new_price < old_price and new_price <= old_price * (1 - survey.options.min_saving) + 1e-9
+def _saves_enough(consolidation: Consolidation, old: Sequence[SimNode], after: SimNodes) -> bool:
+    cluster = consolidation.cluster
+    old_price = sum(cluster.pools[node.pool].price for node in old)
+    new_price = PoolLimits(cluster, after).price - PoolLimits(cluster, consolidation.nodes).price
+    return new_price < old_price and new_price <= old_price * (1 - cluster.options.min_saving) + 1e-9
 
 
-def bought_back(shrink: Shrink, before: Sites) -> dict[str, Reason]:
+def bought_back(consolidation: Consolidation, before: SimNodes) -> dict[str, Reason]:
     """The repacked nodes that were as good as a machine that the replacement then bought. They had better stay."""
-    survey = shrink.survey
+    cluster = consolidation.cluster
 
-    def offer(site: Site) -> tuple[float, float]:
-        return survey.pools[site.pool].price, sum(map(bulk, movers(site, survey)))
+    def offer(node: SimNode) -> tuple[float, float]:
+        return cluster.pools[node.pool].price, sum(map(pod_size, reschedulable_pods(node, cluster)))
 
-    new = [offer(site) for name, site in shrink.sites.items() if name not in before]
-    repacked = {name: offer(before[name]) for name in shrink.removed if new and name not in shrink.replaced}
+    new = [offer(node) for name, node in consolidation.nodes.items() if name not in before]
+    repacked = {
+        name: offer(before[name]) for name in consolidation.removed if new and name not in consolidation.replaced
+    }
     return {
         name: Reason(Code.NO_PLACE, "moving its pods would take a new machine that is no cheaper")
         for name, (price, load) in repacked.items()
@@ -94,7 +118,7 @@ def bought_back(shrink: Shrink, before: Sites) -> dict[str, Reason]:
     }
 
 
-def _windows(candidates: Sequence[Site], preferred: Sequence[str], size: int) -> list[Sequence[Site]]:
+def _windows(candidates: Sequence[SimNode], preferred: Sequence[str], size: int) -> list[Sequence[SimNode]]:
     """The groups of at most `size` nodes to try in turn. The candidates come in order of waste, the worst first.
 
     The nodes that the last plan removed are tried first and by themselves. Beside others, the packer might pick
@@ -104,59 +128,62 @@ def _windows(candidates: Sequence[Site], preferred: Sequence[str], size: int) ->
         return []
     size = size or len(candidates)
     windows = [candidates[start : start + size] for start in range(0, len(candidates), size)][:_WINDOWS]
-    by_name = {site.name: site for site in candidates}
+    by_name = {node.name: node for node in candidates}
     as_before = [by_name[name] for name in preferred if name in by_name][:size]
-    if not as_before or {site.name for site in as_before} == {site.name for site in windows[0]}:
+    if not as_before or {node.name for node in as_before} == {node.name for node in windows[0]}:
         return windows
     return [as_before, *windows]
 
 
-def _affordable(shrink: Shrink, sites: Sequence[Site]) -> tuple[list[Site], Spent]:
+def _affordable(consolidation: Consolidation, nodes: Sequence[SimNode]) -> tuple[list[SimNode], Spent]:
     """The nodes that the pools' minimums and the disruption budgets allow to go, and what is spent then."""
-    chosen, spent = [], shrink.spent
-    for site in sites:
-        if not shrink.rules.limit_reached(spent, site):
-            chosen.append(site)
-            spent = shrink.rules.spend(spent, site)
+    chosen, spent = [], consolidation.spent
+    for node in nodes:
+        if not consolidation.rules.limit_reached(spent, node):
+            chosen.append(node)
+            spent = consolidation.rules.spend(spent, node)
     return chosen, spent
 
 
-def _worth_replacing(shrink: Shrink, candidates: Sequence[Site], hidden_rules: bool) -> list[Site]:
+def _worth_replacing(consolidation: Consolidation, candidates: Sequence[SimNode], hidden_rules: bool) -> list[SimNode]:
     """The candidates whose pods would run cheaper on new machines.
 
     All their pods are packed again. The packer may buy new machines, or take a candidate with exactly its present
     pods, at its price less `--min-saving`. The candidates that it does not take even so are worth replacing.
     """
-    survey, market = shrink.survey, Market(shrink.survey, shrink.sites)
-    pods = [pod for site in candidates for pod in shrink.rules.successors(site)]
-    classes = classify(survey, shrink.sites, pods, hidden_rules=hidden_rules)
-    if not classes or not any(market.headroom.values()):
+    cluster, pool_limits = consolidation.cluster, PoolLimits(consolidation.cluster, consolidation.nodes)
+    pods = [pod for node in candidates for pod in consolidation.rules.successors(node)]
+    classes = classify(cluster, consolidation.nodes, pods, hidden_rules=hidden_rules)
+    if not classes or not any(pool_limits.headroom.values()):
         return []
-    task = Task(shrink.bench, shrink.sites, classes, shrink.deadline)
-    places = Places(survey, (), market.headroom, [pod_class.size for pod_class in classes])
-    caps = np.zeros((len(places.sites) + len(candidates), len(classes)), np.int64)
+    problem = ScaleUpProblem(consolidation.simulator, consolidation.nodes, classes, consolidation.deadline)
+    targets = Targets(cluster, (), pool_limits.headroom, [pod_class.size for pod_class in classes])
+    caps = np.zeros((len(targets.nodes) + len(candidates), len(classes)), np.int64)
     for index, pod_class in enumerate(classes):
-        allowed = np.array([task.allows(pod_class, site) for site in places.sites], np.int64)
-        holds = places.each_holds(pod_class.size, allowed * (1 if pod_class.is_alone else PLENTY))
-        best = places.priorities[holds > 0].max() if holds.any() else 0
-        caps[: len(places.sites), index] = holds * (places.priorities == best)
+        allowed = np.array([problem.allows(pod_class, node) for node in targets.nodes], np.int64)
+        holds = targets.each_holds(pod_class.size, allowed * (1 if pod_class.is_alone else PLENTY))
+        best = targets.priorities[holds > 0].max() if holds.any() else 0
+        caps[: len(targets.nodes), index] = holds * (targets.priorities == best)
 
-    prices = [survey.pools[site.pool].price * (1 - survey.options.min_saving - 1e-6) for site in candidates]
-    blank = np.zeros((len(candidates), len(places.resources)))
+    prices = [cluster.pools[node.pool].price * (1 - cluster.options.min_saving - 1e-6) for node in candidates]
+    blank = np.zeros((len(candidates), len(targets.resources)))
     bins = Bins(
-        np.vstack([places.rooms, blank]),
+        np.vstack([targets.rooms, blank]),
         caps,
-        np.append(places.prices, prices),
-        np.append(places.stock, np.ones(len(candidates), np.int64)),
-        np.arange(len(caps)) < len(places.sites),
-        market.allowance,
+        np.append(targets.prices, prices),
+        np.append(targets.stock, np.ones(len(candidates), np.int64)),
+        np.arange(len(caps)) < len(targets.nodes),
+        pool_limits.nodes_left,
     )
-    for offset, site in enumerate(candidates, len(places.sites)):
-        own = Counter(task.class_of[pod.key] for pod in movers(site, survey))
+    for offset, node in enumerate(candidates, len(targets.nodes)):
+        own = Counter(problem.class_of[pod.key] for pod in reschedulable_pods(node, cluster))
         bins.fixed_content[offset] = np.array([own[pod_class] for pod_class in classes], np.int64)
-    items = Items.unrelated(places.vectors([pod_class.size for pod_class in classes]))
+    items = Items.unrelated(targets.vectors([pod_class.size for pod_class in classes]))
     demand = Demand.fixed(np.array([len(pod_class.pods) for pod_class in classes], np.int64))
     staying = {
-        one.bin for one in pack(items, bins, demand, shrink.deadline.packing_seconds(), shrink.deadline.checkpoint)
+        one.bin
+        for one in pack(
+            items, bins, demand, consolidation.deadline.packing_seconds(), consolidation.deadline.checkpoint
+        )
     }
-    return [site for offset, site in enumerate(candidates, len(places.sites)) if offset not in staying]
+    return [node for offset, node in enumerate(candidates, len(targets.nodes)) if offset not in staying]

@@ -15,34 +15,37 @@ from autoscaler.model.kinds import Obj, annotations_of, controller_of, get_path,
 from autoscaler.model.pods import Owner, Pod, PodTemplate, pod_from
 from autoscaler.model.quantities import format_quantity
 from autoscaler.model.snapshot import Snapshot
-from autoscaler.planning.eviction import controller_kind
-from autoscaler.planning.scaledown.demands import with_demands_of
-from autoscaler.planning.state.survey import Survey
+from autoscaler.planning.scaledown.successor_spec import with_demands_of
+from autoscaler.planning.state.cluster_state import ClusterState
+from autoscaler.planning.state.drainability import controller_kind
 from autoscaler.planning.state.volumes import claim_name
 
 _REVISION = "deployment.kubernetes.io/revision"
 # An ephemeral volume's claim is named after the volume. No real volume has a dot in its name.
-_FRESH = ".successor"
+_NEW_CLAIM = ".successor"
 
 
 class Successors:
-    def __init__(self, survey: Survey) -> None:
-        self._snapshot, self._claims = survey.snapshot, survey.volumes.claims
+    def __init__(self, cluster: ClusterState) -> None:
+        self._snapshot, self._claims = cluster.snapshot, cluster.volumes.claims
         self._admitted: dict[tuple[str, Owner | None], list[PodTemplate]] = {}
-        self._shapes: dict[PodTemplate, PodTemplate] = {}
+        self._pod_templates: dict[PodTemplate, PodTemplate] = {}
         self._fixed_nodes: dict[PodTemplate, str] = {}
 
     def of(self, pod: Pod) -> Pod:
-        """It keeps the old pod's key and node. Its fresh claims join the survey's, so ask before `Bench.focus`."""
-        shape = self._shapes.get(pod.template)
-        if shape is None:
-            shape = self._shapes[pod.template] = self._next_shape(pod)
-        if shape is pod.template:
+        """The pod's successor, which keeps its key and node.
+
+        Any new claims are added to the ClusterState. Call this before `Simulator.prepare_for`, so that they are sent.
+        """
+        pod_template = self._pod_templates.get(pod.template)
+        if pod_template is None:
+            pod_template = self._pod_templates[pod.template] = self._next_pod_template(pod)
+        if pod_template is pod.template:
             return pod
-        successor = replace(pod, template=shape)
-        for volume in shape.spec.get("volumes", ()):
-            if volume.get("name", "").endswith(_FRESH):
-                meta = {"name": claim_name(successor, volume), "namespace": shape.namespace}
+        successor = replace(pod, template=pod_template)
+        for volume in pod_template.spec.get("volumes", ()):
+            if volume.get("name", "").endswith(_NEW_CLAIM):
+                meta = {"name": claim_name(successor, volume), "namespace": pod_template.namespace}
                 claim = {"metadata": meta, "spec": self._claim_spec(volume), "status": {"phase": "Pending"}}
                 self._claims.setdefault(key_of(claim), claim)
         return successor
@@ -54,7 +57,7 @@ class Successors:
             self._fixed_nodes[pod.template] = spec.get("nodeName", "")
         return self._fixed_nodes[pod.template]
 
-    def _next_shape(self, pod: Pod) -> PodTemplate:
+    def _next_pod_template(self, pod: Pod) -> PodTemplate:
         spec = pod.template.spec
         for template in self._templates(pod.template):
             spec = with_demands_of(template, spec, pod.template.labels)
@@ -64,22 +67,22 @@ class Successors:
             return pod.template
         return pod_from(copy.deepcopy(pod.to_object() | {"spec": spec})).template
 
-    def _controller(self, shape: PodTemplate) -> Obj | None:
-        if shape.owner and (kind := controller_kind(shape.owner)):
-            return self._snapshot.of(kind).get(f"{shape.namespace}/{shape.owner.name}")
+    def _controller(self, pod_template: PodTemplate) -> Obj | None:
+        if pod_template.owner and (kind := controller_kind(pod_template.owner)):
+            return self._snapshot.of(kind).get(f"{pod_template.namespace}/{pod_template.owner.name}")
         return None
 
-    def _templates(self, shape: PodTemplate) -> list[PodTemplate]:
+    def _templates(self, pod_template: PodTemplate) -> list[PodTemplate]:
         """The controller's template, as admitted. During a rollout the successor may also be of the new version."""
-        key = shape.namespace, shape.owner
+        key = pod_template.namespace, pod_template.owner
         if key not in self._admitted:
-            controller = self._controller(shape)
+            controller = self._controller(pod_template)
             sources = [controller, self._newest_version(controller)] if controller else []
             templates = [template for source in sources if (template := get_path(source, "spec", "template", "spec"))]
             if len(templates) == 2 and templates[0] == templates[1]:
                 del templates[1]
             self._admitted[key] = [
-                admit(self._snapshot, {"spec": template}, shape.namespace, "successor", None).template
+                admit(self._snapshot, {"spec": template}, pod_template.namespace, "successor", None).template
                 for template in templates
             ]
         return self._admitted[key]
@@ -104,7 +107,7 @@ class Successors:
         storage_class = self._snapshot.of(kinds.STORAGE_CLASS).get(self._claim_spec(volume).get("storageClassName", ""))
         if get_path(storage_class, "volumeBindingMode") != "WaitForFirstConsumer":
             return volume
-        return volume | {"name": volume.get("name", "") + _FRESH}
+        return volume | {"name": volume.get("name", "") + _NEW_CLAIM}
 
     def _claim_spec(self, volume: Obj) -> Obj:
         spec = get_path(volume, "ephemeral", "volumeClaimTemplate", "spec", default={})

@@ -3,27 +3,27 @@
 from collections.abc import Mapping
 
 from autoscaler.model.selectors import tolerates, wants_node
-from autoscaler.planning.scaleup.census import Census
-from autoscaler.planning.scaleup.classes import PodClass
-from autoscaler.planning.state.rules import Spread
+from autoscaler.planning.scaleup.pod_classes import PodClass
+from autoscaler.planning.scaleup.topology import TopologyIndex
+from autoscaler.planning.state.constraints import Spread
 
 Quotas = dict[str, tuple[int, int]]
 """The least and the most, by domain."""
 
 
-def counts_for(spread: Spread, pod_class: PodClass, census: Census) -> dict[str, int]:
+def counts_for(spread: Spread, pod_class: PodClass, topology: TopologyIndex) -> dict[str, int]:
     """The selected pods in each domain that the scheduler counts today."""
-    spec, matching = pod_class.template.spec, census.matching(spread.term)
-    keys = {other.term.key for other in pod_class.rules.spreads}
+    spec, matching = pod_class.template.spec, topology.matching(spread.term)
+    keys = {other.term.key for other in pod_class.constraints.spreads}
     counts: dict[str, int] = {}
-    for site in census.sites.values():
-        labels = site.labels
+    for node in topology.nodes.values():
+        labels = node.labels
         if (
             keys <= labels.keys()
-            and (not spread.honours_affinity or wants_node(spec, site.name, labels))
-            and (not spread.honours_taints or (not site.is_shut and tolerates(spec, site.taints)))
+            and (not spread.honours_affinity or wants_node(spec, node.name, labels))
+            and (not spread.honours_taints or (not node.is_closed and tolerates(spec, node.taints)))
         ):
-            counts[labels[spread.term.key]] = counts.get(labels[spread.term.key], 0) + matching[site.name]
+            counts[labels[spread.term.key]] = counts.get(labels[spread.term.key], 0) + matching[node.name]
     return counts
 
 

@@ -11,69 +11,71 @@ from autoscaler.model.pods import Pod
 from autoscaler.model.reasons import Code, Reason
 from autoscaler.model.selectors import required_node_terms
 from autoscaler.model.times import format_duration, parse_duration
-from autoscaler.planning.state.sites import Site, Sites, Standing, is_stand_in
-from autoscaler.planning.state.survey import Survey
+from autoscaler.planning.state.cluster_state import ClusterState
+from autoscaler.planning.state.sim_nodes import NodePhase, SimNode, SimNodes, is_placeholder
 
 
 @dataclass
 class Triage:
-    sites: Sites
+    nodes: SimNodes
     demand: list[Pod] = field(default_factory=list)
     unplaced: dict[str, Reason] = field(default_factory=dict)
     daemons: dict[str, str] = field(default_factory=dict)
-    """Daemon pods waiting for an arriving node, whose site has set their room aside already."""
+    """Daemon pods waiting for an upcoming node, whose node has set their room aside already."""
 
 
-def triage(survey: Survey, schedulers: Collection[str], *, knows_devices: bool) -> Triage:
-    result = Triage(dict(survey.sites))
-    for (kind, key), rejected in survey.snapshot.rejected.items():
+def triage(cluster: ClusterState, schedulers: Collection[str], *, knows_devices: bool) -> Triage:
+    result = Triage(dict(cluster.nodes))
+    for (kind, key), rejected in cluster.snapshot.rejected.items():
         if kind is kinds.POD and not rejected.node:
             result.unplaced[key] = Reason(Code.INVALID_POD, rejected.cause)
-    result.unplaced |= dict.fromkeys(survey.abandoned, Reason(Code.TERMINATING, "it is being deleted"))
-    for pod in survey.pending:
-        site = result.sites.get(pod.nominated)
-        if site and _preempts(pod, site, survey):
-            victims = {other.key for other in site.residents if other.deleted}
-            result.sites[site.name] = replace(site.without(victims), guests=(*site.guests, pod))
-        elif pod.template.is_daemon and (home := _home(pod, survey.sites)) and home.standing is Standing.ARRIVING:
+    result.unplaced |= dict.fromkeys(cluster.abandoned, Reason(Code.TERMINATING, "it is being deleted"))
+    for pod in cluster.pending:
+        node = result.nodes.get(pod.nominated)
+        if node and _preempts(pod, node, cluster):
+            victims = {other.key for other in node.running_pods if other.deleted}
+            result.nodes[node.name] = replace(node.without(victims), planned_pods=(*node.planned_pods, pod))
+        elif pod.template.is_daemon and (home := _own_node(pod, cluster.nodes)) and home.phase is NodePhase.UPCOMING:
             result.daemons[pod.key] = home.name
-        elif reason := _excuse(pod, survey, schedulers, knows_devices):
+        elif reason := _why_not_demand(pod, cluster, schedulers, knows_devices):
             result.unplaced[pod.key] = reason
         else:
             result.demand.append(pod)
     return result
 
 
-def _preempts(pod: Pod, site: Site, survey: Survey) -> bool:
+def _preempts(pod: Pod, node: SimNode, cluster: ClusterState) -> bool:
     """Whether the nomination is the cluster's scheduler's. One of ours is only a hint, and is proved again."""
-    others = survey.pods_by_node.get(site.name, ())
+    others = cluster.pods_by_node.get(node.name, ())
     has_victims = pod.template.may_preempt and any(other.template.priority < pod.template.priority for other in others)
-    return site.standing is Standing.READY and has_victims
+    return node.phase is NodePhase.READY and has_victims
 
 
-def _home(pod: Pod, sites: Sites) -> Site | None:
+def _own_node(pod: Pod, nodes: SimNodes) -> SimNode | None:
     fields = (field for term in required_node_terms(pod.template.spec) for field in term.get("matchFields", ()))
-    return next((sites[name] for field in fields for name in field.get("values", ()) if name in sites), None)
+    return next((nodes[name] for field in fields for name in field.get("values", ()) if name in nodes), None)
 
 
-def _excuse(pod: Pod, survey: Survey, schedulers: Collection[str], knows_devices: bool) -> Reason | None:
-    shape, options = pod.template, survey.options
-    if gates := shape.spec.get("schedulingGates"):
+def _why_not_demand(pod: Pod, cluster: ClusterState, schedulers: Collection[str], knows_devices: bool) -> Reason | None:
+    template, options = pod.template, cluster.options
+    if gates := template.spec.get("schedulingGates"):
         return Reason(Code.SCHEDULING_GATED, f"held by scheduling gate {', '.join(g.get('name', '') for g in gates)}")
-    if shape.priority < options.expendable_priority:
-        message = f"its priority {shape.priority} is below {options.expendable_priority}, so it buys no machine"
+    if template.priority < options.expendable_priority:
+        message = f"its priority {template.priority} is below {options.expendable_priority}, so it buys no machine"
         return Reason(Code.EXPENDABLE, message)
-    if shape.scheduler not in schedulers:
-        message = f"scheduler {shape.scheduler} is not one of {', '.join(schedulers)}; add it with --scheduler-config"
+    if template.scheduler not in schedulers:
+        message = (
+            f"scheduler {template.scheduler} is not one of {', '.join(schedulers)}; add it with --scheduler-config"
+        )
         return Reason(Code.UNKNOWN_SCHEDULER, message)
-    if shape.is_daemon and not _home(pod, survey.sites):
+    if template.is_daemon and not _own_node(pod, cluster.nodes):
         return Reason(Code.DAEMON_POD, "a daemon's pod belongs to one node, so a new machine would not help it")
-    if shape.spec.get("resourceClaims") and not knows_devices:
+    if template.spec.get("resourceClaims") and not knows_devices:
         return Reason(Code.UNSCHEDULABLE, "pods with dynamic resource claims can be planned from Kubernetes 1.34 on")
     delay = options.new_pod_delay
-    if text := shape.annotations.get(CA_PREFIX + "pod-scale-up-delay"):
+    if text := template.annotations.get(CA_PREFIX + "pod-scale-up-delay"):
         with suppress(InputError):  # As in cluster-autoscaler, a delay that cannot be read is none.
             delay = max(delay, parse_duration(text))
-    if delay and survey.snapshot.taken_at < pod.created + delay and not is_stand_in(pod):
+    if delay and cluster.snapshot.taken_at < pod.created + delay and not is_placeholder(pod):
         return Reason(Code.SCALE_UP_DELAYED, f"it buys no machine until it is {format_duration(delay)} old")
     return None

@@ -11,7 +11,7 @@ from autoscaler.model.nodes import Node
 from autoscaler.model.pods import Owner, Pod, PodTemplate
 from autoscaler.model.selectors import tolerates, wants_node
 from autoscaler.model.snapshot import Snapshot
-from autoscaler.planning.state.sites import fits
+from autoscaler.planning.state.sim_nodes import fits
 
 
 def daemon_name(pod: Pod) -> str:
@@ -42,27 +42,29 @@ class Daemons:
         A live pod shows what webhooks, vertical autoscalers and LimitRanges that we may not read make of a template.
         """
         name = node.name
-        shapes = {}
+        pod_templates = {}
         for key, declared in self._declared.items():
             if wants_node(declared.spec, name, node.labels) and tolerates(declared.spec, node.taints):
                 usual = self._usual(key, siblings, newest)
                 if usual and not _is_rolling_out(self._daemon_sets[key], usual):
-                    shapes[key] = usual
+                    pod_templates[key] = usual
                 else:
                     # Pods of other pools, or of an older revision, can only show that it will be larger.
-                    seen = [usual] if usual else dict.fromkeys(self._shapes(key, examples))
-                    larger = (shape for shape in seen if not fits(shape.requests, declared.requests))
-                    shapes[key] = max(larger, key=_size, default=declared)
+                    seen = [usual] if usual else dict.fromkeys(self._pod_templates(key, examples))
+                    larger = (
+                        pod_template for pod_template in seen if not fits(pod_template.requests, declared.requests)
+                    )
+                    pod_templates[key] = max(larger, key=_size, default=declared)
         undeclared = Counter(key for one in siblings for key in self._on(one) if key not in self._daemon_sets)
         for key, count in sorted(undeclared.items()):
             if 2 * count >= len(siblings) and (usual := self._usual(key, siblings, newest)):
-                shapes[key] = usual
+                pod_templates[key] = usual
         # Every node has a disk, even where we do not know its size.
         room = {"ephemeral-storage": sys.maxsize} | node.allocatable
         return tuple(
-            Pod(key=key, uid=key, template=shape, node=name, phase="Running")
-            for key, shape in shapes.items()
-            if fits(shape.requests, room)
+            Pod(key=key, uid=key, template=pod_template, node=name, phase="Running")
+            for key, pod_template in pod_templates.items()
+            if fits(pod_template.requests, room)
         )
 
     def _on(self, node: str) -> dict[str, PodTemplate]:
@@ -71,18 +73,22 @@ class Daemons:
             self._live[node] = {daemon_name(pod): pod.template for pod in pods if pod.template.is_daemon}
         return self._live[node]
 
-    def _shapes(self, key: str, nodes: Sequence[str]) -> list[PodTemplate]:
+    def _pod_templates(self, key: str, nodes: Sequence[str]) -> list[PodTemplate]:
         """Smallest first."""
-        return sorted((shape for node in nodes if (shape := self._on(node).get(key))), key=_size)
+        return sorted((pod_template for node in nodes if (pod_template := self._on(node).get(key))), key=_size)
 
     def _usual(self, key: str, siblings: Sequence[str], newest: Sequence[str]) -> PodTemplate | None:
         """The daemon's median pod, unless the newest nodes all have a larger one."""
-        shapes = self._shapes(key, siblings)
-        return max([shapes[len(shapes) // 2], *self._shapes(key, newest)[:1]], key=_size) if shapes else None
+        pod_templates = self._pod_templates(key, siblings)
+        return (
+            max([pod_templates[len(pod_templates) // 2], *self._pod_templates(key, newest)[:1]], key=_size)
+            if pod_templates
+            else None
+        )
 
 
-def _size(shape: PodTemplate) -> tuple[int, int]:
-    return shape.requests.get("cpu", 0), shape.requests.get("memory", 0)
+def _size(pod_template: PodTemplate) -> tuple[int, int]:
+    return pod_template.requests.get("cpu", 0), pod_template.requests.get("memory", 0)
 
 
 def _is_rolling_out(daemon_set: Obj, live: PodTemplate) -> bool:

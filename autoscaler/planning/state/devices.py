@@ -10,7 +10,7 @@ from autoscaler.model.nodes import Node
 from autoscaler.model.pods import PodTemplate
 from autoscaler.model.quantities import Resources, larger
 from autoscaler.model.snapshot import Snapshot
-from autoscaler.planning.state.sites import Site
+from autoscaler.planning.state.sim_nodes import SimNode
 
 MACHINE_RESOURCES = ("cpu", "memory", "pods", "ephemeral-storage")
 """Every node has these. All others count as devices here, huge pages included."""
@@ -19,7 +19,7 @@ _NOT_A_CONJUNCTION = re.compile(r"\|\||\?|!\s*\(")
 _DRIVER_TEST = re.compile(r"""device\.driver\s*==\s*["']([^"']*)["']""")
 _ATTRIBUTE_TEST = re.compile(r"""device\.attributes\[["']([^"']*)["']\]\.(\w+)\s*==\s*["']([^"']*)["']""")
 
-Companions = Sequence[tuple[Kind, Obj]]
+NodeObjects = Sequence[tuple[Kind, Obj]]
 
 
 def _vendor(resource: str) -> str:
@@ -30,35 +30,35 @@ def _of_vendor(resources: Resources, vendor: str) -> Resources:
     return {name: amount for name, amount in resources.items() if amount and _vendor(name) == vendor}
 
 
-def slices_of(companions: Companions) -> list[Obj]:
-    return [companion for kind, companion in companions if kind is kinds.RESOURCE_SLICE]
+def slices_of(node_objects: NodeObjects) -> list[Obj]:
+    return [node_object for kind, node_object in node_objects if kind is kinds.RESOURCE_SLICE]
 
 
-def is_offered_otherwise(resource: str, declared: Resources, offered: Resources, companions: Companions) -> bool:
+def is_offered_otherwise(resource: str, declared: Resources, offered: Resources, node_objects: NodeObjects) -> bool:
     """Whether a node has a declared device under another name, as with MIG, or hands it out through claims."""
     vendor = _vendor(resource)
     drivers = (
-        f".{get_path(one, 'spec', 'driver')}" for one in slices_of(companions) if get_path(one, "spec", "devices")
+        f".{get_path(one, 'spec', 'driver')}" for one in slices_of(node_objects) if get_path(one, "spec", "devices")
     )
     renamed = _of_vendor(offered, vendor).keys() - declared.keys()
     return bool(renamed) or any(driver.endswith(f".{vendor}") for driver in drivers)
 
 
-def new_devices(declared: Resources, sites: Sequence[Site]) -> Resources:
-    """What a new node will offer, going by `sites`. A vendor's resources are taken together, from one kind of node."""
+def new_devices(declared: Resources, nodes: Sequence[SimNode]) -> Resources:
+    """What a new node will offer, going by `nodes`. A vendor's resources are taken together, from one kind of node."""
     # A device that has failed leaves a node's allocatable, but stays in its capacity.
-    installed = [larger(site.allocatable, site.api_node.capacity) for site in sites]
+    installed = [larger(node.allocatable, node.api_node.capacity) for node in nodes]
     names = {name for resources in (declared, *installed) for name in resources if name not in MACHINE_RESOURCES}
     devices: Resources = {}
     for vendor in sorted(set(map(_vendor, names))):
         promised = _of_vendor(declared, vendor)
         mentions = sum(any(_vendor(name) == vendor for name in resources) for resources in installed)
-        if promised or 2 * mentions >= len(sites):
+        if promised or 2 * mentions >= len(nodes):
             devices |= _most_common([_of_vendor(resources, vendor) for resources in installed], promised)
-    if len(sites) == 1:
+    if len(nodes) == 1:
         # One node without its devices is broken. If the next comes without them too, the pool has none.
         for name in names & declared.keys() - devices.keys():
-            if not is_offered_otherwise(name, declared, installed[0], sites[0].companions):
+            if not is_offered_otherwise(name, declared, installed[0], nodes[0].node_objects):
                 devices[name] = declared[name]
     return devices
 
@@ -85,16 +85,16 @@ class DeviceClasses:
     def serve_resources(self) -> bool:
         return bool(self._tests)
 
-    def needed_by(self, shape: PodTemplate) -> bool:
+    def needed_by(self, template: PodTemplate) -> bool:
         """Whether the scheduler may have to allocate devices for the pod."""
-        return bool(shape.spec.get("resourceClaims") or self._tests.keys() & shape.requests.keys())
+        return bool(template.spec.get("resourceClaims") or self._tests.keys() & template.requests.keys())
 
-    def with_resources(self, node: Node, companions: Companions) -> tuple[Node, tuple[str, ...]]:
+    def with_resources(self, node: Node, node_objects: NodeObjects) -> tuple[Node, tuple[str, ...]]:
         """The node as if a device plugin offered those devices, and the names of the resources so counted.
 
         Where a plugin really offers a resource, its count stands.
         """
-        if not self._tests or not (slices := slices_of(companions)):
+        if not self._tests or not (slices := slices_of(node_objects)):
             return node, ()
         capacity: Counter[str] = Counter()
         free: Counter[str] = Counter()

@@ -9,7 +9,7 @@ from autoscaler.model.kinds import HOST, ZONE, Obj, get_path
 from autoscaler.model.nodes import is_passing_taint
 from autoscaler.model.pools import Pool
 from autoscaler.planning.state.siblings import Sibling, Siblings
-from autoscaler.planning.state.sites import Site
+from autoscaler.planning.state.sim_nodes import SimNode
 
 VERSION_LABEL = "worker.gardener.cloud/kubernetes-version"
 """Gardener's kube-proxy selects on this label, which no pool declares."""
@@ -29,24 +29,24 @@ def per_node_keys(pool: Pool, siblings: Siblings) -> tuple[str, ...]:
     """The labels that have another value on every node, as the host name has. Drivers of local disks add such."""
     keys = {HOST}
     for sibling in siblings.sample:
-        site = sibling.site
-        names = (site.name, site.labels.get(HOST))
-        keys |= {key for key, value in site.labels.items() if value in names}
-        keys |= {key for key in _topology_keys(site) if _differs_by_node(key, siblings)}
+        node = sibling.node
+        names = (node.name, node.labels.get(HOST))
+        keys |= {key for key, value in node.labels.items() if value in names}
+        keys |= {key for key in _topology_keys(node) if _differs_by_node(key, siblings)}
     declared = pool.labels.keys() - {HOST}
     return tuple(sorted(key for key in keys - declared - _REPORTED_LABELS if not key.startswith(_MCM_LABELS)))
 
 
-def _topology_keys(site: Site) -> Iterator[str]:
-    for kind, companion in site.companions:
+def _topology_keys(node: SimNode) -> Iterator[str]:
+    for kind, node_object in node.node_objects:
         if kind is kinds.CSI_NODE:
-            for driver in get_path(companion, "spec", "drivers", default=()):
-                yield from (key for key in driver.get("topologyKeys", ()) if key in site.labels)
+            for driver in get_path(node_object, "spec", "drivers", default=()):
+                yield from (key for key in driver.get("topologyKeys", ()) if key in node.labels)
 
 
 def _differs_by_node(key: str, siblings: Siblings) -> bool:
     first = siblings.sample[0]
-    values = [one.site.labels[key] for one in siblings.sample if one.pool is first.pool and key in one.site.labels]
+    values = [one.node.labels[key] for one in siblings.sample if one.pool is first.pool and key in one.node.labels]
     if len(values) > 1:
         return len(set(values)) == len(values)
     return bool(_NAMES_A_NODE.search(key))
@@ -56,7 +56,7 @@ def new_labels(pool: Pool, siblings: Siblings) -> dict[str, str]:
     """The caller sets those of `per_node_keys`."""
     votes: Counter[tuple[str, str]] = Counter()
     for sibling in siblings.sample:
-        votes.update(sibling.site.labels.items() if siblings.own else _across_zones(pool, sibling, siblings))
+        votes.update(sibling.node.labels.items() if siblings.own else _across_zones(pool, sibling, siblings))
     learned = {
         key: value
         for (key, value), count in votes.items()
@@ -67,7 +67,7 @@ def new_labels(pool: Pool, siblings: Siblings) -> dict[str, str]:
 
 def _across_zones(pool: Pool, sibling: Sibling, siblings: Siblings) -> Iterator[tuple[str, str]]:
     """The labels of another zone's node, as far as they can hold for a node of `pool`."""
-    labels = sibling.site.labels
+    labels = sibling.node.labels
     for key, value in labels.items():
         if key in sibling.pool.labels and key not in _REPORTED_LABELS:
             continue  # The other zone declares it, and this one would if it had it.
@@ -79,10 +79,10 @@ def _across_zones(pool: Pool, sibling: Sibling, siblings: Siblings) -> Iterator[
 
 def _is_zonal(key: str, sibling: Sibling, siblings: Siblings) -> bool:
     """Whether the sibling's label says, by its name or its value, where the node is."""
-    labels = sibling.site.labels
+    labels = sibling.node.labels
     if _NAMES_A_PLACE.search(key) or (ZONE in labels and f"-{labels[ZONE]}-" in f"-{labels[key]}-"):
         return True
-    if key not in _REPORTED_LABELS and key in _topology_keys(sibling.site):
+    if key not in _REPORTED_LABELS and key in _topology_keys(sibling.node):
         return True
     return key in siblings.differing_by_zone
 
@@ -90,14 +90,14 @@ def _is_zonal(key: str, sibling: Sibling, siblings: Siblings) -> bool:
 def _is_hand_made(key: str, siblings: Siblings) -> bool:
     if key in _REPORTED_LABELS:
         return False
-    if not any(key in sibling.site.labels for sibling in siblings.newest):
+    if not any(key in sibling.node.labels for sibling in siblings.newest):
         return True
     if len(siblings.sample) > 1:
         return False
     if not siblings.own:
         return "/" not in key  # Kubernetes asks programs to give their labels a prefix.
     only, *others = siblings.wide_sample
-    return bool(others) and not any(key in one.site.labels for one in others) and not _is_zonal(key, only, siblings)
+    return bool(others) and not any(key in one.node.labels for one in others) and not _is_zonal(key, only, siblings)
 
 
 def gained_taints(pool: Pool, siblings: Siblings, passing_keys: Collection[str]) -> list[Obj]:
@@ -108,9 +108,9 @@ def gained_taints(pool: Pool, siblings: Siblings, passing_keys: Collection[str])
     declared = {(taint.get("key"), taint.get("effect")) for taint in (*pool.taints, *everyone[0].pool.taints)}
     return [
         taint
-        for taint in everyone[0].site.taints
+        for taint in everyone[0].node.taints
         if (taint.get("key"), taint.get("effect")) not in declared
         and taint.get("effect") != "PreferNoSchedule"
         and not is_passing_taint(taint, (*passing_keys, *pool.startup_taints))
-        and all(taint in sibling.site.taints for sibling in everyone)
+        and all(taint in sibling.node.taints for sibling in everyone)
     ]

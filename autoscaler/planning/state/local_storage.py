@@ -9,7 +9,7 @@ from autoscaler.model import kinds
 from autoscaler.model.kinds import Obj, get_path
 from autoscaler.model.quantities import parse_quantity
 from autoscaler.model.snapshot import Snapshot
-from autoscaler.planning.state.sites import Site
+from autoscaler.planning.state.sim_nodes import SimNode
 
 # This label and namespace exist only in the scheduler's view.
 _NAMESPACE = "shadowscale-templates"
@@ -38,28 +38,28 @@ class LocalStorage:
         self.foreseen: dict[str, Obj] = {}
         """The CSIStorageCapacity objects of nodes that are yet to come."""
 
-    def published(self, site: Site) -> list[Obj]:
-        labels = ((key, site.labels.get(key, "")) for key in self._per_node_keys)
+    def published(self, node: SimNode) -> list[Obj]:
+        labels = ((key, node.labels.get(key, "")) for key in self._per_node_keys)
         found = {kinds.key_of(one): one for label in labels for one in self._by_label.get(label, ())}
         return list(found.values())
 
-    def free(self, site: Site) -> dict[str, int]:
+    def free(self, node: SimNode) -> dict[str, int]:
         """Bytes by storage class."""
         free: dict[str, int] = {}
-        for one in self.published(site):
+        for one in self.published(node):
             if "capacity" in one:
                 name = one.get("storageClassName", "")
                 free[name] = max(free.get(name, 0), parse_quantity("storage", one["capacity"]))
         return free
 
-    def foresee(self, pool: str, siblings: Iterable[Site], per_node_keys: Collection[str]) -> dict[str, str]:
+    def foresee(self, pool: str, siblings: Iterable[SimNode], per_node_keys: Collection[str]) -> dict[str, str]:
         """Expect on the pool's new nodes the most that a sibling had when empty. Returns the labels that they need."""
         self._per_node_keys.update(per_node_keys)
         sizes: defaultdict[str, dict[str, int]] = defaultdict(dict)
-        for site in siblings if self._by_label else ():
-            for one in self.published(site):
+        for node in siblings if self._by_label else ():
+            for one in self.published(node):
                 most = sizes[one.get("storageClassName", "")]
-                for field, size in self._when_empty(one, site, per_node_keys).items():
+                for field, size in self._when_empty(one, node, per_node_keys).items():
                     most[field] = max(most.get(field, 0), size)
         # One object serves all new nodes of a pool, since the scheduler does not count what it hands out.
         tag = hashlib.blake2b(pool.encode(), digest_size=8).hexdigest()
@@ -75,10 +75,10 @@ class LocalStorage:
             self.classes.add(name)
         return {_LABEL: tag} if sizes else {}
 
-    def _when_empty(self, capacity: Obj, site: Site, per_node_keys: Collection[str]) -> dict[str, int]:
+    def _when_empty(self, capacity: Obj, node: SimNode, per_node_keys: Collection[str]) -> dict[str, int]:
         sizes = {field: parse_quantity("storage", capacity[field]) for field in _SIZES if field in capacity}
         name = capacity.get("storageClassName", "")
-        used = max(self._used[name, key, site.labels.get(key, "")] for key in per_node_keys)
+        used = max(self._used[name, key, node.labels.get(key, "")] for key in per_node_keys)
         # A largest volume below the free space is a limit of the driver's, which an empty disk has too.
         return {field: size + used if size >= sizes.get("capacity", 0) else size for field, size in sizes.items()}
 

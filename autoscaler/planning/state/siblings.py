@@ -7,7 +7,7 @@ from functools import cached_property
 from statistics import median_low
 
 from autoscaler.model.pools import Pool
-from autoscaler.planning.state.sites import Site
+from autoscaler.planning.state.sim_nodes import SimNode
 
 _WORKER_POOL = "worker.gardener.cloud/pool"
 _SAMPLE = 10
@@ -21,7 +21,7 @@ _VARIATION = 0.05
 class Sibling:
     """A ready node, made from its pool's current machine class."""
 
-    site: Site
+    node: SimNode
     pool: Pool
     created: float
 
@@ -55,7 +55,7 @@ class Siblings:
     def differing_by_zone(self) -> set[str]:
         """The labels that have another value on the newest node of another zone."""
         one_each = {sibling.pool.name: sibling for sibling in reversed(self.wide_sample)}
-        pairs = {pair for sibling in one_each.values() for pair in sibling.site.labels.items()}
+        pairs = {pair for sibling in one_each.values() for pair in sibling.node.labels.items()}
         return {key for key, values in Counter(key for key, _ in pairs).items() if values > 1}
 
     def least(self, resource: str) -> int:
@@ -69,7 +69,7 @@ class Siblings:
 
 
 def _amounts(siblings: Iterable[Sibling], resource: str) -> list[int]:
-    return [sibling.site.allocatable[resource] for sibling in siblings if resource in sibling.site.allocatable]
+    return [sibling.node.allocatable[resource] for sibling in siblings if resource in sibling.node.allocatable]
 
 
 def find_siblings(pools: Sequence[Pool], by_pool: Mapping[str, Sequence[Sibling]]) -> dict[str, Siblings]:

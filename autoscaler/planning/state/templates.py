@@ -12,33 +12,33 @@ from autoscaler.model.pools import Pool, declared_room
 from autoscaler.model.quantities import Resources, format_quantity
 from autoscaler.model.reasons import Notice
 from autoscaler.planning.state.daemons import Daemons
-from autoscaler.planning.state.devices import MACHINE_RESOURCES, Companions, new_devices, slices_of
+from autoscaler.planning.state.devices import MACHINE_RESOURCES, NodeObjects, new_devices, slices_of
 from autoscaler.planning.state.labels import VERSION_LABEL, gained_taints, new_labels, per_node_keys
 from autoscaler.planning.state.local_storage import LocalStorage
 from autoscaler.planning.state.siblings import Sibling, Siblings, find_siblings
-from autoscaler.planning.state.sites import Site, Standing
+from autoscaler.planning.state.sim_nodes import NodePhase, SimNode
 
 _TOLERANCE = 0.02
 
 
 @dataclass(frozen=True)
-class Template:
+class PoolTemplate:
     pool: Pool
-    site: Site
+    node: SimNode
     per_node_keys: tuple[str, ...]
     """The labels whose value is the node's name."""
 
-    def build(self, name: str, standing: Standing) -> Site:
-        labels = self.site.labels | dict.fromkeys(self.per_node_keys, name)
-        model = self.site.api_node
+    def build(self, name: str, phase: NodePhase) -> SimNode:
+        labels = self.node.labels | dict.fromkeys(self.per_node_keys, name)
+        model = self.node.api_node
         api_node = virtual_node(name, labels, model.taints, model.allocatable, model.declared_features)
-        companions = copy_companions(self.site.companions, name)
-        return replace(self.site, api_node=api_node, standing=standing, companions=companions)
+        node_objects = copy_node_objects(self.node.node_objects, name)
+        return replace(self.node, api_node=api_node, phase=phase, node_objects=node_objects)
 
 
-def copy_companions(companions: Companions, name: str) -> tuple[tuple[Kind, Obj], ...]:
+def copy_node_objects(node_objects: NodeObjects, name: str) -> tuple[tuple[Kind, Obj], ...]:
     copies = []
-    for index, (kind, original) in enumerate(companions):
+    for index, (kind, original) in enumerate(node_objects):
         if kind is kinds.CSI_NODE:
             meta = {"name": name, "annotations": kinds.annotations_of(original)}
             copies.append((kind, {"metadata": meta, "spec": original.get("spec", {})}))
@@ -56,40 +56,40 @@ def build_templates(
     daemons: Daemons,
     storage: LocalStorage,
     passing_taints: Collection[str],
-) -> tuple[dict[str, Template], list[Notice]]:
+) -> tuple[dict[str, PoolTemplate], list[Notice]]:
     """`by_pool` has each pool's own nodes, newest first."""
     templates, notices = {}, []
-    examples = [own[0].site for own in by_pool.values() if own]
-    version = {key: value for site in examples for key, value in site.labels.items() if key == VERSION_LABEL}
+    examples = [own[0].node for own in by_pool.values() if own]
+    version = {key: value for node in examples for key, value in node.labels.items() if key == VERSION_LABEL}
     found = find_siblings(pools, by_pool)
     for pool in pools:
         name, siblings = f"{pool.name}-template", found[pool.name]
-        sample = [sibling.site for sibling in siblings.sample]
+        sample = [sibling.node for sibling in siblings.sample]
         keys = per_node_keys(pool, siblings)
         labels = version | new_labels(pool, siblings) | dict.fromkeys(keys, name)
-        labels |= storage.foresee(pool.name, [sibling.site for sibling in siblings.wide_sample], keys)
+        labels |= storage.foresee(pool.name, [sibling.node for sibling in siblings.wide_sample], keys)
         taints = [*pool.taints, *gained_taints(pool, siblings, passing_taints)]
         features = sample[0].api_node.declared_features if sample else ()
         api_node = virtual_node(name, labels, taints, _allocatable(pool, siblings), features)
-        counted = {resource for sibling in siblings.wide_sample for resource in sibling.site.counted_resources}
-        residents = daemons.beside(
+        counted = {resource for sibling in siblings.wide_sample for resource in sibling.node.counted_resources}
+        running_pods = daemons.beside(
             api_node,
-            siblings=[site.name for site in sample],
-            newest=[sibling.site.name for sibling in siblings.newest],
-            examples=[site.name for site in examples],
+            siblings=[node.name for node in sample],
+            newest=[sibling.node.name for sibling in siblings.newest],
+            examples=[node.name for node in examples],
         )
-        companions = copy_companions([*_csi_node(pool, name, siblings), *_slices(siblings)], name)
-        site = Site(
+        node_objects = copy_node_objects([*_csi_node(pool, name, siblings), *_slices(siblings)], name)
+        node = SimNode(
             api_node,
-            Standing.NEW,
+            NodePhase.NEW,
             pool.name,
-            companions,
-            residents,
+            node_objects,
+            running_pods,
             is_virtual=True,
             counted_resources=tuple(sorted(counted)),
         )
-        templates[pool.name] = Template(pool, site, keys)
-        if siblings.own and (differences := _differences(pool, site)):
+        templates[pool.name] = PoolTemplate(pool, node, keys)
+        if siblings.own and (differences := _differences(pool, node)):
             message = f"node {sample[0].name} differs from the pool's template, so plans follow the node: {differences}"
             notices.append(Notice(f"Pool {pool.name}", message))
     return templates, notices
@@ -100,14 +100,14 @@ def _allocatable(pool: Pool, siblings: Siblings) -> Resources:
     if not siblings.sample:
         # Other pools may be configured otherwise, so they can only show that a machine is smaller than declared.
         for name in {"cpu", "memory"} & declared.keys():
-            seen = [sibling.site.allocatable.get(name, 0) for sibling in siblings.same_type]
+            seen = [sibling.node.allocatable.get(name, 0) for sibling in siblings.same_type]
             declared[name] = min([declared[name], *filter(None, seen)])
         return declared
     room = {name: amount for name in MACHINE_RESOURCES if (amount := siblings.least(name) or declared.get(name))}
     # A node without devices may be broken, so until there are two, the other zones have a say.
     first, *more = siblings.sample
     more = more or [one for one in siblings.wide_sample[1:] if one.pool.capacity == pool.capacity]
-    room |= new_devices(declared, [sibling.site for sibling in (first, *more)])
+    room |= new_devices(declared, [sibling.node for sibling in (first, *more)])
     # Where this zone is declared otherwise than the one that we go by, its own declaration holds.
     theirs = declared_room(first.pool)
     for name in declared.keys() | theirs.keys():
@@ -118,7 +118,7 @@ def _allocatable(pool: Pool, siblings: Siblings) -> Resources:
     return dict(sorted(room.items()))
 
 
-def _csi_node(pool: Pool, name: str, siblings: Siblings) -> Companions:
+def _csi_node(pool: Pool, name: str, siblings: Siblings) -> NodeObjects:
     """Every driver that some sibling has, since one may be slow to register, with its usual attach limit."""
     csi_nodes = _csi_nodes(siblings.sample) or _csi_nodes(siblings.wide_sample) or _csi_nodes(siblings.same_type)
     drivers: dict[str, Obj] = {}
@@ -135,23 +135,23 @@ def _csi_node(pool: Pool, name: str, siblings: Siblings) -> Companions:
 
 
 def _csi_nodes(siblings: Sequence[Sibling]) -> list[Obj]:
-    companions = (pair for sibling in siblings for pair in sibling.site.companions)
-    return [obj for kind, obj in companions if kind is kinds.CSI_NODE and get_path(obj, "spec", "drivers")]
+    node_objects = (pair for sibling in siblings for pair in sibling.node.node_objects)
+    return [obj for kind, obj in node_objects if kind is kinds.CSI_NODE and get_path(obj, "spec", "drivers")]
 
 
-def _slices(siblings: Siblings) -> Companions:
+def _slices(siblings: Siblings) -> NodeObjects:
     """Those of the sibling with the most devices: a driver withdraws the ones that fail."""
-    offers = [slices_of(sibling.site.companions) for sibling in siblings.wide_sample]
+    offers = [slices_of(sibling.node.node_objects) for sibling in siblings.wide_sample]
     fullest = max(offers, key=lambda slices: sum(len(one["spec"].get("devices", ())) for one in slices), default=[])
     return [(kinds.RESOURCE_SLICE, one) for one in fullest]
 
 
-def _differences(pool: Pool, site: Site) -> str:
+def _differences(pool: Pool, node: SimNode) -> str:
     resources = [
         f"{name} is {format_quantity(name, real)}, not {format_quantity(name, amount)}"
         for name, amount in declared_room(pool).items()
-        if abs((real := site.allocatable.get(name, 0)) - amount) > _TOLERANCE * amount
+        if abs((real := node.allocatable.get(name, 0)) - amount) > _TOLERANCE * amount
     ]
-    labels = [f"label {k} is {site.labels[k]}, not {v}" for k, v in pool.labels.items() if site.labels[k] != v]
-    taints = [f"every node has taint {taint.get('key')}" for taint in site.taints if taint not in pool.taints]
+    labels = [f"label {k} is {node.labels[k]}, not {v}" for k, v in pool.labels.items() if node.labels[k] != v]
+    taints = [f"every node has taint {taint.get('key')}" for taint in node.taints if taint not in pool.taints]
     return "; ".join([*resources, *labels, *taints])

@@ -11,7 +11,7 @@ from autoscaler.model.pods import Pod
 from autoscaler.model.quantities import Resources, parse_quantity
 from autoscaler.model.snapshot import Snapshot
 from autoscaler.planning.state.local_storage import LocalStorage
-from autoscaler.planning.state.sites import Site
+from autoscaler.planning.state.sim_nodes import SimNode
 
 ATTACHMENTS = "attachments/"
 """The prefix of the made-up resource that stands for a CSI driver's attach limit."""
@@ -67,11 +67,11 @@ class Volumes:
     def is_unbound(self, key: str) -> bool:
         return key in self.claims and not get_path(self.claims[key], "spec", "volumeName")
 
-    def provisioned(self, sites: Iterable[Site]) -> Iterator[tuple[Kind, Obj]]:
+    def provisioned(self, nodes: Iterable[SimNode]) -> Iterator[tuple[Kind, Obj]]:
         """Plays the provisioner for claims that several pods wait for: the first to land decides the zone."""
         if not self._shared:
             return
-        homes = {key: site for site in sites for pod in site.guests for key in claim_keys(pod)}
+        homes = {key: node for node in nodes for pod in node.planned_pods for key in claim_keys(pod)}
         for key in self._shared:
             claim = self.claims[key]
             if key in homes:
@@ -124,20 +124,20 @@ class Volumes:
                 wanted[_STORAGE + name] += math.ceil(size / 2**20)
         return wanted
 
-    def _storage_left(self, site: Site) -> Resources:
+    def _storage_left(self, node: SimNode) -> Resources:
         if not self.local.classes:
             return {}
-        taken = self._storage_wanted({key for pod in site.pods for key in claim_keys(pod)})
-        free = {_STORAGE + name: size // 2**20 for name, size in self.local.free(site).items()}
+        taken = self._storage_wanted({key for pod in node.pods for key in claim_keys(pod)})
+        free = {_STORAGE + name: size // 2**20 for name, size in self.local.free(node).items()}
         return {name: size - taken[name] for name, size in free.items()}
 
-    def attachments_left(self, site: Site) -> Resources:
+    def attachments_left(self, node: SimNode) -> Resources:
         """Only for the drivers that have a limit there."""
-        used = Counter(map(self._driver, {key for pod in site.pods for key in claim_keys(pod)}))
-        return self._storage_left(site) | {
+        used = Counter(map(self._driver, {key for pod in node.pods for key in claim_keys(pod)}))
+        return self._storage_left(node) | {
             ATTACHMENTS + driver.get("name", ""): driver["allocatable"]["count"] - used[driver.get("name", "")]
-            for kind, companion in site.companions
+            for kind, node_object in node.node_objects
             if kind is kinds.CSI_NODE
-            for driver in get_path(companion, "spec", "drivers", default=())
+            for driver in get_path(node_object, "spec", "drivers", default=())
             if get_path(driver, "allocatable", "count") is not None
         }

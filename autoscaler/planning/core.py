@@ -1,0 +1,240 @@
+"""The blocking side of the planner: it makes a plan, proves a drain, or explains a pending pod.
+
+A plan first finds nodes for the pending pods, and then looks for nodes to remove from the result. Between questions
+the core keeps the scheduler, the last nodes and the pods found unschedulable. It runs on the Planner's thread.
+"""
+
+import threading
+import time
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from autoscaler.model.errors import InputError
+from autoscaler.model.options import Consolidate, Options
+from autoscaler.model.plan import DrainProof, Plan
+from autoscaler.model.pools import Pool
+from autoscaler.model.reasons import Code, Notice, Reason
+from autoscaler.model.snapshot import Snapshot
+from autoscaler.planning.result.outcome import Outcome
+from autoscaler.planning.scaledown.consolidation import Consolidation
+from autoscaler.planning.scaledown.drain_proof import prove_drain
+from autoscaler.planning.scaledown.removal_rules import RemovalRules
+from autoscaler.planning.scaledown.replace import bought_back, replace_nodes, without_growth
+from autoscaler.planning.scaleup.attempt import ScaleUpProblem
+from autoscaler.planning.scaleup.pod_classes import PodClass, classify
+from autoscaler.planning.scaleup.search import find_nodes
+from autoscaler.planning.scaleup.triage import triage
+from autoscaler.planning.scaleup.unschedulable import UnschedulableCache
+from autoscaler.planning.simulation import objections
+from autoscaler.planning.simulation.deadline import Deadline
+from autoscaler.planning.simulation.simulator import Simulator, knows_devices
+from autoscaler.planning.state.cluster_state import ClusterState
+from autoscaler.planning.state.pool_limits import PoolLimits
+from autoscaler.planning.state.sim_nodes import NodePhase, SimNodes
+from autoscaler.shadow.config import SchedulerConfig
+from autoscaler.shadow.scheduler import Scheduler
+from autoscaler.toolchain.binaries import Binary, locate
+
+# In a cluster that is never idle, this is what keeps the scheduler's log and memory from growing for ever.
+_LIFETIME = 3600.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pacing:
+    """How the daemon goes towards the destination step by step. The defaults ask for all of it at once."""
+
+    holds: Mapping[str, Reason] = field(default_factory=dict)
+    """Nodes that a timer or a brake keeps."""
+    leaving: Collection[str] = ()
+    """Nodes being drained or waiting for their replacements. They take no pods, and room is kept for theirs."""
+    shrink: bool = True
+    """Whether to look for nodes to remove at all."""
+    preferred: Sequence[str] = ()
+    """The nodes that the last plan removed, longest unneeded first. They are tried first, so that their timers last."""
+    max_replaced: int = 0
+    """The most nodes in one replacement, which then also waits until nothing else is going on. 0 is no limit."""
+    not_replaced: Collection[str] = ()
+    """Nodes whose last replacement failed."""
+    no_replacements_from: Collection[str] = ()
+    """Pools that did not deliver the last one."""
+    max_moved: int = 0
+    """Roughly the most pods that one plan moves. 0 is no limit."""
+
+
+class PlannerCore:
+    def __init__(self, options: Options) -> None:
+        self._options = options
+        self._config = SchedulerConfig.load(options.scheduler_config, call_extenders=options.call_extenders)
+        self.interrupt = threading.Event()
+        self.binary: Binary | None = None
+        self._wanted_version = ""
+        self._simulator: Simulator | None = None
+        self._simulator_since = 0.0
+        self._classes_serve_resources = False
+        self._nodes: SimNodes = {}
+        self._unschedulable = UnschedulableCache()
+
+    def stop_scheduler(self) -> None:
+        """The next question that needs a scheduler starts it again."""
+        if simulator := self._simulator:
+            self._simulator = None
+            simulator.close()
+
+    def plan(self, snapshot: Snapshot, pools: Sequence[Pool], notices: Sequence[Notice], pacing: Pacing) -> Plan:
+        deadline = Deadline(self._options.time_budget, self.interrupt)
+        cluster, simulator = self._begin(snapshot, pools, pacing.leaving)
+        outcome = self._scale_up(cluster, simulator, deadline, may_buy=True)
+        if pacing.shrink:
+            self._scale_down(outcome, simulator, deadline, pacing)
+        else:
+            later = Reason(Code.NOT_EXAMINED, "not examined in this round, which was for waiting pods")
+            outcome.kept = dict.fromkeys(snapshot.nodes, later)
+        return outcome.to_plan([*notices, *self._version_notices()])
+
+    def prove_drain(
+        self, snapshot: Snapshot, pools: Sequence[Pool], names: Sequence[str], new_nodes: Collection[str]
+    ) -> DrainProof:
+        deadline = Deadline(self._options.time_budget, self.interrupt)
+        cluster, simulator = self._begin(snapshot, pools, ())
+        nodes = self._scale_up(cluster, simulator, deadline, may_buy=False).nodes
+        rules = RemovalRules(cluster, self._config.schedulers)
+        return prove_drain(simulator, cluster, nodes, rules, names, new_nodes, self._config.has_hidden_rules, deadline)
+
+    def explain_pod(self, snapshot: Snapshot, pools: Sequence[Pool], key: str) -> dict[str, str]:
+        cluster, simulator = self._begin(snapshot, pools, ())
+        if (pod := snapshot.pods.get(key)) is None:
+            raise InputError(f"pod {key} is not found")
+        if pod.template.scheduler not in self._config.schedulers:
+            return dict.fromkeys(cluster.pools, f"scheduler {pod.template.scheduler} is unknown")
+        simulator.prepare_for(cluster, [pod.template], scoring=False)
+        pool_limits = PoolLimits(cluster, cluster.nodes)
+        # The other nodes stay in view for the sake of affinity and spread, but are closed, and left out of the answer.
+        others = {name: node.without({key}).closed() for name, node in cluster.nodes.items()}
+        (background,) = simulator.ask(others, [pod])
+        answers = {}
+        for name, template in cluster.templates.items():
+            (verdict,) = simulator.ask(others | {template.node.name: template.node}, [pod])
+            if template.node.name not in verdict.feasible_nodes:
+                answers[name] = _difference(verdict.message, background.message)
+            else:
+                answers[name] = obstacle.message if (obstacle := pool_limits.obstacle(name)) else ""
+        return answers
+
+    def _begin(
+        self, snapshot: Snapshot, pools: Sequence[Pool], leaving: Collection[str]
+    ) -> tuple[ClusterState, Simulator]:
+        """Read the snapshot, and stop a scheduler that is too old or no longer suits the cluster."""
+        wanted = self._options.kubernetes_version or snapshot.kubernetes_version or _kubelets_version(snapshot)
+        if wanted != self._wanted_version:
+            self.stop_scheduler()
+            self._wanted_version, self.binary, self._unschedulable = wanted, None, UnschedulableCache()
+        if time.monotonic() > self._simulator_since + _LIFETIME:
+            self.stop_scheduler()
+        cluster = ClusterState(snapshot, pools, self._options, leaving, self._nodes)
+        self._nodes = cluster.nodes
+        if cluster.device_classes.serve_resources != self._classes_serve_resources:
+            self.stop_scheduler()
+            self._classes_serve_resources = cluster.device_classes.serve_resources
+        if self._simulator is None:
+            self._simulator, self._simulator_since = Simulator(self._start_scheduler, cluster), time.monotonic()
+        return cluster, self._simulator
+
+    def _locate(self) -> Binary:
+        self.binary = self.binary or locate("kube-scheduler", self._wanted_version, self._options.binaries)
+        return self.binary
+
+    def _start_scheduler(self) -> Scheduler:
+        options = self._options
+        if self._classes_serve_resources and knows_devices(self._locate().minor):
+            # An API server keeps a DeviceClass's extendedResourceName only with this gate, so the cluster has it on.
+            gates = f"DRAExtendedResource=true,{options.scheduler_feature_gates}"
+            options = replace(options, scheduler_feature_gates=gates.rstrip(","))
+        return Scheduler(self._locate(), self._config, options, self.interrupt)
+
+    def _version_notices(self) -> list[Notice]:
+        wanted = self._wanted_version
+        if not (wanted and self.binary) or _minor(wanted) == _minor(self.binary.minor):
+            return []
+        message = f"the cluster runs Kubernetes {wanted}, but the nearest scheduler that we have is {self.binary.minor}"
+        return [Notice("kube-scheduler", message)]
+
+    def _scale_up(self, cluster: ClusterState, simulator: Simulator, deadline: Deadline, *, may_buy: bool) -> Outcome:
+        with_devices = any(pod.template.spec.get("resourceClaims") for pod in cluster.pending)
+        can_allocate = with_devices and knows_devices(self._locate().minor)
+        triaged = triage(cluster, self._config.schedulers, knows_devices=can_allocate)
+        nodes = _with_minimums(cluster, triaged.nodes) if may_buy else triaged.nodes
+        outcome = Outcome(cluster, nodes, nodes, nodes, triaged.unplaced, triaged.daemons)
+        hidden_rules = self._config.has_hidden_rules
+        classes = classify(cluster, nodes, triaged.demand, hidden_rules=hidden_rules)
+        # With hidden rules no refusal is cached, because an extender may change its mind at any time.
+        known: dict[PodClass, Reason] = {}
+        if not hidden_rules:
+            self._unschedulable.invalidate(cluster, nodes, classes)
+            known = self._unschedulable.lookup(classes)
+        outcome.unplaced |= {pod.key: reason for pod_class, reason in known.items() for pod in pod_class.pods}
+        if classes := [pod_class for pod_class in classes if pod_class not in known]:
+            simulator.prepare_for(cluster, {pod.template for pod in triaged.demand}, scoring=hidden_rules)
+            attempt = find_nodes(ScaleUpProblem(simulator, nodes, classes, deadline, may_buy))
+            if may_buy:
+                self._unschedulable.store(classes, attempt.unplaced)
+            outcome.scaled_up = outcome.nodes = attempt.nodes
+            outcome.unplaced |= attempt.unplaced
+        return outcome
+
+    def _scale_down(self, outcome: Outcome, simulator: Simulator, deadline: Deadline, pacing: Pacing) -> None:
+        cluster = outcome.cluster
+
+        def consolidate(holds: Mapping[str, Reason]) -> Consolidation:
+            rules = RemovalRules(cluster, self._config.schedulers)
+            consolidation = Consolidation(simulator, cluster, outcome.nodes, rules, deadline)
+            consolidation.run(holds, pacing.preferred, pacing.max_moved)
+            coming = any(node.phase in (NodePhase.UPCOMING, NodePhase.NEW) for node in outcome.nodes.values())
+            # A paced replacement waits until nothing else is being added or removed.
+            is_busy = pacing.max_replaced and (consolidation.removed or pacing.leaving or coming)
+            if self._options.consolidate is Consolidate.REPLACE and not is_busy:
+                with without_growth(cluster, pacing.no_replacements_from):
+                    replace_nodes(
+                        consolidation,
+                        pacing.max_replaced,
+                        self._config.has_hidden_rules,
+                        pacing.not_replaced,
+                        pacing.preferred,
+                    )
+            return consolidation
+
+        consolidation = consolidate(pacing.holds)
+        outcome.movable = set(consolidation.movable)
+        # Repacking may empty a node whose pods then make the replacement buy a machine just like it. In that case,
+        # plan once more with such nodes kept, and take the better of the two results.
+        if better_kept := bought_back(consolidation, outcome.nodes):
+            second = consolidate({**pacing.holds, **better_kept})
+            consolidation = min(consolidation, second, key=Consolidation.price_and_moves)
+        outcome.nodes, outcome.kept = consolidation.nodes, consolidation.kept
+        outcome.removed, outcome.replaced = consolidation.removed, consolidation.replaced
+
+
+def _with_minimums(cluster: ClusterState, nodes: SimNodes) -> SimNodes:
+    pool_limits = PoolLimits(cluster, nodes)
+    wanted = [
+        name
+        for name, pool in cluster.pools.items()
+        for _ in range(min(pool_limits.headroom[name], pool.min_size - pool.size))
+    ]
+    return nodes | {node.name: node for node in map(pool_limits.new_node, wanted[: pool_limits.nodes_left])}
+
+
+def _minor(version: str) -> int:
+    return int(version.split(".")[1].rstrip("+"))
+
+
+def _kubelets_version(snapshot: Snapshot) -> str:
+    """Files do not say which version the control plane runs, but it is no older than the newest kubelet."""
+    texts = {node.kubelet_version for node in snapshot.nodes.values()}
+    minors = [int(parts[1]) for parts in (text.split(".") for text in texts) if len(parts) > 2 and parts[1].isdecimal()]
+    return f"1.{max(minors)}" if minors else ""
+
+
+def _difference(message: str, background: str) -> str:
+    """The reasons in `message` that one more node added to those in `background`."""
+    added = objections.by_node(message) - objections.by_node(background)
+    return ", ".join(added) or objections.without_counts(message)

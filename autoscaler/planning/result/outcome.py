@@ -1,0 +1,104 @@
+"""Writes down as a Plan what a round of planning arrived at."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from msgspec.structs import replace
+
+from autoscaler.model.plan import Cost, Plan, PoolChange, Purchase, Removal
+from autoscaler.model.reasons import Notice, Reason
+from autoscaler.planning.result.bound import price_bound
+from autoscaler.planning.scaledown.removal_rules import reschedulable_pods
+from autoscaler.planning.scaleup.stored_packing import load_of
+from autoscaler.planning.state.cluster_state import ClusterState
+from autoscaler.planning.state.sim_nodes import NodePhase, SimNodes, is_placeholder
+
+
+@dataclass
+class Outcome:
+    cluster: ClusterState
+    required: SimNodes
+    """The nodes before the scale-up, with those that the pools' minimums call for."""
+    scaled_up: SimNodes
+    nodes: SimNodes
+    unplaced: dict[str, Reason]
+    daemons: dict[str, str]
+    kept: dict[str, Reason] = field(default_factory=dict)
+    removed: Sequence[str] = ()
+    replaced: Collection[str] = ()
+    movable: Collection[str] = ()
+
+    def to_plan(self, notices: Sequence[Notice]) -> Plan:
+        cluster = self.cluster
+        new = sorted(
+            (s for s in self.nodes.values() if s.phase is NodePhase.NEW), key=lambda s: (s.pool, len(s.name), s.name)
+        )
+        create = [
+            Purchase(pool=s.pool, node=s.name, purpose=self._purpose(s.name), load=load_of(s.planned_pods)) for s in new
+        ]
+        remove = [
+            Removal(
+                pool=self.nodes[name].pool, machine=cluster.machines[name][1].name, node=name, cause=self._cause(name)
+            )
+            for name in self.removed
+        ]
+        change = Counter(purchase.pool for purchase in create)
+        change.subtract(removal.pool for removal in remove)
+        pools = {
+            name: PoolChange(
+                observed=pool.size,
+                target=pool.size + change[name],
+                resource_version=pool.resource_version,
+                price=pool.price,
+            )
+            for name, pool in cluster.pools.items()
+        }
+        placed = self.daemons | {pod.key: node.name for node in self.nodes.values() for pod in node.planned_pods}
+        reserved = {pod.key for pod in cluster.pending if is_placeholder(pod)}
+        rejected = cluster.snapshot.rejected.items()
+        plan = Plan(
+            pools=pools,
+            create=create,
+            remove=remove,
+            placements={key: placed[key] for key in sorted(placed) if key not in reserved},
+            unplaced={key: self.unplaced[key] for key in sorted(self.unplaced) if key not in reserved},
+            reserved={key: placed[key] for key in sorted(reserved & placed.keys())},
+            unreserved={key: self.unplaced[key] for key in sorted(reserved & self.unplaced.keys())},
+            kept=dict(sorted(self.kept.items())),
+            cost=self._cost(pools),
+            arriving={name: node.pool for name, node in cluster.nodes.items() if node.phase is NodePhase.UPCOMING},
+            warnings=[
+                *notices,
+                *(Notice(f"{kind.name} {key}", f"left out: {one.cause}") for (kind, key), one in rejected),
+                *cluster.notices,
+            ],
+        )
+        return replace(plan, id=hashlib.blake2b(plan.to_json(), digest_size=6).hexdigest())
+
+    def _purpose(self, name: str) -> Literal["pods", "minimum", "replacement"]:
+        return "minimum" if name in self.required else "pods" if name in self.scaled_up else "replacement"
+
+    def _cause(self, name: str) -> Literal["empty", "repack", "replacement", "unready", "requested"]:
+        node = self.scaled_up[name]
+        if name in self.replaced:
+            return "replacement"
+        if node.api_node.is_removal_requested:
+            return "requested"
+        if node.phase is not NodePhase.READY:
+            return "unready"
+        return "repack" if reschedulable_pods(node, self.cluster) else "empty"
+
+    def _cost(self, pools: dict[str, PoolChange]) -> Cost:
+        cluster = self.cluster
+        before = sum(pool.observed * pool.price for pool in pools.values())
+        after = sum(pool.target * pool.price for pool in pools.values())
+        fixed = before + sum(cluster.pools[s.pool].price for s in self.required.values() if s.phase is NodePhase.NEW)
+        fixed -= sum(cluster.pools[self.required[name].pool].price for name in self.movable)
+        bound = fixed + (price_bound(cluster, self.required, self.scaled_up, self.movable) or 0.0)
+        estimated = any(cluster.pools[name].price_is_estimate and (p.observed or p.target) for name, p in pools.items())
+        return Cost(
+            before=round(before, 6), after=round(after, 6), bound=round(min(bound, after), 6), estimated=estimated
+        )

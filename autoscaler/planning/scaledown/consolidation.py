@@ -1,0 +1,104 @@
+"""Decides which nodes go because their pods fit on the others. All removals are judged together."""
+
+from collections.abc import Mapping, Sequence
+
+from autoscaler.model.reasons import Code, Reason
+from autoscaler.planning.scaledown.removal_rules import RemovalRules, Spent, reschedulable_pods
+from autoscaler.planning.scaledown.repack import Repack, eviction_order
+from autoscaler.planning.scaledown.rescheduling import prepare, reschedule, without_unready_room
+from autoscaler.planning.simulation.deadline import Deadline
+from autoscaler.planning.simulation.simulator import Simulator
+from autoscaler.planning.state.cluster_state import ClusterState
+from autoscaler.planning.state.pool_limits import PoolLimits
+from autoscaler.planning.state.sim_nodes import NodePhase, SimNode, SimNodes
+
+
+class Consolidation:
+    def __init__(
+        self, simulator: Simulator, cluster: ClusterState, nodes: SimNodes, rules: RemovalRules, deadline: Deadline
+    ) -> None:
+        self.simulator, self.cluster, self.rules, self.deadline = simulator, cluster, rules, deadline
+        self.nodes = without_unready_room(nodes)
+        self.spent = rules.spent_already()
+        self.removed: list[str] = []
+        self.replaced: set[str] = set()
+        """Those of the removed nodes whose pods need new machines."""
+        self.kept: dict[str, Reason] = {}
+        self.movable: list[str] = []
+        """The nodes that no rule protects, whether or not they go."""
+
+    def run(self, holds: Mapping[str, Reason], preferred: Sequence[str], most_pods: int) -> None:
+        real = [node for node in self.nodes.values() if not node.is_virtual]
+        self.kept = {node.name: reason for node in real if (reason := self.rules.objection(node, holds))}
+        self.movable = [node.name for node in real if node.name not in self.kept]
+        if not self.movable:
+            return
+        leaving_nodes = [
+            node for node in real if node.name in self.kept and self.kept[node.name].reason is Code.LEAVING
+        ]
+        successors = [pod for node in (*leaving_nodes, *self._candidates()) for pod in self.rules.successors(node)]
+        self.nodes = prepare(self.simulator, self.cluster, self.nodes, successors)
+        self._make_room_for(leaving_nodes)
+        # A drain that the scheduler refuses frees room that the first proposal had given away, so propose again.
+        repack = Repack(self.cluster, self.rules, preferred, self.deadline.checkpoint)
+        while candidates := self._candidates():
+            allowed = max(1, most_pods - self._moved()) if most_pods else 0
+            chosen, reasons = repack.propose(self.nodes, candidates, self.spent, allowed)
+            refused = self._drain(chosen)
+            # A refused node stays and loses its taint. The nodes that were refused before it could not use its room,
+            # so all but the last get another try.
+            for name in refused[:-1]:
+                self.deadline.checkpoint()
+                del self.kept[name]
+                self._drain([name])
+            if not refused or self.deadline.has_passed:
+                self.kept |= reasons
+                return
+
+    def record_replacement(self, names: Sequence[str], nodes: SimNodes, spent: Spent) -> None:
+        """The nodes with these names go too. `nodes` and `spent` are the result."""
+        self.nodes, self.spent = nodes, spent
+        self.removed += names
+        self.replaced = set(names)
+        self.kept = {name: reason for name, reason in self.kept.items() if name not in self.replaced}
+
+    def price_and_moves(self) -> tuple[float, int]:
+        """The change in price, and how many pods it moves."""
+        saved = sum(self.cluster.pools[self.nodes[name].pool].price for name in self.removed)
+        return round(PoolLimits(self.cluster, self.nodes).price - saved, 9), self._moved()
+
+    def _moved(self) -> int:
+        return sum(len(reschedulable_pods(self.cluster.nodes[name], self.cluster)) for name in self.removed)
+
+    def _candidates(self) -> list[SimNode]:
+        gone = set(self.removed)
+        return [self.nodes[name] for name in self.movable if name not in self.kept and name not in gone]
+
+    def _make_room_for(self, leaving_nodes: Sequence[SimNode]) -> None:
+        """The pods of nodes that are going already come first, and the nodes that they will land on must stay."""
+        pods = [pod for node in leaving_nodes for pod in self.rules.successors(node) if self.rules.can_ask_about(pod)]
+        self.nodes, _ = reschedule(self.simulator, self.nodes, eviction_order(pods))
+        for node in self._candidates():
+            if planned := next((pod for pod in node.planned_pods if pod.node), None):
+                self.kept[node.name] = Reason(Code.NEEDED, f"pod {planned.key} is to move here from {planned.node}")
+
+    def _drain(self, chosen: Sequence[str]) -> list[str]:
+        """Taint them all, then drain one after another. Returns those that failed, undone as the daemon undoes them."""
+        self.nodes = self.nodes | {name: self.nodes[name].closed() for name in chosen}
+        refused = []
+        for name in chosen:
+            node = self.nodes[name]
+            if reason := self._remove(node):
+                refused.append(name)
+                self.kept[name] = reason
+                self.nodes = self.nodes | {name: node.closed(node.phase is not NodePhase.READY)}
+        return refused
+
+    def _remove(self, node: SimNode) -> Reason | None:
+        if reason := self.rules.limit_reached(self.spent, node):
+            return reason
+        nodes, refused = reschedule(self.simulator, self.nodes, eviction_order(self.rules.successors(node)))
+        if not refused:
+            self.nodes, self.spent = nodes, self.rules.spend(self.spent, node)
+            self.removed.append(node.name)
+        return refused.get(node.name)

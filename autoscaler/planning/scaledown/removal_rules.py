@@ -1,0 +1,149 @@
+"""Which nodes may be removed at all, and what their removal spends. Whether their pods fit elsewhere comes later."""
+
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+
+from autoscaler.model.kinds import GPU
+from autoscaler.model.options import Consolidate
+from autoscaler.model.outages import kept_by_outage
+from autoscaler.model.pods import Pod
+from autoscaler.model.pools import Machine, MachineState, Pool
+from autoscaler.model.reasons import Code, Reason
+from autoscaler.planning.scaledown.successors import Successors
+from autoscaler.planning.state.cluster_state import ClusterState
+from autoscaler.planning.state.drainability import Budgets, blocker, must_leave
+from autoscaler.planning.state.health import unhealthy
+from autoscaler.planning.state.sim_nodes import NodePhase, SimNode, is_placeholder, requests_of
+
+
+def reschedulable_pods(node: SimNode, cluster: ClusterState) -> list[Pod]:
+    """The pods that need a new place if the node goes."""
+    return [
+        pod for pod in node.pods if must_leave(pod) and pod.template.priority >= cluster.options.expendable_priority
+    ]
+
+
+@dataclass(frozen=True)
+class Spent:
+    """What the removals so far have used up."""
+
+    disruptions: Counter[str]
+    machines: Counter[str]
+
+
+class RemovalRules:
+    def __init__(self, cluster: ClusterState, schedulers: Collection[str]) -> None:
+        self._cluster, self._schedulers = cluster, schedulers
+        self._budgets = Budgets(cluster.snapshot)
+        self._successors = Successors(cluster)
+        self._brake = unhealthy(cluster.snapshot, list(cluster.pools.values()), cluster.options)
+
+    def protection(self, node: SimNode) -> Reason | None:
+        """Why the node must stay, whoever asks."""
+        cluster = self._cluster
+        if node.name not in cluster.machines:
+            return Reason(Code.NOT_MANAGED, "it belongs to no pool that we manage")
+        pool, machine = cluster.machines[node.name]
+        if reason := _state(node, machine) or self._brake or pool.no_shrink or machine.keep:
+            return reason
+        if reason := node.api_node.scale_down_disabled:
+            return reason
+        if unreadable := cluster.unreadable_pods.get(node.name):
+            return Reason(Code.BLOCKED_BY_POD, f"pod {unreadable} cannot be read")
+        if wanted := next((pod for pod in node.planned_pods if not is_placeholder(pod)), None):
+            return Reason(Code.NEEDED, f"pending pod {wanted.key} is to run here")
+        for pod in cluster.pods_by_node.get(node.name, ()):
+            if reason := blocker(pod, cluster.snapshot, cluster.options):
+                return reason
+        for pod in reschedulable_pods(node, cluster):
+            if not self.can_ask_about(pod):
+                message = f"we cannot ask scheduler {pod.template.scheduler} where pod {pod.key} would go"
+                return Reason(Code.BLOCKED_BY_POD, message)
+            if fixed := self._successors.fixed_node(pod):
+                return Reason(Code.BLOCKED_BY_POD, f"the template of pod {pod.key} has nodeName: {fixed}")
+        return kept_by_outage(cluster.snapshot, self.evicted(node))
+
+    def successors(self, node: SimNode) -> list[Pod]:
+        """The pods that will look for a place if the node goes. Those that this plan put there are new pods already."""
+        planned_pods = {pod.key for pod in node.planned_pods}
+        return [
+            pod if pod.key in planned_pods else self._successors.of(pod)
+            for pod in reschedulable_pods(node, self._cluster)
+        ]
+
+    def can_ask_about(self, pod: Pod) -> bool:
+        return pod.template.scheduler in self._schedulers
+
+    def objection(self, node: SimNode, holds: Mapping[str, Reason]) -> Reason | None:
+        """Why this plan leaves the node alone."""
+        mode = self._cluster.options.consolidate
+        if node.name in self._cluster.leaving:
+            return Reason(Code.LEAVING, "its removal is under way")
+        if reason := self.protection(node) or holds.get(node.name):
+            return reason
+        if node.api_node.is_removal_requested:
+            return None
+        if mode is Consolidate.OFF:
+            return Reason(Code.CONSOLIDATION_OFF, "--consolidate is off")
+        if mode is Consolidate.EMPTY and (pods := reschedulable_pods(node, self._cluster)):
+            return Reason(Code.NOT_EMPTY, f"it runs pod {pods[0].key}, and --consolidate is empty")
+        return self._too_busy(node, self._cluster.pools[node.pool])
+
+    def _too_busy(self, node: SimNode, pool: Pool) -> Reason | None:
+        options = self._cluster.options
+        if node.allocatable.get(GPU):
+            resources, thresholds = [GPU], (pool.gpu_utilization_threshold, options.gpu_utilization_threshold)
+        else:
+            resources, thresholds = ["cpu", "memory"], (pool.utilization_threshold, options.utilization_threshold)
+        if (threshold := next((value for value in thresholds if value is not None), None)) is None:
+            return None
+        used = requests_of(pod for pod in node.running_pods if not pod.deleted)
+        ignored = requests_of(
+            p for p in node.running_pods if p.template.is_daemon and options.ignore_daemonsets_utilization
+        )
+        for name in resources:
+            share = (used.get(name, 0) - ignored.get(name, 0)) / max(
+                1, node.allocatable.get(name, 0) - ignored.get(name, 0)
+            )
+            if share >= threshold:
+                return Reason(
+                    Code.NOT_UNDERUTILIZED, f"{share:.0%} of its {name} is requested; the threshold is {threshold:.0%}"
+                )
+        return None
+
+    def limit_reached(self, spent: Spent, node: SimNode) -> Reason | None:
+        """Why this node cannot go on top of the removals so far: its pool's minimum, or a disruption budget."""
+        pool = self._cluster.pools[node.pool]
+        if pool.size - spent.machines[pool.name] <= pool.min_size:
+            return Reason(Code.MIN_SIZE, f"pool {pool.name} would fall below its min-size of {pool.min_size}")
+        return self._budgets.refusal(spent.disruptions, self.evicted(node))
+
+    def spend(self, spent: Spent, node: SimNode) -> Spent:
+        """What is spent once this node has gone too."""
+        disruptions = spent.disruptions.copy()
+        disruptions.update(self._budgets.charged_for(self.evicted(node)))
+        return Spent(disruptions, spent.machines + Counter([node.pool]))
+
+    def evicted(self, node: SimNode) -> Sequence[Pod]:
+        """All that a drain evicts, expendable pods included."""
+        return [pod for pod in (*self._cluster.pods_by_node.get(node.name, ()), *node.planned_pods) if must_leave(pod)]
+
+    def spent_already(self) -> Spent:
+        """Removals under way still count in their pools' sizes, until the provider is told."""
+        machines = self._cluster.machines
+        leaving_nodes = (machines[name] for name in self._cluster.leaving if name in machines)
+        return Spent(
+            Counter(),
+            Counter(pool.name for pool, machine in leaving_nodes if machine.state is not MachineState.LEAVING),
+        )
+
+
+def _state(node: SimNode, machine: Machine) -> Reason | None:
+    if machine.state is MachineState.LEAVING:
+        return Reason(Code.LEAVING, f"machine {machine.name} is being deleted")
+    if node.phase is NodePhase.UPCOMING:
+        return Reason(Code.ARRIVING, "it is still starting")
+    if machine.state in (MachineState.FAILING, MachineState.FAILED):
+        return machine.keep or Reason(Code.UNREADY, f"machine {machine.name} has failed")
+    return None

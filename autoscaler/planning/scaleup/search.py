@@ -1,0 +1,58 @@
+"""Finds nodes for pods. One attempt is usually enough; where its result hints at a better way, that is tried too."""
+
+from collections import Counter
+from collections.abc import Iterator
+from itertools import groupby
+
+from autoscaler.model.kinds import HOST
+from autoscaler.planning.scaleup.attempt import Attempt, AttemptSettings, ScaleUpProblem, has_new_nodes
+
+
+def find_nodes(problem: ScaleUpProblem) -> Attempt:
+    first = Attempt(problem, AttemptSettings([problem.classes])).run()
+    ranks = sorted({pod_class.rank for pod_class in problem.classes}, reverse=True)
+
+    def badness(attempt: Attempt) -> tuple[list[int], float]:
+        """Unplaced pods count first, from the highest priority down, and then the price."""
+        left = Counter(problem.class_of[key].rank for key in attempt.unplaced)
+        return [left[rank] for rank in ranks], round(attempt.pool_limits().price, 9)
+
+    best = min([first, *(Attempt(problem, settings).run() for settings in _alternatives(problem, first))], key=badness)
+    if problem.may_buy:  # Otherwise only the nodes are of interest.
+        best.explain()
+    return best
+
+
+def _alternatives(problem: ScaleUpProblem, first: Attempt) -> Iterator[AttemptSettings]:
+    """Other ways to go about it, each only if the first attempt shows the fault that it would mend."""
+    classes = problem.classes
+    left = {problem.class_of[key] for key in first.unplaced}
+    placed = {
+        problem.class_of[pod.key]
+        for node in first.nodes.values()
+        for pod in node.planned_pods
+        if pod.key in problem.class_of
+    }
+    hopeful = [pod_class for pod_class in left if pod_class in placed or first.was_limited(pod_class)]
+    if hopeful and placed and max(c.rank for c in hopeful) > min(c.rank for c in placed):
+        # Pods of lower priority have taken room that is scarce.
+        yield AttemptSettings([list(turn) for _, turn in groupby(classes, key=lambda pod_class: pod_class.rank)])
+    terms = {term for pod_class in placed for term in pod_class.constraints.required}
+    matched_terms = {term for pod_class in placed for term in pod_class.matched_terms}
+    hindered = [
+        c
+        for c in classes
+        if c in left and (c.matched_terms & terms or matched_terms.intersection(c.constraints.anti_affinity))
+    ]
+    if hindered and placed.difference(hindered):
+        # Pods that this plan placed may be in the way, so these go first.
+        yield AttemptSettings([hindered, [pod_class for pod_class in classes if pod_class not in hindered]])
+    spread_over_hosts = any(spread.term.key == HOST for c in classes for spread in c.constraints.spreads)
+    if spread_over_hosts and (first.had_refusals or first.repaired_host_spread):
+        yield AttemptSettings([classes], strict_hosts=True)
+    if first.had_refusals and first.unplaced and has_new_nodes(first.nodes):
+        # The machines were chosen with room for pods that then could not use it.
+        yield AttemptSettings([classes], given_up=first.unplaced)
+    if first.restored_packing and has_new_nodes(first.nodes):
+        # The stored loads may have been for other pods than these.
+        yield AttemptSettings([classes], restores_packing=False)

@@ -1,0 +1,160 @@
+"""Whether a pod may be evicted: cluster-autoscaler's rules in its order, Karpenter's annotation, and budgets."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+
+from autoscaler.model import kinds
+from autoscaler.model.errors import InputError
+from autoscaler.model.kinds import CA_PREFIX, DO_NOT_DISRUPT, Kind, Obj, get_path
+from autoscaler.model.options import Options
+from autoscaler.model.pods import Owner, Pod, PodTemplate
+from autoscaler.model.reasons import Code, Reason
+from autoscaler.model.selectors import selects
+from autoscaler.model.snapshot import Snapshot
+from autoscaler.model.times import parse_duration
+from autoscaler.planning.state.sim_nodes import is_placeholder
+
+_SAFE_TO_EVICT = CA_PREFIX + "safe-to-evict"
+_CONTROLLERS = {k.name: k for k in (kinds.REPLICA_SET, kinds.REPLICATION_CONTROLLER, kinds.STATEFUL_SET, kinds.JOB)}
+_SYSTEM_POD_GRACE = 3600
+
+
+def must_leave(pod: Pod) -> bool:
+    """Whether a drain has to get this pod off its node."""
+    return not (pod.deleted or pod.is_finished or pod.template.is_daemon)
+
+
+def controller_kind(owner: Owner) -> Kind | None:
+    """The owner's kind, if it is one of Kubernetes' own that replace their pods."""
+    kind = _CONTROLLERS.get(owner.kind)
+    return kind if kind and owner.api_version.rpartition("/")[0] == kind.group else None
+
+
+def blocker(pod: Pod, snapshot: Snapshot, options: Options) -> Reason | None:
+    """Why this pod keeps its node, budgets aside."""
+    notes = pod.template.annotations
+    if pod.deleted or pod.is_finished:
+        return None
+    if DO_NOT_DISRUPT in notes and _forbids_disruption(pod, snapshot.taken_at):
+        return Reason(Code.BLOCKED_BY_POD, f"pod {pod.key} has {DO_NOT_DISRUPT}: {notes[DO_NOT_DISRUPT]}")
+    if pod.template.is_daemon or pod.template.priority < options.expendable_priority:
+        return None
+    safe = notes.get(_SAFE_TO_EVICT)
+    if is_placeholder(pod):
+        return Reason(Code.BLOCKED_BY_POD, f"room is reserved here as {pod.key}") if safe == "false" else None
+    if (reason := _orphaned(pod, snapshot, options)) or safe == "true":
+        return reason
+    if safe in ("false", "on-completion"):
+        return Reason(Code.NOT_SAFE_TO_EVICT, f"pod {pod.key} has {_SAFE_TO_EVICT}: {safe}")
+    return _unreplicated(pod, options) or _system_pod(pod, snapshot, options) or _local_storage(pod, options)
+
+
+def _forbids_disruption(pod: Pod, now: float) -> bool:
+    value = pod.template.annotations[DO_NOT_DISRUPT]
+    try:
+        return value == "true" or now < (pod.started or pod.created) + parse_duration(value)
+    except InputError:
+        return False
+
+
+def _orphaned(pod: Pod, snapshot: Snapshot, options: Options) -> Reason | None:
+    owner = pod.template.owner
+    if owner is None or (kind := controller_kind(owner)) is None or kind in snapshot.unreadable:
+        return None
+    controller = snapshot.of(kind).get(f"{pod.template.namespace}/{owner.name}")
+    if controller is None:
+        return Reason(Code.NOT_REPLICATED, f"pod {pod.key} belongs to {owner.kind} {owner.name}, which is not found")
+    if kind is not kinds.JOB and get_path(controller, "spec", "replicas", default=1) < options.min_replica_count:
+        return Reason(Code.NOT_REPLICATED, f"pod {pod.key} has fewer than {options.min_replica_count} replicas")
+    return None
+
+
+def _unreplicated(pod: Pod, options: Options) -> Reason | None:
+    owner = pod.template.owner
+    if owner is None:
+        return Reason(Code.NOT_REPLICATED, f"pod {pod.key} has no controller to bring it back")
+    if owner.kind not in _CONTROLLERS and options.skip_nodes_with_custom_controller_pods:
+        return Reason(Code.NOT_REPLICATED, f"pod {pod.key} belongs to a {owner.kind}, which may not bring it back")
+    return None
+
+
+def _system_pod(pod: Pod, snapshot: Snapshot, options: Options) -> Reason | None:
+    if (
+        options.skip_nodes_with_system_pods
+        and pod.template.namespace == "kube-system"
+        and snapshot.taken_at < pod.created + _SYSTEM_POD_GRACE
+        and not Budgets(snapshot).covering(pod.template)
+    ):
+        return Reason(Code.SYSTEM_POD, f"pod {pod.key} is a system pod with no disruption budget, under an hour old")
+    return None
+
+
+def _local_storage(pod: Pod, options: Options) -> Reason | None:
+    if options.skip_nodes_with_local_storage:
+        excused = pod.template.annotations.get(_SAFE_TO_EVICT + "-local-volumes", "").split(",")
+        for volume in pod.template.spec.get("volumes", ()):
+            on_disk = "hostPath" in volume or ("emptyDir" in volume and volume["emptyDir"].get("medium") != "Memory")
+            if on_disk and volume.get("name") not in excused:
+                return Reason(Code.LOCAL_STORAGE, f"pod {pod.key} keeps data in local volume {volume.get('name')}")
+    return None
+
+
+class Budgets:
+    """The cluster's disruption budgets. What has been spent is the caller's to keep, so that it can be taken back."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._budgets = snapshot.of(kinds.BUDGET)
+        self._by_namespace: defaultdict[str, list[str]] = defaultdict(list)
+        for key, budget in self._budgets.items():
+            self._by_namespace[budget["metadata"]["namespace"]].append(key)
+        self._broken = {key.partition("/")[0]: key for kind, key in snapshot.rejected if kind is kinds.BUDGET}
+        self._are_hidden = kinds.BUDGET in snapshot.unreadable
+        self._covering: dict[PodTemplate, list[str]] = {}
+
+    def covering(self, template: PodTemplate) -> list[str]:
+        if template not in self._covering:
+            keys = self._by_namespace[template.namespace]
+            self._covering[template] = [
+                k for k in keys if selects(get_path(self._budgets[k], "spec", "selector"), template.labels)
+            ]
+        return self._covering[template]
+
+    def charged_for(self, pods: Iterable[Pod]) -> list[str]:
+        """The key of a budget for each disruption that evicting these pods would use up."""
+        return [key for pod in pods if not is_placeholder(pod) for key in self._charged(pod)]
+
+    def refusal(self, spent: Counter[str], pods: Iterable[Pod]) -> Reason | None:
+        """Why these evictions are not allowed, on top of the disruptions that are `spent`."""
+        added: Counter[str] = Counter()
+        for pod in pods:
+            if is_placeholder(pod):
+                continue
+            if self._are_hidden or pod.template.namespace in self._broken:
+                which = self._broken.get(pod.template.namespace, "that we may not list")
+                return Reason(Code.BUDGET, f"pod {pod.key} may be covered by an unreadable disruption budget {which}")
+            if len(keys := self.covering(pod.template)) > 1:
+                return Reason(Code.BUDGET, f"pod {pod.key} cannot be evicted under two budgets: {', '.join(keys)}")
+            for key in self._charged(pod):
+                added[key] += 1
+                if spent[key] + added[key] > (allowed := _allowed(self._budgets[key])):
+                    message = f"evicting pod {pod.key} would exceed disruption budget {key}, which allows {allowed}"
+                    return Reason(Code.BUDGET, message)
+        return None
+
+    def _charged(self, pod: Pod) -> list[str]:
+        return [key for key in self.covering(pod.template) if _counts(pod, self._budgets[key])]
+
+
+def _allowed(budget: Obj) -> int:
+    status = budget.get("status", {})
+    is_stale = status.get("observedGeneration", 0) < budget["metadata"].get("generation", 0)
+    return 0 if is_stale else int(status.get("disruptionsAllowed", 0))
+
+
+def _counts(pod: Pod, budget: Obj) -> bool:
+    """Whether the eviction API charges the budget for this pod."""
+    if pod.ready or pod.phase == "Pending":
+        return pod.phase != "Pending"
+    status = budget.get("status", {})
+    always = get_path(budget, "spec", "unhealthyPodEvictionPolicy") == "AlwaysAllow"
+    return not (always or status.get("currentHealthy", 0) >= status.get("desiredHealthy", 0) > 0)
