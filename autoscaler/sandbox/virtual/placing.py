@@ -35,7 +35,8 @@ class Placer:
             if kind is not kinds.POD:
                 self._scheduler.view.mirror(kind, objects[kind])
         self._show_pods(objects, pods[0])
-        verdicts = self._scheduler.place(pods)
+        # The scheduler reports a refusal only if the pod's conditions do not say the same already.
+        verdicts = self._scheduler.place([pod | {"status": {"nominatedNodeName": nomination_of(pod)}} for pod in pods])
         for pod, verdict in zip(pods, verdicts, strict=True):
             if verdict.node:
                 self._shown[pod["metadata"]["uid"]] = _state(pod, verdict.node), verdict.key
