@@ -8,7 +8,7 @@ from autoscaler.model import kinds
 from autoscaler.model.kinds import CA_PREFIX, HOST, annotations_of, condition_of
 from autoscaler.model.nodes import taints_of
 from autoscaler.sandbox.builders import make, pod_template
-from benchmarks.soak import leftovers
+from benchmarks.invariants import leftovers
 from tests.support import eventually, name_of
 
 QUICK = ("--batch-window=300ms", "--scan-interval=500ms", "--log-level=debug")

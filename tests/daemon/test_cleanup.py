@@ -4,7 +4,7 @@ from autoscaler.model import kinds
 from autoscaler.model.kinds import annotations_of
 from autoscaler.model.marks import DRAIN_TAINT
 from autoscaler.model.nodes import has_taint
-from benchmarks.soak import leftovers
+from benchmarks.invariants import leftovers
 from tests.daemon.harness import QUICK, SHRINK, deleted_nodes, node_names, pin, resizes, tidy
 from tests.support import eventually, shadowscale
 

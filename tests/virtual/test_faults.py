@@ -7,6 +7,7 @@ from autoscaler.kube.client import ApiError
 from autoscaler.model import kinds
 from autoscaler.model.errors import ClusterError
 from autoscaler.sandbox.builders import make, pod_template
+from autoscaler.sandbox.virtual.replica import Replica
 from tests.support import eventually, name_of
 from tests.virtual.support import in_virtual_time
 
@@ -118,3 +119,14 @@ async def test_a_malformed_pod_is_refused_by_name(sandbox):
     pod = make(kinds.POD, "bad", "default", spec=pod_template("bad", cpu="much")["spec"])
     with pytest.raises(ApiError, match=r"Pod default/bad is invalid: .*much"):
         await sandbox.target.create(kinds.POD, pod)
+
+
+@in_virtual_time
+async def test_a_frozen_replica_loses_the_lease_and_learns_so_when_it_thaws(sandbox):
+    async with Replica(sandbox.plane, sandbox.namespace) as first:
+        await eventually(lambda: first.is_leader)
+        async with Replica(sandbox.plane, sandbox.namespace) as second:
+            await first.freeze(60)
+            assert (first.is_leader, second.is_leader) == (True, True)
+            await asyncio.sleep(1)
+            assert (first.is_leader, second.is_leader) == (False, True)

@@ -7,6 +7,7 @@ import selectors
 from collections import deque
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
+from contextvars import ContextVar
 from typing import Any, TypeVar
 
 from autoscaler.model.clock import Clock
@@ -19,6 +20,9 @@ START = parse_time("2030-01-07T00:00:00Z")
 
 # Signals and sockets are looked at only once in so many turns, because the system call costs more than a turn.
 _POLL_EVERY = 64
+
+PROCESS: ContextVar[object] = ContextVar("process")
+"""Stands for the process that a task would belong to. Tasks and timers inherit it from whoever starts them."""
 
 
 class VirtualClock(Clock):
@@ -51,6 +55,20 @@ class _TimelessSelector(selectors.DefaultSelector):
         return super().select(real_timeout)
 
 
+class _ReadyQueue(deque[asyncio.Handle]):
+    """The callbacks that asyncio runs next. Those of a frozen process are put aside."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.frozen: dict[object, list[asyncio.Handle]] = {}
+
+    def append(self, handle: asyncio.Handle) -> None:
+        if self.frozen and (process := handle._context.get(PROCESS)) in self.frozen:  # type: ignore[attr-defined]
+            self.frozen[process].append(handle)
+        else:
+            super().append(handle)
+
+
 class VirtualLoop(asyncio.SelectorEventLoop):
     """Time stands still while a thread works for the loop. It does not wait for sockets or child processes."""
 
@@ -62,7 +80,15 @@ class VirtualLoop(asyncio.SelectorEventLoop):
         self._jobs: deque[tuple[concurrent.futures.Future[Any], asyncio.Future[Any], float]] = deque()
         self._threads = concurrent.futures.ThreadPoolExecutor(thread_name_prefix="virtual")
         super().__init__(_TimelessSelector(self._spend))
+        self._ready = _ReadyQueue()
         self.set_default_executor(self._threads)
+
+    def freeze(self, process: object) -> None:
+        """Like SIGSTOP: none of its tasks or timers runs until `thaw`, while its clocks go on."""
+        self._ready.frozen.setdefault(process, [])
+
+    def thaw(self, process: object) -> None:
+        self._ready.extend(self._ready.frozen.pop(process, ()))
 
     def time(self) -> float:
         return self._now

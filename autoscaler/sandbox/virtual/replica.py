@@ -11,6 +11,7 @@ from autoscaler.controllers.planners import Planners
 from autoscaler.daemon.serve import open_daemon
 from autoscaler.daemon.settings import Settings
 from autoscaler.planning.planner import Planner
+from autoscaler.sandbox.virtual.loop import PROCESS
 from autoscaler.sandbox.virtual.plane import VirtualControlPlane
 
 _E = TypeVar("_E", bound=Event)
@@ -27,9 +28,18 @@ class Replica:
         self.plans_made = 0
         self._events: deque[Event] = deque(maxlen=_MOST_EVENTS)
         self._clock, self._namespace, self._settings = plane.clock, namespace, settings or Settings()
+        self._loop = plane.loop
         self._stack = AsyncExitStack()
 
     async def __aenter__(self) -> Self:
+        token = PROCESS.set(self)
+        try:
+            await self._start()
+        finally:
+            PROCESS.reset(token)
+        return self
+
+    async def _start(self) -> None:
         enter, settings = self._stack.enter_async_context, self._settings
         # Virtual pauses cost nothing, while starting a scheduler again takes real time. So they never count as idle.
         main, spare = [await enter(Planner(settings.options, idle_seconds=math.inf)) for _ in range(2)]
@@ -40,7 +50,6 @@ class Replica:
         self.daemon.journal.subscribe(self._note)
         self._task = asyncio.create_task(self.daemon.run(), name="daemon")
         self._stack.push_async_callback(self._stop)
-        return self
 
     async def __aexit__(self, *_: object) -> None:
         await self._stack.aclose()
@@ -50,6 +59,14 @@ class Replica:
         self.target.kill()
         self.control.kill()
         await self._stack.aclose()
+
+    async def freeze(self, seconds: float) -> None:
+        """It stands still for that long, wherever it is, and then goes on with what it knew."""
+        self._loop.freeze(self)
+        try:
+            await asyncio.sleep(seconds)
+        finally:
+            self._loop.thaw(self)
 
     def events(self, kind: type[_E]) -> list[_E]:
         """The latest of that kind in its journal. Plans are not kept, because each holds a snapshot."""

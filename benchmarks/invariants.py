@@ -1,0 +1,167 @@
+"""What must hold whatever happens to the cluster. The soak and the week both check it.
+
+The checks read the sandbox's own objects, and never ask the daemon what it believes.
+"""
+
+import asyncio
+import math
+from collections import deque
+from collections.abc import Mapping
+
+from autoscaler.model.kinds import Obj, annotations_of, controller_of, get_path, key_of, labels_of
+from autoscaler.model.nodes import taints_of
+from autoscaler.model.times import format_time
+from autoscaler.sandbox.mcm.terms import PRIORITY, TRIGGER, phase_of, replicas_of
+from autoscaler.sandbox.pods import workload_on
+from autoscaler.sandbox.sandbox import Sandbox
+from autoscaler.sandbox.stores import is_deleting, name_of
+from autoscaler.sandbox.virtual.loop import running_clock
+from autoscaler.sandbox.waiting import eventually
+from autoscaler.sandbox.world import owner_name
+
+PROTECTED_APP = "precious"
+GUARDED_APP, GUARDED_MINIMUM = "guarded", 2
+
+_STATE = "shadowscale.dev/state"
+_TAINTS = ("ToBeDeletedByClusterAutoscaler", "DeletionCandidateOfClusterAutoscaler", "shadowscale-closed")
+_MARKS = [f"shadowscale.dev/{name}" for name in ("awaiting-pods", "tainted", "former-priority", "unneeded-since")]
+
+
+def leftovers(sandbox: Sandbox) -> list[str]:
+    """The taints, nominations and marks of work in progress, on whatever is not being deleted."""
+    found = [f"nomination of {key_of(pod)}" for pod in sandbox.pods() if _is_nominated(pod)]
+    for machine in sandbox.machines():
+        node = sandbox.world.node_of(machine)
+        if not is_deleting(machine):
+            marks = [key for obj in (machine, node or machine) for key in annotations_of(obj) if key in _MARKS]
+            marks += [taint["key"] for taint in taints_of(node or {}) if taint["key"].endswith(_TAINTS)]
+            marks += [PRIORITY] if annotations_of(machine).get(PRIORITY, "3") != "3" else []
+            found += [f"{mark} on {name_of(machine)}" for mark in marks]
+    return found + [f"the replacement of {name_of(pool)}" for pool in sandbox.world.pools.all() if _is_replacing(pool)]
+
+
+def pending_pods(sandbox: Sandbox) -> list[Obj]:
+    """Those without a node, daemons aside."""
+    return [pod for pod in sandbox.world.pods.under("") if (controller_of(pod) or {}).get("kind") != "DaemonSet"]
+
+
+def _is_nominated(pod: Obj) -> bool:
+    return bool(get_path(pod, "status", "nominatedNodeName")) and not get_path(pod, "spec", "nodeName")
+
+
+def _is_replacing(pool: Obj) -> bool:
+    return '"replacement"' in annotations_of(pool).get(_STATE, "")
+
+
+class Invariants:
+    def __init__(self, sandbox: Sandbox, staleness: float) -> None:
+        """`staleness` is how many seconds old the daemon's view may be, when it is frozen or its watch is silent."""
+        self.broken: list[str] = []
+        self.frozen_by_hand: set[str] = set()
+        """The pools whose freeze is the scenario's doing."""
+        self._sandbox, self._world, self._staleness = sandbox, sandbox.world, staleness
+        self._time = asyncio.get_running_loop().time
+        self._pending = deque([(self._time(), 0)])
+        """When the number of pending pods changed, and to what."""
+        self._sizes = sandbox.sizes()
+        self._seen = dict.fromkeys(("created", "deleted", "evictions", "freezes"), 0)
+        self._shrunk_by_us: dict[str, bool] = {}
+        """By pool: whether its latest deletion was the daemon's."""
+
+    def watch(self) -> None:
+        """Call it once the guarded pods run."""
+        self._sizes = self._sandbox.sizes()
+        self._world.pods.listeners += [self._count_pending, self._check_budget, self._check_evictions]
+        self._world.pools.listeners.append(self._check_purchase)
+        self._world.machines.listeners += [self._check_deletions, self._check_creations]
+        self._world.sets.listeners.append(self._check_freezes)
+
+    def report(self, problem: str) -> None:
+        self.broken.append(f"{format_time(running_clock().now())} {problem}")
+
+    def _new(self, records: str) -> list:
+        """What the sandbox's history has gained since the last look."""
+        found = getattr(self._sandbox.history, records)[self._seen[records] :]
+        self._seen[records] += len(found)
+        return found
+
+    def _count_pending(self, _: Obj) -> None:
+        if (count := len(pending_pods(self._sandbox))) != self._pending[-1][1]:
+            self._pending.append((self._time(), count))
+
+    def _check_budget(self, pod: Obj) -> None:
+        if labels_of(pod).get("app") == GUARDED_APP and is_deleting(pod):
+            running = sum(get_path(each, "status", "phase") == "Running" for each in self._sandbox.pods(GUARDED_APP))
+            if running < GUARDED_MINIMUM:
+                self.report(f"the disruption budget was broken: {running} guarded pods were running")
+
+    def _check_evictions(self, _: Obj) -> None:
+        for eviction in self._new("evictions"):
+            if PROTECTED_APP in eviction.pod:
+                self.report(f"the protected pod {eviction.pod} was evicted")
+
+    def _check_purchase(self, pool: Obj) -> None:
+        """No pod needs more than one machine, so a pool never has more of them on their way than pods were waiting."""
+        name, size = name_of(pool), replicas_of(self._world.pools.get(name_of(pool)) or pool)
+        before, self._sizes[name] = self._sizes.get(name, 0), size
+        if size <= before or _is_replacing(pool):
+            return
+        named = annotations_of(pool).get(TRIGGER, "")
+        machines = [m for m in self._sandbox.machines(name) if not is_deleting(m) and name_of(m) not in named]
+        coming = size - sum(self._world.node_of(machine) is not None for machine in machines)
+        while len(self._pending) > 1 and self._pending[1][0] < self._time() - self._staleness:
+            self._pending.popleft()
+        if coming > (waiting := max(count for _, count in self._pending)):
+            self.report(f"pool {name} has {coming} machines on their way for {waiting} pods")
+
+    def _check_deletions(self, machine: Obj) -> None:
+        for record in self._new("deleted"):
+            # MCM drains and deletes these by itself, with whatever runs on them.
+            is_mcms = record.phase == "Failed" or self._is_outdated(machine)
+            self._shrunk_by_us[record.pool] = not is_mcms
+            if record.pods and not is_mcms:
+                self.report(f"{record.machine} was deleted from under {', '.join(record.pods)}")
+
+    def _is_outdated(self, machine: Obj) -> bool:
+        """By its MachineSet's class, since a Machine that was updated in place keeps the name of its old one."""
+        owners = self._world.sets.get(owner_name(machine)), self._world.pools.get(self._world.pool_of(machine))
+        of_set, of_pool = (get_path(owner, "spec", "template", "spec", "class") for owner in owners)
+        return bool(of_set != of_pool)
+
+    def _check_creations(self, _: Obj) -> None:
+        for record in self._new("created"):
+            if record.machine in self._world.throw_aways and self._shrunk_by_us.get(record.pool):
+                self.report(f"a removal made MCM {self._world.mcm_version} create the throw-away {record.machine}")
+
+    def _check_freezes(self, _: Obj) -> None:
+        for freeze in self._new("freezes"):
+            if self._shrunk_by_us.get(freeze.pool) and freeze.pool not in self.frozen_by_hand:
+                self.report(f"removals made MCM freeze pool {freeze.pool}")
+
+    async def check_rest(self, replicas: Mapping[str, int], quiet_time: float, patience: float) -> None:
+        """With a steady load and no fault, a time must come when all is in order and nothing changes."""
+        history = self._sandbox.history
+        last, since = None, math.inf
+
+        async def is_at_rest() -> bool:
+            nonlocal last, since
+            await asyncio.sleep(quiet_time / 100)
+            state = len(history.resizes), len(history.evictions), len(history.created), self._unrest(replicas)
+            if state != last or state[-1]:
+                last, since = state, self._time()
+            return self._time() >= since + quiet_time
+
+        try:
+            await eventually(is_at_rest, timeout=patience + quiet_time)
+        except TimeoutError:
+            self.report(f"a steady workload never came to rest: {self._unrest(replicas) or history.resizes[-4:]}")
+
+    def _unrest(self, replicas: Mapping[str, int]) -> list[str]:
+        box = self._sandbox
+        found = leftovers(box)
+        found += [f"{name} is empty" for name in map(name_of, box.nodes()) if not workload_on(box.world, name)]
+        found += [f"{name_of(m)} is not running" for m in box.machines() if phase_of(m) != "Running" or is_deleting(m)]
+        for app, count in replicas.items():
+            if [get_path(pod, "status", "phase") for pod in box.pods(app)] != ["Running"] * count:
+                found.append(f"{app} is not running")
+        return found

@@ -1,0 +1,44 @@
+"""One day of every trouble. `python -m benchmarks.week` runs whole weeks."""
+
+import asyncio
+
+import pytest
+
+from autoscaler.model.kinds import CA_PREFIX
+from autoscaler.providers.mcm import removal
+from autoscaler.sandbox.virtual.loop import run
+from autoscaler.sandbox.virtual.replica import Replica
+from benchmarks.invariants import PROTECTED_APP, Invariants
+from benchmarks.week import play
+from tests.virtual.support import in_virtual_time
+
+
+@pytest.mark.timeout(900)
+def test_every_invariant_holds_through_a_day_of_troubles(tmp_path):
+    week = run(play(seed=1, days=1, log=tmp_path / "log"))
+    log, history = (tmp_path / "log").read_text(), week.sandbox.history
+    assert week.broken == [], f"the log is in {tmp_path}"
+    assert week.done.keys() == week.troubles().keys()
+    assert min(len(history.created), len(history.deleted), len(history.evictions)) >= 10
+    for reaction in ("backed off", "withdrawn", "braked", "failed"):
+        assert f"Z {reaction} " in log
+
+
+@in_virtual_time
+async def test_the_invariants_catch_a_daemon_that_does_not_tell_mcm_which_machine_to_delete(sandbox, monkeypatch):
+    async def do_nothing(*_):
+        pass
+
+    monkeypatch.setattr(removal.MachineRemover, "_line_up", do_nothing)
+    monkeypatch.setattr(removal, "_ask_as_surplus", lambda *_: {})
+    await sandbox.add_pool("p", replicas=1)
+    await sandbox.deploy(PROTECTED_APP, 1, annotations={CA_PREFIX + "safe-to-evict": "false"})
+    await sandbox.wait_for_pods(PROTECTED_APP, 1)
+    await sandbox.patch_pool("p", {"spec": {"replicas": 2}})
+    await sandbox.wait_for_pool("p", 2)
+    invariants = Invariants(sandbox, staleness=0)
+    invariants.watch()
+    async with Replica(sandbox.plane, sandbox.namespace):
+        await asyncio.sleep(2400)
+    assert "was deleted from under default/precious" in invariants.broken[0]
+    assert "the protected pod default/precious" in invariants.broken[1]
