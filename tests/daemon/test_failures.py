@@ -159,7 +159,6 @@ async def test_a_pool_that_may_not_be_written_does_not_hold_up_the_others(sandbo
 
 async def test_nodes_that_take_other_pods_but_never_the_one_they_were_for_end_the_buying(sandbox, start_daemon):
     await sandbox.add_pool("p")
-    theirs = {"key": "example.com/added-later", "effect": "NoSchedule"}
     await sandbox.deploy("web", 1, "3")
     sandbox.timing.startup = 3600
     daemon = await start_daemon(*QUICK)
@@ -167,6 +166,7 @@ async def test_nodes_that_take_other_pods_but_never_the_one_they_were_for_end_th
     async def spoil_each_new_node():
         for name in {name_of(node) for node in sandbox.nodes()} - set(map(name_of, sandbox.pods())):
             await pin(sandbox, name, name)
+            theirs = {"key": f"example.com/{name}", "effect": "NoSchedule"}  # No template could learn it.
             await sandbox.target.patch(kinds.NODE, None, name, {"spec": {"taints": [theirs]}})
             await eventually(lambda: sandbox.pods(name))  # noqa: B023
         return logged(daemon, "backed off")

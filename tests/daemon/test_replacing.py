@@ -55,7 +55,7 @@ async def test_three_nodes_become_two_cheaper_ones_although_the_leader_dies(sand
     assert [entry["problem"] for entry in logged(daemon, "replacement ended")] == [""]
 
 
-async def test_a_replacement_that_is_delivered_in_part_is_undone_and_not_tried_again(sandbox, start_daemon):
+async def test_a_replacement_that_is_delivered_in_part_is_ended_and_not_tried_again(sandbox, start_daemon):
     old = await three_dear_nodes(sandbox, "quota=1")
     flags = *REPLACE, "--initial-node-group-backoff-duration=1s"
     daemon = await start_daemon(*flags)
@@ -69,11 +69,12 @@ async def test_a_replacement_that_is_delivered_in_part_is_undone_and_not_tried_a
 
     await eventually(cooling_off)
     await steadily(lambda: [r for r in resizes(sandbox) if r[2] > r[1]] == [("cheap", 0, 2)], 4)
-    await sandbox.wait_for_pool("cheap", 0)
+    # The one machine that came is paid for, and takes the pods of one old node. The other two stay.
+    await sandbox.wait_for_pool("dear", 2)
     for app in "abc":
         await sandbox.wait_for_pods(app, 2)
-    assert sandbox.sizes() == {"dear": 3, "cheap": 0}
-    assert not set(old) & set(deleted_nodes(sandbox))
+    assert sandbox.sizes() == {"dear": 2, "cheap": 1}
+    assert len(set(old) & set(deleted_nodes(sandbox))) == 1
 
 
 async def test_a_pool_that_fails_a_replacement_does_not_stop_one_from_another_pool(sandbox, start_daemon):

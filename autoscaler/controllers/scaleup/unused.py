@@ -69,7 +69,7 @@ class UnusedNodeGuard:
             return Judgement(problem=f"new node {usable[0]} does not take the pods that it was bought for", pods=keys)
         if idle and wants_more:
             return Judgement(may_buy=False)  # The node is still starting, and may yet gain what it lacks.
-        if pod := self._count_misses(pool, status, plan, pods):
+        if pod := self._count_misses(pool, status, pods, nodes):
             return Judgement(problem=f"none of the nodes bought for pod {pod.key} has taken it", pods=keys)
         return Judgement(may_buy=True)
 
@@ -91,13 +91,12 @@ class UnusedNodeGuard:
         elsewhere |= {node for node, owner in plan.arriving.items() if owner != pool.name}
         return [key for key in self.pods_of(pool.name) if key in plan.unplaced or plan.placements.get(key) in elsewhere]
 
-    def _count_misses(self, pool: Pool, status: PoolStatus, plan: Plan, pods: list[Pod]) -> Pod | None:
-        """A miss is a pod that needs a machine again, although the whole order for it has arrived.
+    def _count_misses(self, pool: Pool, status: PoolStatus, pods: list[Pod], nodes: Collection[str]) -> Pod | None:
+        """A miss is a pod that needs a machine again, although all nodes of the order for it have registered.
 
         Returns a pod whose kind has had too many.
         """
-        usable = [m.name for m in pool.machines if m.state is MachineState.RUNNING and m.node not in plan.arriving]
-        arrived = Counter(status.orders.get(machine) for machine in usable)
+        arrived = Counter(status.orders.get(machine.name) for machine in pool.machines if machine.node in nodes)
         under_way = {order.plan for order in status.state.orders if arrived[order] < order.count}
         expected, missed = self._expected[pool.name], {}
         for pod in pods:
