@@ -209,7 +209,7 @@ def _node_links(node: Node | None) -> set[Link]:
 
 
 def _instance(provider_id: str) -> str:
-    """MCM and the cloud controller spell the start of a provider id differently, so only its end is compared."""
+    """A Machine and its Node may spell the start of the provider id differently, so only its end is compared."""
     return provider_id.rpartition("/")[2]
 
 

@@ -145,7 +145,7 @@ def _hardware(view: MachineDeploymentView, machine_class: Obj | None) -> tuple[o
     for resource, value in (*declared.items(), *view.settings.capacity.items()):
         if resource != "gpu":
             capacity[resource] = value
-        elif value:  # Gardener writes `gpu: 0` into every class. That must not undo a count under the full name.
+        elif value:  # A class may say `gpu: 0`. That must not undo a count under the full name.
             capacity[GPU] = value
     return hardware, {resource: value for resource, value in capacity.items() if value}
 
