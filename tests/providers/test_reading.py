@@ -2,6 +2,7 @@
 
 import random
 import time
+from collections import Counter
 
 import pytest
 from msgspec.structs import replace
@@ -18,6 +19,7 @@ from autoscaler.providers.mcm.inventory import read_pools
 from autoscaler.providers.mcm.objects import PRIORITY, STAMP, TRIGGER
 from autoscaler.providers.mcm.status import read_mcm_status
 from autoscaler.providers.state import EMPTY, Backoff, Order, PoolState, ProviderSettings
+from autoscaler.reporting.status import _scale_up
 from autoscaler.sandbox.builders import make, mcm_deployment, pod_template, pool, workload
 
 NOW = time.time()
@@ -199,7 +201,8 @@ def test_the_jitter_follows_the_seed_of_the_random_module():
 
 def test_a_backoff_carries_its_code_whatever_the_code_and_message_look_like():
     failing = machine("m", "CrashLoopBackOff", age=1, errorCode="Quota.Exceeded", description="after retrying: no")
-    assert read(*pool("p", replicas=1), failing)[0]["p"].backoff_code == "Quota.Exceeded"
+    shown = _scale_up(Counter(), read(*pool("p", replicas=1), failing)[0]["p"])
+    assert (shown["status"], shown["backoffInfo"]["errorCode"]) == ("Backoff", "Quota.Exceeded")
     backoff = Backoff(at=NOW - 60, until=NOW + 60, failures=1, code="Timeout", message="late")
     assert read(*pool("p", annotations=stored(backoff=backoff)))[0]["p"].backoff_code == "Timeout"
     assert read(*pool("p", paused="true", annotations=stored(backoff=backoff)))[0]["p"].backoff_code == ""
