@@ -64,7 +64,8 @@ class Invariants:
         self._pending = deque([(self._time(), 0)])
         """When the number of pending pods changed, and to what."""
         self._sizes = sandbox.sizes()
-        self._seen = dict.fromkeys(("created", "deleted", "evictions", "freezes"), 0)
+        self._seen = dict.fromkeys(("deleted", "evictions", "freezes"), 0)
+        self._throw_aways: set[str] = set()
         self._shrunk_by_us: dict[str, bool] = {}
         """By pool: whether its latest deletion was the daemon's."""
 
@@ -73,7 +74,7 @@ class Invariants:
         self._sizes = self._sandbox.sizes()
         self._world.pods.listeners += [self._count_pending, self._check_budget, self._check_evictions]
         self._world.pools.listeners.append(self._check_purchase)
-        self._world.machines.listeners += [self._check_deletions, self._check_creations]
+        self._world.machines.listeners += [self._check_deletions, self._check_throw_away]
         self._world.sets.listeners.append(self._check_freezes)
 
     def report(self, problem: str) -> None:
@@ -128,10 +129,12 @@ class Invariants:
         of_set, of_pool = (get_path(owner, "spec", "template", "spec", "class") for owner in owners)
         return bool(of_set != of_pool)
 
-    def _check_creations(self, _: Obj) -> None:
-        for record in self._new("created"):
-            if record.machine in self._world.throw_aways and self._shrunk_by_us.get(record.pool):
-                self.report(f"a removal made MCM {self._world.mcm_version} create the throw-away {record.machine}")
+    def _check_throw_away(self, machine: Obj) -> None:
+        name = name_of(machine)
+        if name in self._world.throw_aways and name not in self._throw_aways:
+            self._throw_aways.add(name)
+            if self._shrunk_by_us.get(self._world.pool_of(machine)):
+                self.report(f"a removal made MCM {self._world.mcm_version} create the throw-away machine {name}")
 
     def _check_freezes(self, _: Obj) -> None:
         for freeze in self._new("freezes"):

@@ -24,13 +24,7 @@ def test_every_invariant_holds_through_a_day_of_troubles(tmp_path):
         assert f"Z {reaction} " in log
 
 
-@in_virtual_time
-async def test_the_invariants_catch_a_daemon_that_does_not_tell_mcm_which_machine_to_delete(sandbox, monkeypatch):
-    async def do_nothing(*_):
-        pass
-
-    monkeypatch.setattr(removal.MachineRemover, "_line_up", do_nothing)
-    monkeypatch.setattr(removal, "_ask_as_surplus", lambda *_: {})
+async def broken_by_removing_an_empty_node(sandbox):
     await sandbox.add_pool("p", replicas=1)
     await sandbox.deploy(PROTECTED_APP, 1, annotations={CA_PREFIX + "safe-to-evict": "false"})
     await sandbox.wait_for_pods(PROTECTED_APP, 1)
@@ -40,5 +34,24 @@ async def test_the_invariants_catch_a_daemon_that_does_not_tell_mcm_which_machin
     invariants.watch()
     async with Replica(sandbox.plane, sandbox.namespace):
         await asyncio.sleep(2400)
-    assert "was deleted from under default/precious" in invariants.broken[0]
-    assert "the protected pod default/precious" in invariants.broken[1]
+    return invariants.broken
+
+
+@in_virtual_time
+async def test_the_invariants_catch_a_daemon_that_does_not_tell_mcm_which_machine_to_delete(sandbox, monkeypatch):
+    async def do_nothing(*_):
+        pass
+
+    monkeypatch.setattr(removal.MachineRemover, "_line_up", do_nothing)
+    monkeypatch.setattr(removal, "_ask_as_surplus", lambda *_: {})
+    deletion, eviction = await broken_by_removing_an_empty_node(sandbox)
+    assert "was deleted from under default/precious" in deletion
+    assert "the protected pod default/precious" in eviction
+
+
+@in_virtual_time
+async def test_the_invariants_catch_a_daemon_that_causes_a_throw_away_machine(sandbox, monkeypatch):
+    await sandbox.set_mcm_version("v0.60.2")
+    monkeypatch.setattr(removal, "_priority_is_enough", lambda *_: False)
+    [problem] = await broken_by_removing_an_empty_node(sandbox)
+    assert "create the throw-away machine" in problem
