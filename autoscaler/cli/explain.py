@@ -24,7 +24,7 @@ class Subject(StrEnum):
     NODE = "node"
 
 
-class Output(StrEnum):
+class ComparisonFormat(StrEnum):
     TABLE = "table"
     JSON = "json"
 
@@ -53,7 +53,9 @@ def explain(
 def compare(
     state_dir: StateDir = None,
     address: Address = "",
-    output: Annotated[Output, typer.Option("--output", "-o", help="The form of the report.")] = Output.TABLE,
+    output: Annotated[
+        ComparisonFormat, typer.Option("--output", "-o", help="The form of the report.")
+    ] = ComparisonFormat.TABLE,
 ) -> None:
     """Set recommendations against what another autoscaler did."""
     import msgspec
@@ -64,7 +66,9 @@ def compare(
     if not (state_dir or address):
         raise InputError("pass the --state-dir or the --address of `shadowscale run --recommend-only`")
     result = comparison.compare(read_decisions(state_dir, address))
-    print(msgspec.json.encode(result).decode() if output is Output.JSON else comparison.comparison_text(result))
+    print(
+        msgspec.json.encode(result).decode() if output is ComparisonFormat.JSON else comparison.comparison_text(result)
+    )
 
 
 async def _explain(

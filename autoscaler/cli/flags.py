@@ -169,7 +169,7 @@ def _parameter(name: str, flag: Flag) -> inspect.Parameter:
     )
 
 
-class Command(TyperCommand):
+class FlagCommand(TyperCommand):
     """Takes a switch as Go does: bare, or with `=true` or `=false`. Typer knows only one form or the other."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:

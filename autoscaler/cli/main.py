@@ -11,7 +11,7 @@ from autoscaler.cli.cleanup import cleanup
 from autoscaler.cli.demo import demo
 from autoscaler.cli.doctor import doctor
 from autoscaler.cli.explain import compare, explain
-from autoscaler.cli.flags import Command, spread
+from autoscaler.cli.flags import FlagCommand, spread
 from autoscaler.cli.plan import plan, snapshot
 from autoscaler.cli.run import run
 from autoscaler.model.errors import InputError, ShadowscaleError
@@ -40,7 +40,9 @@ def _root(
 _MORE_FLAGS = "More flags, under the names that cluster-autoscaler gives them, are in docs/configuration.md."
 
 for _command in (demo, plan, run, explain, compare, snapshot, doctor, cleanup):
-    app.command(cls=Command, epilog=_MORE_FLAGS if _command in (plan, run, explain, doctor) else None)(spread(_command))
+    app.command(cls=FlagCommand, epilog=_MORE_FLAGS if _command in (plan, run, explain, doctor) else None)(
+        spread(_command)
+    )
 app.add_typer(sandbox.app, name="sandbox")
 
 

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from autoscaler.model.snapshot import Snapshot
 
 
-class Output(StrEnum):
+class PlanFormat(StrEnum):
     TABLE = "table"
     JSON = "json"
     HTML = "html"
@@ -22,7 +22,7 @@ class Output(StrEnum):
 def plan(
     *,
     files: Files = None,
-    output: Annotated[Output, typer.Option("--output", "-o", help="The form of the plan.")] = Output.TABLE,
+    output: Annotated[PlanFormat, typer.Option("--output", "-o", help="The form of the plan.")] = PlanFormat.TABLE,
     clusters: Clusters,
     options: Options,
 ) -> None:
@@ -43,7 +43,7 @@ def snapshot(*, files: Files = None, clusters: Clusters) -> None:
     write_snapshot(read_input(files, clusters), sys.stdout.buffer)
 
 
-async def _render(cluster: "Snapshot", options: Options, output: Output) -> bytes:
+async def _render(cluster: "Snapshot", options: Options, output: PlanFormat) -> bytes:
     from autoscaler.inputs.whatif import imagined_pods
     from autoscaler.library.api import pools_of
     from autoscaler.planning.planner import Planner
@@ -53,7 +53,7 @@ async def _render(cluster: "Snapshot", options: Options, output: Output) -> byte
     what_if = []
     async with Planner(options) as planner:
         made = await planner.plan(cluster, pools, notices)
-        if output is Output.JSON:
+        if output is PlanFormat.JSON:
             return made.to_json()
         if imagined := imagined_pods(cluster):
             without = cluster.copy()
@@ -61,7 +61,7 @@ async def _render(cluster: "Snapshot", options: Options, output: Output) -> byte
                 for key in pods:
                     del without.pods[key]
             what_if = what_if_text(made, await planner.plan(without, pools), imagined)
-    if output is Output.HTML:
+    if output is PlanFormat.HTML:
         from autoscaler.reporting.page import page
 
         return page(made, cluster, pools, what_if)

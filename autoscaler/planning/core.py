@@ -47,7 +47,7 @@ class Pacing:
     """Nodes that a timer or a brake keeps."""
     leaving: Collection[str] = ()
     """Nodes being drained or waiting for their replacements. They take no pods, and room is kept for theirs."""
-    shrink: bool = True
+    scale_down: bool = True
     """Whether to look for nodes to remove at all."""
     preferred: Sequence[str] = ()
     """The nodes that the last plan removed, longest unneeded first. They are tried first, so that their timers last."""
@@ -84,10 +84,10 @@ class PlannerCore:
         deadline = Deadline(self._options.time_budget, self.interrupt)
         cluster, simulator = self._begin(snapshot, pools, pacing.leaving)
         outcome = self._scale_up(cluster, simulator, deadline, may_buy=True)
-        if pacing.shrink:
+        if pacing.scale_down:
             self._scale_down(outcome, simulator, deadline, pacing)
         else:
-            later = Reason(Code.NOT_EXAMINED, "not examined in this round, which was for waiting pods")
+            later = Reason(Code.NOT_EXAMINED, "not examined in this round, which was for pending pods")
             outcome.kept = dict.fromkeys(snapshot.nodes, later)
         return outcome.to_plan([*notices, *self._version_notices()])
 

@@ -1,6 +1,7 @@
 """The reference pages say what the code does: no flag, variable, annotation or key is missing, and none is made up."""
 
 import re
+from collections import Counter
 from pathlib import Path
 
 import msgspec
@@ -104,3 +105,9 @@ def test_each_reason_and_route_is_listed():
     assert set(re.findall(r"`([A-Z]\w+)`", section(FORMATS, "Plan"))) == set(Code)
     routes = set(re.findall(r'(?:web\.get|add_get)\("([^"]+)"', source("sandbox", "shadow")))
     assert {cell for cell in first_cells(FORMATS) if cell.startswith("/")} == routes
+
+
+def test_no_two_classes_share_a_name():
+    sources = (path.read_text() for path in (ROOT / "autoscaler").rglob("*.py"))
+    names = Counter(name for source in sources for name in re.findall(r"^class ([A-Z]\w+)", source, re.MULTILINE))
+    assert [name for name, count in names.items() if count > 1] == []

@@ -106,7 +106,7 @@ def _status(usage: Usage, snapshot: Snapshot, plan: Plan | None) -> Obj:
         "usedBy": usage.spent,
         "conditions": [condition | {"lastTransitionTime": since or format_time(snapshot.taken_at)}],
     }
-    return {name: value for name, value in status.items() if value} | {"unused": len(usage.stand_ins)}
+    return {name: value for name, value in status.items() if value} | {"unused": len(usage.placeholders)}
 
 
 def _judge(usage: Usage, snapshot: Snapshot, plan: Plan | None) -> tuple[str, str, str, set[str]]:
@@ -115,9 +115,9 @@ def _judge(usage: Usage, snapshot: Snapshot, plan: Plan | None) -> tuple[str, st
         return "Invalid", "InvalidSpec", usage.problem, set()
     if usage.is_expired:
         return "Expired", "Expired", f"expired at {format_time(usage.expires)}", set()
-    if usage.spent and not (usage.stand_ins or usage.waiting):
+    if usage.spent and not (usage.placeholders or usage.waiting):
         return "Used", "Used", f"used once, by {count(len(usage.spent), 'pod')}", set()
-    nodes, keys = snapshot.nodes, [pod.key for pod in usage.stand_ins]
+    nodes, keys = snapshot.nodes, [pod.key for pod in usage.placeholders]
     if plan is None:  # A new leader has not planned yet. What it finds stands, unless the facts contradict it.
         found = usage.reservation.get("status", {})
         holding = {node for node in found.get("nodes", ()) if node in nodes} if keys else set()

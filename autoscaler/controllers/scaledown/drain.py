@@ -307,6 +307,7 @@ class DrainController(Controller):
             drain.retry_at = now + 1
             return _wait_until(min(deadline, drain.retry_at), now, Blocked(Code.CANNOT_TARGET, str(refusal)))
         drain.nodes.clear()
+        self.drains.next_in_line.discard(name)
         self.journal.record(
             Removed(
                 plan=drain.plan,
@@ -421,8 +422,8 @@ class DrainController(Controller):
 
     def _is_daemon_to_evict(self, pod: Pod, *, was_empty: bool) -> bool:
         usual = self.timing.evict_daemons_of_empty_nodes if was_empty else self.timing.evict_daemons_of_occupied_nodes
-        wish = pod.template.annotations.get(CA_PREFIX + "enable-ds-eviction", str(usual).lower())
-        return pod.template.is_daemon and schemas.MIRROR not in pod.template.annotations and wish == "true"
+        asked = pod.template.annotations.get(CA_PREFIX + "enable-ds-eviction", str(usual).lower())
+        return pod.template.is_daemon and schemas.MIRROR not in pod.template.annotations and asked == "true"
 
 
 def _steps(stage: Stage, pods: dict[str, Pod]) -> Iterable[Step]:

@@ -126,7 +126,7 @@ class ScaleUpController(Controller):
             self.nominations.overlay(snapshot)
             replacement = find_replacement(inventory, snapshot)
             busy = {*self.drains.by_node(), *(replacement.old if replacement else ())}
-            pacing = Pacing(shrink=False, leaving=busy - self._offer_tainted_nodes(snapshot, inventory, busy))
+            pacing = Pacing(scale_down=False, leaving=busy - self._offer_tainted_nodes(snapshot, inventory, busy))
             pools = [
                 replace(pool, no_growth=self._denied[name][1]) if name in self._denied else pool
                 for name, pool in inventory.pools.items()

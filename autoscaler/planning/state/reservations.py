@@ -78,10 +78,6 @@ class Usage:
     placeholders: list[Pod] = field(default_factory=list)
     """One pod for each unit that nobody uses."""
 
-    @property
-    def stand_ins(self) -> list[Pod]:
-        return self.placeholders
-
 
 def placeholders(snapshot: Snapshot) -> tuple[list[Pod], list[Notice]]:
     ours = usages(snapshot)
