@@ -114,6 +114,10 @@ class Drains:
         if drain.new_nodes:
             self.of_replacement = [*(tried for tried in self.of_replacement if tried.plan == drain.plan), drain]
 
+    @property
+    def is_evicting(self) -> bool:
+        return any(drain.may_evict for drain in self.active)
+
     def by_node(self) -> dict[str, Drain]:
         return {name: drain for drain in self.active for name in drain.nodes}
 

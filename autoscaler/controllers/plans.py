@@ -34,8 +34,8 @@ class LatestPlans:
         self.scale_up, self.pods_planned_on = planned, dict(pods_on)
         self._publish(_with_removals(planned, self._scale_down) if self._scale_down else planned)
 
-    def set_scale_down(self, planned: Planned, waiting: Mapping[str, Reason]) -> None:
-        """`waiting` says why some of the plan's removals are not due."""
+    def set_scale_down(self, planned: Planned, waiting: Mapping[str, Reason], *, is_partial: bool) -> None:
+        """`waiting` says why some of the plan's removals are not due. A partial plan lacks some pending pods."""
         plan, pods = planned.plan, planned.snapshot.pods
         due = [removal for removal in plan.remove if removal.node not in waiting]
         is_replacing = any(removal.cause == "replacement" for removal in due)
@@ -44,7 +44,7 @@ class LatestPlans:
         paced = replace(_restated(plan, create, due), placements=moves, kept={**plan.kept, **waiting})
         unneeded = frozenset(removal.node for removal in plan.remove)
         self._scale_down = shown = replace(planned, plan=paced, unneeded=unneeded)
-        if self.scale_up and self.scale_up.snapshot.taken_at > planned.snapshot.taken_at:
+        if self.scale_up and (is_partial or self.scale_up.snapshot.taken_at > planned.snapshot.taken_at):
             shown = replace(_with_removals(self.scale_up, shown), quick=False, seconds=planned.seconds)
         self._publish(shown)
 

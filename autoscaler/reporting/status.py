@@ -22,6 +22,7 @@ from autoscaler.model.times import format_time
 from autoscaler.reporting.node_counts import count_nodes, is_healthy, shows_backoff
 
 _log = structlog.get_logger()
+_DUMPER = getattr(yaml, "CSafeDumper", yaml.SafeDumper)  # The one in C is ten times as fast, where it is built.
 _FEATURE = "the status ConfigMap"
 _DELAY = 2.0
 _HEARTBEAT = 60.0
@@ -126,7 +127,7 @@ async def _write(target: Client, key: str, status: Obj, now: float) -> None:
     namespace, _, name = key.partition("/")
     config_map = {
         "metadata": {"namespace": namespace, "name": name, "annotations": {CA_PREFIX + "last-updated": stamp}},
-        "data": {"status": yaml.safe_dump(probed({"time": stamp, **status}), sort_keys=False)},
+        "data": {"status": yaml.dump(probed({"time": stamp, **status}), Dumper=_DUMPER, sort_keys=False)},
     }
     try:
         await target.update(CONFIG_MAP, config_map)  # Gardener's role may update it, but not patch it.

@@ -28,6 +28,7 @@ from autoscaler.providers.protocol import DaemonProvider, Inventory
 _MOST_MOVED = 1000
 # A replacement's drain that is refused before it begins is tried again: a disruption budget may be spent only for now.
 _REPLACEMENT_TRIES = 3
+_WHILE_DRAINING = 10.0
 
 
 @dataclass(eq=False, kw_only=True)
@@ -52,7 +53,9 @@ class ScaleDownController(Controller):
             self.trigger.fire_in(1)
         elif isinstance(event, Change) and self.index.may_change_plan(event):
             # Short timers are no use if the round that starts them comes later than they end.
-            self.trigger.fire_in(min(self.timing.scan_interval, max(self.timing.unneeded_time / 4, 0.2)))
+            delay = min(self.timing.scan_interval, max(self.timing.unneeded_time / 4, 0.2))
+            # A drain makes many changes of its own, and a round follows its end in any case.
+            self.trigger.fire_in(max(delay, _WHILE_DRAINING) if self.drains.is_evicting else delay)
 
     def pause_after(self, seconds: float) -> float:
         """However much changes, this controller plans no more than half of the time."""
@@ -62,7 +65,11 @@ class ScaleDownController(Controller):
         await self.provider.catch_up()
         async with self.planners.for_scale_down() as planner:
             started, inventory = self.clock.monotonic(), self.provider.inventory()
-            snapshot, due = self.index.snapshot(withheld=self.drains.unbound_successors())
+            # Pods that scale-up is finding room for are not planned a second time. Their nodes are held for them,
+            # and each drain's own proof leaves them their room.
+            unplaced = self.plans.scale_up.plan.unplaced if self.plans.scale_up else {}
+            being_placed = self.index.unschedulable - unplaced.keys()
+            snapshot, due = self.index.snapshot(withheld=being_placed | self.drains.unbound_successors())
             now, was_draining = snapshot.taken_at, bool(self.drains.active)
             progress, avoided = replacement.find_replacement(inventory, snapshot), replacement.avoided(inventory, now)
             self.eligibility.check_cluster()
@@ -84,13 +91,17 @@ class ScaleDownController(Controller):
         self.drains.next_in_line &= {*self.eligibility.unneeded, *pacing.leaving}
         pools, seconds = list(inventory.pools.values()), self.clock.monotonic() - started
         planned = journal.Planned(plan=plan, pools=pools, snapshot=snapshot, seconds=seconds, quick=False)
-        self.plans.set_scale_down(planned, waiting)
+        self.plans.set_scale_down(planned, waiting, is_partial=bool(being_placed))
 
         due_now = [removal for removal in plan.remove if removal.node not in waiting]
         if progress and not was_draining:
             await self._execute(self._continue_replacement(progress, plan, snapshot, inventory))
         await self._execute(self._start_drain(plan, due_now, snapshot))
-        if due_now and not was_draining and all(removal.cause == "replacement" for removal in due_now):
+        if (
+            due_now
+            and not (was_draining or being_placed)
+            and all(removal.cause == "replacement" for removal in due_now)
+        ):
             await self._execute(replacement.begin(plan, inventory, snapshot, now))
 
         timers = [each.until for each in (*holds.values(), *objections.values())]
@@ -108,7 +119,7 @@ class ScaleDownController(Controller):
     def _start_drain(self, plan: Plan, due: Sequence[Removal], snapshot: Snapshot) -> Iterator[Command]:
         inventory, draining = self.provider.inventory(), self.drains.by_node()
         slots = self.timing.max_scale_down_parallelism - len(draining)
-        drain_slots = 0 if any(drain.may_evict for drain in self.drains.active) else self.timing.max_drain_parallelism
+        drain_slots = 0 if self.drains.is_evicting else self.timing.max_drain_parallelism
         # A node is tainted only when the provider can take it. Until then it serves whatever load returns.
         pool_slots = Counter({name: status.deletion_slots for name, status in inventory.status.items()})
         pool_slots.subtract(drain.nodes[name].pool for name, drain in draining.items())

@@ -43,8 +43,6 @@ _log = structlog.get_logger()
 _RESERVATIONS = (kinds.RESERVATION, kinds.KOORDINATOR_RESERVATION)
 # How long a pool is left out after the API server has refused to change it.
 _DENIAL_TIME = 30.0
-# While machines boot they change often, and planning at each change would only slow the renewal of nominations.
-_UNHURRIED = 1.0
 # A deletion takes up to 40 seconds, and MCM looks only once a minute whether it can lift a freeze.
 _SHORT_FREEZE = 120.0
 # A short freeze is waited out if buying elsewhere costs this many times as much.
@@ -76,25 +74,30 @@ class ScaleUpController(Controller):
     _frozen_since: dict[str, float] = field(default_factory=dict)
 
     def notice(self, event: Change | Event) -> None:
-        if isinstance(event, DrainUndone | Removed | NominationEnded):
+        if isinstance(event, DrainUndone | Removed):
             self.trigger.fire_in(0.2)
-        elif isinstance(event, Landed):
-            self.trigger.fire_in(_UNHURRIED)
+        elif isinstance(event, Landed | NominationEnded):
+            self.trigger.fire_in(self._unhurried)
         elif isinstance(event, Change) and self.index.may_change_plan(event):
-            self.trigger.fire_in(self.timing.scan_interval)
-            self._hurry(event)
+            self._changed(event)
 
-    def _hurry(self, change: Change) -> None:
+    def _changed(self, change: Change) -> None:
+        upcoming = self.plans.scale_up.plan.arriving if self.plans.scale_up else {}
         if self.index.is_newly_refused(change):
             self.trigger.batch(self.timing.batch_window)
         elif change.kind in _RESERVATIONS:
             self.trigger.fire_in(self.timing.batch_window)
         elif change.kind in self.provider.kinds:
-            self.trigger.fire_in(0.1 if self.provider.shows_failure(change.new) else _UNHURRIED)
-        elif change.kind is kinds.NODE and change.old is None:
-            self.trigger.fire_in(0.1)
-        elif change.kind is kinds.NODE and self.plans.scale_up and change.key in self.plans.scale_up.plan.arriving:
-            self.trigger.fire_in(_UNHURRIED)
+            self.trigger.fire_in(0.1 if self.provider.shows_failure(change.new) else self._unhurried)
+        elif change.kind is kinds.NODE and (change.old is None or change.key in upcoming):
+            self.trigger.fire_in(self._unhurried)
+        else:
+            self.trigger.fire_in(max(self.timing.scan_interval, self._unhurried))
+
+    @property
+    def _unhurried(self) -> float:
+        """While machines boot, much changes and the plan hardly does. So planning then gets a tenth of the time."""
+        return min(max(1.0, 9 * self.plans.scale_up.seconds), 5.0) if self.plans.scale_up else 1.0
 
     async def reconcile(self, now: float) -> float:
         await self.provider.catch_up()

@@ -90,7 +90,7 @@ def build_templates(
         )
         templates[pool.name] = PoolTemplate(pool, node, keys)
         if siblings.own and (differences := _differences(pool, node)):
-            message = f"node {sample[0].name} differs from the pool's template, so plans follow the node: {differences}"
+            message = f"the pool's nodes differ from its template, so plans follow the nodes: {differences}"
             notices.append(Notice(f"Pool {pool.name}", message))
     return templates, notices
 
