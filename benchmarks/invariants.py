@@ -64,8 +64,8 @@ class Invariants:
         self._pending = deque([(self._time(), 0)])
         """When the number of pending pods changed, and to what."""
         self._sizes = sandbox.sizes()
-        self._seen = dict.fromkeys(("deleted", "evictions", "freezes"), 0)
-        self._throw_aways: set[str] = set()
+        self._seen = dict.fromkeys(("created", "deleted", "evictions", "freezes"), 0)
+        self._made_after_a_removal: set[str] = set()
         self._shrunk_by_us: dict[str, bool] = {}
         """By pool: whether its latest deletion was the daemon's."""
 
@@ -130,11 +130,14 @@ class Invariants:
         return bool(of_set != of_pool)
 
     def _check_throw_away(self, machine: Obj) -> None:
-        name = name_of(machine)
-        if name in self._world.throw_aways and name not in self._throw_aways:
-            self._throw_aways.add(name)
-            if self._shrunk_by_us.get(self._world.pool_of(machine)):
-                self.report(f"a removal made MCM {self._world.mcm_version} create the throw-away machine {name}")
+        """What counts is the deletion just before it was made. MCM also replaces a failed machine by the old count."""
+        for record in self._new("created"):
+            if self._shrunk_by_us.get(record.pool):
+                self._made_after_a_removal.add(record.machine)
+        # The sandbox may call it a throw-away only after its first event.
+        if (name := name_of(machine)) in self._world.throw_aways and name in self._made_after_a_removal:
+            self._made_after_a_removal.remove(name)
+            self.report(f"a removal made MCM {self._world.mcm_version} create the throw-away machine {name}")
 
     def _check_freezes(self, _: Obj) -> None:
         for freeze in self._new("freezes"):

@@ -10,6 +10,8 @@ from autoscaler.sandbox.virtual.loop import run
 from autoscaler.sandbox.virtual.replica import Replica
 from benchmarks.invariants import PROTECTED_APP, Invariants
 from benchmarks.week import play
+from tests.daemon.harness import annotate_node
+from tests.support import name_of
 from tests.virtual.support import in_virtual_time
 
 
@@ -55,3 +57,22 @@ async def test_the_invariants_catch_a_daemon_that_causes_a_throw_away_machine(sa
     monkeypatch.setattr(removal, "_priority_is_enough", lambda *_: False)
     [problem] = await broken_by_removing_an_empty_node(sandbox)
     assert "create the throw-away machine" in problem
+
+
+@in_virtual_time
+async def test_the_replacement_of_a_failed_machine_is_not_blamed_on_a_removal(sandbox):
+    """MCM stops as a node is removed. When it returns, that machine's health timeout has run out."""
+    await sandbox.add_pool("p", replicas=1)
+    [node] = map(name_of, sandbox.nodes())
+    await sandbox.set_ready(node, False)
+    await asyncio.sleep(300)
+    await sandbox.stop_mcm(silently=True)
+    invariants = Invariants(sandbox, staleness=0)
+    invariants.watch()
+    async with Replica(sandbox.plane, sandbox.namespace):
+        await annotate_node(sandbox, node, {"shadowscale.dev/remove": "true"})
+        await asyncio.sleep(400)
+        assert sandbox.sizes() == {"p": 0}
+        await sandbox.start_mcm()
+        await sandbox.wait_for_pool("p", 0)
+    assert (len(sandbox.history.throw_aways), invariants.broken) == (1, [])
