@@ -28,7 +28,7 @@ from autoscaler.providers.protocol import DaemonProvider, Inventory
 _MOST_MOVED = 1000
 # A replacement's drain that is refused before it begins is tried again: a disruption budget may be spent only for now.
 _REPLACEMENT_TRIES = 3
-_WHILE_DRAINING = 10.0
+_WHILE_BUSY = 10.0
 
 
 @dataclass(eq=False, kw_only=True)
@@ -54,8 +54,9 @@ class ScaleDownController(Controller):
         elif isinstance(event, Change) and self.index.may_change_plan(event):
             # Short timers are no use if the round that starts them comes later than they end.
             delay = min(self.timing.scan_interval, max(self.timing.unneeded_time / 4, 0.2))
-            # A drain makes many changes of its own, and a round follows its end in any case.
-            self.trigger.fire_in(max(delay, _WHILE_DRAINING) if self.drains.is_evicting else delay)
+            # A drain or a hand-over makes many changes of its own, and a round follows its end in any case.
+            is_busy = self.drains.is_evicting or (self.index.unschedulable and self.plans.awaits_machines)
+            self.trigger.fire_in(max(delay, _WHILE_BUSY) if is_busy else delay)
 
     def pause_after(self, seconds: float) -> float:
         """However much changes, this controller plans no more than half of the time."""
@@ -65,10 +66,7 @@ class ScaleDownController(Controller):
         await self.provider.catch_up()
         async with self.planners.for_scale_down() as planner:
             started, inventory = self.clock.monotonic(), self.provider.inventory()
-            # Pods that scale-up is finding room for are not planned a second time. Their nodes are held for them,
-            # and each drain's own proof leaves them their room.
-            unplaced = self.plans.scale_up.plan.unplaced if self.plans.scale_up else {}
-            being_placed = self.index.unschedulable - unplaced.keys()
+            being_placed = self._pods_being_placed()
             snapshot, due = self.index.snapshot(withheld=being_placed | self.drains.unbound_successors())
             now, was_draining = snapshot.taken_at, bool(self.drains.active)
             progress, avoided = replacement.find_replacement(inventory, snapshot), replacement.avoided(inventory, now)
@@ -107,6 +105,14 @@ class ScaleDownController(Controller):
         timers = [each.until for each in (*holds.values(), *objections.values())]
         timers += [*due, *avoided.ends, *self.index.protected_until.values(), progress.deadline if progress else 0]
         return next_after(now, *timers, *plan_expiries(plan, snapshot, inventory, self.options))
+
+    def _pods_being_placed(self) -> set[str]:
+        """They are not planned a second time here. Their nodes are held, and a drain's own proof leaves them room."""
+        if not self.plans.scale_up:
+            return set(self.index.unschedulable)
+        plan = self.plans.scale_up.plan
+        pods = self.index.unschedulable - plan.unplaced.keys()
+        return pods if self.plans.awaits_machines else pods - plan.placements.keys()
 
     async def _execute(self, commands: Iterator[Command]) -> None:
         for command in commands:
