@@ -30,6 +30,9 @@ class TaintController(Controller):
         # Not on a Node's change: whoever takes the drain taint off by hand means to stop the drain.
         if isinstance(event, journal.DrainProgressed) or (isinstance(event, journal.Planned) and not event.quick):
             self.trigger.fire()
+        is_new_node = isinstance(event, Change) and isinstance(event.new, Node) and event.old is None
+        if is_new_node or isinstance(event, journal.Withdrawn):
+            self.trigger.fire()
 
     async def reconcile(self, now: float) -> float:
         inventory = self.provider.inventory()
@@ -56,7 +59,17 @@ class TaintController(Controller):
                 changes[name] = wanted
             if marks.DRAIN_TAINT in node.our_taints - wanted.taints:
                 cancel_in.add(wanted.pool)
-        return MarkNodes(changes, cancel_in)
+        return MarkNodes(changes | self._close_withdrawn(inventory), cancel_in)
+
+    def _close_withdrawn(self, inventory: Inventory) -> dict[str, NodeMarks]:
+        """A withdrawn machine may come to life before the provider deletes it, and must not get pods then."""
+        changes = {}
+        for name, pool in inventory.pools.items():
+            for machine in pool.machines if inventory.status[name].is_catching_up else ():
+                node = self.cache.live.nodes.get(machine.node)
+                if node and _is_deleted(node.name, inventory) and marks.DRAIN_TAINT not in node.our_taints:
+                    changes[node.name] = NodeMarks(name, frozenset({marks.DRAIN_TAINT}), None)
+        return changes
 
 
 def _is_deleted(node: str, inventory: Inventory) -> bool:
