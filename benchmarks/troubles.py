@@ -10,13 +10,13 @@ from functools import partial
 
 import structlog
 
-from autoscaler.controllers.journal import Errored, Event
 from autoscaler.daemon.settings import Settings
 from autoscaler.kube.lease import LeaseSettings
 from autoscaler.model import kinds
 from autoscaler.model.errors import ClusterError
 from autoscaler.model.kinds import GPU, labels_of
 from autoscaler.model.options import Consolidate, Options
+from autoscaler.reporting.journal import Errored, Event
 from autoscaler.reporting.logs import JournalLog
 from autoscaler.sandbox import gardener
 from autoscaler.sandbox.builders import GPU_TAINT, make, pod_template, workload

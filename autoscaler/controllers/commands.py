@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from typing import ClassVar, Protocol
 
 from autoscaler.controllers.drains import Drain
-from autoscaler.controllers.journal import Event
 from autoscaler.model.kinds import Obj
 from autoscaler.model.plan import Purchase
 from autoscaler.model.pods import Pod
 from autoscaler.model.pools import Pool
 from autoscaler.providers.protocol import Confirm
 from autoscaler.providers.state import PoolState, Replacement
+from autoscaler.reporting.journal import Event
 
 _NOMINATING = "moving pods to their planned nodes"
 _REMOVING = "removing nodes"

@@ -7,13 +7,13 @@ from collections import Counter, defaultdict, deque
 from dataclasses import dataclass, field
 from enum import IntEnum, auto
 
-from autoscaler.controllers.journal import DrainProgressed
 from autoscaler.kube.cache import Change
 from autoscaler.model import marks
 from autoscaler.model.clock import NEVER
 from autoscaler.model.plan import Removal
 from autoscaler.model.pods import Owner, Pod
 from autoscaler.model.reasons import Reason
+from autoscaler.reporting.journal import DrainProgressed
 
 
 class Phase(IntEnum):

@@ -8,7 +8,6 @@ import structlog
 
 from autoscaler.controllers import commands
 from autoscaler.controllers.drains import Drains
-from autoscaler.controllers.journal import Bought, Evicted, Journal, Withdrawn
 from autoscaler.controllers.runtime.health import Features
 from autoscaler.kube.cache import ClusterCache
 from autoscaler.kube.client import Client, lacks_permission
@@ -18,6 +17,7 @@ from autoscaler.model.clock import Clock
 from autoscaler.model.errors import ClusterError
 from autoscaler.model.kinds import Obj
 from autoscaler.providers.protocol import DaemonProvider, Refused
+from autoscaler.reporting.journal import Bought, Evicted, Journal, Withdrawn
 
 _log = structlog.get_logger()
 

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 
 from msgspec.structs import replace
 
-from autoscaler.controllers.journal import Journal, Planned
 from autoscaler.model.plan import Plan, Purchase, Removal
 from autoscaler.model.pools import MachineState
 from autoscaler.model.reasons import Reason
+from autoscaler.reporting.journal import Journal, Planned
 
 
 class LatestPlans:

@@ -14,7 +14,6 @@ from functools import partial
 from msgspec.structs import replace
 
 from autoscaler.controllers.commands import Buy, Command, UpdateState
-from autoscaler.controllers.journal import ReplacementEnded
 from autoscaler.model.plan import Plan, Removal
 from autoscaler.model.pools import MachineState
 from autoscaler.model.reasons import Notice
@@ -23,6 +22,7 @@ from autoscaler.model.times import format_time
 from autoscaler.providers.backoff import next_backoff
 from autoscaler.providers.protocol import Inventory
 from autoscaler.providers.state import Backoff, PoolState, ProviderSettings, Replacement
+from autoscaler.reporting.journal import ReplacementEnded
 
 _BACKOFF = ProviderSettings(initial_backoff=3600, max_backoff=24 * 3600, backoff_reset=7 * 24 * 3600)
 _MOST_AVOIDED_NODES = 500

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from autoscaler.controllers import journal
 from autoscaler.controllers.commands import Executor, MarkNodes, NodeMarks
 from autoscaler.controllers.drains import Drains
 from autoscaler.controllers.runtime.runner import Controller
@@ -12,6 +11,7 @@ from autoscaler.model import marks
 from autoscaler.model.nodes import Node
 from autoscaler.model.pools import MachineState
 from autoscaler.providers.protocol import DaemonProvider, Inventory
+from autoscaler.reporting import journal
 
 
 @dataclass(eq=False)

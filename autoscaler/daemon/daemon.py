@@ -9,7 +9,6 @@ from autoscaler.controllers.commands import Executor
 from autoscaler.controllers.drains import Drains
 from autoscaler.controllers.executor import ClusterExecutor, RecordingExecutor
 from autoscaler.controllers.index import ClusterIndex
-from autoscaler.controllers.journal import Journal, Leading
 from autoscaler.controllers.planners import Planners
 from autoscaler.controllers.plans import LatestPlans
 from autoscaler.controllers.reservations.controller import ReservationController
@@ -32,6 +31,7 @@ from autoscaler.model.clock import Clock
 from autoscaler.model.errors import ClusterError
 from autoscaler.providers.protocol import DaemonProvider
 from autoscaler.reporting.events import EventWriter
+from autoscaler.reporting.journal import Journal, Leading
 from autoscaler.reporting.status import StatusWriter
 
 

@@ -7,12 +7,12 @@ import msgspec
 from aiohttp import web
 from prometheus_client import generate_latest
 
-from autoscaler.controllers.journal import Planned
 from autoscaler.controllers.scaledown.controller import ScaleDownController
 from autoscaler.controllers.scaleup.controller import ScaleUpController
 from autoscaler.daemon.daemon import Daemon
 from autoscaler.model.times import format_time
 from autoscaler.reporting.decision_log import DecisionLog
+from autoscaler.reporting.journal import Planned
 from autoscaler.reporting.metrics import Counters, Gauges
 from autoscaler.reporting.page import page
 from autoscaler.reporting.recommendations import Recorder

@@ -9,12 +9,12 @@ from typing import Any
 import msgspec
 import structlog
 
-from autoscaler.controllers import journal
 from autoscaler.model.clock import Clock
 from autoscaler.model.errors import InputError
 from autoscaler.model.pods import Pod
 from autoscaler.model.times import format_time
 from autoscaler.model.words import count, some
+from autoscaler.reporting import journal
 from autoscaler.reporting.decisions import CURRENT, LOG_VERSION, PREVIOUS, Decision, read_log
 
 _log = structlog.get_logger()

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 
 import structlog
 
-from autoscaler.controllers import journal
 from autoscaler.controllers.runtime.health import Features
 from autoscaler.controllers.runtime.runner import Controller
 from autoscaler.kube.cache import Change
@@ -19,6 +18,7 @@ from autoscaler.model.options import Options
 from autoscaler.model.pods import Pod
 from autoscaler.model.reasons import Code, Reason
 from autoscaler.model.times import format_time
+from autoscaler.reporting import journal
 
 _log = structlog.get_logger()
 _MOST_QUEUED = 5000

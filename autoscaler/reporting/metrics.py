@@ -13,7 +13,6 @@ from prometheus_client import disable_created_metrics as drop_created_series
 from prometheus_client.core import Metric
 from prometheus_client.registry import Collector
 
-from autoscaler.controllers import journal
 from autoscaler.controllers.planners import Planners
 from autoscaler.controllers.plans import LatestPlans
 from autoscaler.controllers.runtime.health import BRAKES, Brakes, Features, Liveness
@@ -22,6 +21,7 @@ from autoscaler.model.clock import Clock
 from autoscaler.model.kinds import GPU
 from autoscaler.model.options import Options
 from autoscaler.model.reasons import Code
+from autoscaler.reporting import journal
 from autoscaler.reporting.node_counts import STATES, count_nodes, is_healthy, shows_backoff
 
 _CA, _OURS = "cluster_autoscaler_", "shadowscale_"

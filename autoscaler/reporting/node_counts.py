@@ -3,12 +3,12 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from autoscaler.controllers.journal import Planned
 from autoscaler.model.marks import DRAIN_TAINT
 from autoscaler.model.nodes import Node
 from autoscaler.model.options import Options
 from autoscaler.model.pools import MachineState, Pool
 from autoscaler.model.reasons import Code
+from autoscaler.reporting.journal import Planned
 
 STATES = ("ready", "unready", "notStarted", "beingDeleted", "unregistered", "longUnregistered")
 

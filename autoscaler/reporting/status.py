@@ -7,8 +7,6 @@ from datetime import UTC, datetime
 import structlog
 import yaml
 
-from autoscaler.controllers import journal
-from autoscaler.controllers.journal import Planned
 from autoscaler.controllers.plans import LatestPlans
 from autoscaler.controllers.runtime.health import CLUSTER_UNHEALTHY, Brakes, Features
 from autoscaler.controllers.runtime.runner import Controller
@@ -19,6 +17,8 @@ from autoscaler.model.kinds import CA_PREFIX, CONFIG_MAP, Obj
 from autoscaler.model.options import Options
 from autoscaler.model.pools import Pool
 from autoscaler.model.times import format_time
+from autoscaler.reporting import journal
+from autoscaler.reporting.journal import Planned
 from autoscaler.reporting.node_counts import count_nodes, is_healthy, shows_backoff
 
 _log = structlog.get_logger()

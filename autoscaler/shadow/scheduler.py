@@ -86,8 +86,6 @@ class Scheduler:
             self._confirm(key)
         self.view.delete(kinds.POD, key)
 
-    seat, lift = add_pod, remove_pod
-
     def place(self, pods: Sequence[Obj]) -> list[Verdict]:
         """Schedule the pods one after another, each first on its `status.nominatedNodeName` if it has one."""
         return self._runner.run(self._judge(pods)) if pods else []

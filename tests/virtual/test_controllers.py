@@ -6,13 +6,13 @@ import pytest
 from aiohttp.test_utils import make_mocked_request
 from structlog.testing import capture_logs
 
-from autoscaler.controllers import journal
 from autoscaler.controllers.scaleup.controller import ScaleUpController
 from autoscaler.daemon.routes import make_app
 from autoscaler.daemon.settings import Settings
 from autoscaler.kube.client import ApiError
 from autoscaler.kube.writes import for_each
 from autoscaler.model import kinds
+from autoscaler.reporting import journal
 from autoscaler.sandbox.virtual.replica import Replica
 from tests.daemon.harness import node_names, pin, refused, resizes
 from tests.support import eventually, name_of

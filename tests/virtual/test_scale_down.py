@@ -2,9 +2,9 @@
 
 import asyncio
 
-from autoscaler.controllers import journal
 from autoscaler.model import kinds, marks
 from autoscaler.model.kinds import annotations_of
+from autoscaler.reporting import journal
 from autoscaler.sandbox.builders import make
 from autoscaler.sandbox.virtual.replica import Replica
 from tests.daemon.harness import annotate_node, deleted_nodes, deploy_on, node_names, pin, resizes

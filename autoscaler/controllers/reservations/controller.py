@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 
 import structlog
 
-from autoscaler.controllers import journal
 from autoscaler.controllers.commands import Executor, PatchReservationStatus
 from autoscaler.controllers.plans import LatestPlans
 from autoscaler.controllers.runtime.runner import Controller
@@ -23,6 +22,7 @@ from autoscaler.model.snapshot import Snapshot
 from autoscaler.model.times import format_time
 from autoscaler.model.words import count
 from autoscaler.planning.state.reservations import Usage, usages
+from autoscaler.reporting import journal
 
 _log = structlog.get_logger()
 _RESYNC = 30.0

@@ -5,8 +5,8 @@ from contextlib import contextmanager
 
 import structlog
 
-from autoscaler.controllers.journal import Braked, Journal
 from autoscaler.model.clock import Clock
+from autoscaler.reporting.journal import Braked, Journal
 
 _log = structlog.get_logger()
 

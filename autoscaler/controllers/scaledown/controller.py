@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from autoscaler.controllers import journal, replacement
+from autoscaler.controllers import replacement
 from autoscaler.controllers.commands import Command, Executor, StartDrain
 from autoscaler.controllers.drains import Drain, Drains, Phase
 from autoscaler.controllers.index import ClusterIndex
@@ -23,6 +23,7 @@ from autoscaler.model.reasons import Code, Reason
 from autoscaler.model.snapshot import Snapshot
 from autoscaler.planning.planner import Pacing
 from autoscaler.providers.protocol import DaemonProvider, Inventory
+from autoscaler.reporting import journal
 
 # Keeps a round short in a huge half-empty cluster. Later rounds find the rest.
 _MOST_MOVED = 1000

@@ -13,7 +13,6 @@ from itertools import groupby
 from autoscaler.controllers.commands import DeleteMachine, Evict, Executor
 from autoscaler.controllers.drains import AwaitSuccessors, Drain, Drains, Open, Phase, Step
 from autoscaler.controllers.index import ClusterIndex
-from autoscaler.controllers.journal import DrainStarted, DrainUndone, Event, Journal, Removed
 from autoscaler.controllers.planners import Planners
 from autoscaler.controllers.runtime.runner import Controller
 from autoscaler.controllers.scaledown.eligibility import Eligibility, patient_pools
@@ -32,6 +31,7 @@ from autoscaler.model.reasons import Code, Reason
 from autoscaler.model.snapshot import Snapshot
 from autoscaler.planning.state.drainability import blocker, controller_kind
 from autoscaler.providers.protocol import DaemonProvider, Refused
+from autoscaler.reporting.journal import DrainStarted, DrainUndone, Event, Journal, Removed
 
 # The longest waits, in seconds.
 _TAINT_TIME = 30.0

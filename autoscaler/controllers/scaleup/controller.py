@@ -9,16 +9,6 @@ from msgspec.structs import replace
 from autoscaler.controllers.commands import Buy, Command, Executor
 from autoscaler.controllers.drains import Drains
 from autoscaler.controllers.index import ClusterIndex
-from autoscaler.controllers.journal import (
-    DrainUndone,
-    Errored,
-    Event,
-    Journal,
-    Landed,
-    NominationEnded,
-    Planned,
-    Removed,
-)
 from autoscaler.controllers.planners import Planners, plan_expiries
 from autoscaler.controllers.plans import LatestPlans
 from autoscaler.controllers.replacement import find_replacement
@@ -38,6 +28,16 @@ from autoscaler.model.reasons import Code, Reason
 from autoscaler.model.snapshot import Snapshot
 from autoscaler.planning.planner import Pacing, Planner
 from autoscaler.providers.protocol import DaemonProvider, Inventory, Refused
+from autoscaler.reporting.journal import (
+    DrainUndone,
+    Errored,
+    Event,
+    Journal,
+    Landed,
+    NominationEnded,
+    Planned,
+    Removed,
+)
 
 _log = structlog.get_logger()
 _RESERVATIONS = (kinds.RESERVATION, kinds.KOORDINATOR_RESERVATION)

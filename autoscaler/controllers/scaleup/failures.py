@@ -7,7 +7,6 @@ from msgspec.structs import replace
 
 from autoscaler.controllers.commands import Command, ForceDeletion, UpdateState, Withdraw
 from autoscaler.controllers.index import ClusterIndex
-from autoscaler.controllers.journal import BackedOff
 from autoscaler.controllers.scaleup.unused import UnusedNodeGuard
 from autoscaler.kube.cache import ClusterCache
 from autoscaler.model.nodes import is_startup_taint
@@ -15,6 +14,7 @@ from autoscaler.model.pools import Machine, Pool
 from autoscaler.providers.backoff import next_backoff
 from autoscaler.providers.protocol import PoolStatus, Refused
 from autoscaler.providers.state import ProviderSettings
+from autoscaler.reporting.journal import BackedOff
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,6 @@ from msgspec.structs import replace
 
 from autoscaler.controllers.commands import AnnotateMachine, AnnotateNode, Command, Executor, Nominate
 from autoscaler.controllers.index import ClusterIndex
-from autoscaler.controllers.journal import Event, Joined, Journal, Landed, Nominated, NominationEnded, Planned
 from autoscaler.controllers.plans import LatestPlans
 from autoscaler.controllers.runtime.runner import Controller
 from autoscaler.kube.cache import Change, ClusterCache
@@ -24,6 +23,7 @@ from autoscaler.model.errors import ClusterError
 from autoscaler.model.pods import Pod
 from autoscaler.model.snapshot import Snapshot
 from autoscaler.providers.protocol import DaemonProvider, Inventory, Refused
+from autoscaler.reporting.journal import Event, Joined, Journal, Landed, Nominated, NominationEnded, Planned
 
 # Each nomination that is dropped makes the scheduler try the other pods again, which drops theirs. Renewing in the
 # middle of that keeps it going for ever, with most nominations off at any moment. So we wait for this long a pause.

@@ -4,12 +4,12 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
-from autoscaler.controllers import journal
 from autoscaler.controllers.index import ClusterIndex
 from autoscaler.model.plan import Plan
 from autoscaler.model.pods import Pod, PodTemplate
 from autoscaler.model.pools import MachineState, Pool
 from autoscaler.providers.protocol import PoolStatus
+from autoscaler.reporting import journal
 
 # Once may be bad luck: a more important pod can take the room.
 _MOST_MISSES = 2

@@ -55,9 +55,9 @@ class Placer:
             if uid in before and before[uid][0] == state:
                 self._shown[uid] = before.pop(uid)
             else:
-                self._shown[uid] = state, self._scheduler.seat(pod | {"status": {}}, node)
+                self._shown[uid] = state, self._scheduler.add_pod(pod | {"status": {}}, node)
         for _, key in before.values():
-            self._scheduler.lift(key)
+            self._scheduler.remove_pod(key)
 
 
 def _state(pod: Obj, node: str) -> object:
