@@ -1,6 +1,7 @@
 """The daemon as a process: its connections, its provider, its HTTP port and its signals."""
 
 import asyncio
+import gc
 import signal
 import sys
 from collections.abc import AsyncIterator
@@ -31,6 +32,9 @@ async def serve(settings: Settings) -> None:
     """Runs until SIGTERM or SIGINT."""
     logs.configure(settings.log_level)
     sys.setswitchinterval(0.001)  # Each step of a request would else wait 5 ms for a planner's thread.
+    # Python's default looks for cycles after every 700 new objects, and one watch event can make that many.
+    gc.freeze()
+    gc.set_threshold(20_000)
     work = asyncio.create_task(_serve(settings), name="daemon")
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, work.cancel)

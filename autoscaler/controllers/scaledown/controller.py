@@ -1,8 +1,8 @@
 """Scale-down: makes the whole plan, runs the timers, and starts the drains and replacements that are due."""
 
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from autoscaler.controllers import replacement
 from autoscaler.controllers.commands import Command, Executor, StartDrain
@@ -10,7 +10,7 @@ from autoscaler.controllers.drains import Drain, Drains, Phase
 from autoscaler.controllers.index import ClusterIndex
 from autoscaler.controllers.planners import Planners, plan_expiries
 from autoscaler.controllers.plans import LatestPlans
-from autoscaler.controllers.runtime.runner import Controller
+from autoscaler.controllers.runtime.runner import RESYNC, Controller
 from autoscaler.controllers.scaledown.eligibility import Eligibility, Objection, patient_pools
 from autoscaler.controllers.timing import Timing
 from autoscaler.kube.cache import Change
@@ -29,7 +29,8 @@ from autoscaler.reporting import journal
 _MOST_MOVED = 1000
 # A replacement's drain that is refused before it begins is tried again: a disruption budget may be spent only for now.
 _REPLACEMENT_TRIES = 3
-_WHILE_BUSY = 10.0
+# A scan interval below the default is stretched, up to the default, if plans would take more than this of the time.
+_SHARE_OF_TIME = 0.03
 
 
 @dataclass(eq=False, kw_only=True)
@@ -47,17 +48,27 @@ class ScaleDownController(Controller):
     options: Options
     timing: Timing
 
+    _plan_at: float = 0.0
+    """When the next plan is due. Until then, the removals that the last one found due are started as slots free up."""
+    _due: Sequence[Removal] = ()
+    _latest: journal.Planned | None = None
+    _durations: deque[float] = field(default_factory=lambda: deque([0.0], maxlen=2))
+
     def notice(self, event: Change | journal.Event) -> None:
         if isinstance(event, journal.DrainProgressed) and not event.nodes:
             self.trigger.fire()
         elif isinstance(event, Change) and isinstance(event.new, Node) and event.new.is_removal_requested:
-            self.trigger.fire_in(1)
+            self._plan_in(1)
         elif isinstance(event, Change) and self.index.may_change_plan(event):
-            # Short timers are no use if the round that starts them comes later than they end.
-            delay = min(self.timing.scan_interval, max(self.timing.unneeded_time / 4, 0.2))
-            # A drain or a hand-over makes many changes of its own, and a round follows its end in any case.
-            is_busy = self.drains.is_evicting or (self.index.unschedulable and self.plans.awaits_machines)
-            self.trigger.fire_in(max(delay, _WHILE_BUSY) if is_busy else delay)
+            # Short timers are no use if the plan that starts them comes later than they end.
+            asked = min(self.timing.scan_interval, max(self.timing.unneeded_time / 4, 0.2))
+            self._plan_in(max(asked, min(min(self._durations) / _SHARE_OF_TIME, Timing.scan_interval)))
+            if event.kind in self.provider.kinds and self._due:
+                self.trigger.fire_in(asked)  # A deletion may have ended.
+
+    def _plan_in(self, seconds: float) -> None:
+        self._plan_at = min(self._plan_at, self.clock.now() + seconds)
+        self.trigger.fire_in(seconds)
 
     def pause_after(self, seconds: float) -> float:
         """However much changes, this controller plans no more than half of the time."""
@@ -65,6 +76,18 @@ class ScaleDownController(Controller):
 
     async def reconcile(self, now: float) -> float:
         await self.provider.catch_up()
+        is_replacing = any(status.state.replacement for status in self.provider.inventory().status.values())
+        if self._latest and now < self._plan_at and not is_replacing:
+            # Each drain is proved before it starts, so a plan that is some seconds old will do.
+            await self._execute(self._start_drain(self._latest.plan, self._latest.snapshot))
+            return self._plan_at
+        self._plan_at, self._latest = now + RESYNC, None
+        expiry = await self._plan_and_act()
+        self._plan_at = min(self._plan_at, expiry)
+        return self._plan_at
+
+    async def _plan_and_act(self) -> float:
+        """Returns when the plan expires."""
         async with self.planners.for_scale_down() as planner:
             started, inventory = self.clock.monotonic(), self.provider.inventory()
             being_placed = self._pods_being_placed()
@@ -92,16 +115,14 @@ class ScaleDownController(Controller):
         planned = journal.Planned(plan=plan, pools=pools, snapshot=snapshot, seconds=seconds, quick=False)
         self.plans.set_scale_down(planned, waiting, is_partial=bool(being_placed))
 
-        due_now = [removal for removal in plan.remove if removal.node not in waiting]
+        self._durations.append(seconds)
+        self._due = [removal for removal in plan.remove if removal.node not in waiting]
         if progress and not was_draining:
             await self._execute(self._continue_replacement(progress, plan, snapshot, inventory))
-        await self._execute(self._start_drain(plan, due_now, snapshot))
-        if (
-            due_now
-            and not (was_draining or being_placed)
-            and all(removal.cause == "replacement" for removal in due_now)
-        ):
+        await self._execute(self._start_drain(plan, snapshot))
+        if {removal.cause for removal in self._due} == {"replacement"} and not (was_draining or being_placed):
             await self._execute(replacement.begin(plan, inventory, snapshot, now))
+        self._latest = planned
 
         timers = [each.until for each in (*holds.values(), *objections.values())]
         timers += [*due, *avoided.ends, *self.index.protected_until.values(), progress.deadline if progress else 0]
@@ -123,7 +144,7 @@ class ScaleDownController(Controller):
         nodes = (snapshot.nodes[name] for name in causes if name in snapshot.nodes)
         return {node.name: why for node in nodes if (why := self.eligibility.why_not(node, now, causes[node.name]))}
 
-    def _start_drain(self, plan: Plan, due: Sequence[Removal], snapshot: Snapshot) -> Iterator[Command]:
+    def _start_drain(self, plan: Plan, snapshot: Snapshot) -> Iterator[Command]:
         inventory, draining = self.provider.inventory(), self.drains.by_node()
         slots = self.timing.max_scale_down_parallelism - len(draining)
         drain_slots = 0 if self.drains.is_evicting else self.timing.max_drain_parallelism
@@ -131,10 +152,15 @@ class ScaleDownController(Controller):
         pool_slots = Counter({name: status.deletion_slots for name, status in inventory.status.items()})
         pool_slots.subtract(drain.nodes[name].pool for name, drain in draining.items())
         chosen: list[Removal] = []
-        for removal in sorted(due, key=lambda removal: removal.cause != "requested"):
-            # The plan may be some seconds old, and a drain may have ended meanwhile.
-            is_there = removal.node in inventory.by_node and removal.node not in draining
-            if not is_there or inventory.by_node[removal.node][1].state is MachineState.LEAVING:
+
+        def is_left(name: str) -> bool:
+            is_managed = name in inventory.by_node and name not in draining
+            return is_managed and inventory.by_node[name][1].state is not MachineState.LEAVING
+
+        for removal in sorted(self._due, key=lambda removal: removal.cause != "requested"):
+            # Since the plan, the node may have been removed, or given back after a drain.
+            node = snapshot.nodes[removal.node]
+            if not is_left(node.name) or self.eligibility.why_not(node, self.clock.now(), removal.cause):
                 continue
             is_occupied = bool(self.index.workloads.get(removal.node))
             has_slot = len(chosen) < slots and pool_slots[removal.pool] > 0 and (drain_slots or not is_occupied)
@@ -145,7 +171,8 @@ class ScaleDownController(Controller):
         if chosen:
             drain = self._drain(plan.id, chosen, snapshot)
             drain.may_evict = any(self.index.workloads.get(name) for name in drain.nodes)
-            later = {removal.node for removal in plan.remove if removal.cause != "replacement"} - drain.nodes.keys()
+            later = {each.node for each in plan.remove if each.cause != "replacement" and is_left(each.node)}
+            later -= drain.nodes.keys()
             yield StartDrain(drain, next_in_line=later if drain.may_evict else set())
 
     def _continue_replacement(
