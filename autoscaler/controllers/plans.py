@@ -26,10 +26,6 @@ class LatestPlans:
         """By node: the pending pods that the latest scale-up plan puts there."""
         self._scale_down: Planned | None = None
 
-    @property
-    def awaits_machines(self) -> bool:
-        return bool(self.scale_up and (self.scale_up.plan.create or self.scale_up.plan.arriving))
-
     def set_scale_up(self, planned: Planned) -> None:
         pods_on = defaultdict(list)
         for key, node in planned.plan.placements.items():

@@ -2,8 +2,10 @@
 
 import asyncio
 
+from autoscaler.daemon.settings import Settings
 from autoscaler.model import kinds, marks
 from autoscaler.model.kinds import annotations_of
+from autoscaler.model.options import Consolidate, Options
 from autoscaler.reporting import journal
 from autoscaler.sandbox.builders import make
 from autoscaler.sandbox.virtual.replica import Replica
@@ -114,6 +116,26 @@ async def test_a_drain_that_queued_for_the_planner_is_proved_on_what_is_there_by
             await asyncio.sleep(20)
         [undone] = await eventually(lambda: leader.events(journal.DrainUndone))
     assert (undone.reason.reason, sandbox.history.evictions) == ("NoPlaceToMovePods", [])
+
+
+@in_virtual_time
+async def test_a_node_that_was_empty_in_the_plan_is_not_drained_of_a_pod_that_came_since(sandbox, monkeypatch):
+    _, victim = await home_and_victim(sandbox)
+    async with replica(sandbox, settings=Settings(options=Options(consolidate=Consolidate.EMPTY))) as leader:
+        await asyncio.sleep(29 * MINUTE)
+        planner = leader.daemon.planners.main
+
+        async def overtaken_plan(*args):
+            monkeypatch.undo()
+            plan = await planner.plan(*args)
+            await asyncio.sleep(MINUTE)
+            await deploy_on(sandbox, "web", victim)
+            return plan
+
+        monkeypatch.setattr(planner, "plan", overtaken_plan)
+        await asyncio.sleep(HOUR)
+    assert [pod["spec"]["nodeName"] for pod in sandbox.pods("web")] == [victim]
+    assert (sandbox.history.evictions, resizes(sandbox)) == ([], [])
 
 
 @in_virtual_time

@@ -134,7 +134,7 @@ class ScaleDownController(Controller):
             return set(self.index.unschedulable)
         plan = self.plans.scale_up.plan
         pods = self.index.unschedulable - plan.unplaced.keys()
-        return pods if self.plans.awaits_machines else pods - plan.placements.keys()
+        return pods if plan.create or plan.arriving else pods - plan.placements.keys()
 
     async def _execute(self, commands: Iterator[Command]) -> None:
         for command in commands:
@@ -158,9 +158,10 @@ class ScaleDownController(Controller):
             return is_managed and inventory.by_node[name][1].state is not MachineState.LEAVING
 
         for removal in sorted(self._due, key=lambda removal: removal.cause != "requested"):
-            # Since the plan, the node may have been removed, or given back after a drain.
+            # Since the plan, the node may have got a pod, been removed, or been given back after a drain.
             node = snapshot.nodes[removal.node]
-            if not is_left(node.name) or self.eligibility.why_not(node, self.clock.now(), removal.cause):
+            was_used = removal.cause == "empty" and self.index.last_used.get(node.name, 0.0) > snapshot.taken_at
+            if was_used or not is_left(node.name) or self.eligibility.why_not(node, self.clock.now(), removal.cause):
                 continue
             is_occupied = bool(self.index.workloads.get(removal.node))
             has_slot = len(chosen) < slots and pool_slots[removal.pool] > 0 and (drain_slots or not is_occupied)
