@@ -25,6 +25,8 @@ _log = structlog.get_logger()
 _DUMPER = getattr(yaml, "CSafeDumper", yaml.SafeDumper)  # The one in C is ten times as fast, where it is built.
 _FEATURE = "the status ConfigMap"
 _DELAY = 2.0
+# Cluster-autoscaler writes it once in ten seconds.
+_PAUSE = 6.0
 _HEARTBEAT = 60.0
 
 Transitions = dict[tuple[str, str], tuple[str, str]]
@@ -49,6 +51,9 @@ class StatusWriter(Controller):
     def notice(self, event: Change | journal.Event) -> None:
         if isinstance(event, Planned | journal.Braked):
             self.trigger.fire_in(_DELAY)
+
+    def pause_after(self, seconds: float) -> float:
+        return _PAUSE if self.plans.published else 0.0
 
     async def reconcile(self, now: float) -> float:
         status: Obj = {"autoscalerStatus": "Initializing"}

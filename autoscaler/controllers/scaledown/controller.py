@@ -14,7 +14,7 @@ from autoscaler.controllers.runtime.runner import RESYNC, Controller
 from autoscaler.controllers.scaledown.eligibility import Eligibility, Objection, patient_pools
 from autoscaler.controllers.timing import Timing
 from autoscaler.kube.cache import Change
-from autoscaler.model.clock import Clock, next_after
+from autoscaler.model.clock import NEVER, Clock, next_after
 from autoscaler.model.nodes import Node
 from autoscaler.model.options import Options
 from autoscaler.model.plan import Plan, Removal
@@ -61,8 +61,11 @@ class ScaleDownController(Controller):
             self._plan_in(1)
         elif isinstance(event, Change) and self.index.may_change_plan(event):
             # Short timers are no use if the plan that starts them comes later than they end.
-            asked = min(self.timing.scan_interval, max(self.timing.unneeded_time / 4, 0.2))
-            self._plan_in(max(asked, min(min(self._durations) / _SHARE_OF_TIME, Timing.scan_interval)))
+            half_timer = max(self.timing.unneeded_time / 2, 0.4)
+            asked = min(self.timing.scan_interval, half_timer / 2)
+            is_busy = self.drains.is_evicting or self.index.unschedulable
+            longest = min(Timing.scan_interval, NEVER if is_busy else half_timer)
+            self._plan_in(max(asked, min(min(self._durations) / _SHARE_OF_TIME, longest)))
             if event.kind in self.provider.kinds and self._due:
                 self.trigger.fire_in(asked)  # A deletion may have ended.
 

@@ -77,7 +77,7 @@ class ScaleUpController(Controller):
         if isinstance(event, DrainUndone | Removed):
             self.trigger.fire_in(0.2)
         elif isinstance(event, Landed | NominationEnded):
-            self.trigger.fire_in(self._unhurried)
+            self.trigger.fire_in(self._unhurried(share=0.1))
         elif isinstance(event, Change) and self.index.may_change_plan(event):
             self._changed(event)
 
@@ -88,16 +88,15 @@ class ScaleUpController(Controller):
         elif change.kind in _RESERVATIONS:
             self.trigger.fire_in(self.timing.batch_window)
         elif change.kind in self.provider.kinds:
-            self.trigger.fire_in(0.1 if self.provider.shows_failure(change.new) else self._unhurried)
+            self.trigger.fire_in(0.1 if self.provider.shows_failure(change.new) else self._unhurried(share=0.03))
         elif change.kind is kinds.NODE and (change.old is None or change.key in upcoming):
-            self.trigger.fire_in(self._unhurried)
+            self.trigger.fire_in(self._unhurried(share=0.1))
         else:
-            self.trigger.fire_in(max(self.timing.scan_interval, self._unhurried))
+            self.trigger.fire_in(max(self.timing.scan_interval, self._unhurried(share=0.03)))
 
-    @property
-    def _unhurried(self) -> float:
-        """While machines boot, much changes and the plan hardly does. So planning then gets a tenth of the time."""
-        return min(max(1.0, 9 * self.plans.scale_up.seconds), 5.0) if self.plans.scale_up else 1.0
+    def _unhurried(self, share: float) -> float:
+        """While machines boot, much changes and the plan hardly does. So planning then gets a share of the time."""
+        return min(max(1.0, self.plans.scale_up.seconds / share), 5.0) if self.plans.scale_up else 1.0
 
     async def reconcile(self, now: float) -> float:
         await self.provider.catch_up()

@@ -46,9 +46,11 @@ def is_offered_otherwise(resource: str, declared: Resources, offered: Resources,
 
 def new_devices(declared: Resources, nodes: Sequence[SimNode]) -> Resources:
     """What a new node will offer, going by `nodes`. A vendor's resources are taken together, from one kind of node."""
+    names = set(declared).union(*(node.allocatable for node in nodes), *(node.api_node.capacity for node in nodes))
+    if not (names := names.difference(MACHINE_RESOURCES)):
+        return {}
     # A device that has failed leaves a node's allocatable, but stays in its capacity.
     installed = [larger(node.allocatable, node.api_node.capacity) for node in nodes]
-    names = {name for resources in (declared, *installed) for name in resources if name not in MACHINE_RESOURCES}
     devices: Resources = {}
     for vendor in sorted(set(map(_vendor, names))):
         promised = _of_vendor(declared, vendor)
