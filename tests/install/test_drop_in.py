@@ -80,7 +80,7 @@ def test_gardeners_defaults_become_settings():
     assert (settings.target_kubeconfig, settings.control_kubeconfig) == (Path("/shoot"), IN_CLUSTER)
     assert settings.options.pool_limits == {"shoot--a--b-w.1-z1": (1, 3), "off": (0, 0)}
     assert (settings.options.utilization_threshold, settings.options.expendable_priority) == (0.5, -10)
-    assert (settings.timing.unneeded_time, settings.timing.delay_after_add, settings.terms.backoff_reset) == (
+    assert (settings.timing.unneeded_time, settings.timing.delay_after_add, settings.provider.backoff_reset) == (
         1800,
         3600,
         10800,
@@ -153,8 +153,8 @@ def test_a_bad_flag_is_named(arg, words):
         ("--scale-down-utilization-threshold=-0.000000", "options.utilization_threshold", 0, False),
         ("--scan-interval=0s", "timing.scan_interval", 1, True),
         ("--scan-interval=-10s", "timing.scan_interval", 1, True),
-        ("--max-node-provision-time=0s", "terms.provision_time", 1200, True),
-        ("--initial-node-group-backoff-duration=0s", "terms.initial_backoff", 10, True),
+        ("--max-node-provision-time=0s", "provider.provision_time", 1200, True),
+        ("--initial-node-group-backoff-duration=0s", "provider.initial_backoff", 10, True),
         ("--nodes=0:2147483647:ns.p", "options.pool_limits", {"p": (0, 2147483647)}, False),
         ("--namespace= --status-config-map-name=", "status_config_map", "kube-system/cluster-autoscaler-status", False),
         ("--state-dir=", "state_dir", None, False),
