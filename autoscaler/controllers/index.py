@@ -2,17 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Collection
-from contextlib import suppress
 
 from autoscaler.kube.cache import Change, ClusterCache
 from autoscaler.model import kinds, marks
 from autoscaler.model.clock import Clock
-from autoscaler.model.errors import InputError
 from autoscaler.model.kinds import DO_NOT_DISRUPT
 from autoscaler.model.nodes import Node
 from autoscaler.model.pods import DEFAULT_SCHEDULER, Pod
 from autoscaler.model.snapshot import Snapshot
-from autoscaler.model.times import parse_duration
 
 # A scheduler of another name may not exist, and then nobody ever refuses its pods.
 _USUAL_SCHEDULERS = (DEFAULT_SCHEDULER, "bin-packing-scheduler")
@@ -116,17 +113,10 @@ class ClusterIndex:
             self.last_used[pod.node] = self._clock.now()
         if not pod.is_finished:
             self.workloads[pod.node].add(pod.key)
-        if seconds := annotated_duration(pod, DO_NOT_DISRUPT):
+        if seconds := pod.template.annotated_duration(DO_NOT_DISRUPT):
             self.protected_until[pod.key] = (pod.started or pod.created) + seconds
 
 
 def _planned_fields(pod: Pod) -> object:
     """What a plan depends on. Readiness counts only through the disruption budgets, which have their own status."""
     return pod.uid, pod.template, pod.node, pod.is_finished, pod.deleted, pod.started, bool(pod.unschedulable_since)
-
-
-def annotated_duration(pod: Pod, annotation: str) -> float:
-    """0 if the pod lacks the annotation, or it holds no duration."""
-    with suppress(InputError, KeyError):
-        return parse_duration(pod.template.annotations[annotation])
-    return 0.0

@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, suppress
 
-from autoscaler.controllers.index import annotated_duration
 from autoscaler.model.clock import Clock
 from autoscaler.model.kinds import CA_PREFIX
 from autoscaler.model.options import Options
@@ -56,7 +55,7 @@ def plan_expiries(plan: Plan, snapshot: Snapshot, inventory: Inventory, options:
     yield inventory.valid_until
     for key, reason in plan.unplaced.items():
         if reason.reason is Code.SCALE_UP_DELAYED and (pod := snapshot.pods.get(key)):
-            delay = max(annotated_duration(pod, CA_PREFIX + "pod-scale-up-delay"), options.new_pod_delay)
+            delay = max(pod.template.annotated_duration(CA_PREFIX + "pod-scale-up-delay"), options.new_pod_delay)
             yield max(pod.created + delay, now + 0.5)
     # A node whose machine runs and that still counts as upcoming is waiting for its devices, but not for ever.
     upcoming = (inventory.by_node[node][1] for node in plan.arriving if node in inventory.by_node)

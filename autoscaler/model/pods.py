@@ -1,6 +1,7 @@
 """Pods in a compact form: what replicas have in common is stored once, as their PodTemplate."""
 
 import hashlib
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -13,7 +14,7 @@ from autoscaler.model.errors import InputError
 from autoscaler.model.kinds import CA_PREFIX, KOORDINATOR_RESERVATION, RESERVATION, Obj, controller_of, get_path
 from autoscaler.model.quantities import Resources, format_resources, larger, parse_resources, total
 from autoscaler.model.selectors import required_node_terms
-from autoscaler.model.times import format_time, parse_time
+from autoscaler.model.times import format_time, parse_duration, parse_time
 
 DEFAULT_SCHEDULER = "default-scheduler"
 # For a refusal in a file that gives no times. It is not 0, which means that the pod has not been refused.
@@ -76,6 +77,12 @@ class PodTemplate:
             or self.annotations.get(CA_PREFIX + "daemonset-pod") == "true"
             or schemas.MIRROR in self.annotations
         )
+
+    def annotated_duration(self, annotation: str) -> float:
+        """0 if the annotation is missing or, as in cluster-autoscaler, holds no duration."""
+        with suppress(InputError, KeyError):
+            return parse_duration(self.annotations[annotation])
+        return 0.0
 
 
 class Pod(msgspec.Struct, frozen=True, gc=False):

@@ -1,16 +1,14 @@
 """Sorts the pending pods into those that are demand, those that have a place already, and those that buy nothing."""
 
 from collections.abc import Collection
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from autoscaler.model import kinds
-from autoscaler.model.errors import InputError
 from autoscaler.model.kinds import CA_PREFIX
 from autoscaler.model.pods import Pod
 from autoscaler.model.reasons import Code, Reason
 from autoscaler.model.selectors import required_node_terms
-from autoscaler.model.times import format_duration, parse_duration
+from autoscaler.model.times import format_duration
 from autoscaler.planning.state.cluster_state import ClusterState
 from autoscaler.planning.state.sim_nodes import NodePhase, SimNode, SimNodes, is_placeholder
 
@@ -72,10 +70,7 @@ def _why_not_demand(pod: Pod, cluster: ClusterState, schedulers: Collection[str]
         return Reason(Code.DAEMON_POD, "a daemon's pod belongs to one node, so a new machine would not help it")
     if template.spec.get("resourceClaims") and not knows_devices:
         return Reason(Code.UNSCHEDULABLE, "pods with dynamic resource claims can be planned from Kubernetes 1.34 on")
-    delay = options.new_pod_delay
-    if text := template.annotations.get(CA_PREFIX + "pod-scale-up-delay"):
-        with suppress(InputError):  # As in cluster-autoscaler, a delay that cannot be read is none.
-            delay = max(delay, parse_duration(text))
+    delay = max(options.new_pod_delay, template.annotated_duration(CA_PREFIX + "pod-scale-up-delay"))
     if delay and cluster.snapshot.taken_at < pod.created + delay and not is_placeholder(pod):
         return Reason(Code.SCALE_UP_DELAYED, f"it buys no machine until it is {format_duration(delay)} old")
     return None
