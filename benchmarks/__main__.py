@@ -4,6 +4,7 @@ import argparse
 import asyncio
 from pathlib import Path
 
+from autoscaler.controllers.timing import HandOver
 from benchmarks import chart, daemon, handover, plans, settling
 
 PARTS = ("plans", "daemon", "handover", "settling")
@@ -22,6 +23,7 @@ def main():
     parser.add_argument("--scale", type=float, default=1.0, help="of the workloads")
     parser.add_argument("--repeats", type=int, default=3, help="of each plan; the median time counts")
     parser.add_argument("--nodes", type=int, nargs="+", default=[10, 100, 1000], help="cluster sizes for the daemon")
+    parser.add_argument("--ways", choices=list(HandOver), nargs="+", default=list(HandOver), help="of the hand-over")
     parser.add_argument("--clusters", type=Path, help="plan this folder's NAME.json in place of each workload")
     parser.add_argument("--chart", type=Path, default=Path(__file__).parent.parent / "docs" / "performance.svg")
     given = parser.parse_args()
@@ -32,7 +34,7 @@ def main():
     if "daemon" in given.only:
         table(daemon.HEADINGS, (asyncio.run(daemon.measure(nodes)) for nodes in given.nodes))
     if "handover" in given.only:
-        table(handover.HEADINGS, (asyncio.run(handover.measure(pace)) for pace in handover.PACES))
+        table(handover.HEADINGS, (asyncio.run(handover.measure(given.seed, given.scale, way)) for way in given.ways))
     if "settling" in given.only:
         runs = [(scheduler, "replace") for scheduler in ("default-scheduler", "bin-packing-scheduler")]
         table(settling.HEADINGS, (asyncio.run(settling.measure(given.seed, given.scale, *run)) for run in runs))

@@ -10,9 +10,9 @@ from autoscaler.sandbox.sandbox import Sandbox
 
 
 @asynccontextmanager
-async def fresh_sandbox():
+async def fresh_sandbox(**settings):
     with tempfile.TemporaryDirectory() as folder:
-        async with ControlPlane(Path(folder)) as plane, Sandbox(plane) as sandbox:
+        async with ControlPlane(Path(folder), **settings) as plane, Sandbox(plane) as sandbox:
             yield sandbox
 
 

@@ -23,7 +23,7 @@ PROTECTED_APP = "precious"
 GUARDED_APP, GUARDED_MINIMUM = "guarded", 2
 
 _STATE = "shadowscale.dev/state"
-_TAINTS = ("ToBeDeletedByClusterAutoscaler", "DeletionCandidateOfClusterAutoscaler", "shadowscale-closed")
+_TAINTS = ("ToBeDeletedByClusterAutoscaler", "DeletionCandidateOfClusterAutoscaler", "shadowscale-closed", "-held")
 _MARKS = [f"shadowscale.dev/{name}" for name in ("awaiting-pods", "tainted", "former-priority", "unneeded-since")]
 
 

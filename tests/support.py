@@ -11,6 +11,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from autoscaler.cli.checks.hand_over import POLICY, POLICY_BINDING
 from autoscaler.kube.client import ApiError
 from autoscaler.model import kinds
 from autoscaler.model.kinds import Kind
@@ -29,6 +30,7 @@ _ADMISSION = "admissionregistration.k8s.io/v1"
 _EMPTIED = (
     Kind(_ADMISSION, "ValidatingWebhookConfiguration", "validatingwebhookconfigurations", False),
     Kind(_ADMISSION, "MutatingWebhookConfiguration", "mutatingwebhookconfigurations", False),
+    *(POLICY_BINDING, POLICY),
     *(kinds.DEPLOYMENT, kinds.DAEMON_SET, kinds.STATEFUL_SET, kinds.JOB, kinds.REPLICATION_CONTROLLER),
     *(kinds.REPLICA_SET, kinds.POD, kinds.NODE, kinds.CSI_NODE, kinds.BUDGET, kinds.SERVICE, kinds.CONFIG_MAP),
     *(kinds.CLAIM, kinds.VOLUME, kinds.STORAGE_CLASS, kinds.CSI_DRIVER, kinds.STORAGE_CAPACITY, kinds.ATTACHMENT),

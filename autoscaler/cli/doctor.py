@@ -35,7 +35,7 @@ def doctor(
 
 
 async def _examine(clusters: Clusters, options: Options, recommend_only: bool) -> AsyncIterator[Finding]:
-    from autoscaler.cli.checks import access, fitness, spelling
+    from autoscaler.cli.checks import access, fitness, hand_over, spelling
     from autoscaler.kube.sources import read_snapshot
 
     async with clusters.connect() as (target, control, namespace):
@@ -63,6 +63,7 @@ async def _examine(clusters: Clusters, options: Options, recommend_only: bool) -
                 fitness.check_scheduler_flags(target, options),
                 spelling.check_spelling(target, control, namespace),
                 fitness.check_lease(target),
+                *([] if recommend_only else [hand_over.check_hand_over(target, snapshot)]),
             ):
                 async for finding in check:
                     yield finding

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from autoscaler.controllers.timing import Timing
+from autoscaler.controllers.timing import HandOver, Timing
 from autoscaler.daemon.settings import Settings
 from autoscaler.kube.lease import LeaseSettings
 from autoscaler.model.errors import InputError
@@ -44,6 +44,12 @@ def number(text: str) -> float:
     if not 0 <= (value := float(text)) < math.inf:
         raise InputError(f"{text!r} is not a number from 0 up")
     return value
+
+
+def _hand_over(text: str) -> HandOver:
+    if text not in list(HandOver):
+        raise InputError(f"{text!r} is not one of {', '.join(HandOver)}")
+    return HandOver(text)
 
 
 def _mcm_release(text: str) -> str:
@@ -103,6 +109,8 @@ RULES = {
 """What decides a plan."""
 
 TIMERS = {
+    "hand-over": Flag("timing", "hand_over", _hand_over, "exact, together, or nominate, which holds no node."),
+    "max-node-hold-time": _time("timing", "max_hold_time"),
     "scale-down-unneeded-time": _time("timing", "unneeded_time", "Before an unneeded node goes."),
     "scale-down-delay-after-add": _time("timing", "delay_after_add", "Before a pool that grew shrinks."),
     "scale-down-unready-time": _time("timing", "unready_time"),

@@ -160,7 +160,7 @@ _GROUPS: dict[Any, tuple[Callable[..., Any], Mapping[str, Flag]]] = {
 
 def _parameter(name: str, flag: Flag) -> inspect.Parameter:
     """Typer only collects the text. The table reads it, as it does for the `cluster-autoscaler` command."""
-    metavar = "TIME" if flag.read is parse_duration else None
+    metavar = "TIME" if flag.read is parse_duration else "WAY" if flag.help else None
     shown = flag.help and f"{flag.help}  [default: {flag.spelt_default}]"
     option = typer.Option(f"--{name}", metavar=metavar, help=shown, hidden=not shown)
     annotation = Annotated[list[str] | None, option] if flag.repeats else Annotated[str | None, option]

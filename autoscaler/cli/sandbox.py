@@ -53,7 +53,7 @@ async def _serve(plane: "ControlPlane", namespace: str, empty: bool) -> None:
     from autoscaler.sandbox.sandbox import Sandbox
     from autoscaler.sandbox.world import Pace
 
-    async with plane, Sandbox(plane, namespace, timing=Pace(stagger=0.7)) as sandbox:
+    async with plane, Sandbox(plane, namespace, timing=Pace(straggle=5)) as sandbox:
         await sandbox.apply(*([] if empty else sample_pools()))
         kubectl, kubeconfig = (shlex.quote(str(path)) for path in plane.publish())
         print(

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from typing import ClassVar, Protocol
 
 from autoscaler.controllers.drains import Drain
+from autoscaler.kube.client import lacks_permission
+from autoscaler.model.errors import ClusterError
 from autoscaler.model.kinds import Obj
 from autoscaler.model.plan import Purchase
 from autoscaler.model.pods import Pod
@@ -21,6 +23,7 @@ _REMOVING = "removing nodes"
 class Command:
     feature: ClassVar[str] = "changing the size of pools"
     """What is off if we lack the permission for it."""
+    needs_fresh_cache: ClassVar[bool] = True
 
 
 @dataclass(frozen=True)
@@ -104,6 +107,45 @@ class AnnotateNode(Command):
 
 
 @dataclass(frozen=True)
+class HoldNode(Command):
+    """A node that is held already keeps its value."""
+
+    feature = _NOMINATING
+    node: str
+    hold: str
+    annotations: Mapping[str, str | None]
+
+
+@dataclass(frozen=True)
+class ReleaseNodes(Command):
+    """As nearly at the same moment as can be."""
+
+    feature = _NOMINATING
+    needs_fresh_cache = False
+    nodes: Collection[str]
+
+
+@dataclass(frozen=True)
+class Admit(Command):
+    """Add the toleration of a hold. Without an event to record, it is a dry run."""
+
+    feature = "the exact hand-over"
+    pod: Pod
+    hold: str
+    then: Event | None = None
+
+
+@dataclass(frozen=True)
+class Retry(Command):
+    """Change a pending pod, so that the scheduler tries it again."""
+
+    feature = _NOMINATING
+    pod: Pod
+    by_toleration: bool
+    then: Event
+
+
+@dataclass(frozen=True)
 class AnnotateMachine(Command):
     machine: str
     plan: str
@@ -129,3 +171,14 @@ class PatchReservationStatus(Command):
 class Executor(Protocol):
     async def execute(self, command: Command) -> None:
         """Returns once the cache shows the result. Raises Refused if the command is outdated, or ClusterError."""
+
+
+async def if_permitted(executor: Executor, command: Command) -> bool:
+    """False if a permission is missing. The executor has reported that, and other commands may still be allowed."""
+    try:
+        await executor.execute(command)
+    except ClusterError as error:
+        if lacks_permission(error):
+            return False
+        raise
+    return True

@@ -55,6 +55,22 @@ class Evictions:
     owed: Counter[Owner] = field(default_factory=Counter)
     """How many each controller has yet to make."""
     unbound: set[str] = field(default_factory=set)
+    destinations: dict[str, str] = field(default_factory=dict)
+    """By pod that is yet to be evicted, as in `DrainProof`."""
+    places: dict[str, str] = field(default_factory=dict)
+    """The same by successor."""
+    _promised: defaultdict[Owner, dict[str, str]] = field(default_factory=lambda: defaultdict(dict))
+
+    def expect(self, pod: Pod) -> None:
+        """Call it before the eviction, since the successor may be seen before the answer is."""
+        if owner := pod.template.owner:
+            self.owed[owner] += 1
+            self._promised[owner][pod.key] = self.destinations.get(pod.key, "")
+
+    def forget(self, pod: Pod) -> None:
+        if owner := pod.template.owner:
+            self.owed -= Counter([owner])
+            self._promised[owner].pop(pod.key, None)
 
     def notice(self, change: Change) -> None:
         old, new = change.old, change.new
@@ -62,6 +78,8 @@ class Evictions:
         if isinstance(new, Pod) and is_created and new.template.owner and self.owed[new.template.owner]:
             self.owed -= Counter([new.template.owner])
             self.unbound.add(change.key)
+            if promised := self._promised[new.template.owner]:  # A StatefulSet's successor has the same name.
+                self.places[change.key] = promised.pop(change.key if change.key in promised else next(iter(promised)))
         if not (isinstance(new, Pod) and new.is_pending):
             self.unbound.discard(change.key)
 
@@ -91,6 +109,8 @@ class Drain:
     new_nodes: dict[str, str] = field(default_factory=dict)
     """Those of a replacement, with their pools."""
     closed: set[str] = field(default_factory=set)
+    holds: bool = False
+    """Whether those are closed by the held taint, which lets admitted pods in."""
     saving: float = NEVER
     """What a replacement still saves. Nothing is evicted once the nodes that must stay have used it up."""
 
@@ -125,6 +145,13 @@ class Drains:
         """Nothing is bought for them. If they do not fit, their drain is undone."""
         return {key for drain in self.active for key in drain.evictions.unbound}
 
+    def destinations(self) -> dict[str, str]:
+        """By successor: the held node that it is to be admitted to."""
+        return {key: node for drain in self.active for key, node in drain.evictions.places.items() if node}
+
+    def held(self) -> set[str]:
+        return {name for drain in self.active if drain.holds for name in drain.closed}
+
     def wanted_taints(self) -> dict[str, set[str]]:
         wanted: defaultdict[str, set[str]] = defaultdict(set)
         for name in self.next_in_line:
@@ -132,6 +159,6 @@ class Drains:
         for drain in self.active:
             for name in drain.nodes if drain.phase >= Phase.TAINTING else ():
                 wanted[name].add(marks.DRAIN_TAINT)
-            for name in drain.closed:
+            for name in () if drain.holds else drain.closed:
                 wanted[name].add(marks.CLOSED_TAINT)
         return dict(wanted)

@@ -11,13 +11,14 @@ from autoscaler.controllers.drains import Drains
 from autoscaler.controllers.runtime.health import Features
 from autoscaler.kube.cache import ClusterCache
 from autoscaler.kube.client import Client, lacks_permission
-from autoscaler.kube.writes import Nominator, annotate, edit_node, for_each, set_taints
+from autoscaler.kube.pod_writes import PodStatusWriter, add_toleration
+from autoscaler.kube.writes import annotate, edit_node, edit_together, for_each, hold, release, set_taints
 from autoscaler.model import kinds, marks
 from autoscaler.model.clock import Clock
 from autoscaler.model.errors import ClusterError
 from autoscaler.model.kinds import Obj
 from autoscaler.providers.protocol import DaemonProvider, Refused
-from autoscaler.reporting.journal import Bought, Evicted, Journal, Withdrawn
+from autoscaler.reporting.journal import Bought, Evicted, Held, Journal, Released, Withdrawn
 
 _log = structlog.get_logger()
 
@@ -43,10 +44,10 @@ class ClusterExecutor:
     """Held from checking the pools' sizes until the new size shows in the cache."""
 
     def __post_init__(self) -> None:
-        self._nominator = Nominator(self.target)
+        self._statuses = PodStatusWriter(self.target)
 
     async def execute(self, command: commands.Command) -> None:
-        if problems := self.cache.problems():
+        if command.needs_fresh_cache and (problems := self.cache.problems()):
             raise Refused(f"the cache is stale: {next(iter(problems.values()))}")
         try:
             await self._apply(command)
@@ -134,6 +135,34 @@ class ClusterExecutor:
     async def _annotate_node(self, it: commands.AnnotateNode) -> None:
         await self._wait_for_node(await edit_node(self.target, it.node, lambda node: annotate(node, it.annotations)))
 
+    @_apply.register
+    async def _hold_node(self, it: commands.HoldNode) -> None:
+        def edit(node: Obj) -> None:
+            hold(node, it.hold)
+            annotate(node, it.annotations)
+
+        await self._wait_for_node(await edit_node(self.target, it.node, edit))
+        self.journal.record(Held(node=it.node))
+
+    @_apply.register
+    async def _release_nodes(self, it: commands.ReleaseNodes) -> None:
+        if written := await edit_together(self.target, it.nodes, release):
+            self.journal.record(Released(nodes=[node["metadata"]["name"] for node in written]))
+        for node in written:
+            await self._wait_for_node(node)
+
+    @_apply.register
+    async def _admit(self, admit: commands.Admit) -> None:
+        written = await add_toleration(self.target, admit.pod, admit.hold, dry_run=not admit.then)
+        if written and admit.then:
+            self.journal.record(admit.then)
+            await self.cache.wait_for_write(kinds.POD, written)
+
+    @_apply.register
+    async def _retry(self, retry: commands.Retry) -> None:
+        self.journal.record(retry.then)
+        await self._statuses.retry(retry.pod, self.clock.now(), by_toleration=retry.by_toleration)
+
     async def _wait_for_node(self, written: Obj | None) -> None:
         if written:
             await self.cache.wait_for_write(kinds.NODE, written)
@@ -146,7 +175,7 @@ class ClusterExecutor:
     @_apply.register
     async def _nominate(self, nominate: commands.Nominate) -> None:
         pod = nominate.pod
-        if not (written := await self._nominator.write(pod.key, pod.resource_version, nominate.node)):
+        if not (written := await self._statuses.nominate(pod.key, pod.resource_version, nominate.node)):
             raise Refused(f"pod {pod.key} has changed")
         await self.cache.wait_for_write(kinds.POD, written)
 

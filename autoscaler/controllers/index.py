@@ -28,6 +28,8 @@ class ClusterIndex:
         """By pod: when its `do-not-disrupt` time ends."""
         self.awaiting_pods: set[str] = set()
         """The nodes with that annotation."""
+        self.held: set[str] = set()
+        """The nodes with the held taint."""
         self._clock, self._cache = clock, cache
         self._untried: set[str] = set()
         """Pending pods that the cluster's scheduler may yet place by itself."""
@@ -81,6 +83,9 @@ class ClusterIndex:
 
     def _node_changed(self, name: str, node: Node | None) -> None:
         self.awaiting_pods.discard(name)
+        self.held.discard(name)
+        if node and node.hold:
+            self.held.add(name)
         if node is None:
             self.last_used.pop(name, None)
         elif marks.AWAITING_PODS in node.annotations:

@@ -1,6 +1,18 @@
 """How fast the daemon moves towards a plan. Times are seconds; where Gardener has a default, it is ours."""
 
 from dataclasses import dataclass
+from enum import StrEnum
+
+
+class HandOver(StrEnum):
+    """How pods are steered to the nodes that were bought for them."""
+
+    EXACT = "exact"
+    """Hold each node, and give its pods a toleration. Where that is refused, as `together`."""
+    TOGETHER = "together"
+    """Hold the nodes briefly, nominate all pods, and open the nodes together."""
+    NOMINATE = "nominate"
+    """Hold no node, and only nominate."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -9,8 +21,11 @@ class Timing:
     """Planning starts once no further pod has turned unschedulable for this long, or after five times as long."""
     scan_interval: float = 10.0
     """The longest that any other change waits for a round. With no change there is no round."""
+    hand_over: HandOver = HandOver.EXACT
+    max_hold_time: float = 2 * 60
+    """The longest that a node is held once it has lost its startup taint."""
     hand_over_time: float = 15.0
-    """How long nominations are kept up once a node is usable. The scheduler retries a pod within 10 seconds."""
+    """How long nominations are kept up once a node is open. The scheduler retries a pod within 10 seconds."""
 
     unneeded_time: float = 30 * 60
     unready_time: float = 20 * 60

@@ -6,11 +6,13 @@ from collections.abc import Callable
 from autoscaler.kube.client import Client
 from autoscaler.kube.election import Election
 from autoscaler.kube.lease import LeaseSettings
-from autoscaler.kube.writes import Nominator, annotate, edit_node, for_each, set_taints
+from autoscaler.kube.pod_writes import PodStatusWriter
+from autoscaler.kube.writes import annotate, edit_node, for_each, release, set_taints
 from autoscaler.model.clock import Clock
 from autoscaler.model.errors import ClusterError
 from autoscaler.model.kinds import NODE, POD, Obj, annotations_of, get_path, key_of
-from autoscaler.model.marks import AWAITING_PODS, NODE_ANNOTATIONS, TAINTED
+from autoscaler.model.marks import AWAITING_PODS, HELD_TAINT, NODE_ANNOTATIONS, TAINTED
+from autoscaler.model.nodes import has_taint
 from autoscaler.providers.protocol import DaemonProvider
 
 
@@ -21,7 +23,7 @@ async def clean_up(target: Client, provider: DaemonProvider, say: Callable[[str]
     marked = {
         node["metadata"]["name"]: node
         for node in await target.list(NODE)
-        if annotations_of(node).keys() & NODE_ANNOTATIONS
+        if annotations_of(node).keys() & NODE_ANNOTATIONS or has_taint(node, HELD_TAINT)
     }
     awaiting = {name for name, node in marked.items() if AWAITING_PODS in annotations_of(node)}
     changed += await _clear_nominations(target, awaiting)
@@ -30,6 +32,7 @@ async def clean_up(target: Client, provider: DaemonProvider, say: Callable[[str]
         # A node that MCM is deleting keeps its taint, as it would under cluster-autoscaler.
         if TAINTED in annotations_of(node) and node["metadata"]["name"] not in deleting:
             set_taints(node, (), "", now=0)
+        release(node)
         annotate(node, dict.fromkeys(NODE_ANNOTATIONS))
 
     await for_each(marked, lambda name: edit_node(target, name, unmark))
@@ -55,10 +58,10 @@ async def _wait_for_the_daemon_to_stop(target: Client, say: Callable[[str], None
 
 async def _clear_nominations(target: Client, nodes: set[str]) -> list[str]:
     """Cluster-autoscaler takes a nominated pod for one that is about to preempt, and buys nothing for it."""
-    nominator, cleared = Nominator(target), set()
+    writer, cleared = PodStatusWriter(target), set()
 
     async def clear(pod: Obj) -> None:
-        if await nominator.write(key_of(pod), pod["metadata"]["resourceVersion"], ""):
+        if await writer.nominate(key_of(pod), pod["metadata"]["resourceVersion"], ""):
             cleared.add(f"Pod {key_of(pod)}")
 
     for _ in range(10):

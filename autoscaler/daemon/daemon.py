@@ -6,8 +6,14 @@ from contextlib import AsyncExitStack, ExitStack, contextmanager
 from dataclasses import dataclass, field
 
 from autoscaler.controllers.commands import Executor
+from autoscaler.controllers.destinations import Destinations
 from autoscaler.controllers.drains import Drains
 from autoscaler.controllers.executor import ClusterExecutor, RecordingExecutor
+from autoscaler.controllers.handover.admission import AdmissionController, Refusals
+from autoscaler.controllers.handover.nominations import NominationController
+from autoscaler.controllers.handover.registration import RegistrationController
+from autoscaler.controllers.handover.release import ReleaseController
+from autoscaler.controllers.handover.retries import RetryController
 from autoscaler.controllers.index import ClusterIndex
 from autoscaler.controllers.planners import Planners
 from autoscaler.controllers.plans import LatestPlans
@@ -19,7 +25,6 @@ from autoscaler.controllers.scaledown.drain import DrainController
 from autoscaler.controllers.scaledown.eligibility import Eligibility
 from autoscaler.controllers.scaleup.controller import ScaleUpController
 from autoscaler.controllers.scaleup.failures import Failures
-from autoscaler.controllers.scaleup.nominations import NominationController
 from autoscaler.controllers.scaleup.unused import UnusedNodeGuard
 from autoscaler.controllers.taints import TaintController
 from autoscaler.daemon.features import feature_of
@@ -113,13 +118,11 @@ class Daemon:
                 cache=cache, index=index, provider=provider, plans=plans, drains=drains, brakes=self.brakes,
                 options=options, timing=timing,
             )
-            nominations = NominationController(
-                clock=clock, cache=cache, index=index, provider=provider, plans=plans, executor=executor,
-                journal=journal, hand_over_time=timing.hand_over_time, provision_time=settings.provider.provision_time,
-            )
+            destinations = Destinations(clock, cache, index, provider, plans, drains, journal, options)
+            stack.callback(cache.subscribe(destinations.notice))
             scale_up = ScaleUpController(
                 clock=clock, cache=cache, index=index, provider=provider, planners=planners, plans=plans, drains=drains,
-                nominations=nominations, failures=Failures(cache, index, guard, settings.provider), guard=guard,
+                destinations=destinations, failures=Failures(cache, index, guard, settings.provider), guard=guard,
                 executor=executor, journal=journal, options=options, timing=timing,
             )
             scale_down = ScaleDownController(
@@ -134,7 +137,36 @@ class Daemon:
             # fmt: on
             taints = TaintController(cache, provider, drains, eligibility.stored_timers, executor)
             reservations = ReservationController(self.target, cache, plans, executor)
-            yield [scale_up, nominations, scale_down, draining, taints, reservations, *writers]
+            hand_over = self._hand_over(destinations, executor)
+            yield [scale_up, *hand_over, scale_down, draining, taints, reservations, *writers]
+
+    def _hand_over(self, destinations: Destinations, executor: Executor) -> list[Controller]:
+        clock, cache, journal, plans, timing = self.clock, self.cache, self.journal, self.plans, self.settings.timing
+        index, provider, drains = destinations.index, destinations.provider, destinations.drains
+        refusals, provision_time = Refusals(timing.hand_over), self.settings.provider.provision_time
+        # fmt: off
+        return [
+            RegistrationController(
+                cache=cache, index=index, provider=provider, destinations=destinations, drains=drains,
+                executor=executor, mode=timing.hand_over, provision_time=provision_time,
+            ),
+            AdmissionController(
+                cache=cache, index=index, provider=provider, plans=plans, destinations=destinations, drains=drains,
+                refusals=refusals, executor=executor, journal=journal,
+            ),
+            ReleaseController(
+                cache=cache, index=index, provider=provider, plans=plans, destinations=destinations, drains=drains,
+                refusals=refusals, executor=executor, timing=timing, provision_time=provision_time,
+            ),
+            NominationController(
+                clock=clock, cache=cache, index=index, plans=plans, destinations=destinations, refusals=refusals,
+                executor=executor, journal=journal, hand_over_time=timing.hand_over_time, provision_time=provision_time,
+            ),
+            RetryController(
+                clock=clock, cache=cache, index=index, destinations=destinations, refusals=refusals, executor=executor,
+            ),
+        ]
+        # fmt: on
 
 
 def _refuse_writes() -> None:

@@ -1,37 +1,42 @@
-"""Our writes to Nodes and Pods. They need only what cluster-autoscaler's role allows: update, but not patch."""
+"""Our writes to Nodes. They need only what cluster-autoscaler's role allows: update, but not patch."""
 
 import asyncio
 import copy
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
 from typing import TypeVar
 
-from autoscaler.kube.client import ApiError, Client, lacks_permission
+from autoscaler.kube.client import ApiError, Client
 from autoscaler.model.errors import ClusterError
-from autoscaler.model.kinds import NODE, POD, Obj, get_path
-from autoscaler.model.marks import TAINT_EFFECTS, TAINTED
-from autoscaler.model.nodes import taints_of
+from autoscaler.model.kinds import NODE, Obj
+from autoscaler.model.marks import HELD_TAINT, TAINT_EFFECTS, TAINTED
+from autoscaler.model.nodes import has_taint, taints_of
 
+AT_ONCE = 16
+_TOGETHER = 64
 _TRIES = 8
-_AT_ONCE = 16
 _Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
 
 
-async def for_each(items: Iterable[_Item], act: Callable[[_Item], Awaitable[object]]) -> None:
+async def for_each(
+    items: Iterable[_Item], act: Callable[[_Item], Awaitable[_Result]], at_once: int = AT_ONCE
+) -> list[_Result]:
     """A few at a time. One item's error does not stop the rest; the first is raised when all have ended."""
-    queue, errors = list(items)[::-1], []
+    queue, results, errors = list(items)[::-1], [], []
 
     async def work() -> None:
         while queue:
             try:
-                await act(queue.pop())
+                results.append(await act(queue.pop()))
             except Exception as error:
                 errors.append(error)
 
     async with asyncio.TaskGroup() as tasks:
-        for _ in range(min(_AT_ONCE, len(queue))):
+        for _ in range(min(at_once, len(queue))):
             tasks.create_task(work())
     if errors:
         raise errors[0]
+    return results
 
 
 def annotate(node: Obj, annotations: Mapping[str, str | None]) -> None:
@@ -49,16 +54,21 @@ def set_taints(node: Obj, keys: Collection[str], pool: str, now: float) -> None:
     annotate(node, {TAINTED: pool if keys else None})
 
 
+def hold(node: Obj, value: str) -> None:
+    if not has_taint(node, HELD_TAINT):
+        node["spec"]["taints"].append({"key": HELD_TAINT, "value": value, "effect": "NoSchedule"})
+
+
+def release(node: Obj) -> None:
+    node["spec"]["taints"] = [taint for taint in taints_of(node) if taint["key"] != HELD_TAINT]
+
+
 async def edit_node(client: Client, name: str, edit: Callable[[Obj], None]) -> Obj | None:
     """The Node afterwards, or None if it is gone."""
     for _ in range(_TRIES):
         try:
             node = await client.get(NODE, None, name)
-            node["metadata"].setdefault("annotations", {})
-            node.setdefault("spec", {}).setdefault("taints", [])
-            edited = copy.deepcopy(node)
-            edit(edited)
-            return node if edited == node else await client.update(NODE, edited)
+            return await client.update(NODE, edited) if (edited := _edited(node, edit)) else node
         except ApiError as error:
             if error.status == 404:
                 return None
@@ -67,29 +77,33 @@ async def edit_node(client: Client, name: str, edit: Callable[[Obj], None]) -> O
     raise ClusterError(f"Node {name} kept changing")
 
 
-class Nominator:
-    def __init__(self, client: Client) -> None:
-        self._client = client
-        self._may_patch = True
+async def edit_together(client: Client, names: Iterable[str], edit: Callable[[Obj], None]) -> list[Obj]:
+    """Reads all Nodes first, so that the writes follow one another closely. Returns those that it has changed."""
 
-    async def write(self, key: str, version: str, node: str) -> Obj | None:
-        """Set or, with no node, clear the nomination. None if the pod is no longer at that resource version."""
-        namespace, _, name = key.partition("/")
+    async def read(name: str) -> Obj | None:
         try:
-            if self._may_patch:  # One request instead of two.
-                patch = {"metadata": {"resourceVersion": version}, "status": {"nominatedNodeName": node or None}}
-                try:
-                    return await self._client.patch(POD, namespace, name, patch, subresource="status")
-                except ApiError as error:
-                    if not lacks_permission(error):
-                        raise
-                    self._may_patch = False
-            pod = await self._client.get(POD, namespace, name)
-            if get_path(pod, "metadata", "resourceVersion") != version:
-                return None
-            pod.setdefault("status", {})["nominatedNodeName"] = node
-            return await self._client.update(POD, pod, subresource="status")
+            return await client.get(NODE, None, name)
         except ApiError as error:
-            if error.status in (404, 409):
+            if error.status == 404:
                 return None
             raise
+
+    async def write(node: Obj) -> Obj | None:
+        try:
+            return await client.update(NODE, node)
+        except ApiError as error:
+            if error.status in (404, 409):
+                return await edit_node(client, node["metadata"]["name"], edit)
+            raise
+
+    edited = [changed for node in await for_each(names, read) if node and (changed := _edited(node, edit))]
+    return [node for node in await for_each(edited, write, at_once=_TOGETHER) if node]
+
+
+def _edited(node: Obj, edit: Callable[[Obj], None]) -> Obj | None:
+    """A changed copy, or None if the edit changes nothing."""
+    node["metadata"].setdefault("annotations", {})
+    node.setdefault("spec", {}).setdefault("taints", [])
+    edited = copy.deepcopy(node)
+    edit(edited)
+    return None if edited == node else edited

@@ -7,8 +7,17 @@ DRAIN_TAINT = "ToBeDeletedByClusterAutoscaler"
 CANDIDATE_TAINT = "DeletionCandidateOfClusterAutoscaler"
 """On the nodes that will be drained next. It steers evicted pods away, so that they move only once."""
 CLOSED_TAINT = f"startup-taint.{CA_PREFIX}shadowscale-closed"
-"""On a replacement's new node until its pods are evicted. Cluster-autoscaler reads the prefix as "still starting"."""
+"""On a replacement's new node, if no node may be held. Cluster-autoscaler reads the prefix as "still starting"."""
 TAINT_EFFECTS = {DRAIN_TAINT: "NoSchedule", CLOSED_TAINT: "NoSchedule", CANDIDATE_TAINT: "PreferNoSchedule"}
+"""The taints of scale-down."""
+
+HELD_TAINT = f"status-taint.{CA_PREFIX}shadowscale-held"
+"""On a new node during the hand-over, with a value that only the pods planned for it tolerate.
+
+Cluster-autoscaler leaves this prefix out of its templates, and Gardener does not make system pods tolerate it.
+"""
+ANY_HOLD = "*"
+"""Stands for a toleration of every value of that taint."""
 
 TAINTED = PREFIX + "tainted"
 """On a Node that has one of our taints. The value is its pool."""
@@ -16,6 +25,8 @@ AWAITING_PODS = PREFIX + "awaiting-pods"
 """On a new Node until it has had a pod. Nominations to such a node are ours, since it holds nothing to preempt."""
 UNNEEDED_SINCE = PREFIX + "unneeded-since"
 """On a Node whose timer is running, so that a new leader need not start it again."""
+RETRIED = PREFIX + "retried"
+"""On a pending Pod: when we last changed it to make the scheduler try it again."""
 PLAN = PREFIX + "plan"
 """On a Machine, its Node and Events: the id of the plan behind them."""
 POOL_STATE = PREFIX + "state"

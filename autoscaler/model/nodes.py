@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Sequence
 import msgspec
 
 from autoscaler.model.kinds import CA_PREFIX, DO_NOT_DISRUPT, PREFIX, Obj, condition_of, get_path
-from autoscaler.model.marks import CANDIDATE_TAINT, DRAIN_TAINT, TAINT_EFFECTS
+from autoscaler.model.marks import CANDIDATE_TAINT, DRAIN_TAINT, HELD_TAINT, TAINT_EFFECTS
 from autoscaler.model.quantities import Resources, format_resources, parse_resources
 from autoscaler.model.reasons import Code, Reason
 from autoscaler.model.times import parse_time
@@ -70,6 +70,11 @@ class Node(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     @property
     def our_taints(self) -> set[str]:
         return {taint["key"] for taint in self.taints if taint.get("key") in TAINT_EFFECTS}
+
+    @property
+    def hold(self) -> str:
+        """The value of the taint that holds the node for its planned pods. Empty if it is not held."""
+        return next((taint.get("value") or "?" for taint in self.taints if taint.get("key") == HELD_TAINT), "")
 
     @property
     def is_removal_requested(self) -> bool:

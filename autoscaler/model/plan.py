@@ -94,3 +94,5 @@ class DrainProof(_PlanValue, frozen=True, kw_only=True):
     """The nodes that can be drained together."""
     stages: list[Stage] = []
     refused: dict[str, Reason] = {}
+    destinations: dict[str, str] = {}
+    """By evicted pod: the held node that its successor is admitted to, if it finds no other."""

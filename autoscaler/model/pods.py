@@ -9,7 +9,7 @@ from weakref import WeakValueDictionary
 
 import msgspec
 
-from autoscaler.model import schemas
+from autoscaler.model import marks, schemas
 from autoscaler.model.errors import InputError
 from autoscaler.model.kinds import CA_PREFIX, KOORDINATOR_RESERVATION, RESERVATION, Obj, controller_of, get_path
 from autoscaler.model.quantities import Resources, format_resources, larger, parse_resources, total
@@ -102,6 +102,8 @@ class Pod(msgspec.Struct, frozen=True, gc=False):
     refusal: str = ""
     """That scheduler's message."""
     resource_version: str = ""
+    tolerated_holds: tuple[str, ...] = ()
+    """The values of our held taint that it tolerates, oldest first. In the template they would make each pod unique."""
 
     @property
     def name(self) -> str:
@@ -115,8 +117,13 @@ class Pod(msgspec.Struct, frozen=True, gc=False):
     def is_pending(self) -> bool:
         return not (self.node or self.deleted or self.is_finished)
 
+    def is_admitted(self, hold: str) -> bool:
+        """Whether that value of the held taint lets the pod in."""
+        return hold in self.tolerated_holds or marks.ANY_HOLD in self.tolerated_holds
+
     def to_object(self) -> Obj:
         template = self.template
+        tolerations = [*template.spec.get("tolerations", ()), *map(toleration_of, self.tolerated_holds)]
         conditions: list[Obj] = [{"type": "Ready", "status": "True"}] if self.ready else []
         if self.unschedulable_since:
             refused = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": self.refusal}
@@ -134,7 +141,7 @@ class Pod(msgspec.Struct, frozen=True, gc=False):
                 creationTimestamp=_time(self.created),
                 deletionTimestamp=_time(self.deleted),
             ),
-            "spec": template.spec | _present(nodeName=self.node),
+            "spec": template.spec | _present(nodeName=self.node, tolerations=tolerations),
             "status": _present(
                 phase=self.phase,
                 startTime=_time(self.started),
@@ -143,6 +150,21 @@ class Pod(msgspec.Struct, frozen=True, gc=False):
                 resourceClaimStatuses=template.claim_statuses,
             ),
         }
+
+
+def toleration_of(hold: str) -> Obj:
+    match = {"operator": "Exists"} if hold == marks.ANY_HOLD else {"operator": "Equal", "value": hold}
+    return {"key": marks.HELD_TAINT, **match, "effect": "NoSchedule"}
+
+
+def _take_our_marks(meta: Obj, spec: Obj) -> tuple[str, ...]:
+    """Remove what the hand-over has added to a pod. Returns the holds that it tolerates."""
+    if meta.get("annotations", {}).pop(marks.RETRIED, None) and not meta["annotations"]:
+        del meta["annotations"]
+    ours = [each for each in spec.get("tolerations", ()) if each.get("key") == marks.HELD_TAINT]
+    if ours and (others := [each for each in spec.pop("tolerations") if each not in ours]):
+        spec["tolerations"] = others
+    return tuple(marks.ANY_HOLD if each.get("operator") == "Exists" else each.get("value", "") for each in ours)
 
 
 def _present(**fields: object) -> Obj:
@@ -248,7 +270,7 @@ def pod_from(trimmed: Obj) -> Pod:
         elif condition.get("type") == "PodScheduled" and condition.get("reason") == "Unschedulable":
             since = _seconds(condition, "lastTransitionTime") or created or _LONG_AGO
             refusal = condition.get("message", "")
-    key = f"{meta['namespace']}/{meta['name']}"
+    key, tolerated_holds = f"{meta['namespace']}/{meta['name']}", _take_our_marks(meta, spec)
     return Pod(
         key=key,
         uid=meta.get("uid") or key,
@@ -263,4 +285,5 @@ def pod_from(trimmed: Obj) -> Pod:
         unschedulable_since=since,
         refusal=refusal,
         resource_version=meta.get("resourceVersion", ""),
+        tolerated_holds=tolerated_holds,
     )

@@ -20,7 +20,9 @@ from autoscaler.planning.scaledown.consolidation import Consolidation
 from autoscaler.planning.scaledown.drain_proof import prove_drain
 from autoscaler.planning.scaledown.removal_rules import RemovalRules
 from autoscaler.planning.scaledown.replace import bought_back, replace_nodes, without_growth
+from autoscaler.planning.scaledown.replacement_stages import NewNodes
 from autoscaler.planning.scaleup.attempt import ScaleUpProblem
+from autoscaler.planning.scaleup.earlier_choices import Destination, EarlierChoices
 from autoscaler.planning.scaleup.pod_classes import PodClass, classify
 from autoscaler.planning.scaleup.search import find_nodes
 from autoscaler.planning.scaleup.triage import triage
@@ -59,6 +61,8 @@ class Pacing:
     """Pools that did not deliver the last one."""
     max_moved: int = 0
     """Roughly the most pods that one plan moves. 0 is no limit."""
+    destinations: Sequence[Destination] = ()
+    """Where the last plan put the pending pods. They stay there if they can."""
 
 
 class PlannerCore:
@@ -83,7 +87,7 @@ class PlannerCore:
     def plan(self, snapshot: Snapshot, pools: Sequence[Pool], notices: Sequence[Notice], pacing: Pacing) -> Plan:
         deadline = Deadline(self._options.time_budget, self.interrupt)
         cluster, simulator = self._begin(snapshot, pools, pacing.leaving)
-        outcome = self._scale_up(cluster, simulator, deadline, may_buy=True)
+        outcome = self._scale_up(cluster, simulator, deadline, pacing.destinations, may_buy=True)
         if pacing.scale_down:
             self._scale_down(outcome, simulator, deadline, pacing)
         else:
@@ -92,11 +96,11 @@ class PlannerCore:
         return outcome.to_plan([*notices, *self._version_notices()])
 
     def prove_drain(
-        self, snapshot: Snapshot, pools: Sequence[Pool], names: Sequence[str], new_nodes: Collection[str]
+        self, snapshot: Snapshot, pools: Sequence[Pool], names: Sequence[str], new_nodes: NewNodes
     ) -> DrainProof:
         deadline = Deadline(self._options.time_budget, self.interrupt)
         cluster, simulator = self._begin(snapshot, pools, ())
-        nodes = self._scale_up(cluster, simulator, deadline, may_buy=False).nodes
+        nodes = self._scale_up(cluster, simulator, deadline, (), may_buy=False).nodes
         rules = RemovalRules(cluster, self._config.schedulers)
         return prove_drain(simulator, cluster, nodes, rules, names, new_nodes, self._config.has_hidden_rules, deadline)
 
@@ -158,7 +162,15 @@ class PlannerCore:
         message = f"the cluster runs Kubernetes {wanted}, but the nearest scheduler that we have is {self.binary.minor}"
         return [Notice("kube-scheduler", message)]
 
-    def _scale_up(self, cluster: ClusterState, simulator: Simulator, deadline: Deadline, *, may_buy: bool) -> Outcome:
+    def _scale_up(
+        self,
+        cluster: ClusterState,
+        simulator: Simulator,
+        deadline: Deadline,
+        destinations: Sequence[Destination],
+        *,
+        may_buy: bool,
+    ) -> Outcome:
         with_devices = any(pod.template.spec.get("resourceClaims") for pod in cluster.pending)
         can_allocate = with_devices and knows_devices(self._locate().minor)
         triaged = triage(cluster, self._config.schedulers, knows_devices=can_allocate)
@@ -174,7 +186,8 @@ class PlannerCore:
         outcome.unplaced |= {pod.key: reason for pod_class, reason in known.items() for pod in pod_class.pods}
         if classes := [pod_class for pod_class in classes if pod_class not in known]:
             simulator.prepare_for(cluster, {pod.template for pod in triaged.demand}, scoring=hidden_rules)
-            attempt = find_nodes(ScaleUpProblem(simulator, nodes, classes, deadline, may_buy))
+            earlier = EarlierChoices.of(cluster, destinations)
+            attempt = find_nodes(ScaleUpProblem(simulator, nodes, classes, deadline, may_buy, earlier))
             if may_buy:
                 self._unschedulable.store(classes, attempt.unplaced)
             outcome.scaled_up = outcome.nodes = attempt.nodes

@@ -14,8 +14,10 @@ from autoscaler.model.pools import Pool
 from autoscaler.model.reasons import Notice
 from autoscaler.model.snapshot import Snapshot
 from autoscaler.planning.core import Pacing, PlannerCore
+from autoscaler.planning.scaledown.replacement_stages import NewNodes
+from autoscaler.planning.scaleup.earlier_choices import Destination
 
-__all__ = ["Pacing", "Planner"]
+__all__ = ["Destination", "Pacing", "Planner"]
 
 T = TypeVar("T")
 
@@ -56,10 +58,20 @@ class Planner:
         return await self._run(lambda: self._core.plan(snapshot, pools, notices, pacing))
 
     async def prove_drain(
-        self, snapshot: Snapshot, pools: Sequence[Pool], nodes: Collection[str], new_nodes: Collection[str] = ()
+        self,
+        snapshot: Snapshot,
+        pools: Sequence[Pool],
+        nodes: Collection[str],
+        new_nodes: Collection[str] = (),
+        *,
+        can_admit: bool = False,
     ) -> DrainProof:
-        """Which of `nodes` can be drained now, and in which order. `new_nodes` are the nodes bought to replace them."""
-        return await self._run(lambda: self._core.prove_drain(snapshot, pools, list(nodes), new_nodes))
+        """Which of `nodes` can be drained now, and in which order. `new_nodes` are the nodes bought to replace them.
+
+        With `can_admit`, those may stay held, and successors are let in by tolerations.
+        """
+        new = NewNodes(list(new_nodes), can_admit)
+        return await self._run(lambda: self._core.prove_drain(snapshot, pools, list(nodes), new))
 
     async def explain_pod(self, snapshot: Snapshot, pools: Sequence[Pool], pod_key: str) -> dict[str, str]:
         """For each pool, the scheduler's objection to a new node of it, or the limit in the way. Empty if none."""

@@ -68,6 +68,39 @@ class Joined(Event, frozen=True):
     """Since the purchase."""
 
 
+class Held(Event, frozen=True):
+    node: str
+
+
+class Released(Event, frozen=True):
+    nodes: list[str]
+
+
+class Admitted(Event, frozen=True):
+    """A pod has got the toleration for a held node."""
+
+    plan: str
+    pod: Pod
+    node: str
+    """Empty if it may use them all, because of its priority."""
+
+
+class NotAdmitted(Event, frozen=True):
+    """The API server has refused those tolerations, so these pods are nominated instead."""
+
+    pods: list[Pod]
+    cause: str
+
+
+class Retried(Event, frozen=True):
+    """A pod has stayed pending although its planned node has room for it. The scheduler is made to try again."""
+
+    pod: Pod
+    node: str
+    refusal: str
+    """What the scheduler said at its last try."""
+
+
 class Nominated(Event, frozen=True):
     plan: str
     pod: Pod
@@ -75,12 +108,12 @@ class Nominated(Event, frozen=True):
 
 
 class Landed(Event, frozen=True):
-    """A pod that we nominated is bound, to `pod.node`."""
+    """A pod that we admitted or nominated is bound, to `pod.node`."""
 
     pod: Pod
     planned_node: str
     seconds: float
-    """Since it was first nominated."""
+    """Since then."""
 
 
 class NominationEnded(Event, frozen=True):

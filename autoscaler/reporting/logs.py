@@ -18,6 +18,10 @@ _log = structlog.get_logger()
 # We log no credential. This is for those that others put into their error messages.
 _SECRETS = re.compile(r"(?i:bearer )[\w.~+/=-]{8,}|eyJ[\w-]{8,}\.[\w-]+\.[\w-]*|(?<=://)[^/@\s:\"]+:[^/@\s\"]+(?=@)")
 
+_TROUBLE = journal.BackedOff, journal.DrainUndone, journal.Braked, journal.Retried
+_ROUTINE = journal.Admitted, journal.Nominated, journal.NominationEnded, journal.Landed, journal.DrainProgressed
+_LEVELS: dict[type, int] = dict.fromkeys(_TROUBLE, logging.WARNING) | dict.fromkeys(_ROUTINE, logging.DEBUG)
+
 
 def configure(level: str) -> None:
     structlog.configure(
@@ -62,15 +66,11 @@ class JournalLog:
             trace = None if isinstance(error, ShadowscaleError) else error
             _log.error("failed", activity=event.activity, cause=str(error), exc_info=trace)
         else:
-            trouble = isinstance(event, journal.BackedOff | journal.DrainUndone | journal.Braked)
-            routine = isinstance(
-                event, journal.Nominated | journal.NominationEnded | journal.Landed | journal.DrainProgressed
-            )
             values = {name: _plain(getattr(event, name)) for name in event.__struct_fields__}
             if isinstance(event, journal.BackedOff):
                 values["until"] = format_time(event.until)
             _log.log(
-                logging.WARNING if trouble else logging.DEBUG if routine else logging.INFO,
+                _LEVELS.get(type(event), logging.INFO),
                 re.sub(r"(?<=.)(?=[A-Z])", " ", type(event).__name__).lower(),
                 **values,
             )

@@ -61,12 +61,13 @@ class Counters:
         self._errors = counter(f"{_CA}errors", "Rounds of work that failed.", "type", "scaling")
         self._rounds = histogram(f"{_CA}function_duration_seconds", "Time that a round took.", "function")
         self._backoffs = counter(f"{_OURS}backoffs", "Backoffs, by the cloud's error code.", "code")
-        self._landed = counter(f"{_OURS}landed_pods", "Nominated pods that were bound.", "node", "planned", "other")
+        self._landed = counter(f"{_OURS}landed_pods", "Steered pods that were bound.", "node", "planned", "other")
         self._unused = counter(f"{_OURS}unused_machines", "Machines removed that never got a pod.")
         self._undone = counter(f"{_OURS}undone_drains", "Drains that were given up.")
         self._decide = histogram(f"{_OURS}decide_seconds", "From a pod's refusal to the purchase for it.")
         self._boot = histogram(f"{_OURS}boot_seconds", "From a purchase to its Node's registration.")
-        self._bind = histogram(f"{_OURS}bind_seconds", "From a pod's nomination to its binding.")
+        self._bind = histogram(f"{_OURS}bind_seconds", "From a pod's toleration or nomination to its binding.")
+        self._retried = counter(f"{_OURS}retried_pods", "Retries of pods that stayed pending beside room.")
 
     def note(self, event: journal.Event) -> None:
         if isinstance(event, journal.Leading):
@@ -86,6 +87,8 @@ class Counters:
             case journal.Landed(pod=pod, planned_node=node, seconds=seconds):
                 self._landed.labels("planned" if pod.node == node else "other").inc()
                 self._bind.observe(seconds)
+            case journal.Retried():
+                self._retried.inc()
             case journal.Evicted():
                 self._evicted.labels("succeeded").inc()
             case journal.DrainUndone(pod=pod):

@@ -38,11 +38,21 @@ def create_vm(world: World, machine: Obj, hardware: Obj) -> tuple[str, str] | No
         if faults.quota is not None and sum(vm.pool == pool for vm in world.vms.values()) >= faults.quota:
             return "ResourceExhausted", f"{said}the quota of {faults.quota} is used up"
         template = get_path(machine, "spec", "nodeTemplate", default={})
-        boot = world.random.uniform(*world.timing.boot)
+        boot = world.random.uniform(*world.timing.boot) + _straggle(world)
         world.vms[name] = Vm(
-            node=name, pool=pool, hardware=hardware, template=template, created=world.clock.now(), boot=boot
+            node=name,
+            pool=pool,
+            hardware=hardware,
+            template=template,
+            created=world.clock.now(),
+            boot=boot,
+            straggle=_straggle(world),
         )
     return ("Uninitialized", "Provider error: the VM could not be initialized") if faults.init_error else None
+
+
+def _straggle(world: World) -> float:
+    return max(0.0, world.random.uniform(-3, 1)) * world.timing.straggle
 
 
 def _is_sold_out(world: World, hardware: Obj) -> bool:
@@ -80,14 +90,12 @@ async def run_vm(world: World, name: str) -> float | None:
             return wait
         await _register(world, name, vm)
         vm.registered = world.clock.now()
-        vm.queued = min(max(0.0, world.last_turn + world.timing.stagger - vm.registered), 5.0)
-        world.last_turn = vm.registered + vm.queued
     if not (node := world.nodes.get(name)):
         return None
 
-    starting = world.clock.left(vm.registered, world.timing.startup + vm.queued)
+    starting = world.clock.left(vm.registered, world.timing.startup + vm.straggle)
     no_devices = world.clock.left(
-        vm.registered, world.timing.startup + vm.queued + world.timing.devices + faults.late_gpu
+        vm.registered, world.timing.startup + vm.straggle + world.timing.devices + faults.late_gpu
     )
     ready = not (faults.not_ready or faults_of(node).not_ready)
     vm.started |= not starting and not faults.stuck_taint
@@ -120,7 +128,7 @@ async def _update_in_place(world: World, vm: Vm, node: Obj) -> float:
 def start_again(world: World, name: str) -> None:
     """After an update, the startup taint stands for as long as on a new node."""
     if vm := world.vms.get(name):
-        vm.registered, vm.queued, vm.started = world.clock.now(), 0.0, False
+        vm.registered, vm.started = world.clock.now(), False
 
 
 def _declared(world: World, vm: Vm, annotation: str) -> dict[str, str]:

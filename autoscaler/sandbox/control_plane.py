@@ -105,7 +105,9 @@ class ControlPlane:
     It keeps nothing that belongs to an event loop, so one can serve many tests.
     """
 
-    def __init__(self, folder: Path, *, minor: str = "", split: bool = False) -> None:
+    def __init__(self, folder: Path, *, minor: str = "", split: bool = False, throttled: bool = False) -> None:
+        """`throttled` leaves kube-scheduler its default of 50 requests a second, as in a real cluster."""
+        self._request_limits = {} if throttled else {"qps": 1000, "burst": 2000}
         self.folder = folder.absolute()
         self._state = self.folder / "sandbox-state"
         self._binaries = {
@@ -251,7 +253,7 @@ class ControlPlane:
         config = {
             "apiVersion": "kubescheduler.config.k8s.io/v1",
             "kind": "KubeSchedulerConfiguration",
-            "clientConnection": {"kubeconfig": str(self.target.kubeconfig), "qps": 1000, "burst": 2000},
+            "clientConnection": {"kubeconfig": str(self.target.kubeconfig), **self._request_limits},
             "leaderElection": {"leaderElect": False},
             "profiles": _GARDENER_PROFILES,
         }

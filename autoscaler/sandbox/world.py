@@ -25,8 +25,8 @@ class Pace:
     """From then until its Node registers: a random time in this range."""
     startup: float = 1.5
     """How long the startup taint stands."""
-    stagger: float = 0.0
-    """The least time between two nodes' losing it, unless that holds one back for more than five seconds."""
+    straggle: float = 1.0
+    """One Node in four registers up to this much later, and one in four keeps its startup taint that much longer."""
     devices: float = 0.3
     """From then until GPUs and other extended resources appear."""
     delete: float = 1.0
@@ -55,9 +55,9 @@ class Vm:
     """The Machine's."""
     created: float
     boot: float
+    straggle: float
+    """How much longer than usual its startup taint stands."""
     registered: float | None = None
-    queued: float = 0.0
-    """How much longer its startup taint stands, for the stagger."""
     started: bool = False
     updating_since: float | None = None
 
@@ -90,8 +90,6 @@ class World:
         self.machine_added = False
         """Since the last check for overshoot."""
         self.next_freeze_check = 0.0
-        self.last_turn = 0.0
-        """When the latest node registered, plus its wait for the stagger."""
         self.vms: dict[str, Vm] = {}
         """By Node name."""
         self.marks: defaultdict[str, dict[str, float]] = defaultdict(dict)

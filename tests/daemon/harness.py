@@ -6,7 +6,8 @@ from contextlib import suppress
 from autoscaler.kube.client import ApiError
 from autoscaler.model import kinds
 from autoscaler.model.kinds import CA_PREFIX, HOST, annotations_of, condition_of
-from autoscaler.model.nodes import taints_of
+from autoscaler.model.marks import HELD_TAINT
+from autoscaler.model.nodes import has_taint, taints_of
 from autoscaler.sandbox.builders import make, pod_template
 from benchmarks.invariants import leftovers
 from tests.support import eventually, name_of
@@ -21,6 +22,8 @@ SHRINK = (
 PROTECTED = {CA_PREFIX + "safe-to-evict": "false"}
 WHOLE = "cpu=0,memory=0"
 """As a pool's `reserved`, it leaves all 4 cpus to pods."""
+# Five machines hold these with nothing to spare. Taken in this order, they do not, however the nodes arrive.
+TIGHT = {"small": (3, "1"), "large": (3, "3"), "whole": (2, "4")}
 
 
 def logged(daemon, event):
@@ -54,6 +57,39 @@ async def refused(sandbox, app, count):
         return [condition_of(pod, "PodScheduled").get("status") for pod in sandbox.pods(app)] == ["False"] * count
 
     await eventually(all_refused, f"{count} unschedulable pods of {app}")
+
+
+async def deploy_tight_pack(sandbox):
+    sandbox.timing.straggle = 3
+    await sandbox.add_pool("p", reserved=WHOLE)
+    await sandbox.add_pool("dear", cpu=8, price=3, reserved=WHOLE)
+    for app, (count, cpu) in TIGHT.items():
+        await sandbox.deploy(app, count, cpu)
+        await refused(sandbox, app, count)
+
+
+async def run_tight_pack(sandbox):
+    for app, (count, _) in TIGHT.items():
+        await sandbox.wait_for_pods(app, count)
+
+
+def held(sandbox):
+    return [name_of(node) for node in sandbox.nodes() if has_taint(node, HELD_TAINT)]
+
+
+def admitted(sandbox, app=""):
+    """The pods that tolerate a held node."""
+    return [
+        pod
+        for pod in sandbox.pods(app)
+        if HELD_TAINT in (each.get("key") for each in pod["spec"].get("tolerations", ()))
+    ]
+
+
+def open_nodes(sandbox):
+    """Ends the long start-up that a test has set."""
+    sandbox.timing.startup = 0
+    sandbox.advance(0)
 
 
 async def node_names(sandbox, pool, count, **settings):

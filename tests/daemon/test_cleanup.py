@@ -5,7 +5,7 @@ from autoscaler.model.kinds import annotations_of
 from autoscaler.model.marks import DRAIN_TAINT
 from autoscaler.model.nodes import has_taint
 from benchmarks.invariants import leftovers
-from tests.daemon.harness import QUICK, SHRINK, deleted_nodes, node_names, pin, resizes, tidy
+from tests.daemon.harness import QUICK, SHRINK, deleted_nodes, held, node_names, pin, resizes, tidy
 from tests.support import eventually, shadowscale
 
 
@@ -20,14 +20,14 @@ async def test_cleanup_in_the_middle_of_a_purchase(sandbox, start_daemon):
     sandbox.timing.startup = 3600
     await sandbox.add_pool("p")
     await sandbox.deploy("web", 2)
-    daemon = await start_daemon(*QUICK)
+    daemon = await start_daemon(*QUICK, "--hand-over=together", "--leader-elect-lease-duration=6s")
     await eventually(lambda: [bool(pod["status"].get("nominatedNodeName")) for pod in sandbox.pods()] == [True] * 2)
     done = await shadowscale(sandbox, "cleanup")
     assert done.returncode == 1
     assert "is still running" in done.stderr
 
-    assert await daemon.stop() == 0
-    assert leftovers(sandbox)
+    daemon.kill()
+    assert held(sandbox)
     done = await shadowscale(sandbox, "cleanup")
     assert done.returncode == 0, done.stderr
     await tidy(sandbox)

@@ -8,25 +8,25 @@ import pytest
 from tests.daemon.harness import (
     QUICK,
     SHRINK,
+    admitted,
     deleted_nodes,
     deploy_on,
+    deploy_tight_pack,
     free_the_lease,
     ledger,
     node_names,
+    open_nodes,
     pin,
     refused,
     resizes,
+    run_tight_pack,
     tidy,
 )
 from tests.support import eventually
 
-ORDER, MARK, SIGN, NOMINATE, UNMARK = PURCHASE = (
-    "machinedeployments 1",
-    "nodes 1",
-    "machines 1",
-    "pods/status 1",
-    "nodes 2",
-)
+PURCHASE = ("machinedeployments 1", "nodes 1", "machines 1", "pods 1", "nodes 2", "nodes 3")
+"""Order, hold, link to the plan, admit, release and unmark."""
+NOMINATION = "pods/status 1"
 WITHDRAWAL = ("machinedeployments 1", "machinedeployments 2", "machines 1", "machinedeployments 3")
 """Order, back off, put next in line, name and decrement."""
 REMOVAL = ("nodes 1", "pods/eviction 1", "machines 1", "machinedeployments 1")
@@ -50,25 +50,54 @@ def crash_after(sandbox, relay, start_relayed, start_daemon):
     return run
 
 
-@pytest.mark.parametrize("write", [None, *PURCHASE])
-async def test_a_purchase(sandbox, relay, crash_after, write):
-    sandbox.timing.startup = 3600  # Until the pod is nominated, however slow this machine is.
+@pytest.mark.parametrize(
+    ("way", "write"),
+    [*(("exact", write) for write in (None, *PURCHASE)), ("together", NOMINATION), ("nominate", NOMINATION)],
+)
+async def test_a_purchase(sandbox, relay, crash_after, way, write):
+    sandbox.timing.startup = 3600  # Until the pod is steered, however slow this machine is.
     await sandbox.add_pool("p")
     await sandbox.deploy("web", 1, "3")
     await refused(sandbox, "web", 1)
 
     def open_the_node(pod):
-        if pod["status"].get("nominatedNodeName") and sandbox.timing.startup > 1:
-            sandbox.timing.startup = 1
-            sandbox.advance(0)
+        if (admitted(sandbox) or pod["status"].get("nominatedNodeName")) and sandbox.timing.startup > 1:
+            open_nodes(sandbox)
 
     sandbox.world.pods.listeners.append(open_the_node)
-    await crash_after(write, *QUICK)
+    await crash_after(write, *QUICK, f"--hand-over={way}")
     await sandbox.wait_for_pods("web", 1)
     await tidy(sandbox)
     assert (resizes(sandbox), deleted_nodes(sandbox)) == ([("p", 0, 1)], [])
-    if not write:  # The scheduler decides how often a nomination has to be renewed.
-        assert {name for name in relay.writes() if name == NOMINATE or "status" not in name} == set(PURCHASE)
+    assert len(admitted(sandbox)) == (way == "exact")
+    if not write:
+        assert set(relay.writes()) == set(PURCHASE)
+
+
+@pytest.mark.parametrize("write", ["nodes 1", "pods 1", "pods 5"])
+async def test_a_tight_pack(sandbox, crash_after, write):
+    await deploy_tight_pack(sandbox)
+    sandbox.timing.startup = 3600
+    await crash_after(write, *QUICK)
+    await eventually(lambda: len(admitted(sandbox)) == 8)
+    open_nodes(sandbox)
+    await run_tight_pack(sandbox)
+    await tidy(sandbox)
+    assert resizes(sandbox) == [("p", 0, 5)]
+
+
+@pytest.mark.parametrize("write", ["nodes 1", "pods 1", "pods 2"])
+async def test_a_replacement(sandbox, crash_after, write):
+    """After the hold, the dry run before the drain, and the successor's toleration."""
+    [old] = await node_names(sandbox, "dear", 1, price=4)
+    await deploy_on(sandbox, "web", old, cpu="3")
+    await sandbox.add_pool("cheap")
+    sandbox.history.clear()
+    await crash_after(write, *SHRINK, "--consolidate=replace")
+    await sandbox.wait_for_pool("dear", 0)
+    await sandbox.wait_for_pods("web", 1)
+    await tidy(sandbox)
+    assert (resizes(sandbox), deleted_nodes(sandbox)) == ([("cheap", 0, 1), ("dear", 1, 0)], [old])
 
 
 @pytest.mark.parametrize("write", [None, *WITHDRAWAL])

@@ -3,6 +3,8 @@
 import asyncio
 from collections import Counter
 
+import pytest
+
 from autoscaler.model import kinds
 from autoscaler.model.kinds import ZONE, annotations_of, labels_of
 from autoscaler.sandbox import gardener
@@ -11,35 +13,23 @@ from tests.daemon.harness import (
     SHRINK,
     WHOLE,
     deploy_on,
+    deploy_tight_pack,
     events,
     logged,
     node_names,
     refused,
     resizes,
+    run_tight_pack,
     tidy,
 )
 from tests.support import eventually, name_of, steadily
-
-# Five machines hold these with nothing to spare. Taken in this order, they do not, however the nodes arrive.
-TIGHT = {"small": (3, "1"), "large": (3, "3"), "whole": (2, "4")}
-
-
-async def deploy_tight_pack(sandbox):
-    # Each node that opens makes the scheduler drop the other pods' nominations. The next must not open in that moment.
-    sandbox.timing.startup, sandbox.timing.stagger = 3, 1.2
-    await sandbox.add_pool("p", reserved=WHOLE)
-    await sandbox.add_pool("dear", cpu=8, price=3, reserved=WHOLE)
-    for app, (count, cpu) in TIGHT.items():
-        await sandbox.deploy(app, count, cpu)
-        await refused(sandbox, app, count)
 
 
 async def test_a_tight_pack_runs_on_exactly_the_planned_machines_under_gardeners_role(sandbox, start_daemon):
     await deploy_tight_pack(sandbox)
     target, control = await gardener.kubeconfigs(sandbox)
     daemon = await start_daemon(*QUICK, target=target, control=control)
-    for app, (count, _) in TIGHT.items():
-        await sandbox.wait_for_pods(app, count)
+    await run_tight_pack(sandbox)
     await tidy(sandbox)
     assert resizes(sandbox) == [("p", 0, 5)]
     assert len(logged(daemon, "landed")) == 8
@@ -54,6 +44,8 @@ async def test_a_tight_pack_runs_on_exactly_the_planned_machines_under_gardeners
 
     off = {entry["feature"]: entry["cause"] for entry in logged(daemon, "a feature is off")}
     assert off["default requests for daemons that have no pod yet"] == "may not watch limitranges"
+    assert 'cannot patch resource "pods"' in off["the exact hand-over"]
+    assert [len(entry["nodes"]) for entry in logged(daemon, "released")] == [5]
     assert not {"events", "moving pods to their planned nodes"} & off.keys()
 
 
@@ -63,14 +55,16 @@ async def test_without_nominations_the_same_pack_strands_pods_which_are_planned_
         {"apiGroups": ["*"], "resources": ["*"], "verbs": ["get", "list", "watch"]},
         {"apiGroups": ["*"], "resources": ["nodes", "leases", "events", "configmaps"], "verbs": ["create", "update"]},
     ]
-    daemon = await start_daemon(*QUICK, target=await sandbox.grant("no-nominations", {None: all_but_pods}))
-    for app, (count, _) in TIGHT.items():
-        await sandbox.wait_for_pods(app, count)
+    daemon = await start_daemon(
+        *QUICK, "--hand-over=nominate", target=await sandbox.grant("no-nominations", {None: all_but_pods})
+    )
+    await run_tight_pack(sandbox)
     assert resizes(sandbox)[0] == ("p", 0, 5)
     assert sum(sandbox.sizes().values()) > 5
     [off] = logged(daemon, "a feature is off")
     assert off["feature"] == "moving pods to their planned nodes"
     assert "pods/status" in off["cause"]
+    assert not logged(daemon, "held")
 
 
 def zone_spread(**more):
@@ -83,10 +77,11 @@ def pods_by_zone(sandbox):
     return Counter(zones[pod["spec"]["nodeName"]] for pod in sandbox.pods("web"))
 
 
-async def test_a_spread_whose_zones_arrive_at_different_times_is_bought_once(sandbox, start_daemon):
+@pytest.mark.parametrize("rule", [{}, {"minDomains": 3}])
+async def test_a_spread_whose_zones_arrive_at_different_times_is_bought_once(sandbox, start_daemon, rule):
     for zone, fault in (("a", ""), ("b", "slow-boot=3s"), ("c", "slow-boot=6s")):
         await sandbox.add_pool(zone, zone=zone, fault=fault)
-    await sandbox.deploy("web", 6, "1500m", **zone_spread(minDomains=3))
+    await sandbox.deploy("web", 6, "500m", **zone_spread(**rule))
     await refused(sandbox, "web", 6)
     await start_daemon(*QUICK)
     await sandbox.wait_for_pods("web", 6)
@@ -95,12 +90,14 @@ async def test_a_spread_whose_zones_arrive_at_different_times_is_bought_once(san
     assert pods_by_zone(sandbox) == {"a": 2, "b": 2, "c": 2}
 
 
-async def test_a_machine_whose_pods_all_went_to_an_earlier_zone_is_released_early(sandbox, start_daemon):
+async def test_without_a_hold_a_machine_whose_pods_all_went_to_an_earlier_zone_is_released_early(sandbox, start_daemon):
     await sandbox.add_pool("a", zone="a")
     await sandbox.add_pool("b", zone="b", fault="slow-boot=8s")
     await sandbox.deploy("web", 4, "500m", **zone_spread())
     await refused(sandbox, "web", 4)
-    daemon = await start_daemon(*QUICK, "--scale-down-unused-time=1s", "--node-delete-delay-after-taint=300ms")
+    daemon = await start_daemon(
+        *QUICK, "--hand-over=nominate", "--scale-down-unused-time=1s", "--node-delete-delay-after-taint=300ms"
+    )
     await sandbox.wait_for_pods("web", 4)
     assert pods_by_zone(sandbox) == {"a": 4}
     [removed] = await eventually(lambda: logged(daemon, "removed"))

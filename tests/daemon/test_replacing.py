@@ -2,12 +2,16 @@
 
 import asyncio
 
+import pytest
+
 from autoscaler.model import kinds
 from autoscaler.model.kinds import CA_PREFIX
+from autoscaler.sandbox import gardener
 from autoscaler.sandbox.mcm.terms import phase_of
 from tests.daemon.harness import (
     SHRINK,
     WHOLE,
+    admitted,
     annotate_node,
     budget,
     deleted_nodes,
@@ -53,6 +57,32 @@ async def test_three_nodes_become_two_cheaper_ones_although_the_leader_dies(sand
     assert sorted(deleted_nodes(sandbox)) == sorted(old)
     assert len(sandbox.history.evictions) == 6
     assert [entry["problem"] for entry in logged(daemon, "replacement ended")] == [""]
+    assert len(admitted(sandbox)) == 6
+
+
+@pytest.mark.parametrize("way", ["exact", "nominate", "gardener"])
+async def test_successors_fill_the_new_nodes_exactly_in_each_way_of_handing_over(sandbox, start_daemon, way):
+    old = await node_names(sandbox, "dear", 4, price=2, surge=4)
+    for node, (app, count, cpu) in zip(old, [("a", 2, "1"), ("b", 1, "4"), ("c", 1, "3"), ("d", 1, "3")], strict=True):
+        await deploy_on(sandbox, app, node, count, cpu)
+    await sandbox.add_pool("cheap", cpu=6, price=0.5, reserved=WHOLE)
+    sandbox.history.clear()
+    flags = *REPLACE, "--scale-down-utilization-threshold=1.1", f"--hand-over={way.replace('gardener', 'exact')}"
+    roles = (
+        dict(zip(("target", "control"), await gardener.kubeconfigs(sandbox), strict=True)) if way == "gardener" else {}
+    )
+    daemon = await start_daemon(*flags, **roles)
+    await sandbox.wait_for_pool("dear", 0)
+    await eventually(lambda: [pod["status"]["phase"] for pod in sandbox.pods()] == ["Running"] * 5)
+    await tidy(sandbox)
+    assert sandbox.sizes() == {"dear": 0, "cheap": 2}
+    assert [entry["problem"] for entry in logged(daemon, "replacement ended")] == [""]
+    released = [len(entry["nodes"]) for entry in logged(daemon, "released")]
+    assert (released, bool(admitted(sandbox))) == {
+        "exact": ([2], True),
+        "gardener": ([1, 1], False),
+        "nominate": ([], False),
+    }[way]
 
 
 async def test_a_replacement_that_is_delivered_in_part_is_ended_and_not_tried_again(sandbox, start_daemon):

@@ -98,7 +98,7 @@ async def test_a_purchase_is_finished(sandbox, take_over):
     await eventually(lambda: logged(daemon, "planned"))
     late.boot = 0
     sandbox.advance(0)
-    await eventually(lambda: {p["status"].get("nominatedNodeName") for p in sandbox.pods()} == {node, late.node})
+    await eventually(lambda: {entry["node"] for entry in logged(daemon, "admitted")} == {node, late.node})
     sandbox.timing.startup = 0
     sandbox.advance(0)
     await sandbox.wait_for_pods("web", 2)

@@ -60,6 +60,7 @@ async def test_it_finds_each_mistake_once(sandbox):
         r"scheduler volcano, named by 2 pods.* --scheduler-config",
         r"reads /etc/s\.yaml.* --scheduler-config",
         r"cluster-autoscaler-abc",
+        r"no admission policy keeps them from changing an image",
     )
 
 
@@ -69,13 +70,18 @@ async def test_it_names_what_gardeners_role_turns_off(sandbox):
     done = await execute(*SHADOWSCALE, "doctor", f"--target-kubeconfig={target}", f"--control-kubeconfig={control}")
     assert done.returncode == 0
     missing = "limitranges", "priorityclasses", "runtimeclasses", "resourceclaims", "resourceslices", "deviceclasses"
-    assert_found(done, *(f"^warning may not list or watch {plural}.*this turns off" for plural in missing))
+    assert_found(
+        done,
+        *(f"^warning may not list or watch {plural}.*this turns off" for plural in missing),
+        r"^warning may not patch pods; this turns off the exact hand-over .* manifests/hand-over/hand-over\.yaml",
+    )
 
 
 async def test_it_explains_a_wrong_namespace_a_wrong_role_and_a_dead_server(sandbox, tmp_path):
     admin = sandbox.plane.target.kubeconfig
     done = await execute(*SHADOWSCALE, "doctor", f"--target-kubeconfig={admin}")
-    assert_found(done, "MCM's release cannot be read", "^problem no pool in namespace default .* Check --namespace")
+    wrong_namespace = "MCM's release cannot be read", "^problem no pool in namespace default .* Check --namespace"
+    assert_found(done, *wrong_namespace, "no admission policy")
 
     done = await execute(*SHADOWSCALE, "doctor", f"--target-kubeconfig={await sandbox.grant('nobody', {})}")
     assert any(text.startswith("problem may not list or watch pods") for text in findings(done))

@@ -55,6 +55,7 @@ async def test_gardeners_split_end_to_end(split_sandbox, overlays, tmp_path, dae
         *SHADOWSCALE, "doctor", f"--target-kubeconfig={shoot_access}", f"--control-kubeconfig={seed_access}"
     )
     assert doctor.returncode == 0
+    assert "an admission rule refuses a new image" in doctor.stdout
     assert {line.split()[0] for line in doctor.stdout.splitlines()} == {"ok"}, doctor.stdout
 
 

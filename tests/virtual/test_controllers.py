@@ -102,7 +102,7 @@ async def test_one_renewal_that_hangs_does_not_cost_the_lease(sandbox):
 
 
 @in_virtual_time
-async def test_a_new_node_gets_its_nominations_while_a_plan_is_still_being_made(sandbox):
+async def test_a_new_node_is_held_and_gets_its_pods_while_a_plan_is_still_being_made(sandbox):
     await sandbox.add_pool("p")
     await sandbox.deploy("web", 2, "3")
     await refused(sandbox, "web", 2)
@@ -111,7 +111,9 @@ async def test_a_new_node_gets_its_nominations_while_a_plan_is_still_being_made(
         planners = leader.daemon.planners
         async with planners.main._lock, planners.spare._lock:  # No plan can end.
             await sandbox.wait_for_pods("web", 2)
+            await eventually(lambda: leader.events(journal.Released), timeout=1)
         landed = leader.events(journal.Landed)
+        assert len(leader.events(journal.Held)) == len(leader.events(journal.Admitted)) == 2
     assert sorted(event.planned_node for event in landed) == sorted(map(name_of, sandbox.nodes()))
 
 

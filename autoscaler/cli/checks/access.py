@@ -17,6 +17,8 @@ from autoscaler.model.kinds import Kind
 
 _REVIEW = Kind("authorization.k8s.io/v1", "SelfSubjectAccessReview", "selfsubjectaccessreviews", namespaced=False)
 
+_HAND_OVER = "Under Gardener, apply manifests/hand-over/hand-over.yaml to the shoot. The other manifests include it."
+
 
 class _Need(NamedTuple):
     client: Client
@@ -27,6 +29,7 @@ class _Need(NamedTuple):
     name: str = ""
     subresource: str = ""
     vital: bool = False
+    remedy: str = "Grant it, as the roles under manifests/base do."
 
 
 def _reads(target: Client, control: Client, namespace: str) -> list[_Need]:
@@ -54,6 +57,7 @@ def _writes(target: Client, control: Client, namespace: str) -> list[_Need]:
         _Need(target, "get update", kinds.NODE, "removing nodes"),
         _Need(target, "create", kinds.POD, "draining nodes", subresource="eviction"),
         _Need(target, "update", kinds.POD, "moving pods to their planned nodes", subresource="status"),
+        _Need(target, "patch", kinds.POD, "the exact hand-over", remedy=_HAND_OVER),
         _Need(target, "create", kinds.EVENT, "events"),
         _Need(target, "create", kinds.CONFIG_MAP, "the status ConfigMap", home),
         _Need(target, "update", kinds.CONFIG_MAP, "the status ConfigMap", home, status),
@@ -82,7 +86,7 @@ async def check_permissions(
             yield Finding(
                 "problem" if need.vital else "warning",
                 f"may not {' or '.join(verbs)} {resource}{where}; this turns off {need.without}",
-                "Grant it, as the roles under manifests/base do.",
+                need.remedy,
             )
     if not any(denials):
         yield Finding("ok", f"the credentials allow all that {'--recommend-only' if recommend_only else 'it'} needs")

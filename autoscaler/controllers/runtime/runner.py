@@ -28,6 +28,7 @@ _LONGEST_RETRY = 30.0
 class Controller(ABC):
     activity: ClassVar[str]
     """Its name in logs and probes. It is public, as the label `type` of the metric `errors_total`."""
+    needs_fresh_cache: ClassVar[bool] = True
 
     @cached_property
     def trigger(self) -> Trigger:
@@ -44,6 +45,9 @@ class Controller(ABC):
     def pause_after(self, seconds: float) -> float:
         """The least time between a reconcile that took so long and the next one."""
         return 0.0
+
+    async def stop(self) -> None:  # noqa: B027
+        """Undo what must not outlast this leader. It is called once no controller reconciles any more."""
 
 
 @dataclass(frozen=True)
@@ -68,11 +72,14 @@ class Runner:
                 # A cancellation can be swallowed when it meets a timeout, as after a long freeze. So repeat it.
                 while tasks := {task for task in tasks if task.cancel()}:
                     await asyncio.wait(tasks, timeout=0.5)
+                for controller in controllers:
+                    await controller.stop()
 
     async def _loop(self, controller: Controller) -> None:
         _log.info("controller started", controller=controller.activity)
         while True:
-            await self._wait_until_fresh()
+            if controller.needs_fresh_cache:
+                await self._wait_until_fresh()
             started = self.clock.monotonic()
             controller.trigger.fire_in(min(await self._reconcile(controller), RESYNC))
             await asyncio.sleep(controller.pause_after(self.clock.monotonic() - started))

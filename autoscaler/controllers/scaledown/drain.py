@@ -10,13 +10,13 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
 
-from autoscaler.controllers.commands import DeleteMachine, Evict, Executor
+from autoscaler.controllers.commands import Admit, DeleteMachine, Evict, Executor
 from autoscaler.controllers.drains import AwaitSuccessors, Drain, Drains, Open, Phase, Step
 from autoscaler.controllers.index import ClusterIndex
 from autoscaler.controllers.planners import Planners
 from autoscaler.controllers.runtime.runner import Controller
 from autoscaler.controllers.scaledown.eligibility import Eligibility, patient_pools
-from autoscaler.controllers.timing import Timing
+from autoscaler.controllers.timing import HandOver, Timing
 from autoscaler.kube.cache import Change, ClusterCache
 from autoscaler.kube.client import Client
 from autoscaler.model import kinds, schemas
@@ -115,12 +115,12 @@ class DrainController(Controller):
             return drain.since + _TAINT_TIME
         await self._prove(drain)
         if drain.nodes:
-            drain.closed = set(drain.new_nodes)
+            drain.closed, drain.holds = set(drain.new_nodes), self.timing.hand_over is not HandOver.NOMINATE
             self._enter(drain, Phase.TAINTING)
         return AT_ONCE
 
     async def _tainting(self, drain: Drain, now: float) -> float:
-        if self._has_taints([*drain.nodes, *drain.closed]):
+        if self._has_taints([*drain.nodes, *drain.closed]) and self.drains.held() <= self.index.held:
             return self._enter(drain, Phase.TAINTED)
         return _wait_until(drain.since + _TAINT_TIME, now, Blocked(Code.CANNOT_TARGET, "the node could not be tainted"))
 
@@ -138,12 +138,16 @@ class DrainController(Controller):
 
     async def _prove(self, drain: Drain) -> tuple[Sequence[Stage], dict[str, Pod]]:
         """Gives back the nodes that cannot go. Returns the stages in which to evict from the others, and their pods."""
+        can_admit = drain.phase is Phase.TAINTED and await self._can_admit(drain)
         async with self.planners.for_scale_down() as planner:
             inventory, (snapshot, _) = self.provider.inventory(), self.index.snapshot(withheld=())
             for name in drain.nodes if drain.phase is Phase.TAINTED else ():
                 snapshot.pods |= {pod.key: pod for pod in await self._read_pods(name)}
             pools = patient_pools(inventory)
-            proof = await planner.prove_drain(snapshot, pools, list(drain.nodes), list(drain.new_nodes))
+            proof = await planner.prove_drain(
+                snapshot, pools, list(drain.nodes), list(drain.new_nodes), can_admit=can_admit
+            )
+        drain.evictions.destinations = proof.destinations
         for name in drain.nodes.keys() - set(proof.nodes):
             drain.saving -= pool.price if (pool := inventory.pools.get(drain.nodes[name].pool)) else 0
             self._give_back(drain, [name], Blocked(proof.refused[name].reason, proof.refused[name].message))
@@ -155,6 +159,18 @@ class DrainController(Controller):
         for pod in pods.values():
             self._give_back(drain, [pod.node], Blocked(Code.NOT_EMPTY, f"pod {pod.key} has come to the node"))
         return [], {}
+
+    async def _can_admit(self, drain: Drain) -> bool:
+        """Whether successors can be given a toleration. A dry run on one pod of each namespace tells."""
+        if not drain.new_nodes or self.timing.hand_over is not HandOver.EXACT:
+            return False
+        pods = [self.cache.live.pods[key] for name in drain.nodes for key in self.index.workloads.get(name, ())]
+        try:
+            for pod in {pod.template.namespace: pod for pod in pods}.values():
+                await self.executor.execute(Admit(pod, "dry-run"))
+        except ClusterError:
+            return False
+        return True
 
     async def _evicting(self, drain: Drain, now: float) -> float:
         if not drain.steps:
@@ -175,7 +191,7 @@ class DrainController(Controller):
         if drain.closed.intersection(step.nodes):
             drain.closed.difference_update(step.nodes)
             self.journal.record(drain.progress())
-        if not self._has_taints(step.nodes):
+        if not self._has_taints(step.nodes) or self.index.held.intersection(step.nodes):
             drain.retry_at = NEVER
             return _wait_until(drain.since + _TAINT_TIME, now, Blocked(Code.CANNOT_TARGET, "a new node stays closed"))
         # From the moment that we saw it open, the scheduler gets a little time to see it too.
@@ -190,12 +206,12 @@ class DrainController(Controller):
             return drain.retry_at
         if reason := self._blocker(pod, now):
             return self._give_back(drain, [pod.node], Blocked(reason.reason, reason.message, pod))
-        owed = Counter([pod.template.owner] if pod.template.owner and drain.phase is Phase.EVICTING else [])
-        drain.evictions.owed += owed  # The successor may be seen before the answer is.
+        if drain.phase is Phase.EVICTING:
+            drain.evictions.expect(pod)
         try:
             await self.executor.execute(Evict(drain.plan, pod, self._grace_period(pod)))
         except ClusterError as error:
-            drain.evictions.owed -= owed
+            drain.evictions.forget(pod)
             status, deadline = getattr(error, "status", 0), drain.since + self.timing.max_pod_eviction_time
             if status == 403 or now >= deadline:
                 code = Code.BUDGET if status == 429 else Code.BLOCKED_BY_POD

@@ -1,1 +1,1 @@
-"""Buying machines for pending pods, and handing the pods over to them."""
+"""Buying machines for pending pods."""

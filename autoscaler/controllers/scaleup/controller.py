@@ -7,6 +7,7 @@ import structlog
 from msgspec.structs import replace
 
 from autoscaler.controllers.commands import Buy, Command, Executor
+from autoscaler.controllers.destinations import Destinations
 from autoscaler.controllers.drains import Drains
 from autoscaler.controllers.index import ClusterIndex
 from autoscaler.controllers.planners import Planners, plan_expiries
@@ -14,7 +15,6 @@ from autoscaler.controllers.plans import LatestPlans
 from autoscaler.controllers.replacement import find_replacement
 from autoscaler.controllers.runtime.runner import RETRY, Controller
 from autoscaler.controllers.scaleup.failures import Failures
-from autoscaler.controllers.scaleup.nominations import NominationController
 from autoscaler.controllers.scaleup.unused import UnusedNodeGuard
 from autoscaler.controllers.timing import Timing
 from autoscaler.kube.cache import Change, ClusterCache
@@ -60,7 +60,7 @@ class ScaleUpController(Controller):
     planners: Planners
     plans: LatestPlans
     drains: Drains
-    nominations: NominationController
+    destinations: Destinations
     failures: Failures
     guard: UnusedNodeGuard
     executor: Executor
@@ -116,6 +116,7 @@ class ScaleUpController(Controller):
         return bool(
             self.index.unschedulable
             or self.index.awaiting_pods
+            or self.index.held
             or any(self.cache.live.of(kind) for kind in _RESERVATIONS)
             or any(pool.size < pool.min_size for pool in inventory.pools.values())
             or any(status.state.orders for status in inventory.status.values())
@@ -125,10 +126,10 @@ class ScaleUpController(Controller):
         async with self.planners.for_scale_up() as planner:
             started, inventory = self.clock.monotonic(), self.provider.inventory()
             snapshot, due = self.index.snapshot(withheld=self.drains.unbound_successors())
-            self.nominations.overlay(snapshot)
             replacement = find_replacement(inventory, snapshot)
             busy = {*self.drains.by_node(), *(replacement.old if replacement else ())}
-            pacing = Pacing(scale_down=False, leaving=busy - self._offer_tainted_nodes(snapshot, inventory, busy))
+            leaving = busy - self._offer_tainted_nodes(snapshot, inventory, busy)
+            pacing = Pacing(scale_down=False, leaving=leaving, destinations=self.destinations.for_planner())
             pools = [
                 replace(pool, no_growth=self._denied[name][1]) if name in self._denied else pool
                 for name, pool in inventory.pools.items()
@@ -184,6 +185,11 @@ class ScaleUpController(Controller):
         pods_on = {node: [snapshot.pods[key] for key in keys] for node, keys in self.plans.pods_planned_on.items()}
         for node, name in plan.arriving.items():
             self.guard.expect(name, pods_on.get(node, ()))
+        again = [pod.key for purchase in plan.create for pod in pods_on.get(purchase.node, ())]
+        if again and self.destinations.are_landing(again):
+            # More pods may yet lose their room, and one purchase for all of them is cheaper than one for each.
+            self.trigger.fire_in(1)
+            return
         total_size = sum(pool.size for pool in inventory.pools.values())
         for name, pool in inventory.pools.items():
             status = inventory.status[name]

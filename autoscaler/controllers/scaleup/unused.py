@@ -8,6 +8,7 @@ from autoscaler.controllers.index import ClusterIndex
 from autoscaler.model.plan import Plan
 from autoscaler.model.pods import Pod, PodTemplate
 from autoscaler.model.pools import MachineState, Pool
+from autoscaler.planning.state.constraints import constraints_of
 from autoscaler.providers.protocol import PoolStatus
 from autoscaler.reporting import journal
 
@@ -86,10 +87,14 @@ class UnusedNodeGuard:
         return sorted(idle.difference(plan.placements.values(), plan.reserved.values())) if idle else []
 
     def _left_over(self, pool: Pool, plan: Plan) -> list[str]:
-        """The pods that the pool's machines were for, and that now need yet another machine or get none."""
+        """The pods that the pool's machines were for, and that now need yet another machine or get none.
+
+        A spread or an affinity may have come to forbid a node through other pods, which is no fault of the pool.
+        """
         elsewhere = {purchase.node for purchase in plan.create}
         elsewhere |= {node for node, owner in plan.arriving.items() if owner != pool.name}
-        return [key for key in self.pods_of(pool.name) if key in plan.unplaced or plan.placements.get(key) in elsewhere]
+        alone = (key for key, pod in self._expected[pool.name].items() if not constraints_of(pod.template).required)
+        return [key for key in alone if key in plan.unplaced or plan.placements.get(key) in elsewhere]
 
     def _count_misses(self, pool: Pool, status: PoolStatus, pods: list[Pod], nodes: Collection[str]) -> Pod | None:
         """A miss is a pod that needs a machine again, although all nodes of the order for it have registered.

@@ -1,6 +1,6 @@
 """Proves a drain once more, against the cluster as it is just before the drain starts."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from autoscaler.model.marks import CLOSED_TAINT, DRAIN_TAINT
@@ -8,7 +8,7 @@ from autoscaler.model.plan import DrainProof, Stage
 from autoscaler.model.reasons import Code, Reason
 from autoscaler.planning.scaledown.removal_rules import RemovalRules
 from autoscaler.planning.scaledown.repack import eviction_order
-from autoscaler.planning.scaledown.replacement_stages import SimulatedDrain, simulate_replacement
+from autoscaler.planning.scaledown.replacement_stages import NewNodes, SimulatedDrain, simulate_replacement
 from autoscaler.planning.scaledown.rescheduling import prepare, reschedule, without_unready_room
 from autoscaler.planning.simulation.deadline import Deadline
 from autoscaler.planning.simulation.simulator import Simulator
@@ -22,7 +22,7 @@ def prove_drain(
     nodes: SimNodes,
     rules: RemovalRules,
     names: Sequence[str],
-    new_nodes: Collection[str],
+    new: NewNodes,
     hidden_rules: bool,
     deadline: Deadline,
 ) -> DrainProof:
@@ -36,7 +36,7 @@ def prove_drain(
             refused[name] = reason
         else:
             spent = rules.spend(spent, nodes[name])
-    new_nodes = [name for name in new_nodes if name in nodes and nodes[name].phase is not NodePhase.UNUSABLE]
+    new_nodes = [name for name in new.names if name in nodes and nodes[name].phase is not NodePhase.UNUSABLE]
     # The simulation taints the nodes that go. Those that stay lose their taint before any pod is evicted.
     nodes = nodes | {name: _without_taint(nodes[name], DRAIN_TAINT) for name in names if name in nodes}
     nodes |= {name: replace(_without_taint(nodes[name], CLOSED_TAINT), phase=NodePhase.UPCOMING) for name in new_nodes}
@@ -46,28 +46,30 @@ def prove_drain(
 
     def simulate(going: Sequence[str]) -> SimulatedDrain:
         if new_nodes:
-            return simulate_replacement(simulator, nodes, rules, going, new_nodes, hidden_rules, deadline)
+            usable = NewNodes(new_nodes, new.can_admit)
+            return simulate_replacement(simulator, nodes, rules, going, usable, hidden_rules, deadline)
         return _node_by_node(simulator, nodes, rules, going)
 
-    going, stages, stuck = _drainable_together(allowed, simulate)
+    going, drain, stuck = _drainable_together(allowed, simulate)
+    stages = drain.stages
     planned = {key for one in stages for key in one.pods}
     evicted = (pod for name in going for pod in rules.evicted(nodes[name]) if not is_placeholder(pod))
     if expendable := [pod.key for pod in evicted if pod.key not in planned]:
         stages = [*stages, Stage(pods=expendable)]
-    return DrainProof(nodes=going, stages=stages, refused=refused | stuck)
+    return DrainProof(nodes=going, stages=stages, refused=refused | stuck, destinations=drain.destinations)
 
 
 def _drainable_together(
     names: Sequence[str], simulate: Callable[[Sequence[str]], SimulatedDrain]
-) -> tuple[list[str], list[Stage], dict[str, Reason]]:
-    """Returns the nodes that can go together, the stages of their drain, and why the others stay."""
+) -> tuple[list[str], SimulatedDrain, dict[str, Reason]]:
+    """Returns the nodes that can go together, their drain, and why the others stay."""
     refused: dict[str, Reason] = {}
-    stages: list[Stage] = []
+    proved = SimulatedDrain({}, [], {})
     # A node that stays after all changes where the others' pods go, so the proof starts over without it.
     while going := [name for name in names if name not in refused]:
         drain = simulate(going)
         if not drain.refused:
-            stages = drain.stages
+            proved = drain
             break
         refused |= drain.refused
     # A refused node stays and loses its taint. The nodes that were refused before it could not use its room, so all
@@ -75,9 +77,9 @@ def _drainable_together(
     for doubtful in list(refused)[:-1]:
         more = [name for name in names if name in going or name == doubtful]
         if not (drain := simulate(more)).refused:
-            going, stages = more, drain.stages
+            going, proved = more, drain
             del refused[doubtful]
-    return going, stages, refused
+    return going, proved, refused
 
 
 def _without_taint(node: SimNode, key: str) -> SimNode:

@@ -13,7 +13,7 @@ from autoscaler.planning.packing.solver import pack
 from autoscaler.planning.scaledown.consolidation import Consolidation
 from autoscaler.planning.scaledown.removal_rules import Spent, reschedulable_pods
 from autoscaler.planning.scaledown.repack import pod_size
-from autoscaler.planning.scaledown.replacement_stages import simulate_replacement
+from autoscaler.planning.scaledown.replacement_stages import NewNodes, simulate_replacement
 from autoscaler.planning.scaleup.attempt import ScaleUpProblem
 from autoscaler.planning.scaleup.pod_classes import classify
 from autoscaler.planning.scaleup.targets import Targets
@@ -78,7 +78,7 @@ def _replace_some(consolidation: Consolidation, window: Sequence[SimNode], hidde
             consolidation.nodes,
             consolidation.rules,
             names,
-            (),
+            NewNodes(),
             hidden_rules,
             consolidation.deadline,
         )

@@ -1,12 +1,14 @@
-"""Moves pods onto replacement nodes by opening those one at a time.
+"""Simulates the move of pods onto replacement nodes, which start empty and closed. A successor is steered in two ways.
 
-That is the only way to steer an evicted pod. With just one empty node open, the pods evicted for it can land only
-there or in room that was left over, so each later node is still wholly free for its own.
+If we may add tolerations, the nodes stay held: a successor that fits nowhere else waits, and is admitted to its node.
+If not, they are opened one at a time. With just one empty node open, the pods evicted for it can land only there or in
+room that was left over, so each later node is still wholly free for its own.
 """
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from autoscaler.model.kinds import ZONE
 from autoscaler.model.plan import Stage
@@ -17,10 +19,17 @@ from autoscaler.planning.scaledown.repack import eviction_order
 from autoscaler.planning.scaledown.rescheduling import reschedule
 from autoscaler.planning.scaleup.attempt import ScaleUpProblem
 from autoscaler.planning.scaleup.pod_classes import classify
+from autoscaler.planning.scaleup.proof import prove
 from autoscaler.planning.scaleup.search import find_nodes
 from autoscaler.planning.simulation.deadline import Deadline
 from autoscaler.planning.simulation.simulator import Simulator
 from autoscaler.planning.state.sim_nodes import SimNodes, is_placeholder
+
+
+class NewNodes(NamedTuple):
+    names: Collection[str] = ()
+    """None means that they are yet to be chosen and bought."""
+    can_admit: bool = False
 
 
 @dataclass
@@ -29,6 +38,8 @@ class SimulatedDrain:
     stages: list[Stage]
     refused: dict[str, Reason]
     """By old node. If there is any, the rest of the result is void."""
+    destinations: dict[str, str] = field(default_factory=dict)
+    """As in `DrainProof`."""
 
 
 def simulate_replacement(
@@ -36,12 +47,12 @@ def simulate_replacement(
     nodes: SimNodes,
     rules: RemovalRules,
     old: Sequence[str],
-    new_nodes: Collection[str],
+    new: NewNodes,
     hidden_rules: bool,
     deadline: Deadline,
 ) -> SimulatedDrain:
-    """Pack the `old` nodes' pods onto `new_nodes`, or onto new machines if none is given, and simulate the drain."""
-    cluster = simulator.cluster
+    """Pack the `old` nodes' pods onto the `new` ones, and simulate the drain."""
+    cluster, new_nodes = simulator.cluster, new.names
     pods = [pod for name in old for pod in rules.successors(nodes[name])]
     old_node_of = {pod.key: name for name in old for pod in nodes[name].pods}
     nodes = nodes | {name: nodes[name].closed() for name in old}
@@ -57,11 +68,43 @@ def simulate_replacement(
     zone_of = {key: nodes[name].labels.get(ZONE) for key, name in old_node_of.items()}
     loads = _keeping_zones(problem, packed, targets, zone_of)
 
-    # Then simulate the drain. The new nodes start empty and closed, and each stage opens one of them.
+    # Then simulate the drain.
     nodes |= {name: (nodes.get(name) or packed[name].without(old_node_of)).closed() for name in targets}
-    steps = list(loads.items())
     assigned = {pod.key for load in loads.values() for pod in load}
-    if left_over := [pod for pod in pods if pod.key not in assigned]:
+    left_over = [pod for pod in pods if pod.key not in assigned]
+    held = _admitting(problem, nodes, loads, left_over) if new.can_admit else None
+    return held or _opening_in_turn(simulator, nodes, loads, left_over)
+
+
+def _admitting(
+    problem: ScaleUpProblem, nodes: SimNodes, loads: dict[str, list[Pod]], left_over: list[Pod]
+) -> SimulatedDrain | None:
+    """None if that way fails. Any successor takes open room if it finds some, so the pods that need it go first."""
+    first, second = eviction_order(left_over), eviction_order([pod for load in loads.values() for pod in load])
+    nodes, refused = reschedule(problem.simulator, nodes, first)
+    before = {pod.key: name for name, node in nodes.items() for pod in node.planned_pods}
+    nodes, _ = reschedule(problem.simulator, nodes, second)
+    after = {pod.key: name for name, node in nodes.items() for pod in node.planned_pods}
+    moved = {pod.key for pod in second}
+    lost_reserved_room = before.keys() - moved - after.keys()
+    if refused or lost_reserved_room or any(nodes[after[key]].is_closed for key in moved & after.keys()):
+        return None
+    waiting = [(pod, name) for name, load in loads.items() for pod in load if pod.key not in after]
+    opened = nodes | {name: nodes[name].closed(False) for name in loads}
+    proof = prove(problem.simulator, opened, waiting, problem.class_of, share=False)
+    if proof.refused:
+        return None
+    destinations = {pod.key: name for name, load in loads.items() for pod in load}
+    destinations |= {pod.key: name for name in loads for pod in proof.nodes[name].planned_pods if pod.key in moved}
+    stages = [Stage(pods=[pod.key for pod in pods if not is_placeholder(pod)]) for pods in (first, second) if pods]
+    return SimulatedDrain(proof.nodes, stages, {}, destinations)
+
+
+def _opening_in_turn(
+    simulator: Simulator, nodes: SimNodes, loads: dict[str, list[Pod]], left_over: list[Pod]
+) -> SimulatedDrain:
+    steps = list(loads.items())
+    if left_over:
         steps.append(("", left_over))  # A last stage, which opens no node.
     stages = []
     for opens, load in steps:

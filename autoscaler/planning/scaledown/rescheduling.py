@@ -1,6 +1,6 @@
 """Simulates evictions as they will happen: in order, unguided, with the cluster's own scoring.
 
-An evicted pod's successor is bound before we could nominate it, so a proof with hints would prove nothing.
+On an open node an evicted pod's successor is bound before we could steer it, so a proof with hints would prove nothing.
 """
 
 from collections import defaultdict
@@ -18,8 +18,11 @@ from autoscaler.shadow.scheduler import Verdict
 
 
 def without_unready_room(nodes: SimNodes) -> SimNodes:
-    """No pod is evicted for the sake of a node that is not there yet."""
-    return {name: node if node.phase is NodePhase.READY else node.closed() for name, node in nodes.items()}
+    """No pod is evicted for the sake of a node that is not there yet, or that is held for others."""
+    return {
+        name: node if node.phase is NodePhase.READY and not node.is_held else node.closed()
+        for name, node in nodes.items()
+    }
 
 
 def prepare(simulator: Simulator, cluster: ClusterState, nodes: SimNodes, successors: Iterable[Pod]) -> SimNodes:

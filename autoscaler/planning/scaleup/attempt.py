@@ -13,11 +13,12 @@ from typing import Self
 from autoscaler.model.reasons import Code, Reason
 from autoscaler.planning.scaleup.caps import find_caps
 from autoscaler.planning.scaleup.domain_shares import find_shares
+from autoscaler.planning.scaleup.earlier_choices import EarlierChoices
 from autoscaler.planning.scaleup.host_spread import HostSpreadRepair, spread_over_hosts
 from autoscaler.planning.scaleup.pending_reasons import NO_NODE, explain
 from autoscaler.planning.scaleup.pod_classes import PendingByClass, PodClass
 from autoscaler.planning.scaleup.pod_groups import group_pods
-from autoscaler.planning.scaleup.proof import Assignment, prove
+from autoscaler.planning.scaleup.proof import Assignment, in_queue_order, prove
 from autoscaler.planning.scaleup.proposal import Proposal
 from autoscaler.planning.scaleup.stored_packing import restore_packing
 from autoscaler.planning.scaleup.targets import Targets
@@ -41,6 +42,7 @@ class ScaleUpProblem:
     classes: Sequence[PodClass]
     deadline: Deadline
     may_buy: bool = True
+    earlier: EarlierChoices = field(default_factory=EarlierChoices)
 
     def __post_init__(self) -> None:
         self.cluster = self.simulator.cluster
@@ -162,25 +164,24 @@ class Attempt:
             self._refused.setdefault(self._problem.class_of[pod.key].constraint_key, set()).add(name)
         return len(assignments) - len(proof.refused)
 
-    def _try_earlier_choices(self, assignments: Sequence[Assignment]) -> bool:
-        """Try pods on the nodes that an earlier plan chose. Returns whether any landed.
+    def _try_earlier_choices(self, classes: Sequence[PodClass]) -> None:
+        """Try pods on the nodes that an earlier plan chose, all in one proof: a spread holds only as a whole.
 
         Those choices may be out of date, so a refusal is not held against the node.
         """
-        proof = prove(self._problem.simulator, self.nodes, assignments, self._problem.class_of)
-        self._provided_for |= {pod.key for pod, _ in assignments} - {pod.key for pod, _ in proof.refused}
+        problem, restores = self._problem, self._settings.restores_packing
+        pending = self._pending(classes)
+        assignments = problem.earlier.assignments(self.nodes, pending, self._allows, firm_only=not restores)
+        if restores:
+            assignments += restore_packing(problem.cluster, self.nodes, pending, assignments, self._allows)
+        proof = prove(problem.simulator, self.nodes, assignments, problem.class_of)
+        landed = {pod.key for pod, _ in assignments} - {pod.key for pod, _ in proof.refused}
+        self._provided_for |= landed
+        self.restored_packing |= bool(landed - problem.earlier.firm.keys())
         self._accept(proof.nodes)
-        return len(proof.refused) < len(assignments)
 
     def _settle(self, classes: Sequence[PodClass]) -> None:
-        problem = self._problem
-        pending = self._pending(classes)
-        nominated = [pod for pods in pending.values() for pod in pods if pod.nominated in self.nodes]
-        self._try_earlier_choices([(pod, pod.nominated) for pod in nominated])
-        if self._settings.restores_packing:
-            self.restored_packing |= self._try_earlier_choices(
-                restore_packing(problem.cluster, self.nodes, self._pending(classes), self._allows)
-            )
+        self._try_earlier_choices(classes)
         for _ in range(_PROPOSALS):
             if not (pending := self._pending(classes)) or not self._prove(self._propose(pending)):
                 break
@@ -208,7 +209,7 @@ class Attempt:
                 node = pool_limits.new_node(node.pool)
                 self.nodes[node.name] = node
             assignments += [(pod, node.name) for pod in one.pods]
-        return assignments
+        return in_queue_order(problem.cluster, self.nodes, assignments, problem.class_of)
 
     def _last_resort(self, pending: PendingByClass) -> bool:
         """Let the scheduler try the pods that no proposal could place. Returns whether any landed.

@@ -10,6 +10,7 @@ from autoscaler.planning.scaleup.binding_order import binding_order
 from autoscaler.planning.scaleup.pod_classes import PodClass, depths
 from autoscaler.planning.scaleup.topology import TopologyIndex
 from autoscaler.planning.simulation.simulator import Simulator
+from autoscaler.planning.state.cluster_state import ClusterState
 from autoscaler.planning.state.sim_nodes import SimNodes
 
 Assignment = tuple[Pod, str]
@@ -47,6 +48,25 @@ def prove(
         simulator, proof.nodes | emptied, [(pod, name) for name in doubted for pod in proposed[name]], class_of
     )
     return Proof(again.nodes, proof.refused + again.refused)
+
+
+def in_queue_order(
+    cluster: ClusterState, nodes: SimNodes, assignments: Sequence[Assignment], class_of: Mapping[str, PodClass]
+) -> list[Assignment]:
+    """Swap equal pods of a spread, so that the oldest gets the place that can be filled first, and so on.
+
+    The cluster's scheduler tries them in that order. Each one that comes before its turn waits out another backoff.
+    """
+    spread = [assignment for assignment in assignments if class_of[assignment[0].key].own_spreads]
+    if not spread:
+        return list(assignments)
+    seen = {key: position for position, key in enumerate(cluster.snapshot.pods)}
+    queues = defaultdict(list)
+    for pod, _ in sorted(spread, key=lambda each: (each[0].created, seen.get(each[0].key, 0)), reverse=True):
+        queues[class_of[pod.key]].append(pod)
+    ordered = _in_order(spread, class_of, TopologyIndex(nodes, cluster.namespaces))
+    others = [assignment for assignment in assignments if not class_of[assignment[0].key].own_spreads]
+    return others + [(queues[class_of[pod.key]].pop(), name) for pod, name in ordered]
 
 
 def _twins(nodes: SimNodes, proposed: Mapping[str, list[Pod]], class_of: Mapping[str, PodClass]) -> dict[str, str]:

@@ -1,11 +1,12 @@
 """Finds again the packing that machines on their way were bought for, so that nothing is bought twice."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 from autoscaler.model.pods import Pod
 from autoscaler.model.pools import Load
 from autoscaler.planning.scaleup.pod_classes import PendingByClass, PodClass, load_id
+from autoscaler.planning.scaleup.proof import Assignment
 from autoscaler.planning.state.cluster_state import ClusterState
 from autoscaler.planning.state.sim_nodes import NodePhase, SimNode, SimNodes, fits
 
@@ -18,17 +19,26 @@ def load_of(pods: Iterable[Pod]) -> Load:
 
 
 def restore_packing(
-    cluster: ClusterState, nodes: SimNodes, pending: PendingByClass, allows: Callable[[PodClass, SimNode], bool]
-) -> list[tuple[Pod, str]]:
-    """Waiting pods for each upcoming node, to complete one of its pool's stored loads."""
-    upcoming = [s for s in nodes.values() if s.phase is NodePhase.UPCOMING and s.pool and cluster.pools[s.pool].loads]
-    if not upcoming:
+    cluster: ClusterState,
+    nodes: SimNodes,
+    pending: PendingByClass,
+    known: Sequence[Assignment],
+    allows: Callable[[PodClass, SimNode], bool],
+) -> list[Assignment]:
+    """Waiting pods for each upcoming node, to complete one of its pool's stored loads. Some places are `known`."""
+    upcoming = [s for s in nodes.values() if s.awaits_pods and s.pool and cluster.pools[s.pool].loads]
+    if not upcoming or len(known) == sum(map(len, pending.values())):
         return []
+    known_on, placed = defaultdict(list), {pod.key for pod, _ in known}
+    for pod, name in known:
+        known_on[name].append(pod)
+    upcoming = [node.with_planned(known_on[node.name]) for node in upcoming]
     queues: defaultdict[str, list[tuple[PodClass, Pod]]] = defaultdict(list)
     for pod_class, pods in pending.items():
         names = {template: load_id(template) for template in {pod.template for pod in pods}}
         for pod in reversed(pods):
-            queues[names[pod.template]].append((pod_class, pod))
+            if pod.key not in placed:
+                queues[names[pod.template]].append((pod_class, pod))
     open_loads = {name: _undelivered(cluster, nodes, name) for name in {node.pool for node in upcoming}}
     assignments = []
     # Nodes that have pods already go first, because those pods show which load is theirs.
@@ -58,7 +68,7 @@ def _undelivered(cluster: ClusterState, nodes: SimNodes, pool: str) -> Counter[t
     loads = Counter(tuple(sorted(load.items())) for load in reversed(cluster.pools[pool].loads))
     newest = sorted(cluster.pools[pool].machines, key=lambda machine: -machine.created)[: loads.total()]
     ready = (node for m in newest if (node := nodes.get(m.node)) and node.phase is NodePhase.READY)
-    return loads - Counter(tuple(load_of(node.pods).items()) for node in ready)
+    return loads - Counter(tuple(load_of(node.pods).items()) for node in ready if not node.is_held)
 
 
 def _match_score(load: Load, have: Load, queues: dict[str, list[tuple[PodClass, Pod]]]) -> tuple[int, float]:

@@ -19,7 +19,7 @@ class Triage:
     demand: list[Pod] = field(default_factory=list)
     unplaced: dict[str, Reason] = field(default_factory=dict)
     daemons: dict[str, str] = field(default_factory=dict)
-    """Daemon pods waiting for an upcoming node, whose node has set their room aside already."""
+    """Daemon pods waiting for an upcoming or held node, which has set their room aside already."""
 
 
 def triage(cluster: ClusterState, schedulers: Collection[str], *, knows_devices: bool) -> Triage:
@@ -33,7 +33,7 @@ def triage(cluster: ClusterState, schedulers: Collection[str], *, knows_devices:
         if node and _preempts(pod, node, cluster):
             victims = {other.key for other in node.running_pods if other.deleted}
             result.nodes[node.name] = replace(node.without(victims), planned_pods=(*node.planned_pods, pod))
-        elif pod.template.is_daemon and (home := _own_node(pod, cluster.nodes)) and home.phase is NodePhase.UPCOMING:
+        elif pod.template.is_daemon and (home := _own_node(pod, cluster.nodes)) and home.awaits_pods:
             result.daemons[pod.key] = home.name
         elif reason := _why_not_demand(pod, cluster, schedulers, knows_devices):
             result.unplaced[pod.key] = reason

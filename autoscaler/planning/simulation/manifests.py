@@ -15,7 +15,7 @@ from autoscaler.shadow.config import PROBE_PROFILE
 def node_manifest(node: SimNode, aggregated: int) -> Obj:
     taints = list(node.taints)
     if node.is_closed:
-        key = CLOSED_TAINT if node.phase in (NodePhase.UPCOMING, NodePhase.NEW) else DRAIN_TAINT
+        key = CLOSED_TAINT if node.awaits_pods or node.phase is NodePhase.NEW else DRAIN_TAINT
         taints.append({"key": key, "effect": "NoSchedule"})
     # The aggregate pod takes one pod slot, in place of all those that it stands for.
     slots = max(0, node.allocatable.get("pods", 0) - max(0, aggregated - 1))

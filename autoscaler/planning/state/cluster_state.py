@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from autoscaler.model import kinds
 from autoscaler.model.kinds import Kind, Obj, get_path, labels_of
-from autoscaler.model.marks import CLOSED_TAINT
+from autoscaler.model.marks import CLOSED_TAINT, HELD_TAINT
 from autoscaler.model.nodes import Node, is_startup_taint, virtual_node
 from autoscaler.model.options import Options
 from autoscaler.model.pools import Machine, MachineState, Pool
@@ -104,7 +104,7 @@ class ClusterState:
             capacities = {**snapshot.of(kinds.STORAGE_CAPACITY), **storage.foreseen}
             self.snapshot = replace(snapshot, objects=snapshot.objects | {kinds.STORAGE_CAPACITY: capacities})
             self._await_storage(itertools.chain(*siblings.values()))
-        for node in list(self._upcoming_nodes(daemons)):
+        for node in [*self._upcoming_nodes(daemons), *self._held_nodes(daemons)]:
             self.nodes[node.name] = _same_as(node, earlier)
 
     def unused_names(self, stem: str, nodes: Collection[str]) -> Iterator[str]:
@@ -123,7 +123,8 @@ class ClusterState:
         cutoff = self.options.expendable_priority
         expendables_stay = any(not pod.template.may_preempt and pod.template.priority >= cutoff for pod in self.pending)
         for name, reported in sorted(snapshot.nodes.items()):
-            api_node, counted = self.device_classes.with_resources(reported, node_objects[name])
+            unheld = reported.without_taint(HELD_TAINT) if reported.hold else reported
+            api_node, counted = self.device_classes.with_resources(unheld, node_objects[name])
             pool, machine = self.machines.get(name, (None, None))
             phase = self._phase(api_node, pool, machine, node_objects[name])
             pods = self.pods_by_node.get(name, ())
@@ -137,6 +138,7 @@ class ClusterState:
                 node_objects=tuple(node_objects[name]),
                 running_pods=tuple(running_pods),
                 counted_resources=counted,
+                is_held=unheld is not reported,
             )
             yield node.closed(phase is NodePhase.UNUSABLE)
 
@@ -180,6 +182,12 @@ class ClusterState:
                 for name in itertools.islice(self.unused_names(f"{pool.name}-ordered", self.nodes), unmet):
                     yield template.build(name, NodePhase.UPCOMING)
 
+    def _held_nodes(self, daemons: Daemons) -> Iterator[SimNode]:
+        """A DaemonSet that does not tolerate the held taint starts only at the release, and needs its room then."""
+        for node in self.nodes.values():
+            if node.is_held and node.phase is NodePhase.READY:
+                yield _with_missing_daemons(node, self.templates.get(node.pool), daemons)
+
     def _as_it_will_be(self, node: SimNode, template: PoolTemplate | None, daemons: Daemons) -> SimNode:
         """A starting node without its startup taints, and with what the template says that it has yet to report."""
         passing = (*self.options.startup_taints, *self.options.status_taints, *_WHILE_STARTING)
@@ -197,12 +205,14 @@ class ClusterState:
             if not slices_of(node.node_objects):
                 counted = expected.counted_resources
         api_node = virtual_node(node.name, labels, taints, allocatable, features, cordoned=node.api_node.cordoned)
-        started = {daemon_name(pod) for pod in node.running_pods if pod.template.is_daemon}
-        all_daemons = template.node.running_pods if template else daemons.beside(api_node)
-        running_pods = (*node.running_pods, *(pod for pod in all_daemons if pod.key not in started))
-        return replace(
-            node, api_node=api_node, node_objects=node_objects, running_pods=running_pods, counted_resources=counted
-        )
+        node = replace(node, api_node=api_node, node_objects=node_objects, counted_resources=counted)
+        return _with_missing_daemons(node, template, daemons)
+
+
+def _with_missing_daemons(node: SimNode, template: PoolTemplate | None, daemons: Daemons) -> SimNode:
+    started = {daemon_name(pod) for pod in node.running_pods if pod.template.is_daemon}
+    all_daemons = template.node.running_pods if template else daemons.beside(node.api_node)
+    return replace(node, running_pods=(*node.running_pods, *(pod for pod in all_daemons if pod.key not in started)))
 
 
 def _reported_or_expected(reported: NodeObjects, expected: NodeObjects) -> tuple[tuple[Kind, Obj], ...]:

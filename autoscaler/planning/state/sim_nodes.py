@@ -38,6 +38,8 @@ class SimNode:
     """The pods that this plan has put here."""
     is_closed: bool = False
     """Whether it is shown with a taint that keeps new pods off."""
+    is_held: bool = False
+    """Whether the hand-over holds it. Pending pods can be admitted, so it is shown without that taint."""
     is_virtual: bool = False
     """Whether it is a plain copy of its pool's template."""
     expendables: tuple[Pod, ...] = ()
@@ -65,6 +67,11 @@ class SimNode:
     @property
     def allocatable(self) -> Resources:
         return self.api_node.allocatable
+
+    @property
+    def awaits_pods(self) -> bool:
+        """Whether the pods that it was bought for may still be on their way to it."""
+        return self.phase is NodePhase.UPCOMING or (self.is_held and self.phase is NodePhase.READY)
 
     @cached_property
     def room(self) -> Resources:

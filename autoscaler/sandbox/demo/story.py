@@ -15,7 +15,7 @@ from autoscaler.sandbox.sandbox import Sandbox
 from autoscaler.sandbox.waiting import eventually
 from autoscaler.sandbox.world import Pace
 
-_PACE = Pace(create=0.5, boot=(1.5, 4.0), startup=2.0, stagger=0.7, delete=1.0)
+_PACE = Pace(create=0.5, boot=(1.5, 4.0), startup=2.0, straggle=2.0, delete=1.0)
 _SHORT_TIMERS = (
     "--scale-down-unneeded-time=3s",
     "--scale-down-delay-after-add=5s",

@@ -49,7 +49,16 @@ class VirtualControlPlane:
 
     def default_timing(self) -> Pace:
         """A real cloud's pace, which costs nothing here."""
-        return Pace(create=5, boot=(100, 200), startup=25, devices=20, delete=20, delete_spread=20, pod_start=(2, 10))
+        return Pace(
+            create=5,
+            boot=(100, 200),
+            startup=25,
+            straggle=60,
+            devices=20,
+            delete=20,
+            delete_spread=20,
+            pod_start=(2, 10),
+        )
 
     def check(self) -> None:
         """Raise if the scheduler or a controller has failed."""

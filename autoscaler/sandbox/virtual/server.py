@@ -1,13 +1,15 @@
 """The in-memory API server: turns paths and verbs into operations on the store."""
 
 import asyncio
+import copy
 import re
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from autoscaler.kube.client import ApiError, Params
+from autoscaler.kube.pod_writes import JSON_PATCH
 from autoscaler.model import kinds
 from autoscaler.model.clock import Clock
 from autoscaler.model.kinds import Kind, Obj, get_path, key_of
@@ -76,8 +78,10 @@ class MemoryApi:
         if route.version and not route.plural:
             return self._discovery(route.version)
         kind = self._kind(route)
+        if content_type == JSON_PATCH:
+            return self._json_patch(kind, route, cast(list[Obj], body), is_dry_run=bool(params.get("dryRun")))
         if params.get("dryRun") or body.get("propagationPolicy", "Background") != "Background":
-            raise ApiError(400, "dry runs and propagation policies are not simulated", reason="BadRequest")
+            raise ApiError(400, "other dry runs and propagation policies are not simulated", reason="BadRequest")
         match method, bool(route.name), route.subresource:
             case "GET", False, "":
                 return self._list(kind, route, params)
@@ -143,6 +147,20 @@ class MemoryApi:
             obj = self.store.create(kind, _addressed(merged({}, body), route))
         self._last_applied[obj["metadata"]["uid"]] = body
         return obj
+
+    def _json_patch(self, kind: Kind, route: Route, operations: list[Obj], *, is_dry_run: bool) -> Obj:
+        """Only `add`, of a field or at the end of a list."""
+        obj = copy.deepcopy(self.store.get(kind, route.key))
+        for operation in operations:
+            *parents, last = operation["path"].split("/")[1:]
+            holder = get_path(obj, *parents)
+            if operation["op"] == "add" and last == "-" and isinstance(holder, list):
+                holder.append(operation["value"])
+            elif operation["op"] == "add" and isinstance(holder, dict):
+                holder[last] = operation["value"]
+            else:
+                raise ApiError(422, f"cannot {operation['op']} {operation['path']}", reason="Invalid")
+        return obj if is_dry_run else self.store.update(kind, obj)
 
     def _on_write(self, write: Write) -> None:
         for watch in self._watches[write.kind]:

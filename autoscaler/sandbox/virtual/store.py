@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from autoscaler.kube.client import ApiError
 from autoscaler.model import kinds
 from autoscaler.model.clock import Clock
-from autoscaler.model.kinds import Kind, Obj, get_path, key_of
+from autoscaler.model.kinds import Kind, Obj, annotations_of, get_path, key_of
 from autoscaler.model.times import format_time, parse_time
 from autoscaler.sandbox.virtual import admission
 
@@ -115,6 +115,8 @@ class ObjectStore:
             _require(old, field, obj["metadata"].get(field))
         if subresource == "status":
             new = admission.without_empty_fields(kind, old | {"status": obj.get("status") or {}})
+            if kind is kinds.POD and (annotations := annotations_of(obj)):  # Unlike others, a pod takes them here too.
+                new["metadata"] = new["metadata"] | {"annotations": annotations}
             return old if new == old else self._commit(kind, old, new)
 
         meta = {name: value for name, value in obj["metadata"].items() if name not in _SET_BY_SERVER}

@@ -5,3 +5,4 @@ resources:
   - read.yaml
   - write.yaml
   - ../../crd
+  - ../../hand-over  # Leave it out on Kubernetes 1.29, which lacks the admission policy.

@@ -6,14 +6,14 @@ metadata:
   name: shadowscale-write
   labels: {shadowscale.dev/access: write}
 rules:
-  # The drain taint.
+  # The drain taint and the held taint.
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get, update]
   - apiGroups: [""]
     resources: [pods/eviction, events]
     verbs: [create]
-  # Nominations.
+  # Nominations and retries. Tolerations are granted in ../../hand-over.
   - apiGroups: [""]
     resources: [pods/status]
     verbs: [patch, update]

@@ -1,0 +1,70 @@
+"""Checks by dry runs that the daemon may give a pod its toleration, and may change nothing else of it."""
+
+from collections.abc import AsyncIterator
+from contextlib import suppress
+
+from autoscaler.cli.checks.findings import Finding
+from autoscaler.kube.client import ApiError, Client, lacks_permission
+from autoscaler.kube.pod_writes import add_toleration
+from autoscaler.model import kinds
+from autoscaler.model.kinds import Kind
+from autoscaler.model.pods import Pod
+from autoscaler.model.snapshot import Snapshot
+
+_ADMISSION = "admissionregistration.k8s.io/v1"
+POLICY = Kind(_ADMISSION, "ValidatingAdmissionPolicy", "validatingadmissionpolicies", namespaced=False)
+POLICY_BINDING = Kind(
+    _ADMISSION, "ValidatingAdmissionPolicyBinding", "validatingadmissionpolicybindings", namespaced=False
+)
+_NAME = "shadowscale-pods"
+_MOST_NAMESPACES = 20
+
+
+async def check_hand_over(target: Client, snapshot: Snapshot) -> AsyncIterator[Finding]:
+    """Admission rules often differ by namespace, so it tries one pod of each."""
+    examples = {pod.template.namespace: pod for pod in snapshot.pods.values() if not pod.deleted}
+    admitted = []
+    for namespace, pod in sorted(examples.items())[:_MOST_NAMESPACES]:
+        try:
+            admitted += [pod] if await add_toleration(target, pod, "dry-run", dry_run=True) else []
+        except ApiError as error:
+            if lacks_permission(error):  # The check of permissions has said so.
+                return
+            text = f"pods in namespace {namespace} cannot be given our toleration: {error}"
+            yield Finding("warning", text, "Let that rule allow it, or expect a less exact hand-over for these pods.")
+    if not admitted:
+        yield Finding("ok", "there is no pod on which to try the admission policy")
+    elif not await _may_change_image(target, admitted[0]):
+        yield Finding(
+            "ok", "the credentials may add our toleration to a pod, and an admission rule refuses a new image"
+        )
+    elif await _is_installed(target):
+        yield Finding("ok", f"the admission policy {_NAME} is installed; these are not the credentials that it limits")
+    else:
+        yield Finding(
+            "warning",
+            "the credentials may patch pods, and no admission policy keeps them from changing an image",
+            "Apply the policy in manifests/hand-over, which needs Kubernetes 1.30, or take `patch` on pods away.",
+        )
+
+
+async def _may_change_image(target: Client, pod: Pod) -> bool:
+    container = pod.template.spec["containers"][0]
+    change = {"name": container["name"], "image": f"{container.get('image', '').partition('@')[0]}-dry-run"}
+    with suppress(ApiError):
+        await target.request(
+            "PATCH",
+            kinds.POD.path(pod.template.namespace, pod.name),
+            {"spec": {"containers": [change]}},
+            params={"dryRun": "All"},
+            content_type="application/strategic-merge-patch+json",
+        )
+        return True
+    return False
+
+
+async def _is_installed(target: Client) -> bool:
+    """Only an administrator may read it."""
+    with suppress(ApiError):
+        return all([await target.get(kind, None, _NAME) for kind in (POLICY, POLICY_BINDING)])
+    return False

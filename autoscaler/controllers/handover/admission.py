@@ -1,0 +1,120 @@
+"""Lets pods onto held nodes, by adding a toleration to each. It stays on the pod, which no nomination does."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from autoscaler.controllers.commands import Admit, Executor
+from autoscaler.controllers.destinations import Destinations
+from autoscaler.controllers.drains import Drains
+from autoscaler.controllers.index import ClusterIndex
+from autoscaler.controllers.plans import LatestPlans
+from autoscaler.controllers.runtime.runner import Controller
+from autoscaler.controllers.timing import HandOver
+from autoscaler.kube.cache import Change, ClusterCache
+from autoscaler.kube.client import ApiError, lacks_permission
+from autoscaler.kube.pod_writes import is_refusal
+from autoscaler.kube.writes import for_each
+from autoscaler.model import marks
+from autoscaler.model.clock import NEVER
+from autoscaler.model.nodes import Node
+from autoscaler.model.pods import Pod
+from autoscaler.providers.protocol import DaemonProvider
+from autoscaler.reporting.journal import Admitted, Event, Journal, NotAdmitted, Planned
+
+
+@dataclass(eq=False)
+class Refusals:
+    """The pods that the API server would not let us change. They are forgotten once no node is held."""
+
+    mode: HandOver
+    lacks_permission: bool = False
+    uids: set[str] = field(default_factory=set)
+
+    def can_admit(self, pod: Pod) -> bool:
+        return self.mode is HandOver.EXACT and not self.lacks_permission and pod.uid not in self.uids
+
+
+@dataclass(eq=False, kw_only=True)
+class AdmissionController(Controller):
+    activity = "admitting"
+
+    cache: ClusterCache
+    index: ClusterIndex
+    provider: DaemonProvider
+    plans: LatestPlans
+    destinations: Destinations
+    drains: Drains
+    refusals: Refusals
+    executor: Executor
+    journal: Journal
+
+    def notice(self, event: Change | Event) -> None:
+        if isinstance(event, Change) and isinstance(event.old, Node):
+            if event.old.hold != (event.new.hold if isinstance(event.new, Node) else ""):
+                self.trigger.fire()
+        elif self.index.held and isinstance(event, Planned) and event.quick:
+            self.trigger.fire()
+        elif self.index.held and isinstance(event, Change) and self.index.is_newly_refused(event):
+            self.trigger.fire_in(0.05)
+
+    async def reconcile(self, now: float) -> float:
+        if not self.index.held:
+            self.refusals.lacks_permission, self.refusals.uids = False, set()
+            return NEVER
+        refused = [each for each in await for_each(self._decide(), self._admit) if each]
+        if refused:
+            self.journal.record(NotAdmitted(pods=[pod for pod, _ in refused], cause=refused[0][1]))
+        return NEVER
+
+    def _decide(self) -> Iterator[tuple[Pod, str, str]]:
+        """Each pod with the hold that it should tolerate, and the node if it is planned for one."""
+        live, places = self.cache.live, self.destinations.by_pod()
+        outranking = self._outranking(places)
+        for key in outranking:
+            yield live.pods[key], marks.ANY_HOLD, ""
+        for key, name in places.items():
+            if name in self.index.held and key not in outranking:
+                yield live.pods[key], live.nodes[name].hold, name
+
+    def _outranking(self, places: dict[str, str]) -> set[str]:
+        """The pods that could preempt on a held node, if only the taint let them.
+
+        Those that were already waiting when its machine was made have their own place in that purchase, and keep it.
+        """
+        pods, by_node, held = self.cache.live.pods, self.provider.inventory().by_node, self.index.held
+        occupants = [(key, name) for key, name in places.items() if name in held]
+        occupants += [(key, name) for name in held for key in self.index.workloads.get(name, ())]
+        bought_for: dict[int, float] = {}  # By priority: when the first machine that has such a pod was made.
+        for key, name in occupants:
+            if name in by_node:
+                priority = pods[key].template.priority
+                bought_for[priority] = min(bought_for.get(priority, NEVER), by_node[name][1].created)
+        unplaced = self.plans.scale_up.plan.unplaced if self.plans.scale_up else {}
+        return {
+            key
+            for key in self.index.unschedulable - self.drains.unbound_successors()
+            for priority, made in bought_for.items()
+            if (pod := pods[key]).template.priority > priority and not pod.template.is_daemon
+            if pod.created > made or key in unplaced
+        }
+
+    async def _admit(self, wanted: tuple[Pod, str, str]) -> tuple[Pod, str] | None:
+        """Returns the pod and the cause if it is refused."""
+        (key, hold, node), planned = (wanted[0].key, *wanted[1:]), self.plans.scale_up
+        pod = self.cache.live.pods.get(key)
+        if not (pod and pod.is_pending and self.refusals.can_admit(pod)):
+            return None
+        if node:
+            self.destinations.steer(key, node)
+        if pod.is_admitted(hold):
+            return None
+        admitted = Admitted(plan=planned.plan.id if planned else "", pod=pod, node=node)
+        try:
+            await self.executor.execute(Admit(pod, hold, then=admitted))
+        except ApiError as error:
+            if not is_refusal(error):
+                raise
+            self.refusals.lacks_permission |= lacks_permission(error)
+            self.refusals.uids.add(pod.uid)
+            return pod, str(error)
+        return None

@@ -1,0 +1,127 @@
+"""Holds each Node that we bought as soon as it registers, and links it and its Machine to their plan.
+
+The taint has to be on before the startup taint comes off, so this controller does nothing slow and waits for no plan.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import islice
+
+from autoscaler.controllers.commands import AnnotateMachine, AnnotateNode, Command, Executor, HoldNode, if_permitted
+from autoscaler.controllers.destinations import Destinations
+from autoscaler.controllers.drains import Drains
+from autoscaler.controllers.handover.daemons import shut_out_daemons
+from autoscaler.controllers.index import ClusterIndex
+from autoscaler.controllers.runtime.runner import Controller
+from autoscaler.controllers.timing import HandOver
+from autoscaler.kube.cache import Change, ClusterCache
+from autoscaler.kube.writes import AT_ONCE, for_each
+from autoscaler.model import kinds, marks
+from autoscaler.model.clock import NEVER
+from autoscaler.model.nodes import Node
+from autoscaler.model.pods import Pod
+from autoscaler.model.pools import Machine, MachineState, Pool
+from autoscaler.planning.state.daemons import daemon_name
+from autoscaler.providers.protocol import DaemonProvider, Inventory
+from autoscaler.providers.state import Order
+from autoscaler.reporting.journal import DrainProgressed, Event, Joined, Planned
+
+
+@dataclass(eq=False, kw_only=True)
+class RegistrationController(Controller):
+    activity = "holding"
+
+    cache: ClusterCache
+    index: ClusterIndex
+    provider: DaemonProvider
+    destinations: Destinations
+    drains: Drains
+    executor: Executor
+    mode: HandOver
+    provision_time: float
+
+    _starting: defaultdict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
+    """The Nodes that have registered and not yet started, each with the DaemonSets that have a pod on it."""
+
+    def notice(self, event: Change | Event) -> None:
+        if isinstance(event, DrainProgressed) or (isinstance(event, Planned) and event.quick):
+            self.trigger.fire()
+        elif isinstance(event, Change) and event.kind is kinds.NODE and event.old is None:
+            self._starting[event.key].clear()
+            self.trigger.fire()
+        elif isinstance(event, Change) and self._starting:
+            self._notice_while_starting(event)
+
+    def _notice_while_starting(self, change: Change) -> None:
+        pod = change.new
+        if isinstance(pod, Pod) and pod.template.is_daemon and pod.node in self._starting:
+            self._starting[pod.node].add(daemon_name(pod))
+            if pod.node not in self.index.held:
+                self.trigger.fire()
+        elif change.kind in self.provider.kinds and self._starting.keys() - self.index.awaiting_pods:
+            self.trigger.fire_in(0.05)  # A Machine may name its Node only after that has registered.
+
+    async def reconcile(self, now: float) -> float:
+        inventory, nodes = self.provider.inventory(), self.cache.live.nodes
+        done = await for_each(self._mark_nodes(inventory, now), self._execute)
+        for name in [
+            name for name in self._starting if name not in nodes or self.destinations.has_started(nodes[name])
+        ]:
+            del self._starting[name]
+        # Only a few at a time, since the next Node must not wait for them.
+        if not any(done):
+            done = await for_each(islice(self._link_machines(inventory, now), AT_ONCE), self._execute)
+        return now if any(done) else NEVER
+
+    async def _execute(self, command: Command) -> bool:
+        return await if_permitted(self.executor, command)
+
+    def _mark_nodes(self, inventory: Inventory, now: float) -> Iterator[Command]:
+        nodes, awaited = self.cache.live.nodes, set(self.destinations.by_pod().values())
+        orders = {machine.node: order for _, machine, order in self._joined(inventory)}
+        for_drains = self.drains.held()
+        for name in sorted((awaited | orders.keys() | for_drains) & nodes.keys()):
+            node, annotations = nodes[name], {}
+            order = None if marks.PLAN in node.annotations else orders.get(name)
+            if order:
+                annotations[marks.PLAN] = order.plan
+            is_awaited = (order and order.for_pods) or (name in awaited and self.destinations.is_upcoming(name))
+            if is_awaited and name not in self.index.awaiting_pods:
+                annotations[marks.AWAITING_PODS] = "true"
+            if not node.hold and (name in for_drains or self._should_hold(node, order, name in awaited, now)):
+                yield HoldNode(name, f"{int(now * 1000)}-{node.uid}"[:63], annotations)
+            elif annotations:
+                yield AnnotateNode(name, annotations)
+
+    def _should_hold(self, node: Node, order: Order | None, is_awaited: bool, now: float) -> bool:
+        """`order` is given only at the first sight of the Node."""
+        inventory = self.provider.inventory()
+        if self.mode is HandOver.NOMINATE or node.name not in inventory.by_node:
+            return False
+        pool, machine = inventory.by_node[node.name]
+        is_overdue = now >= node.created + (pool.provision_time or self.provision_time)
+        if is_overdue or machine.state is MachineState.LEAVING:
+            return False
+        if order:
+            has_use = order.for_pods and bool(self.index.unschedulable or inventory.status[pool.name].state.replacement)
+        else:  # A daemon had to get in first, its pods have come only now, or a leader released it when it stopped.
+            has_use = is_awaited and self.index.never_used(node.name) and not self.destinations.has_started(node)
+        if not (has_use or (order and is_awaited)):
+            return False
+        awaits_devices = any("/" in name and not node.allocatable.get(name) for name, n in pool.capacity.items() if n)
+        needed = shut_out_daemons(self.cache.live, node, awaits_devices=awaits_devices)
+        return needed <= self._starting.get(node.name, set())
+
+    def _joined(self, inventory: Inventory) -> Iterator[tuple[Pool, Machine, Order]]:
+        """The machines of our orders that have a Node, and are not yet annotated with their plan."""
+        for name, status in inventory.status.items():
+            pool, new = inventory.pools[name], status.orders.keys() - status.plans.keys()
+            for machine in pool.machines if new else ():
+                if machine.name in new and machine.node in self.cache.live.nodes:
+                    yield pool, machine, status.orders[machine.name]
+
+    def _link_machines(self, inventory: Inventory, now: float) -> Iterator[Command]:
+        for pool, machine, order in self._joined(inventory):
+            joined = Joined(plan=order.plan, pool=pool, machine=machine.name, node=machine.node, seconds=now - order.at)
+            yield AnnotateMachine(machine.name, order.plan, then=joined)

@@ -1,0 +1,156 @@
+"""Opens held nodes to all pods: once their purchase has its pods, and by their deadline whatever else happens."""
+
+import asyncio
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from autoscaler.controllers.commands import Executor, ReleaseNodes
+from autoscaler.controllers.destinations import Destinations
+from autoscaler.controllers.drains import Drains, Phase
+from autoscaler.controllers.handover.admission import Refusals
+from autoscaler.controllers.index import ClusterIndex
+from autoscaler.controllers.plans import LatestPlans
+from autoscaler.controllers.runtime.runner import Controller
+from autoscaler.controllers.timing import Timing
+from autoscaler.kube.cache import Change, ClusterCache
+from autoscaler.model import kinds
+from autoscaler.model.clock import NEVER
+from autoscaler.model.errors import ClusterError
+from autoscaler.model.pods import Pod
+from autoscaler.planning.state.constraints import constraints_of
+from autoscaler.providers.protocol import DaemonProvider, Inventory
+from autoscaler.reporting.journal import DrainProgressed, Event, NotAdmitted, Planned, ReplacementEnded
+
+# How long a started node waits for the others if its pods cannot be admitted. Unlike otherwise, they wait with it.
+_BRIEF_HOLD = 30.0
+# Once all have started: the longest wait for the nominations, or for the scheduler's try with all nodes in view.
+_LAST_WAIT = 5.0
+_STOP_TIME = 5.0
+
+
+class _Waiting(NamedTuple):
+    pod: Pod
+    node: str
+    """Empty if its machine has not registered."""
+
+
+@dataclass(eq=False, kw_only=True)
+class ReleaseController(Controller):
+    activity = "releasing"
+    needs_fresh_cache = False
+
+    cache: ClusterCache
+    index: ClusterIndex
+    provider: DaemonProvider
+    plans: LatestPlans
+    destinations: Destinations
+    drains: Drains
+    refusals: Refusals
+    executor: Executor
+    timing: Timing
+    provision_time: float
+
+    _started: dict[str, float] = field(default_factory=dict)
+    """By held node: when we saw that it had started."""
+    _inherited: dict[str, float] | None = None
+    """The deadlines of the nodes that an earlier leader held, and that have started at a time that we do not know."""
+
+    def notice(self, event: Change | Event) -> None:
+        if not (self.index.held or self._started):
+            return
+        if isinstance(event, Planned | DrainProgressed | NotAdmitted | ReplacementEnded):
+            self.trigger.fire()
+        elif isinstance(event, Change) and event.kind in (kinds.NODE, kinds.POD):
+            self.trigger.fire_in(0.1)
+
+    def pause_after(self, seconds: float) -> float:
+        return min(2 * seconds, 0.5)
+
+    async def reconcile(self, now: float) -> float:
+        nodes, inventory = self.cache.live.nodes, self.provider.inventory()
+        started = (
+            name for name in self.index.held if name in self._started or self.destinations.has_started(nodes[name])
+        )
+        self._started = {name: self._started.get(name, now) for name in started}
+        if self._inherited is None:
+            self._inherited = dict.fromkeys(self._started, now + self.timing.hand_over_time)
+        self._inherited = {name: until for name, until in self._inherited.items() if name in self.index.held}
+        due = {name: min(self._deadline(name, inventory), self._inherited.get(name, NEVER)) for name in self.index.held}
+        is_fresh = not self.cache.problems()
+        if due and is_fresh and self.plans.scale_up:
+            due = self._release_times(due, inventory, now)
+        if names := [name for name, moment in due.items() if moment <= now]:
+            await self.executor.execute(ReleaseNodes(names))
+            return now
+        return min([*due.values(), NEVER if is_fresh or not due else now + 1])
+
+    async def stop(self) -> None:
+        """Release them all. Nodes of open orders are included, since a hold may have been cut off half way."""
+        inventory, names = self.provider.inventory(), set(self.index.held)
+        for name, status in inventory.status.items():
+            names |= {machine.node for machine in inventory.pools[name].machines if machine.name in status.orders}
+        with suppress(ClusterError, TimeoutError):  # Without the Lease or the API server, it is for the next leader.
+            async with asyncio.timeout(_STOP_TIME):
+                await self.executor.execute(ReleaseNodes(names & self.cache.live.nodes.keys()))
+
+    def _deadline(self, name: str, inventory: Inventory) -> float:
+        if name in self._started:
+            return self._started[name] + self.timing.max_hold_time
+        pool, _ = inventory.by_node.get(name, (None, None))
+        return self.cache.live.nodes[name].created + ((pool and pool.provision_time) or self.provision_time)
+
+    def _release_times(self, deadlines: dict[str, float], inventory: Inventory, now: float) -> dict[str, float]:
+        pods = self.cache.live.pods
+        is_new = self.index.held | self.index.awaiting_pods
+        waiting = [_Waiting(pods[key], name) for key, name in self.destinations.by_pod().items() if name in is_new]
+        waiting += [_Waiting(pods[key], "") for key in self.destinations.without_node()]
+        # A node also waits for the pods of other nodes of its purchase, or they would take its spare room and upset
+        # their spreads. Those are the pods that are older than its machine.
+        made = {name: inventory.by_node[name][1].created if name in inventory.by_node else 0.0 for name in deadlines}
+        awaited = {each.node for each in waiting}
+        oldest = min((each.pod.created for each in waiting), default=NEVER)
+        newest = max((made[name] for name in self._started), default=0.0)
+        together = self._together([w for w in waiting if w.node in self._started or w.pod.created <= newest], now)
+        unadmitted = {each.node for each in waiting if not self.refusals.can_admit(each.pod)} & self._started.keys()
+        brief = min((self._started[name] + _BRIEF_HOLD for name in unadmitted), default=NEVER)
+        held_for_drains = self.drains.held()
+        opened = {name for drain in self.drains.active if drain.phase > Phase.PROPOSED for name in drain.new_nodes}
+
+        def release_time(name: str) -> float:
+            if name in held_for_drains or name in opened:
+                return NEVER if name in held_for_drains else now
+            if self._awaits_drain(name, inventory):
+                return deadlines[name]
+            if name not in awaited and oldest > made[name]:
+                return now
+            return min(
+                deadlines[name], together if name in self._started else NEVER, brief if name in unadmitted else NEVER
+            )
+
+        return {name: release_time(name) for name in deadlines}
+
+    def _together(self, waiting: Iterable[_Waiting], now: float) -> float:
+        """When to open all started nodes at once, if the only pods left are those that holding does not help.
+
+        Those are the pods that cannot be admitted, and those whose spread does not count nodes held for others.
+        """
+        last, is_nominated = 0.0, True
+        for pod, node in waiting:
+            honours_taints = any(spread.honours_taints for spread in constraints_of(pod.template).spreads)
+            is_starting = node not in self._started and (node in self.index.held or self.destinations.is_upcoming(node))
+            if is_starting or (self.refusals.can_admit(pod) and not honours_taints):
+                return NEVER
+            last, is_nominated = max(last, self._started.get(node, 0.0)), is_nominated and pod.nominated == node
+        return NEVER if not last else now if is_nominated else last + _LAST_WAIT
+
+    def _awaits_drain(self, name: str, inventory: Inventory) -> bool:
+        """Whether the node was bought for a replacement whose drain has yet to begin."""
+        if name not in inventory.by_node:
+            return False
+        pool, machine = inventory.by_node[name]
+        status = inventory.status[pool.name]
+        plan = status.state.replacement.plan if status.state.replacement else None
+        has_begun = any(drain.plan == plan and drain.phase > Phase.PROPOSED for drain in self.drains.of_replacement)
+        return status.plan_of(machine.name) == plan and not has_begun

@@ -1,0 +1,58 @@
+"""A spread lets its pods be bound only in turn, one domain after another. This finds such an order."""
+
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+from autoscaler.model import kinds
+from autoscaler.model.kinds import HOST, labels_of
+from autoscaler.model.pods import Pod, PodTemplate
+from autoscaler.model.snapshot import Snapshot
+from autoscaler.planning.state.constraints import constraints_of
+
+Placed = Counter[tuple[PodTemplate, str]]
+"""How many pods of each kind each node has."""
+
+
+def count_placed(snapshot: Snapshot) -> Placed:
+    running = (
+        pod for pod in snapshot.pods.values() if pod.node in snapshot.nodes and not (pod.deleted or pod.is_finished)
+    )
+    return Counter((pod.template, pod.node) for pod in running)
+
+
+def in_spread_order(
+    pods: Sequence[Pod],
+    places: Mapping[str, str],
+    snapshot: Snapshot,
+    placed: Callable[[], Placed],
+    *,
+    is_complete: bool,
+) -> Iterator[Pod]:
+    """`pods` are of one kind, and `places` has their nodes.
+
+    Unless they are all that is planned of their kind, it stops where the spread has to wait for the others.
+    """
+    template = pods[0].template
+    if not (spreads := constraints_of(template).spreads):
+        yield from pods
+        return
+    spread = min(spreads, key=lambda each: each.term.key == HOST)
+    namespaces = {name: labels_of(namespace) for name, namespace in snapshot.of(kinds.NAMESPACE).items()}
+
+    def domain_of(node: str) -> str:
+        return snapshot.nodes[node].labels.get(spread.term.key, "")
+
+    counts = Counter({domain_of(node): 0 for key, node in places.items() if snapshot.pods[key].template is template})
+    for (kind, node), count in placed().items():
+        if spread.term.matches(kind, namespaces):
+            counts[domain_of(node)] += count
+    queues: defaultdict[str, deque[Pod]] = defaultdict(deque)
+    for pod in pods:
+        queues[domain_of(places[pod.key])].append(pod)
+    for _ in pods:
+        domain = min((domain for domain, queue in queues.items() if queue), key=counts.__getitem__)
+        fewest = min(counts.values()) if len(counts) >= spread.min_domains else 0
+        if counts[domain] - fewest >= spread.max_skew and not is_complete:
+            return
+        counts[domain] += 1
+        yield queues[domain].popleft()

@@ -1,0 +1,81 @@
+"""Our writes to pending Pods. A toleration needs `patch` on pods, the rest only cluster-autoscaler's role."""
+
+from autoscaler.kube.client import ApiError, Client, lacks_permission
+from autoscaler.model import marks
+from autoscaler.model.kinds import POD, Obj, get_path
+from autoscaler.model.pods import Pod, toleration_of
+from autoscaler.model.times import format_time
+
+JSON_PATCH = "application/json-patch+json"
+# A toleration cannot be removed, so retries add only so many.
+_MOST_TOLERATIONS = 6
+
+
+def is_refusal(error: ApiError) -> bool:
+    """Whether the authorizer or an admission rule said no. A webhook that is down gives status 500."""
+    return error.status in (400, 403, 422, 500)
+
+
+async def add_toleration(client: Client, pod: Pod, hold: str, *, dry_run: bool = False) -> Obj | None:
+    """None if the pod is gone. It appends, and so does not conflict with the scheduler's writes to the same pod."""
+    toleration, has_list = toleration_of(hold), pod.tolerated_holds or pod.template.spec.get("tolerations")
+    change = (
+        {"path": "/spec/tolerations/-", "value": toleration}
+        if has_list
+        else {"path": "/spec/tolerations", "value": [toleration]}
+    )
+    path, params = POD.path(pod.template.namespace, pod.name), {"dryRun": "All" if dry_run else None}
+    try:
+        written = await client.request("PATCH", path, [{"op": "add", **change}], params=params, content_type=JSON_PATCH)
+    except ApiError as error:
+        if error.status == 404:
+            return None
+        raise
+    if toleration not in get_path(written, "spec", "tolerations", default=()):
+        raise ApiError(422, f"pod {pod.key}: an admission rule took the toleration of {marks.HELD_TAINT} off again")
+    return written
+
+
+class PodStatusWriter:
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._may_patch = True
+
+    async def nominate(self, key: str, version: str, node: str) -> Obj | None:
+        """Set or, with no node, clear the nomination. None if the pod is no longer at that resource version."""
+        return await self._write(key, {"resourceVersion": version}, {"nominatedNodeName": node or None})
+
+    async def retry(self, pod: Pod, now: float, *, by_toleration: bool) -> None:
+        """Up to Kubernetes 1.31 any change earns a pod a new try. Later only a toleration does, of any value."""
+        try:
+            if by_toleration and len(pod.tolerated_holds) < _MOST_TOLERATIONS:
+                await add_toleration(self._client, pod, f"retry-{int(now)}")
+                return
+        except ApiError as error:
+            if not is_refusal(error):
+                raise
+        await self._write(pod.key, {"annotations": {marks.RETRIED: format_time(now)}}, {})
+
+    async def _write(self, key: str, meta: Obj, status: Obj) -> Obj | None:
+        """The status subresource also takes a pod's annotations."""
+        namespace, _, name = key.partition("/")
+        try:
+            if self._may_patch:  # One request instead of two.
+                patch = {"metadata": meta, "status": status}
+                try:
+                    return await self._client.patch(POD, namespace, name, patch, subresource="status")
+                except ApiError as error:
+                    if not lacks_permission(error):
+                        raise
+                    self._may_patch = False
+            pod = await self._client.get(POD, namespace, name)
+            if meta.get("resourceVersion") not in (None, pod["metadata"]["resourceVersion"]):
+                return None
+            pod["metadata"]["annotations"] = pod["metadata"].get("annotations", {}) | meta.get("annotations", {})
+            return await self._client.update(
+                POD, pod | {"status": pod.get("status", {}) | status}, subresource="status"
+            )
+        except ApiError as error:
+            if error.status in (404, 409):
+                return None
+            raise
