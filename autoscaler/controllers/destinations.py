@@ -77,8 +77,9 @@ class Destinations:
             self._steered[key] = node, self.clock.now()
 
     def are_landing(self, keys: Collection[str]) -> bool:
-        """Whether all these pods have been sent to nodes, and the scheduler is still binding others that were."""
-        return self.clock.now() < self._last_landed + _LANDING_TIME and all(key in self._steered for key in keys)
+        """Whether the scheduler is still binding pods that were sent to nodes, and these are or were among them."""
+        is_busy = self.clock.now() < self._last_landed + _LANDING_TIME
+        return is_busy and self.index.unschedulable.intersection(keys) <= self._steered.keys()
 
     def notice(self, change: Change) -> None:
         pod = change.new if isinstance(change.new, Pod) else None
