@@ -17,6 +17,7 @@ HEADINGS = [
     *("`--hand-over`", "Pods", "Machines planned", "Bought", "Rounds of buying", "Above the plan's price"),
     *("On their planned node", "To running, median", "Worst"),
 ]
+_PODS = 2020  # Each application's share is rounded.
 _PATIENCE = 900
 
 
@@ -28,6 +29,7 @@ async def _build(sandbox, seed, scale):
         await sandbox.apply(builders.workload(kinds.DAEMON_SET, template))
     for name, settings in workloads.pools():
         await sandbox.add_pool(name, fault=f"slow-boot={rng.randint(1, 20)}s", **settings)
+    scale *= _PODS / len(workloads.generate("constrained", seed).snapshot().pods)
     for pod in workloads.generate("constrained", seed, scale).snapshot().pods.values():
         app = pod.template.labels["app"]
         templates[app] = {"metadata": {"labels": {"app": app}}, "spec": pod.template.spec}
