@@ -69,7 +69,8 @@ async def measure(seed, scale, way):
         planned = sum(prices[record["pool"]] * record["count"] for record in first)
         paid = sum(prices[name] * size for name, size in sandbox.sizes().items())
         # A pod's planned node is the first that it was sent to, whatever later plans made of it.
-        sent = {r["pod"]: r["node"] for r in reversed(records) if r["event"] in ("admitted", "nominated")}
+        sent = {r["pod"].split()[0]: r["planned_node"] for r in records if r["event"] == "landed"}
+        sent |= {r["pod"]: r["node"] for r in reversed(records) if r["event"] in ("admitted", "nominated")}
         landed = sum(sent.get(key_of(pod)) == pod["spec"]["nodeName"] for pod in pods)
         waits = [running_at[key_of(pod)] - sandbox.history.resizes[0].at for pod in pods]
         return [
