@@ -23,7 +23,6 @@ from autoscaler.sandbox.builders import GPU_TAINT, make, pod_template, workload
 from autoscaler.sandbox.mcm.terms import UPDATE_RESULT
 from autoscaler.sandbox.sandbox import Sandbox
 from autoscaler.sandbox.stores import name_of
-from autoscaler.sandbox.virtual.admission import QUOTA
 from autoscaler.sandbox.virtual.client import Request
 from autoscaler.sandbox.virtual.plane import VirtualControlPlane
 from autoscaler.sandbox.virtual.replica import Replica
@@ -306,10 +305,10 @@ class Week(Scenario):
         """No pod can be made, so an evicted one has no successor."""
         async with self._locks["quota"]:
             with self._waits.trouble(EVERYTHING):
-                await insist(self.sandbox.apply, make(QUOTA, "full", "default", spec={"hard": {"pods": "1"}}))
+                await insist(self.sandbox.apply, make(kinds.QUOTA, "full", "default", spec={"hard": {"pods": "1"}}))
                 await self._request_removal()
                 await asyncio.sleep(self.random.uniform(5, 30) * MINUTE)
-                await insist(self.sandbox.target.delete, QUOTA, "default", "full")
+                await insist(self.sandbox.target.delete, kinds.QUOTA, "default", "full")
 
     # The daemon
 

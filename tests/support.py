@@ -36,7 +36,7 @@ _EMPTIED = (
     *(kinds.CLAIM, kinds.VOLUME, kinds.STORAGE_CLASS, kinds.CSI_DRIVER, kinds.STORAGE_CAPACITY, kinds.ATTACHMENT),
     *(kinds.RESOURCE_CLAIM, kinds.RESOURCE_SLICE, kinds.DEVICE_CLASS),
     *(kinds.LIMIT_RANGE, kinds.PRIORITY_CLASS, kinds.RUNTIME_CLASS, kinds.LEASE, kinds.EVENT),
-    Kind("v1", "ResourceQuota", "resourcequotas", True),
+    *(kinds.QUOTA, kinds.NETWORK_POLICY),
     *(box.ROLE, box.ROLE_BINDING, box.CLUSTER_ROLE, box.CLUSTER_ROLE_BINDING, box.SERVICE_ACCOUNT),
     *DEFINITIONS,
     *(kinds.RESERVATION, kinds.KOORDINATOR_RESERVATION, CRD, kinds.NAMESPACE),

@@ -10,6 +10,7 @@ from typing import Any
 from autoscaler.controllers.timing import HandOver, Timing
 from autoscaler.daemon.settings import Settings
 from autoscaler.kube.lease import LeaseSettings
+from autoscaler.model.disruption import nodes_at_once, parse_window
 from autoscaler.model.errors import InputError
 from autoscaler.model.options import Consolidate, Options
 from autoscaler.model.times import format_duration, parse_duration
@@ -44,6 +45,16 @@ def number(text: str) -> float:
     if not 0 <= (value := float(text)) < math.inf:
         raise InputError(f"{text!r} is not a number from 0 up")
     return value
+
+
+def _window(text: str) -> str:
+    parse_window(text)
+    return text
+
+
+def _budget(text: str) -> str:
+    nodes_at_once(text, 0)
+    return text
 
 
 def _hand_over(text: str) -> HandOver:
@@ -91,6 +102,10 @@ def _time(group: str, field: str, help: str = "", for_zero: float = 0.0) -> Flag
 
 
 RULES = {
+    "disruption-window": Flag("options", "disruption_window", _window),
+    "disruption-budget": Flag("options", "disruption_budget", _budget),
+    "eviction-cost": Flag("options", "eviction_cost", number),
+    "let-jobs-finish": Flag("options", "let_jobs_finish", switch),
     "expendable-pods-priority-cutoff": Flag("options", "expendable_priority", integer),
     "new-pod-scale-up-delay": _time("options", "new_pod_delay"),
     "startup-taint": Flag("options", "startup_taints", str, repeats=True),
@@ -121,6 +136,7 @@ TIMERS = {
     "max-drain-parallelism": Flag("timing", "max_drain_parallelism", count),
     "max-graceful-termination-sec": Flag("timing", "max_graceful_termination", count),
     "max-pod-eviction-time": _time("timing", "max_pod_eviction_time"),
+    "max-pod-start-time": _time("timing", "max_pod_start_time", for_zero=Timing.max_pod_start_time),
     "node-delete-delay-after-taint": _time("timing", "delay_after_taint"),
     "node-deletion-delay-timeout": _time("timing", "node_deletion_delay_timeout"),
     "daemonset-eviction-for-empty-nodes": Flag("timing", "evict_daemons_of_empty_nodes", switch),
@@ -153,7 +169,7 @@ class Values:
 
     def set(self, name: str, flag: Flag, text: str) -> None:
         fields = self.groups[flag.group]
-        if not text and flag.read in (str, Path, _mcm_release):  # An empty name names nothing.
+        if not text and flag.read in (str, Path, _mcm_release, _window, _budget):  # An empty name names nothing.
             return
         try:
             value = flag.read(text)

@@ -1,6 +1,8 @@
 """Everything that a controller can ask to be done. Only an executor writes to a cluster."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+import asyncio
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import ClassVar, Protocol
 
@@ -11,12 +13,14 @@ from autoscaler.model.kinds import Obj
 from autoscaler.model.plan import Purchase
 from autoscaler.model.pods import Pod
 from autoscaler.model.pools import Pool
-from autoscaler.providers.protocol import Confirm
+from autoscaler.providers.protocol import Confirm, Refused
 from autoscaler.providers.state import PoolState, Replacement
 from autoscaler.reporting.journal import Event
 
 _NOMINATING = "moving pods to their planned nodes"
 _REMOVING = "removing nodes"
+_SURGING = "starting a successor first"
+_STOP_TIME = 5.0
 
 
 @dataclass(frozen=True)
@@ -71,6 +75,21 @@ class Evict(Command):
     plan: str
     pod: Pod
     grace_period: int
+
+
+@dataclass(frozen=True)
+class Detach(Command):
+    """Have the pod's ReplicaSet let go of it, and so make its successor."""
+
+    feature = _SURGING
+    pod: Pod
+    dry_run: bool = False
+
+
+@dataclass(frozen=True)
+class Reattach(Command):
+    feature = _SURGING
+    pod: Pod
 
 
 @dataclass(frozen=True)
@@ -182,3 +201,10 @@ async def if_permitted(executor: Executor, command: Command) -> bool:
             return False
         raise
     return True
+
+
+async def finish_in_time(work: Awaitable[object]) -> None:
+    """For a leader that stops. What it cannot do at once, or without the Lease, is left to the next one."""
+    with suppress(ClusterError, Refused, TimeoutError):
+        async with asyncio.timeout(_STOP_TIME):
+            await work

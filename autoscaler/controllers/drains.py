@@ -3,16 +3,20 @@
 None of this has to outlive the leader. The taints show the next one what was begun, and it gives those nodes back.
 """
 
-from collections import Counter, defaultdict, deque
+from collections import defaultdict, deque
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum, auto
+from functools import cache
+from typing import NamedTuple
 
 from autoscaler.kube.cache import Change
 from autoscaler.model import marks
 from autoscaler.model.clock import NEVER
 from autoscaler.model.plan import Removal
-from autoscaler.model.pods import Owner, Pod
-from autoscaler.model.reasons import Reason
+from autoscaler.model.pods import Pod, PodTemplate
+from autoscaler.model.reasons import Code, Reason
+from autoscaler.model.snapshot import Snapshot
 from autoscaler.reporting.journal import DrainProgressed
 
 
@@ -37,51 +41,94 @@ class Open:
 
 
 @dataclass(frozen=True)
-class AwaitSuccessors:
-    """A step of EVICTING. `until_bound` ends a stage; without it, it only keeps the order that was proved."""
-
-    until_bound: bool
+class AwaitBindings:
+    """A step of EVICTING that ends a stage: the next node opens only once all successors have theirs."""
 
 
-Step = Open | Pod | AwaitSuccessors
-"""A pod stands for its eviction."""
+Step = Open | Pod | AwaitBindings
+"""A pod stands for its move."""
+
+AT_ONCE = 0.0
+"""In place of the time at which to look again: this step is done."""
 
 
-@dataclass
-class Evictions:
-    """The pods that a drain has evicted, and the successors that their controllers make."""
+class Blocked(Exception):
+    """The drain's nodes have to be given back."""
 
-    evicted: list[Pod] = field(default_factory=list)
-    owed: Counter[Owner] = field(default_factory=Counter)
-    """How many each controller has yet to make."""
-    unbound: set[str] = field(default_factory=set)
-    destinations: dict[str, str] = field(default_factory=dict)
-    """By pod that is yet to be evicted, as in `DrainProof`."""
-    places: dict[str, str] = field(default_factory=dict)
-    """The same by successor."""
-    _promised: defaultdict[Owner, dict[str, str]] = field(default_factory=lambda: defaultdict(dict))
+    def __init__(self, code: Code, message: str, pod: Pod | None = None) -> None:
+        self.reason, self.pod = Reason(code, message), pod
 
-    def expect(self, pod: Pod) -> None:
-        """Call it before the eviction, since the successor may be seen before the answer is."""
-        if owner := pod.template.owner:
-            self.owed[owner] += 1
-            self._promised[owner][pod.key] = self.destinations.get(pod.key, "")
 
-    def forget(self, pod: Pod) -> None:
-        if owner := pod.template.owner:
-            self.owed -= Counter([owner])
-            self._promised[owner].pop(pod.key, None)
+def wait_until(deadline: float, now: float, then: Blocked) -> float:
+    if now >= deadline:
+        raise then
+    return deadline
+
+
+class Rollout(NamedTuple):
+    """What a workload's own update would do at most."""
+
+    spare: int
+    """Its `maxUnavailable`."""
+    surge: int
+    min_ready: float
+
+
+@dataclass(eq=False)
+class Move:
+    """From a pod's eviction, or its detachment if it `is_surge`, until its successor is ready."""
+
+    pod: Pod
+    workload: str
+    since: float
+    is_surge: bool
+    destination: str
+    """The held node to which the successor is admitted, if it finds no other."""
+    successor: str = ""
+    waiting_since: float = NEVER
+    """For the successor to be made."""
+    refused_since: float = NEVER
+    ready_since: float = NEVER
+
+
+@dataclass(eq=False)
+class Moves:
+    """What a drain knows of its pods' workloads."""
+
+    active: list[Move] = field(default_factory=list)
+    rollouts: dict[str, Rollout] = field(default_factory=dict)
+    siblings: defaultdict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
+    """Both by workload. These are the keys of all its pods."""
+    surged: Collection[str] = ()
+    destinations: Mapping[str, str] = field(default_factory=dict)
+    """Both as in `DrainProof`."""
+    evicted: dict[str, Pod] = field(default_factory=dict)
+    """By UID."""
+    refused: dict[str, tuple[float, float]] = field(default_factory=dict)
+    """By pod: when its eviction was first refused, and when to try again."""
+    _workload_of: Callable[[PodTemplate], str] | None = None
+
+    def watch(self, snapshot: Snapshot, workload_of: Callable[[PodTemplate], str]) -> None:
+        """Find the pods of the workloads in `rollouts`. From then on `notice` follows them."""
+        self._workload_of = known = cache(workload_of)
+        for key, pod in snapshot.pods.items() if self.rollouts else ():
+            if known(pod.template) in self.rollouts:
+                self.siblings[known(pod.template)].add(key)
 
     def notice(self, change: Change) -> None:
-        old, new = change.old, change.new
-        is_created = isinstance(new, Pod) and not (isinstance(old, Pod) and old.uid == new.uid)
-        if isinstance(new, Pod) and is_created and new.template.owner and self.owed[new.template.owner]:
-            self.owed -= Counter([new.template.owner])
-            self.unbound.add(change.key)
-            if promised := self._promised[new.template.owner]:  # A StatefulSet's successor has the same name.
-                self.places[change.key] = promised.pop(change.key if change.key in promised else next(iter(promised)))
-        if not (isinstance(new, Pod) and new.is_pending):
-            self.unbound.discard(change.key)
+        old, new = (pod if isinstance(pod, Pod) else None for pod in (change.old, change.new))
+        if not self._workload_of:
+            return
+        if old and (workload := self._workload_of(old.template)) in self.rollouts:
+            self.siblings[workload].discard(change.key)
+        if not new or new.deleted or new.phase == "Failed":
+            for move in self.active:
+                move.successor = "" if move.successor == change.key else move.successor
+        if new and (workload := self._workload_of(new.template)) in self.rollouts:
+            self.siblings[workload].add(change.key)
+            waiting = [move for move in self.active if move.workload == workload and not move.successor]
+            if waiting and not (old and old.uid == new.uid):  # A StatefulSet's successor has the same name.
+                min(waiting, key=lambda move: move.pod.key != change.key).successor = change.key
 
 
 @dataclass(eq=False, kw_only=True)
@@ -99,7 +146,7 @@ class Drain:
     phase: Phase = Phase.PROPOSED
     steps: deque[Step] = field(default_factory=deque)
     retry_at: float = 0.0
-    evictions: Evictions = field(default_factory=Evictions)
+    moves: Moves = field(default_factory=Moves)
     pods: list[Pod] | None = None
     """From EMPTYING on: those that were still on the node, once they have been read."""
     was_empty: bool = False
@@ -124,6 +171,10 @@ class Drains:
         self.active: list[Drain] = []
         self.next_in_line: set[str] = set()
         """Unneeded nodes that will be drained later, and that evicted pods should avoid."""
+        self.due_together: set[str] = set()
+        """The nodes that were due when the first of them was drained. Their workloads do not rest between them."""
+        self.moved_at: dict[str, float] = {}
+        """By workload: when a drain last moved one of its pods."""
         self.cooldowns: dict[str, tuple[float, Reason]] = {}
         """By machine: until when it is left alone after a drain that was undone, and why it was."""
         self.of_replacement: list[Drain] = []
@@ -141,13 +192,14 @@ class Drains:
     def by_node(self) -> dict[str, Drain]:
         return {name: drain for drain in self.active for name in drain.nodes}
 
-    def unbound_successors(self) -> set[str]:
+    def successors(self) -> set[str]:
         """Nothing is bought for them. If they do not fit, their drain is undone."""
-        return {key for drain in self.active for key in drain.evictions.unbound}
+        return {move.successor for drain in self.active for move in drain.moves.active if move.successor}
 
     def destinations(self) -> dict[str, str]:
         """By successor: the held node that it is to be admitted to."""
-        return {key: node for drain in self.active for key, node in drain.evictions.places.items() if node}
+        moves = (move for drain in self.active for move in drain.moves.active)
+        return {move.successor: move.destination for move in moves if move.successor and move.destination}
 
     def held(self) -> set[str]:
         return {name for drain in self.active if drain.holds for name in drain.closed}

@@ -11,14 +11,14 @@ from autoscaler.controllers.drains import Drains
 from autoscaler.controllers.runtime.health import Features
 from autoscaler.kube.cache import ClusterCache
 from autoscaler.kube.client import Client, lacks_permission
-from autoscaler.kube.pod_writes import PodStatusWriter, add_toleration
+from autoscaler.kube.pod_writes import PodStatusWriter, add_toleration, detach, reattach
 from autoscaler.kube.writes import annotate, edit_node, edit_together, for_each, hold, release, set_taints
 from autoscaler.model import kinds, marks
 from autoscaler.model.clock import Clock
 from autoscaler.model.errors import ClusterError
 from autoscaler.model.kinds import Obj
 from autoscaler.providers.protocol import DaemonProvider, Refused
-from autoscaler.reporting.journal import Bought, Evicted, Held, Journal, Released, Withdrawn
+from autoscaler.reporting.journal import Bought, Detached, Evicted, Held, Journal, Reattached, Released, Withdrawn
 
 _log = structlog.get_logger()
 
@@ -115,6 +115,19 @@ class ClusterExecutor:
         await self.target.evict(pod.template.namespace, pod.name, uid=pod.uid, grace_period=evict.grace_period)
         if not pod.template.is_daemon:
             self.journal.record(Evicted(plan=evict.plan, pod=pod))
+
+    @_apply.register
+    async def _detach(self, it: commands.Detach) -> None:
+        written = await detach(self.target, it.pod, dry_run=it.dry_run)
+        if not it.dry_run:
+            self.journal.record(Detached(pod=it.pod))
+            await self.cache.wait_for_write(kinds.POD, written)
+
+    @_apply.register
+    async def _reattach(self, it: commands.Reattach) -> None:
+        if written := await reattach(self.target, it.pod):
+            self.journal.record(Reattached(pod=it.pod))
+            await self.cache.wait_for_write(kinds.POD, written)
 
     @_apply.register
     async def _mark_nodes(self, mark: commands.MarkNodes) -> None:

@@ -28,6 +28,8 @@ class ClusterIndex:
         """By pod: when its `do-not-disrupt` time ends."""
         self.awaiting_pods: set[str] = set()
         """The nodes with that annotation."""
+        self.detached: set[str] = set()
+        """The running pods that we have taken from their ReplicaSets."""
         self.held: set[str] = set()
         """The nodes with the held taint."""
         self._clock, self._cache = clock, cache
@@ -94,6 +96,9 @@ class ClusterIndex:
     def _pod_changed(self, key: str, old: Pod | None, new: Pod | None) -> None:
         self.unschedulable.discard(key)
         self._untried.discard(key)
+        self.detached.discard(key)
+        if new and marks.DETACHED in new.template.annotations and not new.deleted:
+            self.detached.add(key)
         if new and new.is_pending:
             is_unseen = new.template.spec.get("schedulingGates") or new.template.scheduler not in _USUAL_SCHEDULERS
             (self.unschedulable if new.unschedulable_since or is_unseen else self._untried).add(key)

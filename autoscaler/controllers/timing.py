@@ -40,6 +40,8 @@ class Timing:
     delay_after_taint: float = 5.0
     """Time for the scheduler to see the taint, and for bindings that were under way to land."""
     max_pod_eviction_time: float = 2 * 60
+    max_pod_start_time: float = 10 * 60
+    """For a successor to become ready. It is as long as a Deployment gives a rollout to make progress."""
     max_graceful_termination: int = 600
     """The longest grace period that an evicted pod gets. 0 leaves every pod its own."""
     node_deletion_delay_timeout: float = 2 * 60

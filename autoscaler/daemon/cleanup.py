@@ -6,13 +6,16 @@ from collections.abc import Callable
 from autoscaler.kube.client import Client
 from autoscaler.kube.election import Election
 from autoscaler.kube.lease import LeaseSettings
-from autoscaler.kube.pod_writes import PodStatusWriter
+from autoscaler.kube.pod_writes import PodStatusWriter, reattach
 from autoscaler.kube.writes import annotate, edit_node, for_each, release, set_taints
 from autoscaler.model.clock import Clock
 from autoscaler.model.errors import ClusterError
-from autoscaler.model.kinds import NODE, POD, Obj, annotations_of, get_path, key_of
-from autoscaler.model.marks import AWAITING_PODS, HELD_TAINT, NODE_ANNOTATIONS, TAINTED
+from autoscaler.model.kinds import NODE, POD, REPLICA_SET, Obj, annotations_of, get_path, key_of
+from autoscaler.model.marks import AWAITING_PODS, DETACHED, HELD_TAINT, NODE_ANNOTATIONS, TAINTED, TEMPLATE_HASH
 from autoscaler.model.nodes import has_taint
+from autoscaler.model.pods import Pod
+from autoscaler.model.snapshot import Snapshot
+from autoscaler.planning.state.workloads import would_be_adopted
 from autoscaler.providers.protocol import DaemonProvider
 
 
@@ -27,6 +30,7 @@ async def clean_up(target: Client, provider: DaemonProvider, say: Callable[[str]
     }
     awaiting = {name for name, node in marked.items() if AWAITING_PODS in annotations_of(node)}
     changed += await _clear_nominations(target, awaiting)
+    changed += await _give_back_detached_pods(target)
 
     def unmark(node: Obj) -> None:
         # A node that MCM is deleting keeps its taint, as it would under cluster-autoscaler.
@@ -70,3 +74,19 @@ async def _clear_nominations(target: Client, nodes: set[str]) -> list[str]:
             return sorted(cleared)
         await for_each(ours, clear)
     raise ClusterError("pods keep being nominated; is the daemon still running?")
+
+
+async def _give_back_detached_pods(target: Client) -> list[str]:
+    read = Snapshot()
+    for obj in await target.list(POD, label_selector=f"!{TEMPLATE_HASH}"):
+        if DETACHED in annotations_of(obj) and "deletionTimestamp" not in obj["metadata"]:
+            read.add(obj, POD)
+
+    async def give_back(pod: Pod) -> None:
+        if would_be_adopted(pod, await target.list(REPLICA_SET, pod.template.namespace)):
+            await reattach(target, pod)
+        else:
+            await target.evict(pod.template.namespace, pod.name, uid=pod.uid)
+
+    await for_each(read.pods.values(), give_back)
+    return [f"Pod {key}" for key in read.pods]

@@ -23,6 +23,8 @@ from autoscaler.controllers.runtime.runner import Controller, Runner
 from autoscaler.controllers.scaledown.controller import ScaleDownController
 from autoscaler.controllers.scaledown.drain import DrainController
 from autoscaler.controllers.scaledown.eligibility import Eligibility
+from autoscaler.controllers.scaledown.moves import Mover
+from autoscaler.controllers.scaledown.reattach import ReattachController
 from autoscaler.controllers.scaleup.controller import ScaleUpController
 from autoscaler.controllers.scaleup.failures import Failures
 from autoscaler.controllers.scaleup.unused import UnusedNodeGuard
@@ -129,16 +131,29 @@ class Daemon:
                 clock=clock, index=index, provider=provider, planners=planners, plans=plans, drains=drains,
                 eligibility=eligibility, executor=executor, options=options, timing=timing,
             )
+            mover = Mover(
+                target=self.target, cache=cache, index=index, provider=provider, drains=drains, executor=executor,
+                options=options, timing=timing,
+            )
             draining = DrainController(
                 clock=clock, target=self.target, cache=cache, index=index, provider=provider, planners=planners,
                 drains=drains, eligibility=eligibility, executor=executor, journal=journal, options=options,
-                timing=timing,
+                timing=timing, mover=mover,
             )
             # fmt: on
             taints = TaintController(cache, provider, drains, eligibility.stored_timers, executor)
             reservations = ReservationController(self.target, cache, plans, executor)
             hand_over = self._hand_over(destinations, executor)
-            yield [scale_up, *hand_over, scale_down, draining, taints, reservations, *writers]
+            yield [
+                scale_up,
+                *hand_over,
+                scale_down,
+                draining,
+                ReattachController(cache, index, drains, executor),
+                taints,
+                reservations,
+                *writers,
+            ]
 
     def _hand_over(self, destinations: Destinations, executor: Executor) -> list[Controller]:
         clock, cache, journal, plans, timing = self.clock, self.cache, self.journal, self.plans, self.settings.timing

@@ -1,4 +1,4 @@
-"""Our writes to pending Pods. A toleration needs `patch` on pods, the rest only cluster-autoscaler's role."""
+"""Our writes to Pods. A toleration or a label needs `patch` on pods, the rest only cluster-autoscaler's role."""
 
 from autoscaler.kube.client import ApiError, Client, lacks_permission
 from autoscaler.model import marks
@@ -34,6 +34,30 @@ async def add_toleration(client: Client, pod: Pod, hold: str, *, dry_run: bool =
     if toleration not in get_path(written, "spec", "tolerations", default=()):
         raise ApiError(422, f"pod {pod.key}: an admission rule took the toleration of {marks.HELD_TAINT} off again")
     return written
+
+
+async def detach(client: Client, pod: Pod, *, dry_run: bool = False) -> Obj:
+    """Take off the label by which its ReplicaSet owns the pod, and record it in the same write."""
+    meta = {
+        "labels": {marks.TEMPLATE_HASH: None},
+        "annotations": {marks.DETACHED: pod.template.labels[marks.TEMPLATE_HASH]},
+    }
+    path, params = POD.path(pod.template.namespace, pod.name), {"dryRun": "All" if dry_run else None}
+    return await client.request("PATCH", path, {"metadata": {"uid": pod.uid, **meta}}, params=params)
+
+
+async def reattach(client: Client, pod: Pod) -> Obj | None:
+    """None if the pod is gone."""
+    meta = {
+        "labels": {marks.TEMPLATE_HASH: pod.template.annotations[marks.DETACHED]},
+        "annotations": {marks.DETACHED: None},
+    }
+    try:
+        return await client.patch(POD, pod.template.namespace, pod.name, {"metadata": meta})
+    except ApiError as error:
+        if error.status == 404:
+            return None
+        raise
 
 
 class PodStatusWriter:

@@ -124,7 +124,7 @@ _POD_SPEC = _of(
     ),
 )
 TEMPLATE = _of(metadata=_META, spec=_POD_SPEC)
-_WORKLOAD = {"replicas": _INT32, "selector": _SELECTOR, "template": TEMPLATE}
+_WORKLOAD = {"replicas": _INT32, "minReadySeconds": _INT32, "selector": _SELECTOR, "template": TEMPLATE}
 _GRANTED = _list(name=str, resources=_of(requests=_QUANTITIES))
 
 _BODIES: dict[Kind, dict[str, Any]] = {
@@ -172,8 +172,22 @@ _BODIES: dict[Kind, dict[str, Any]] = {
     },
     kinds.STATEFUL_SET: {"spec": _of(**_WORKLOAD, volumeClaimTemplates=_list(metadata=_META, spec=_CLAIM_SPEC))},
     kinds.JOB: {
-        "spec": _of(parallelism=_INT32, completions=_INT32, suspend=bool, template=TEMPLATE),
-        "status": _of(startTime=str, conditions=_CONDITIONS),
+        "spec": _of(
+            parallelism=_INT32,
+            completions=_INT32,
+            suspend=bool,
+            template=TEMPLATE,
+            backoffLimit=_INT32,
+            backoffLimitPerIndex=_INT32,
+            podFailurePolicy=_of(
+                rules=_list(
+                    action=str,
+                    onExitCodes=_of(operator=str, values=list[_INT32]),
+                    onPodConditions=_list(type=str, status=str),
+                )
+            ),
+        ),
+        "status": _of(startTime=str, conditions=_CONDITIONS, failed=_INT32),
     },
     kinds.BUDGET: {
         "spec": _of(selector=_SELECTOR, unhealthyPodEvictionPolicy=str),

@@ -4,15 +4,17 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
+from functools import partial
 from numbers import Real
 from pathlib import Path
 from typing import cast
 
+from autoscaler.model.disruption import nodes_at_once, parse_window
 from autoscaler.model.errors import InputError
 
 MAX_PRICE = 1e12
 _AMOUNTS = (
-    *("max_nodes_total", "min_saving", "time_budget", "new_pod_delay", "min_replica_count"),
+    *("max_nodes_total", "min_saving", "eviction_cost", "time_budget", "new_pod_delay", "min_replica_count"),
     *("utilization_threshold", "gpu_utilization_threshold", "max_unready_percentage", "ok_unready_count"),
 )
 
@@ -35,6 +37,12 @@ class Options:
     """0 means no limit."""
     min_saving: float = 0.05
     """The share of the replaced nodes' price that a replacement must save."""
+    eviction_cost: float = 0.1
+    """What each eviction must save, as a number of cores at the price of the nodes that go."""
+    disruption_window: str = ""
+    disruption_budget: str = ""
+    """For the whole cluster, in the form of a pool's annotations. Empty means no limit."""
+    let_jobs_finish: bool = False
     time_budget: float = 10.0
     """The most seconds that the packer may spend on one problem."""
 
@@ -68,6 +76,12 @@ class Options:
         for name, (low, high) in self.pool_limits.items():
             if not (isinstance(low, int) and isinstance(high, int) and 0 <= low <= high):
                 raise InputError(f"pool_limits: {name}: expected two whole numbers, with 0 <= minimum <= maximum")
+        for name, read in (("disruption_window", parse_window), ("disruption_budget", partial(nodes_at_once, nodes=0))):
+            try:
+                if text := getattr(self, name):
+                    read(text)
+            except InputError as error:
+                raise InputError(f"{name}: {error}") from None
         for name in _AMOUNTS:
             value = getattr(self, name)
             if not (_is_amount(value, math.inf) or (value is None and name.endswith("threshold"))):

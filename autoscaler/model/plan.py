@@ -96,3 +96,5 @@ class DrainProof(_PlanValue, frozen=True, kw_only=True):
     refused: dict[str, Reason] = {}
     destinations: dict[str, str] = {}
     """By evicted pod: the held node that its successor is admitted to, if it finds no other."""
+    surged: list[str] = []
+    """The pods whose successor can start before they stop."""

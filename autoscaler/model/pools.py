@@ -73,6 +73,9 @@ class Pool(msgspec.Struct, frozen=True, kw_only=True):
     resource_version: str = ""
     backoff_code: str = ""
     """If `no_growth` is a backoff: the error code behind it, such as `ResourceExhausted`."""
+    disruption_window: str = ""
+    disruption_budget: str = ""
+    """Both as the annotations of those names have them. A value that cannot be read stops moves."""
 
 
 def declared_room(pool: Pool) -> Resources:

@@ -41,6 +41,11 @@ class Code(StrEnum):
     NOT_EXAMINED = "NotExamined"
     MOVE_LIMIT_REACHED = "MoveLimitReached"
     REPLACEMENT_UNDER_WAY = "ReplacementUnderWay"
+    OUTSIDE_WINDOW = "OutsideDisruptionWindow"
+    MOVES_NOT_ALLOWED = "MovesNotAllowed"
+    RESTING = "WorkloadRecentlyMoved"
+    SAVES_TOO_LITTLE = "SavesTooLittle"
+    ZONE_PREFERENCE = "ZonePreference"
     NEEDED = "NeededByPendingPod"
     NO_PLACE = "NoPlaceToMovePods"
     NOT_REPLICATED = "NotReplicated"
@@ -48,6 +53,7 @@ class Code(StrEnum):
     LOCAL_STORAGE = "LocalStorageRequested"
     SYSTEM_POD = "UnmovableKubeSystemPod"
     BUDGET = "NotEnoughPdb"
+    JOB = "UnfinishedJob"
     BLOCKED_BY_POD = "BlockedByPod"
 
 

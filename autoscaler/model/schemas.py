@@ -31,6 +31,7 @@ _ANNOTATION_DOMAINS = (
     "storageclass.kubernetes.io",
 )
 MIRROR = "kubernetes.io/config.mirror"
+INDEX_FAILURES = "batch.kubernetes.io/job-index-failure-count"
 _QUANTITY_MAPS = {"requests", "limits", "overhead", "capacity", "allocatable", "podFixed"}
 _QUANTITY_MAPS |= {"default", "defaultRequest", "max", "min"}
 _FREE_KEYS = ("matchLabels", "nodeSelector", "selector")  # Users choose the keys below these.
@@ -64,7 +65,7 @@ def _trim_meta(meta: Obj) -> None:
         meta["annotations"] = {
             key: value
             for key, value in annotations.items()
-            if key.partition("/")[0].endswith(_ANNOTATION_DOMAINS) or key == MIRROR
+            if key.partition("/")[0].endswith(_ANNOTATION_DOMAINS) or key in (MIRROR, INDEX_FAILURES)
         }
     for field in ("creationTimestamp", "deletionTimestamp"):
         if field in meta:

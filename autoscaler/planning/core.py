@@ -17,10 +17,10 @@ from autoscaler.model.reasons import Code, Notice, Reason
 from autoscaler.model.snapshot import Snapshot
 from autoscaler.planning.result.outcome import Outcome
 from autoscaler.planning.scaledown.consolidation import Consolidation
-from autoscaler.planning.scaledown.drain_proof import prove_drain
+from autoscaler.planning.scaledown.drain_proof import DrainRequest, prove_drain
 from autoscaler.planning.scaledown.removal_rules import RemovalRules
-from autoscaler.planning.scaledown.replace import bought_back, replace_nodes, without_growth
-from autoscaler.planning.scaledown.replacement_stages import NewNodes
+from autoscaler.planning.scaledown.replace import without_growth
+from autoscaler.planning.scaledown.search import next_step, repack_and_replace
 from autoscaler.planning.scaleup.attempt import ScaleUpProblem
 from autoscaler.planning.scaleup.earlier_choices import Destination, EarlierChoices
 from autoscaler.planning.scaleup.pod_classes import PodClass, classify
@@ -93,16 +93,19 @@ class PlannerCore:
         else:
             later = Reason(Code.NOT_EXAMINED, "not examined in this round, which was for pending pods")
             outcome.kept = dict.fromkeys(snapshot.nodes, later)
+        if deadline.was_cut_short:
+            notices = [
+                *notices,
+                Notice("--time-budget", "it ran out, so the plan may be dearer, and differ from run to run"),
+            ]
         return outcome.to_plan([*notices, *self._version_notices()])
 
-    def prove_drain(
-        self, snapshot: Snapshot, pools: Sequence[Pool], names: Sequence[str], new_nodes: NewNodes
-    ) -> DrainProof:
+    def prove_drain(self, snapshot: Snapshot, pools: Sequence[Pool], request: DrainRequest) -> DrainProof:
         deadline = Deadline(self._options.time_budget, self.interrupt)
         cluster, simulator = self._begin(snapshot, pools, ())
         nodes = self._scale_up(cluster, simulator, deadline, (), may_buy=False).nodes
         rules = RemovalRules(cluster, self._config.schedulers)
-        return prove_drain(simulator, cluster, nodes, rules, names, new_nodes, self._config.has_hidden_rules, deadline)
+        return prove_drain(simulator, cluster, nodes, rules, request, self._config.has_hidden_rules, deadline)
 
     def explain_pod(self, snapshot: Snapshot, pools: Sequence[Pool], key: str) -> dict[str, str]:
         cluster, simulator = self._begin(snapshot, pools, ())
@@ -196,32 +199,24 @@ class PlannerCore:
 
     def _scale_down(self, outcome: Outcome, simulator: Simulator, deadline: Deadline, pacing: Pacing) -> None:
         cluster = outcome.cluster
+        rules = RemovalRules(cluster, self._config.schedulers)
+        outcome.movable = movable = set()
 
-        def consolidate(holds: Mapping[str, Reason]) -> Consolidation:
-            rules = RemovalRules(cluster, self._config.schedulers)
-            consolidation = Consolidation(simulator, cluster, outcome.nodes, rules, deadline)
-            consolidation.run(holds, pacing.preferred, pacing.max_moved)
-            coming = any(node.phase in (NodePhase.UPCOMING, NodePhase.NEW) for node in outcome.nodes.values())
-            # A paced replacement waits until nothing else is being added or removed.
-            is_busy = pacing.max_replaced and (consolidation.removed or pacing.leaving or coming)
-            if self._options.consolidate is Consolidate.REPLACE and not is_busy:
-                with without_growth(cluster, pacing.no_replacements_from):
-                    replace_nodes(
-                        consolidation,
-                        pacing.max_replaced,
-                        self._config.has_hidden_rules,
-                        pacing.not_replaced,
-                        pacing.preferred,
-                    )
+        def repack(holds: Mapping[str, Reason], shunned: Collection[str]) -> Consolidation:
+            consolidation = Consolidation(simulator, cluster, outcome.nodes, rules, deadline, self._config)
+            consolidation.run({**pacing.holds, **holds}, pacing.preferred, pacing.max_moved, shunned)
+            movable.update(consolidation.movable)
             return consolidation
 
-        consolidation = consolidate(pacing.holds)
-        outcome.movable = set(consolidation.movable)
-        # Repacking may empty a node whose pods then make the replacement buy a machine just like it. In that case,
-        # plan once more with such nodes kept, and take the better of the two results.
-        if better_kept := bought_back(consolidation, outcome.nodes):
-            second = consolidate({**pacing.holds, **better_kept})
-            consolidation = min(consolidation, second, key=Consolidation.price_and_moves)
+        with without_growth(cluster, pacing.no_replacements_from):
+            if self._options.consolidate is not Consolidate.REPLACE:
+                consolidation = repack({}, ())
+            elif pacing.max_replaced:
+                coming = any(node.phase in (NodePhase.UPCOMING, NodePhase.NEW) for node in outcome.nodes.values())
+                limits = pacing.not_replaced, pacing.max_replaced, pacing.preferred
+                consolidation = next_step(repack, *limits, is_busy=bool(pacing.leaving or coming))
+            else:
+                consolidation = repack_and_replace(repack, outcome.nodes, pacing.not_replaced)
         outcome.nodes, outcome.kept = consolidation.nodes, consolidation.kept
         outcome.removed, outcome.replaced = consolidation.removed, consolidation.replaced
 

@@ -14,7 +14,7 @@ from autoscaler.model.pools import Pool
 from autoscaler.model.reasons import Notice
 from autoscaler.model.snapshot import Snapshot
 from autoscaler.planning.core import Pacing, PlannerCore
-from autoscaler.planning.scaledown.replacement_stages import NewNodes
+from autoscaler.planning.scaledown.drain_proof import DrainRequest
 from autoscaler.planning.scaleup.earlier_choices import Destination
 
 __all__ = ["Destination", "Pacing", "Planner"]
@@ -65,13 +65,11 @@ class Planner:
         new_nodes: Collection[str] = (),
         *,
         can_admit: bool = False,
+        may_surge: Collection[str] = (),
     ) -> DrainProof:
-        """Which of `nodes` can be drained now, and in which order. `new_nodes` are the nodes bought to replace them.
-
-        With `can_admit`, those may stay held, and successors are let in by tolerations.
-        """
-        new = NewNodes(list(new_nodes), can_admit)
-        return await self._run(lambda: self._core.prove_drain(snapshot, pools, list(nodes), new))
+        """Which of `nodes` can be drained now, and in which order. `DrainRequest` explains the rest."""
+        request = DrainRequest(list(nodes), list(new_nodes), can_admit, may_surge)
+        return await self._run(lambda: self._core.prove_drain(snapshot, pools, request))
 
     async def explain_pod(self, snapshot: Snapshot, pools: Sequence[Pool], pod_key: str) -> dict[str, str]:
         """For each pool, the scheduler's objection to a new node of it, or the limit in the way. Empty if none."""

@@ -136,6 +136,16 @@ class DrainStarted(Event, frozen=True):
     pods: int
 
 
+class Detached(Event, frozen=True):
+    """A pod has been taken from its ReplicaSet, so that its successor starts before it stops."""
+
+    pod: Pod
+
+
+class Reattached(Event, frozen=True):
+    pod: Pod
+
+
 class Evicted(Event, frozen=True):
     plan: str
     pod: Pod

@@ -36,6 +36,7 @@ class Faults:
     late_gpu: float = 0.0
     slow_delete: float = 0.0
     slow_update: float = 0.0
+    slow_start: float = 0.0
     slow_stop: float = 0.0
     finish: float | None = None
 
@@ -64,7 +65,8 @@ _SWITCHES = (
 )
 _READERS: dict[str, Callable[[str], object]] = {
     **dict.fromkeys(_SWITCHES, _switch),
-    **dict.fromkeys(("slow-boot", "late-gpu", "slow-delete", "slow-update", "slow-stop", "finish"), parse_duration),
+    **dict.fromkeys(("slow-boot", "late-gpu", "slow-delete", "slow-update"), parse_duration),
+    **dict.fromkeys(("slow-start", "slow-stop", "finish"), parse_duration),
     "quota": _count,
     "small-node": _share,
 }

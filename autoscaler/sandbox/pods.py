@@ -48,7 +48,8 @@ async def run_pod(world: World, key: str) -> float | None:
         return starting
 
     left = None if faults.finish is None else world.left(pod, "started", faults.finish)
-    ready = (not node or is_ready(node)) and not faults.not_ready and left != 0
+    warming = world.left(pod, "started", faults.slow_start) if faults.slow_start else 0
+    ready = (not node or is_ready(node)) and not (faults.not_ready or warming) and left != 0
     if condition_of(pod, "Ready").get("status") != str(ready) or left == 0:
         ours = ("Ready", "ContainersReady")
         conditions = [c for c in get_path(pod, "status", "conditions", default=()) if c["type"] not in ours]
@@ -61,4 +62,4 @@ async def run_pod(world: World, key: str) -> float | None:
         ]
         status = {"conditions": conditions, "startTime": started, "containerStatuses": containers}
         await world.pods.set_status(pod, status | {"phase": "Succeeded" if left == 0 else "Running"})
-    return left or None
+    return min(filter(None, (left, warming)), default=None)

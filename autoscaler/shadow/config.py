@@ -51,6 +51,16 @@ class SchedulerConfig:
         return [profile["schedulerName"] for profile in self.profiles]
 
     @property
+    def bin_packers(self) -> set[str]:
+        """The profiles that prefer full nodes to empty ones."""
+        return {
+            profile["schedulerName"]
+            for profile in self.profiles
+            for plugin in profile.get("pluginConfig") or ()
+            if get_path(plugin, "args", "scoringStrategy", "type") == "MostAllocated"
+        }
+
+    @property
     def calls_extenders(self) -> bool:
         return any(extender.get("filterVerb") or extender.get("prioritizeVerb") for extender in self.extenders)
 

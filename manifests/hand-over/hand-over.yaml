@@ -1,9 +1,10 @@
-# Gives shadowscale the exact hand-over where it runs in place of Gardener's cluster-autoscaler. Apply it to the shoot:
+# Lets shadowscale hand pods over exactly, and start their successors first, where it runs in place of Gardener's
+# cluster-autoscaler. Apply it to the shoot:
 #
 #   kubectl apply -f hand-over.yaml
 #
-# It grants `patch` on pods, to add a toleration. That verb could also change an image, so a policy refuses every other
-# change. The policy needs Kubernetes 1.30. The manifests under ../base use this file for their own service account.
+# It grants `patch` on pods, to add a toleration or take off one label. That verb could also change an image, so a policy
+# refuses every other change. It needs Kubernetes 1.30. The manifests under ../base use this file for their own account.
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -24,6 +25,12 @@ spec:
   variables:
     - name: tolerations
       expression: "[oldObject, object].map(pod, pod.spec.?tolerations.orValue([]))"
+    # The label, and the annotation that records it, before and after the change.
+    - name: hashes
+      expression: >-
+        [oldObject, object].map(pod, [
+          pod.metadata.?labels[?'pod-template-hash'].orValue(''),
+          pod.metadata.?annotations[?'shadowscale.dev/detached'].orValue('')])
     # Each of these is a map before and after the change, with the keys in it that may differ.
     - name: parts
       expression: >-
@@ -31,17 +38,24 @@ spec:
           dyn([dyn(oldObject.spec), dyn(object.spec), dyn(['tolerations'])]),
           dyn([dyn(oldObject.status), dyn(object.status), dyn(['nominatedNodeName'])]),
           dyn([dyn(oldObject.metadata), dyn(object.metadata),
-               dyn(['annotations', 'generation', 'managedFields', 'resourceVersion'])]),
+               dyn(['annotations', 'labels', 'generation', 'managedFields', 'resourceVersion'])]),
+          dyn([dyn(oldObject.metadata.?labels.orValue({})), dyn(object.metadata.?labels.orValue({})),
+               dyn(['pod-template-hash'])]),
           dyn([dyn(oldObject.metadata.?annotations.orValue({})), dyn(object.metadata.?annotations.orValue({})),
-               dyn(['shadowscale.dev/retried'])])
+               dyn(['shadowscale.dev/retried', 'shadowscale.dev/detached'])])
         ]
   validations:
     - reason: Forbidden
-      message: shadowscale may change only a pod's tolerations, its nomination and the annotation shadowscale.dev/retried
+      message: shadowscale may change only a pod's tolerations, its nomination, its pod-template-hash and two annotations
       expression: >-
         variables.parts.all(part,
           part[0].all(key, key in part[2] || key in part[1]) &&
           part[1].all(key, key in part[2] || (key in part[0] && part[0][key] == part[1][key])))
+    - reason: Forbidden
+      message: shadowscale may only move pod-template-hash into the annotation shadowscale.dev/detached, and back
+      expression: >-
+        variables.hashes[0] == variables.hashes[1] ||
+        ('' in variables.hashes[0] && variables.hashes[0] == [variables.hashes[1][1], variables.hashes[1][0]])
     - reason: Forbidden
       message: shadowscale may only add tolerations of its own held taint
       expression: >-
@@ -68,6 +82,16 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [patch]
+  # How many pods a Deployment can spare, and whether a successor may run beside its pod.
+  - apiGroups: [apps]
+    resources: [deployments]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [resourcequotas]
+    verbs: [list]
+  - apiGroups: [networking.k8s.io]
+    resources: [networkpolicies]
+    verbs: [list]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

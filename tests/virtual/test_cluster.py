@@ -8,7 +8,6 @@ from autoscaler.model.times import parse_time
 from autoscaler.sandbox.builders import make, pod_template, workload
 from autoscaler.sandbox.mcm.terms import phase_of
 from autoscaler.sandbox.sandbox import Sandbox
-from autoscaler.sandbox.virtual.admission import QUOTA
 from autoscaler.sandbox.virtual.budgets import is_healthy
 from autoscaler.sandbox.virtual.loop import START, run
 from autoscaler.sandbox.virtual.plane import VirtualControlPlane
@@ -163,13 +162,13 @@ async def test_a_replica_set_lets_go_of_a_relabelled_pod_and_takes_it_back(sandb
 @in_virtual_time
 async def test_a_quota_refuses_pods_until_it_is_lifted(sandbox):
     await sandbox.add_pool("p", replicas=1)
-    await sandbox.apply(make(QUOTA, "few", "default", spec={"hard": {"pods": "1"}}))
+    await sandbox.apply(make(kinds.QUOTA, "few", "default", spec={"hard": {"pods": "1"}}))
     await sandbox.deploy("web", 3)
     await asyncio.sleep(600)
     (replica_set,) = await sandbox.target.list(kinds.REPLICA_SET, "default")
     assert "exceeded quota: few" in condition_of(replica_set, "ReplicaFailure")["message"]
     assert len(sandbox.pods("web")) == 1
-    await sandbox.target.delete(QUOTA, "default", "few")
+    await sandbox.target.delete(kinds.QUOTA, "default", "few")
     await sandbox.wait_for_pods("web", 3)
 
 

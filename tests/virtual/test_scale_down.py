@@ -14,7 +14,6 @@ from tests.support import eventually, name_of
 from tests.virtual.support import in_virtual_time
 
 MINUTE, HOUR = 60, 3600
-QUOTA = kinds.Kind("v1", "ResourceQuota", "resourcequotas", True)
 
 
 def replica(sandbox, **more):
@@ -94,7 +93,7 @@ async def test_a_successor_that_is_never_made_gives_the_node_back(sandbox):
     _, victim = await home_and_victim(sandbox)
     await deploy_on(sandbox, "first", victim)
     await deploy_on(sandbox, "second", victim)
-    await sandbox.apply(make(QUOTA, "full", "default", spec={"hard": {"pods": "1"}}))
+    await sandbox.apply(make(kinds.QUOTA, "full", "default", spec={"hard": {"pods": "1"}}))
     async with replica(sandbox) as leader:
         [undone] = await eventually(lambda: leader.events(journal.DrainUndone))
         await asyncio.sleep(MINUTE)

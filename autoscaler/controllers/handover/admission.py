@@ -92,7 +92,7 @@ class AdmissionController(Controller):
         unplaced = self.plans.scale_up.plan.unplaced if self.plans.scale_up else {}
         return {
             key
-            for key in self.index.unschedulable - self.drains.unbound_successors()
+            for key in self.index.unschedulable - self.drains.successors()
             for priority, made in bought_for.items()
             if (pod := pods[key]).template.priority > priority and not pod.template.is_daemon
             if pod.created > made or key in unplaced

@@ -1,12 +1,10 @@
 """Opens held nodes to all pods: once their purchase has its pods, and by their deadline whatever else happens."""
 
-import asyncio
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from autoscaler.controllers.commands import Executor, ReleaseNodes
+from autoscaler.controllers.commands import Executor, ReleaseNodes, finish_in_time
 from autoscaler.controllers.destinations import Destinations
 from autoscaler.controllers.drains import Drains, Phase
 from autoscaler.controllers.handover.admission import Refusals
@@ -18,7 +16,6 @@ from autoscaler.controllers.timing import Timing
 from autoscaler.kube.cache import Change, ClusterCache
 from autoscaler.model import kinds
 from autoscaler.model.clock import NEVER
-from autoscaler.model.errors import ClusterError
 from autoscaler.model.pods import Pod
 from autoscaler.planning.state.constraints import constraints_of
 from autoscaler.providers.protocol import DaemonProvider, Inventory
@@ -28,7 +25,6 @@ from autoscaler.reporting.journal import DrainProgressed, Event, NotAdmitted, Pl
 _BRIEF_HOLD = 30.0
 # Once all have started: the longest wait for the nominations, or for the scheduler's try with all nodes in view.
 _LAST_WAIT = 5.0
-_STOP_TIME = 5.0
 
 
 class _Waiting(NamedTuple):
@@ -92,9 +88,7 @@ class ReleaseController(Controller):
         inventory, names = self.provider.inventory(), set(self.index.held)
         for name, status in inventory.status.items():
             names |= {machine.node for machine in inventory.pools[name].machines if machine.name in status.orders}
-        with suppress(ClusterError, TimeoutError):  # Without the Lease or the API server, it is for the next leader.
-            async with asyncio.timeout(_STOP_TIME):
-                await self.executor.execute(ReleaseNodes(names & self.cache.live.nodes.keys()))
+        await finish_in_time(self.executor.execute(ReleaseNodes(names & self.cache.live.nodes.keys())))
 
     def _deadline(self, name: str, inventory: Inventory) -> float:
         if name in self._started:

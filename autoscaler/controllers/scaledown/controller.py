@@ -14,7 +14,9 @@ from autoscaler.controllers.runtime.runner import RESYNC, Controller
 from autoscaler.controllers.scaledown.eligibility import Eligibility, Objection, patient_pools
 from autoscaler.controllers.timing import Timing
 from autoscaler.kube.cache import Change
+from autoscaler.model import kinds
 from autoscaler.model.clock import NEVER, Clock, next_after
+from autoscaler.model.kinds import get_path
 from autoscaler.model.nodes import Node
 from autoscaler.model.options import Options
 from autoscaler.model.plan import Plan, Removal
@@ -22,6 +24,8 @@ from autoscaler.model.pools import MachineState
 from autoscaler.model.reasons import Code, Reason
 from autoscaler.model.snapshot import Snapshot
 from autoscaler.planning.planner import Pacing
+from autoscaler.planning.state.drainability import Budgets
+from autoscaler.planning.state.move_limits import allowed_at_once, moves_resume
 from autoscaler.providers.protocol import DaemonProvider, Inventory
 from autoscaler.reporting import journal
 
@@ -94,7 +98,8 @@ class ScaleDownController(Controller):
         async with self.planners.for_scale_down() as planner:
             started, inventory = self.clock.monotonic(), self.provider.inventory()
             being_placed = self._pods_being_placed()
-            snapshot, due = self.index.snapshot(withheld=being_placed | self.drains.unbound_successors())
+            snapshot, due = self.index.snapshot(withheld=being_placed | self.drains.successors())
+            self._credit_budgets(snapshot)
             now, was_draining = snapshot.taken_at, bool(self.drains.active)
             progress, avoided = replacement.find_replacement(inventory, snapshot), replacement.avoided(inventory, now)
             self.eligibility.check_cluster()
@@ -113,7 +118,7 @@ class ScaleDownController(Controller):
         self.eligibility.update_timers(plan, snapshot.nodes, now)
         objections = self._objections({removal.node: removal.cause for removal in plan.remove}, snapshot, now)
         waiting = _with_replacement({name: each.reason for name, each in objections.items()}, plan, progress)
-        self.drains.next_in_line &= {*self.eligibility.unneeded, *pacing.leaving}
+        self._forget_finished({*_to_go(plan), *pacing.leaving}, now)
         pools, seconds = list(inventory.pools.values()), self.clock.monotonic() - started
         planned = journal.Planned(plan=plan, pools=pools, snapshot=snapshot, seconds=seconds, quick=False)
         self.plans.set_scale_down(planned, waiting, is_partial=bool(being_placed))
@@ -129,7 +134,24 @@ class ScaleDownController(Controller):
 
         timers = [each.until for each in (*holds.values(), *objections.values())]
         timers += [*due, *avoided.ends, *self.index.protected_until.values(), progress.deadline if progress else 0]
+        timers += [moves_resume(pool, self.options, now) for pool in pools]
         return next_after(now, *timers, *plan_expiries(plan, snapshot, inventory, self.options))
+
+    def _credit_budgets(self, snapshot: Snapshot) -> None:
+        """A budget that our own moves have spent will allow the next one, so it must not change the plan."""
+        moved = [pod for drain in self.drains.active for pod in drain.moves.evicted.values()]
+        budgets = Budgets(snapshot) if moved else None
+        for key in {key for pod in moved if budgets for key in budgets.covering(pod.template)}:
+            budget = snapshot.objects[kinds.BUDGET][key]
+            if not get_path(budget, "status", "disruptionsAllowed"):
+                status = budget.get("status", {}) | {"disruptionsAllowed": 1}
+                snapshot.objects[kinds.BUDGET][key] = budget | {"status": status}
+
+    def _forget_finished(self, to_go: set[str], now: float) -> None:
+        drains = self.drains
+        drains.next_in_line &= to_go
+        drains.due_together &= to_go
+        drains.moved_at = {name: at for name, at in drains.moved_at.items() if now < at + self.timing.unneeded_time}
 
     def _pods_being_placed(self) -> set[str]:
         """They are not planned a second time here. Their nodes are held, and a drain's own proof leaves them room."""
@@ -150,7 +172,8 @@ class ScaleDownController(Controller):
     def _start_drain(self, plan: Plan, snapshot: Snapshot) -> Iterator[Command]:
         inventory, draining = self.provider.inventory(), self.drains.by_node()
         slots = self.timing.max_scale_down_parallelism - len(draining)
-        drain_slots = 0 if self.drains.is_evicting else self.timing.max_drain_parallelism
+        drain_slots = self._drain_slots(inventory)
+        is_replacing = any(status.state.replacement for status in inventory.status.values())
         # A node is tainted only when the provider can take it. Until then it serves whatever load returns.
         pool_slots = Counter({name: status.deletion_slots for name, status in inventory.status.items()})
         pool_slots.subtract(drain.nodes[name].pool for name, drain in draining.items())
@@ -167,17 +190,33 @@ class ScaleDownController(Controller):
             if was_used or not is_left(node.name) or self.eligibility.why_not(node, self.clock.now(), removal.cause):
                 continue
             is_occupied = bool(self.index.workloads.get(removal.node))
-            has_slot = len(chosen) < slots and pool_slots[removal.pool] > 0 and (drain_slots or not is_occupied)
+            # The workloads of a replacement would be moved twice in a row.
+            must_wait = is_replacing and removal.cause == "repack"
+            may_drain = min(drain_slots[""], drain_slots[removal.pool]) > 0 and not must_wait
+            has_slot = len(chosen) < slots and pool_slots[removal.pool] > 0 and (may_drain or not is_occupied)
             if has_slot and removal.cause != "replacement":
                 chosen.append(removal)
                 pool_slots[removal.pool] -= 1
-                drain_slots -= is_occupied
+                drain_slots.subtract(["", removal.pool] * is_occupied)
         if chosen:
             drain = self._drain(plan.id, chosen, snapshot)
             drain.may_evict = any(self.index.workloads.get(name) for name in drain.nodes)
-            later = {each.node for each in plan.remove if each.cause != "replacement" and is_left(each.node)}
-            later -= drain.nodes.keys()
-            yield StartDrain(drain, next_in_line=later if drain.may_evict else set())
+            if drain.may_evict and not self.drains.due_together:
+                self.drains.due_together = {each.node for each in self._due if each.cause != "replacement"}
+            is_asked_for = any(each.cause == "requested" for each in chosen)
+            later = set(filter(is_left, _to_go(plan))) - drain.nodes.keys()
+            yield StartDrain(drain, next_in_line=later if drain.may_evict and not is_asked_for else set())
+
+    def _drain_slots(self, inventory: Inventory) -> Counter[str]:
+        """How many nodes with pods a new drain may take: by pool, and in all under the empty name."""
+        if self.drains.is_evicting:
+            return Counter()
+        slots = {name: allowed_at_once(pool.disruption_budget, pool.size) for name, pool in inventory.pools.items()}
+        in_all = allowed_at_once(self.options.disruption_budget, sum(pool.size for pool in inventory.pools.values()))
+        # Where a budget allows none, only a node that is unready or asked for is ever due.
+        return Counter(
+            {name: max(1, n) for name, n in (slots | {"": min(in_all, self.timing.max_drain_parallelism)}).items()}
+        )
 
     def _continue_replacement(
         self, progress: replacement.ReplacementProgress, plan: Plan, snapshot: Snapshot, inventory: Inventory
@@ -196,7 +235,7 @@ class ScaleDownController(Controller):
         elif phase is replacement.ReplacementPhase.DRAINING and not self._is_cooling_down(progress, now):
             drain = self._drain(intent.plan, list(progress.old.values()), snapshot)
             drain.new_nodes, drain.saving = progress.new, intent.saving
-            yield StartDrain(drain, next_in_line=set())
+            yield StartDrain(drain, next_in_line=_to_go(plan) - drain.nodes.keys())
 
     def _is_cooling_down(self, progress: replacement.ReplacementProgress, now: float) -> bool:
         cooldowns = (self.drains.cooldowns.get(removal.machine) for removal in progress.old.values())
@@ -206,6 +245,12 @@ class ScaleDownController(Controller):
         nodes = {removal.node: removal for removal in removals}
         uids = {name: snapshot.nodes[name].uid for name in nodes}
         return Drain(plan=plan, nodes=nodes, uids=uids, may_evict=True, since=self.clock.now())
+
+
+def _to_go(plan: Plan) -> set[str]:
+    """The nodes that evicted pods should avoid: those that this plan removes, or a later one will replace."""
+    later = (name for name, reason in plan.kept.items() if reason.reason is Code.REPLACEMENT_UNDER_WAY)
+    return {*(removal.node for removal in plan.remove), *later}
 
 
 def _with_replacement(

@@ -27,10 +27,12 @@ from autoscaler.model.pools import Machine, Pool
 from autoscaler.model.reasons import Code, Reason
 from autoscaler.model.times import format_time, parse_time
 from autoscaler.planning.state.health import unhealthy
+from autoscaler.planning.state.workloads import workload_of
 from autoscaler.providers.protocol import DaemonProvider, Inventory, PoolStatus
 
 # A shorter timer is not worth a write to the Node.
 _STORE_AFTER = 60.0
+_NOT_ASKED = (Code.RECENTLY_CHANGED, Code.OUTSIDE_WINDOW, Code.REPLACEMENT_UNDER_WAY)
 
 
 class Objection(NamedTuple):
@@ -118,8 +120,20 @@ class Eligibility:
             state = "unready" if cause == "unready" else "unneeded"
             message = f"{state} since {format_time(since)}; it goes at {format_time(due)} if that lasts"
             return _objection(Code.NOT_UNNEEDED_LONG_ENOUGH, message, due)
+        if cause in ("repack", "replacement") and (resting := self._resting(node, now)):
+            return resting
         # All that is left of `no_shrink` here is that the provider has not yet seen the pool's last change.
         return Objection(pool.no_shrink) if pool.no_shrink else None
+
+    def _resting(self, node: Node, now: float) -> Objection | None:
+        live, moved_at = self.cache.live, self.drains.moved_at
+        if node.name in self.drains.due_together or not moved_at:
+            return None
+        workloads = {workload_of(live.pods[key].template, live) for key in self.index.workloads.get(node.name, ())}
+        moved, workload = max(((moved_at[each], each) for each in workloads & moved_at.keys()), default=(-NEVER, ""))
+        if now >= (until := moved + self.timing.unneeded_time):
+            return None
+        return _objection(Code.RESTING, f"{workload} was moved lately, and rests until {format_time(until)}", until)
 
     def _unneeded_time(self, node: Node, pool: Pool, cause: str) -> float:
         if cause == "requested":
@@ -136,7 +150,7 @@ class Eligibility:
         since = {removal.node: before.get(removal.node, now) for removal in plan.remove}
         self.unneeded = sorted(since, key=since.__getitem__)
         for name, reason in plan.kept.items():
-            if reason.reason is Code.RECENTLY_CHANGED:
+            if reason.reason in _NOT_ASKED:
                 # The planner was not asked. If the node turns out unneeded, it has been since its pods last changed.
                 since[name] = max(before.get(name, now), self.index.last_used.get(name, 0.0))
             elif reason.reason is Code.PROVIDER_DOWN and name in before:

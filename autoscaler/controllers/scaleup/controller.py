@@ -125,7 +125,7 @@ class ScaleUpController(Controller):
     async def _plan_and_buy(self, now: float) -> float:
         async with self.planners.for_scale_up() as planner:
             started, inventory = self.clock.monotonic(), self.provider.inventory()
-            snapshot, due = self.index.snapshot(withheld=self.drains.unbound_successors())
+            snapshot, due = self.index.snapshot(withheld=self.drains.successors())
             replacement = find_replacement(inventory, snapshot)
             busy = {*self.drains.by_node(), *(replacement.old if replacement else ())}
             leaving = busy - self._offer_tainted_nodes(snapshot, inventory, busy)

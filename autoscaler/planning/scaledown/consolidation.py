@@ -1,33 +1,50 @@
 """Decides which nodes go because their pods fit on the others. All removals are judged together."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from itertools import groupby
 
+from autoscaler.model.pods import Pod
 from autoscaler.model.reasons import Code, Reason
+from autoscaler.planning.scaledown.guided import GuidedMoves
 from autoscaler.planning.scaledown.removal_rules import RemovalRules, Spent, reschedulable_pods
 from autoscaler.planning.scaledown.repack import Repack, eviction_order
-from autoscaler.planning.scaledown.rescheduling import prepare, reschedule, without_unready_room
+from autoscaler.planning.scaledown.rescheduling import homes_of, prepare, reschedule, without_unready_room
 from autoscaler.planning.simulation.deadline import Deadline
 from autoscaler.planning.simulation.simulator import Simulator
 from autoscaler.planning.state.cluster_state import ClusterState
 from autoscaler.planning.state.pool_limits import PoolLimits
 from autoscaler.planning.state.sim_nodes import NodePhase, SimNode, SimNodes
+from autoscaler.shadow.config import SchedulerConfig
 
 
 class Consolidation:
     def __init__(
-        self, simulator: Simulator, cluster: ClusterState, nodes: SimNodes, rules: RemovalRules, deadline: Deadline
+        self,
+        simulator: Simulator,
+        cluster: ClusterState,
+        nodes: SimNodes,
+        rules: RemovalRules,
+        deadline: Deadline,
+        config: SchedulerConfig,
     ) -> None:
         self.simulator, self.cluster, self.rules, self.deadline = simulator, cluster, rules, deadline
+        self.config = config
         self.nodes = without_unready_room(nodes)
         self.spent = rules.spent_already()
         self.removed: list[str] = []
         self.replaced: set[str] = set()
         """Those of the removed nodes whose pods need new machines."""
         self.kept: dict[str, Reason] = {}
+        self._shunned: Collection[str] = ()
         self.movable: list[str] = []
         """The nodes that no rule protects, whether or not they go."""
 
-    def run(self, holds: Mapping[str, Reason], preferred: Sequence[str], most_pods: int) -> None:
+    def run(
+        self, holds: Mapping[str, Reason], preferred: Sequence[str], most_pods: int, shunned: Collection[str] = ()
+    ) -> None:
+        """No pod is moved to a `shunned` node, even if that stays."""
+        self.nodes = self.nodes | {name: self.nodes[name].closed() for name in shunned}
+        self._shunned = shunned
         real = [node for node in self.nodes.values() if not node.is_virtual]
         self.kept = {node.name: reason for node in real if (reason := self.rules.objection(node, holds))}
         self.movable = [node.name for node in real if node.name not in self.kept]
@@ -38,6 +55,7 @@ class Consolidation:
         ]
         successors = [pod for node in (*leaving_nodes, *self._candidates()) for pod in self.rules.successors(node)]
         self.nodes = prepare(self.simulator, self.cluster, self.nodes, successors)
+        self.moves = GuidedMoves(self.simulator, self.nodes, successors, self.config)
         self._make_room_for(leaving_nodes)
         # A drain that the scheduler refuses frees room that the first proposal had given away, so propose again.
         repack = Repack(self.cluster, self.rules, preferred, self.deadline.checkpoint)
@@ -48,7 +66,6 @@ class Consolidation:
             # A refused node stays and loses its taint. The nodes that were refused before it could not use its room,
             # so all but the last get another try.
             for name in refused[:-1]:
-                self.deadline.checkpoint()
                 del self.kept[name]
                 self._drain([name])
             if not refused or self.deadline.has_passed:
@@ -62,9 +79,10 @@ class Consolidation:
         self.replaced = set(names)
         self.kept = {name: reason for name, reason in self.kept.items() if name not in self.replaced}
 
-    def price_and_moves(self) -> tuple[float, int]:
-        """The change in price, and how many pods it moves."""
-        saved = sum(self.cluster.pools[self.nodes[name].pool].price for name in self.removed)
+    def cost(self) -> tuple[float, int]:
+        """The change in price with the evictions weighed in, and how many pods it moves."""
+        nodes = (self.nodes[name] for name in self.removed)
+        saved = sum(self.cluster.pools[node.pool].price - self.rules.eviction_cost(node) for node in nodes)
         return round(PoolLimits(self.cluster, self.nodes).price - saved, 9), self._moved()
 
     def _moved(self) -> int:
@@ -77,7 +95,7 @@ class Consolidation:
     def _make_room_for(self, leaving_nodes: Sequence[SimNode]) -> None:
         """The pods of nodes that are going already come first, and the nodes that they will land on must stay."""
         pods = [pod for node in leaving_nodes for pod in self.rules.successors(node) if self.rules.can_ask_about(pod)]
-        self.nodes, _ = reschedule(self.simulator, self.nodes, eviction_order(pods))
+        self.nodes, _ = self.moves.move(self.nodes, eviction_order(pods))
         for node in self._candidates():
             if planned := next((pod for pod in node.planned_pods if pod.node), None):
                 self.kept[node.name] = Reason(Code.NEEDED, f"pod {planned.key} is to move here from {planned.node}")
@@ -85,20 +103,52 @@ class Consolidation:
     def _drain(self, chosen: Sequence[str]) -> list[str]:
         """Taint them all, then drain one after another. Returns those that failed, undone as the daemon undoes them."""
         self.nodes = self.nodes | {name: self.nodes[name].closed() for name in chosen}
-        refused = []
-        for name in chosen:
-            node = self.nodes[name]
-            if reason := self._remove(node):
-                refused.append(name)
-                self.kept[name] = reason
-                self.nodes = self.nodes | {name: node.closed(node.phase is not NodePhase.READY)}
-        return refused
+        pods = {name: eviction_order(self.rules.successors(self.nodes[name])) for name in chosen}
+        for is_plain, run in groupby(chosen, lambda name: self.moves.are_plain(pods[name])):
+            names = list(run)
+            if not (is_plain and self._drain_together(names, pods)):
+                for name in names:
+                    self._drain_alone(name, pods[name])
+        return [name for name in chosen if name in self.kept]
 
-    def _remove(self, node: SimNode) -> Reason | None:
-        if reason := self.rules.limit_reached(self.spent, node):
-            return reason
-        nodes, refused = reschedule(self.simulator, self.nodes, eviction_order(self.rules.successors(node)))
-        if not refused:
+    def _drain_together(self, names: Sequence[str], pods: Mapping[str, list[Pod]]) -> bool:
+        """One question for all these nodes. If the scheduler disagrees with any choice, nothing has changed."""
+        self.moves.show(self.nodes)
+        spent, going, kept = self.spent, [], {}
+        hints: dict[str, str] = {}
+        for name in names:
+            self.deadline.checkpoint()
+            chosen = self.rules.limit_reached(spent, self.nodes[name]) or self.moves.choose(pods[name])
+            if isinstance(chosen, Reason):
+                kept[name] = chosen
+                if not self._given_back(name).is_closed:
+                    self.moves.reopen(name)
+            else:
+                spent = self.rules.spend(spent, self.nodes[name])
+                hints |= chosen
+                going.append(name)
+        moving = [pod for name in going for pod in pods[name]]
+        nodes = self.nodes | {name: self._given_back(name) for name in kept}
+        nodes, refused = reschedule(self.simulator, nodes, moving, hints)
+        if refused or homes_of(nodes, moving) != hints:
+            return False
+        self.nodes, self.spent = nodes, spent
+        self.kept |= kept
+        self.removed += going
+        return True
+
+    def _drain_alone(self, name: str, pods: Sequence[Pod]) -> None:
+        self.deadline.checkpoint()
+        node, nodes = self.nodes[name], self.nodes
+        if not (reason := self.rules.limit_reached(self.spent, node)):
+            nodes, reason = self.moves.move(nodes, pods)
+        if reason:
+            self.kept[name] = reason
+            self.nodes = self.nodes | {name: self._given_back(name)}
+        else:
             self.nodes, self.spent = nodes, self.rules.spend(self.spent, node)
-            self.removed.append(node.name)
-        return refused.get(node.name)
+            self.removed.append(name)
+
+    def _given_back(self, name: str) -> SimNode:
+        node = self.nodes[name]
+        return node.closed(node.phase is not NodePhase.READY or name in self._shunned)

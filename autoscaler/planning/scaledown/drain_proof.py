@@ -1,19 +1,37 @@
 """Proves a drain once more, against the cluster as it is just before the drain starts."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from autoscaler.model.marks import CLOSED_TAINT, DRAIN_TAINT
 from autoscaler.model.plan import DrainProof, Stage
 from autoscaler.model.reasons import Code, Reason
 from autoscaler.planning.scaledown.removal_rules import RemovalRules
 from autoscaler.planning.scaledown.repack import eviction_order
-from autoscaler.planning.scaledown.replacement_stages import NewNodes, SimulatedDrain, simulate_replacement
-from autoscaler.planning.scaledown.rescheduling import prepare, reschedule, without_unready_room
+from autoscaler.planning.scaledown.replacement_stages import (
+    SimulatedDrain,
+    pack_replacement,
+    simulate_replacement,
+    stage_of,
+)
+from autoscaler.planning.scaledown.rescheduling import prepare, without_unready_room
+from autoscaler.planning.scaledown.unguided import UnguidedMoves
 from autoscaler.planning.simulation.deadline import Deadline
 from autoscaler.planning.simulation.simulator import Simulator
 from autoscaler.planning.state.cluster_state import ClusterState
+from autoscaler.planning.state.drainability import pinned
 from autoscaler.planning.state.sim_nodes import NodePhase, SimNode, SimNodes, is_placeholder
+
+
+class DrainRequest(NamedTuple):
+    nodes: Sequence[str]
+    new_nodes: Collection[str] = ()
+    """Those that were bought to replace them."""
+    can_admit: bool = False
+    """Whether the new nodes may stay held, with successors let in by tolerations."""
+    may_surge: Collection[str] = ()
+    """The pods whose successors should start before they stop."""
 
 
 def prove_drain(
@@ -21,12 +39,12 @@ def prove_drain(
     cluster: ClusterState,
     nodes: SimNodes,
     rules: RemovalRules,
-    names: Sequence[str],
-    new: NewNodes,
+    request: DrainRequest,
     hidden_rules: bool,
     deadline: Deadline,
 ) -> DrainProof:
     """`nodes` hold the pending pods already: a drain must not take their room."""
+    names = request.nodes
     refused = {name: Reason(Code.NOT_MANAGED, "the node is gone") for name in names if name not in nodes}
     spent = rules.spent_already()
     for name in names:
@@ -36,7 +54,7 @@ def prove_drain(
             refused[name] = reason
         else:
             spent = rules.spend(spent, nodes[name])
-    new_nodes = [name for name in new.names if name in nodes and nodes[name].phase is not NodePhase.UNUSABLE]
+    new_nodes = [name for name in request.new_nodes if name in nodes and nodes[name].phase is not NodePhase.UNUSABLE]
     # The simulation taints the nodes that go. Those that stay lose their taint before any pod is evicted.
     nodes = nodes | {name: _without_taint(nodes[name], DRAIN_TAINT) for name in names if name in nodes}
     nodes |= {name: replace(_without_taint(nodes[name], CLOSED_TAINT), phase=NodePhase.UPCOMING) for name in new_nodes}
@@ -45,10 +63,17 @@ def prove_drain(
     nodes = prepare(simulator, cluster, nodes, [pod for name in allowed for pod in rules.successors(nodes[name])])
 
     def simulate(going: Sequence[str]) -> SimulatedDrain:
+        moves = UnguidedMoves(simulator, request.may_surge)
         if new_nodes:
-            usable = NewNodes(new_nodes, new.can_admit)
-            return simulate_replacement(simulator, nodes, rules, going, usable, hidden_rules, deadline)
-        return _node_by_node(simulator, nodes, rules, going)
+            packed = pack_replacement(simulator, nodes, rules, going, new_nodes, hidden_rules, deadline)
+            drain = simulate_replacement(moves, nodes, going, packed, can_admit=request.can_admit)
+        else:
+            drain = _node_by_node(moves, nodes, rules, going)
+        drain.surged = moves.surged
+        for pod in () if drain.refused else (pod for name in going for pod in rules.evicted(nodes[name])):
+            if pod.key not in moves.surged and (budget := rules.budgets.pinning(pod)) and not is_placeholder(pod):
+                drain.refused.setdefault(pod.node, pinned(pod, budget))
+        return drain
 
     going, drain, stuck = _drainable_together(allowed, simulate)
     stages = drain.stages
@@ -56,7 +81,13 @@ def prove_drain(
     evicted = (pod for name in going for pod in rules.evicted(nodes[name]) if not is_placeholder(pod))
     if expendable := [pod.key for pod in evicted if pod.key not in planned]:
         stages = [*stages, Stage(pods=expendable)]
-    return DrainProof(nodes=going, stages=stages, refused=refused | stuck, destinations=drain.destinations)
+    return DrainProof(
+        nodes=going,
+        stages=stages,
+        refused=refused | stuck,
+        destinations=drain.destinations,
+        surged=sorted(drain.surged),
+    )
 
 
 def _drainable_together(
@@ -86,13 +117,9 @@ def _without_taint(node: SimNode, key: str) -> SimNode:
     return replace(node, api_node=node.api_node.without_taint(key))
 
 
-def _node_by_node(simulator: Simulator, nodes: SimNodes, rules: RemovalRules, going: Sequence[str]) -> SimulatedDrain:
+def _node_by_node(moves: UnguidedMoves, nodes: SimNodes, rules: RemovalRules, going: Sequence[str]) -> SimulatedDrain:
     nodes = nodes | {name: nodes[name].closed() for name in going}
-    keys = []
-    for name in going:
-        pods = eviction_order(rules.successors(nodes[name]))
-        nodes, refused = reschedule(simulator, nodes, pods)
-        if refused:
-            return SimulatedDrain(nodes, [], refused)
-        keys += [pod.key for pod in pods if not is_placeholder(pod)]
-    return SimulatedDrain(nodes, [Stage(pods=keys)] if keys else [], {})
+    pods = [pod for name in going for pod in eviction_order(rules.successors(nodes[name]))]
+    nodes, refused = moves.move(nodes, pods)
+    stage = stage_of(pods)
+    return SimulatedDrain(nodes, [stage] if stage.pods else [], refused)

@@ -4,16 +4,18 @@ from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
-from autoscaler.model.kinds import GPU
+from autoscaler.model.kinds import GPU, key_of
 from autoscaler.model.options import Consolidate
 from autoscaler.model.outages import kept_by_outage
 from autoscaler.model.pods import Pod
 from autoscaler.model.pools import Machine, MachineState, Pool
 from autoscaler.model.reasons import Code, Reason
+from autoscaler.model.words import count
 from autoscaler.planning.scaledown.successors import Successors
 from autoscaler.planning.state.cluster_state import ClusterState
-from autoscaler.planning.state.drainability import Budgets, blocker, must_leave
+from autoscaler.planning.state.drainability import Budgets, blocker, charged_jobs, job_refusal, must_leave
 from autoscaler.planning.state.health import unhealthy
+from autoscaler.planning.state.move_limits import why_no_moves
 from autoscaler.planning.state.sim_nodes import NodePhase, SimNode, is_placeholder, requests_of
 
 
@@ -28,15 +30,18 @@ def reschedulable_pods(node: SimNode, cluster: ClusterState) -> list[Pod]:
 class Spent:
     """What the removals so far have used up."""
 
-    disruptions: Counter[str]
+    retries: Counter[str]
+    """By Job."""
     machines: Counter[str]
 
 
 class RemovalRules:
     def __init__(self, cluster: ClusterState, schedulers: Collection[str]) -> None:
         self._cluster, self._schedulers = cluster, schedulers
-        self._budgets = Budgets(cluster.snapshot)
+        self.budgets = Budgets(cluster.snapshot)
         self._successors = Successors(cluster)
+        now = cluster.snapshot.taken_at
+        self._no_moves = {name: why_no_moves(pool, cluster.options, now) for name, pool in cluster.pools.items()}
         self._brake = unhealthy(cluster.snapshot, list(cluster.pools.values()), cluster.options)
 
     def protection(self, node: SimNode) -> Reason | None:
@@ -90,7 +95,26 @@ class RemovalRules:
             return Reason(Code.CONSOLIDATION_OFF, "--consolidate is off")
         if mode is Consolidate.EMPTY and (pods := reschedulable_pods(node, self._cluster)):
             return Reason(Code.NOT_EMPTY, f"it runs pod {pods[0].key}, and --consolidate is empty")
-        return self._too_busy(node, self._cluster.pools[node.pool])
+        return self._too_busy(node, self._cluster.pools[node.pool]) or self._why_not_move(node)
+
+    def _why_not_move(self, node: SimNode) -> Reason | None:
+        """The pods of an unready node are disrupted already."""
+        if node.phase is not NodePhase.READY or not (pods := reschedulable_pods(node, self._cluster)):
+            return None
+        if (cost := self.eviction_cost(node)) > self._cluster.pools[node.pool].price:
+            message = (
+                f"{count(len(pods), 'eviction')} count as {cost:.3g} an hour by --eviction-cost, more than it costs"
+            )
+            return Reason(Code.SAVES_TOO_LITTLE, message)
+        return self._no_moves[node.pool]
+
+    def eviction_cost(self, node: SimNode) -> float:
+        """What the node's removal must save per hour to be worth the evictions of its own pods."""
+        pool, own = self._cluster.pools[node.pool], self._cluster.nodes[node.name]
+        evictions = sum(not is_placeholder(pod) for pod in reschedulable_pods(own, self._cluster))
+        return (
+            evictions * self._cluster.options.eviction_cost * pool.price * 1000 / max(1000, pool.capacity.get("cpu", 0))
+        )
 
     def _too_busy(self, node: SimNode, pool: Pool) -> Reason | None:
         options = self._cluster.options
@@ -115,17 +139,22 @@ class RemovalRules:
         return None
 
     def limit_reached(self, spent: Spent, node: SimNode) -> Reason | None:
-        """Why this node cannot go on top of the removals so far: its pool's minimum, or a disruption budget."""
+        """Why this node cannot go on top of the removals so far: its pool's minimum, a budget, or a Job's retries."""
         pool = self._cluster.pools[node.pool]
         if pool.size - spent.machines[pool.name] <= pool.min_size:
             return Reason(Code.MIN_SIZE, f"pool {pool.name} would fall below its min-size of {pool.min_size}")
-        return self._budgets.refusal(spent.disruptions, self.evicted(node))
+        evicted = self.evicted(node)
+        return self.budgets.refusal(evicted) or job_refusal(
+            spent.retries, self._valued(evicted), self._cluster.snapshot
+        )
 
     def spend(self, spent: Spent, node: SimNode) -> Spent:
         """What is spent once this node has gone too."""
-        disruptions = spent.disruptions.copy()
-        disruptions.update(self._budgets.charged_for(self.evicted(node)))
-        return Spent(disruptions, spent.machines + Counter([node.pool]))
+        jobs = [key_of(job) for _, job in charged_jobs(self._valued(self.evicted(node)), self._cluster.snapshot)]
+        return Spent(spent.retries + Counter(jobs) if jobs else spent.retries, spent.machines + Counter([node.pool]))
+
+    def _valued(self, pods: Sequence[Pod]) -> list[Pod]:
+        return [pod for pod in pods if pod.template.priority >= self._cluster.options.expendable_priority]
 
     def evicted(self, node: SimNode) -> Sequence[Pod]:
         """All that a drain evicts, expendable pods included."""

@@ -4,26 +4,15 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
 
-import numpy as np
-
-from autoscaler.model.kinds import get_path
-from autoscaler.model.pods import Pod, PodTemplate
+from autoscaler.model.pods import Pod
 from autoscaler.model.reasons import Code, Reason
-from autoscaler.model.selectors import tolerates, wants_node
-from autoscaler.planning.packing.problem import Bools, Floats
+from autoscaler.planning.scaledown.free_room import FreeRoom, pod_size
 from autoscaler.planning.scaledown.removal_rules import RemovalRules, Spent
 from autoscaler.planning.scaledown.successors import describe
 from autoscaler.planning.state.cluster_state import ClusterState
-from autoscaler.planning.state.constraints import canonical, constraints_of
+from autoscaler.planning.state.constraints import constraints_of
 from autoscaler.planning.state.sim_nodes import NodePhase, SimNode, SimNodes, requests_of
 from autoscaler.planning.state.volumes import claim_keys
-
-
-def pod_size(pod: Pod) -> float:
-    """One number for a pod's size, at the usual 4 GiB to a core. Scarce devices weigh most."""
-    requests = pod.template.requests
-    devices = sum(amount for name, amount in requests.items() if "/" in name)
-    return requests.get("cpu", 0) / 1000 + requests.get("memory", 0) / 2**32 + 100 * devices
 
 
 def eviction_order(pods: Sequence[Pod]) -> list[Pod]:
@@ -42,66 +31,6 @@ def eviction_order(pods: Sequence[Pod]) -> list[Pod]:
     return sorted(pods, key=key)
 
 
-class FreeRoom:
-    """The free room of the ready nodes, while pods are moved between them by arithmetic."""
-
-    def __init__(self, nodes: Sequence[SimNode], resources: Sequence[str]) -> None:
-        """Pods go to the first of `nodes` that takes them."""
-        self._nodes, self._resources = nodes, resources
-        self._index = {node.name: index for index, node in enumerate(nodes)}
-        rooms = [[max(0, node.room.get(name, 0)) for name in resources] for node in nodes]
-        self._free: Floats = np.array(rooms, float).reshape(len(nodes), len(resources)).T.copy()
-        self._open: Bools = np.array([not node.api_node.cordoned for node in nodes], np.bool_)
-        self._needs: dict[PodTemplate, tuple[Floats, Bools]] = {}
-        self._suitable: dict[bytes, Bools] = {}
-        self._too_large: set[bytes] = set()
-        self.received: defaultdict[str, list[Pod]] = defaultdict(list)
-
-    def _need(self, template: PodTemplate) -> tuple[Floats, Bools]:
-        if template not in self._needs:
-            spec = template.spec
-            key = canonical(
-                (spec.get("nodeSelector"), get_path(spec, "affinity", "nodeAffinity"), spec.get("tolerations"))
-            )
-            if key not in self._suitable:
-                suitable = [wants_node(spec, s.name, s.labels) and tolerates(spec, s.taints) for s in self._nodes]
-                self._suitable[key] = np.array(suitable, np.bool_)
-            size = np.array([template.requests.get(name, 0) for name in self._resources], float)
-            self._needs[template] = size, self._suitable[key]
-        return self._needs[template]
-
-    def empty(self, name: str, pods: Sequence[Pod]) -> Pod | None:
-        """Move the pods and close the node. If a pod finds no room, change nothing and return it."""
-        own = self._index.get(name)
-        others = self._open.copy()
-        if own is not None:
-            others[own] = False
-        moves: list[tuple[Pod, int, Floats]] = []
-        for pod in sorted([*pods, *self.received[name]], key=pod_size, reverse=True):
-            size, suitable = self._need(pod.template)
-            if size.tobytes() in self._too_large:
-                return self._undo(moves, pod)
-            roomy = (self._free >= size[:, None]).all(axis=0)
-            if not (possible := roomy & others & suitable).any():
-                if not moves and not (roomy & self._open).any():
-                    # No open node has room for this size, and free room never grows here. Remembering that saves
-                    # the search for each further pod of the size, which matters in a full cluster.
-                    self._too_large.add(size.tobytes())
-                return self._undo(moves, pod)
-            target = int(possible.argmax())
-            self._free[:, target] -= size
-            moves.append((pod, target, size))
-        self._open = others
-        for pod, target, _ in moves:
-            self.received[self._nodes[target].name].append(pod)
-        return None
-
-    def _undo(self, moves: list[tuple[Pod, int, Floats]], stuck: Pod) -> Pod:
-        for _, target, size in moves:
-            self._free[:, target] += size
-        return stuck
-
-
 class Repack:
     def __init__(
         self, cluster: ClusterState, rules: RemovalRules, preferred: Sequence[str], checkpoint: Callable[[], None]
@@ -118,10 +47,12 @@ class Repack:
         resources = sorted(requests_of(pod for own in pods.values() for pod in own))
         prices = {node.name: self._cluster.pools[node.pool].price for node in candidates}
         loads = {name: sum(map(pod_size, own)) + 1e-3 * len(own) for name, own in pods.items()}
-        # No one order is best: the least load for the money frees most in general, but a dear node may be worth more.
+        # No one order is best: the least load for the money frees most in general, but a dear node may be worth more,
+        # and the fewest pods for the money may save as much with fewer evictions.
         scores: list[Callable[[str], tuple[float, float]]] = [
             lambda name: (loads[name] / (prices[name] or 1e-9), -prices[name]),
             lambda name: (-prices[name], loads[name]),
+            lambda name: (len(pods[name]) / (prices[name] or 1e-9), loads[name]),
         ]
         orders = {tuple(self._ordered(candidates, score, nodes)): None for score in scores}
         results = [self._follow(order, nodes, pods, resources, spent, most_pods) for order in orders]
@@ -129,7 +60,7 @@ class Repack:
         def worth(chosen: list[str]) -> tuple[int, float, int, int]:
             """Requested removals count most, then the saving, then (for free nodes) their number, then few moves."""
             asked_for = sum(nodes[name].api_node.is_removal_requested for name in chosen)
-            saving = round(sum(prices[name] for name in chosen), 9)
+            saving = round(sum(prices[name] - self._rules.eviction_cost(nodes[name]) for name in chosen), 9)
             return asked_for, saving, len(chosen) if not saving else 0, -sum(len(pods[name]) for name in chosen)
 
         return max(results, key=lambda result: worth(result[0]))
@@ -147,7 +78,8 @@ class Repack:
             # A node's timer restarts whenever a plan leaves it out. If the score alone decided, one small pod that
             # comes and goes would swap two similar nodes again and again, and neither would ever be removed.
             preference = self._preference.get(node.name, len(self._preference))
-            return not node.api_node.is_removal_requested, preference, node.phase is NodePhase.READY, score(node.name)
+            is_target = node.phase is NodePhase.READY and not node.is_closed
+            return not node.api_node.is_removal_requested, preference, is_target, score(node.name)
 
         for _, equals in groupby(sorted(candidates, key=key), key=key):
             queues = defaultdict(list)

@@ -11,9 +11,11 @@ from autoscaler.model.reasons import Code, Reason
 from autoscaler.planning.packing.problem import PLENTY, Bins, Demand, Items
 from autoscaler.planning.packing.solver import pack
 from autoscaler.planning.scaledown.consolidation import Consolidation
+from autoscaler.planning.scaledown.free_room import pod_size
 from autoscaler.planning.scaledown.removal_rules import Spent, reschedulable_pods
-from autoscaler.planning.scaledown.repack import pod_size
-from autoscaler.planning.scaledown.replacement_stages import NewNodes, simulate_replacement
+from autoscaler.planning.scaledown.repack import eviction_order
+from autoscaler.planning.scaledown.replacement_stages import PackedReplacement, pack_replacement, simulate_replacement
+from autoscaler.planning.scaledown.unguided import UnguidedMoves
 from autoscaler.planning.scaleup.attempt import ScaleUpProblem
 from autoscaler.planning.scaleup.pod_classes import classify
 from autoscaler.planning.scaleup.targets import Targets
@@ -36,56 +38,48 @@ def without_growth(cluster: ClusterState, pools: Collection[str]) -> Iterator[No
         cluster.pools = before
 
 
-def replace_nodes(
-    consolidation: Consolidation,
-    most_nodes: int,
-    hidden_rules: bool,
-    excluded: Collection[str],
-    preferred: Sequence[str],
-) -> None:
-    """Add a replacement to `consolidation`, from the nodes that it kept. The `excluded` nodes are not replaced."""
+def replaceable(consolidation: Consolidation, excluded: Collection[str]) -> list[SimNode]:
+    """The nodes that repacking has kept and that a replacement may take, the most wasteful first."""
     cluster = consolidation.cluster
-    nodes = [
-        consolidation.nodes[name]
-        for name in consolidation.movable
-        if name in consolidation.kept and name not in excluded
-    ]
-    candidates = [
-        s
-        for s in nodes
-        if s.phase is NodePhase.READY and reschedulable_pods(s, cluster) and not s.api_node.is_removal_requested
-    ]
-    candidates.sort(
-        key=lambda node: (
-            sum(map(pod_size, reschedulable_pods(node, cluster))) / (cluster.pools[node.pool].price or 1e-9)
-        )
-    )
+    kept = (consolidation.nodes[name] for name in consolidation.movable if name in consolidation.kept)
+    loads = {
+        node.name: sum(map(pod_size, pods)) / (cluster.pools[node.pool].price or 1e-9)
+        for node in kept
+        if node.name not in excluded and node.phase is NodePhase.READY and not node.api_node.is_removal_requested
+        if (pods := reschedulable_pods(node, cluster))
+    }
+    return [consolidation.nodes[name] for name in sorted(loads, key=loads.__getitem__)]
+
+
+def replace_nodes(
+    consolidation: Consolidation, candidates: Sequence[SimNode], most_nodes: int = 0, preferred: Sequence[str] = ()
+) -> None:
+    """Add a replacement to `consolidation`. With `most_nodes` the daemon will buy it, so its drain is proved."""
     for window in _windows(candidates, preferred, most_nodes):
-        if _replace_some(consolidation, window, hidden_rules):
+        if _replace_some(consolidation, window, unguided=bool(most_nodes)):
             return
 
 
-def _replace_some(consolidation: Consolidation, window: Sequence[SimNode], hidden_rules: bool) -> bool:
+def _replace_some(consolidation: Consolidation, window: Sequence[SimNode], *, unguided: bool) -> bool:
     """Replace those of the nodes for which it pays. If the scheduler refuses a node's pods, try again without it."""
+    simulator, nodes = consolidation.simulator, consolidation.nodes
     for _ in range(_TRIES):
-        allowed = _affordable(consolidation, window)[0]
-        old, spent = _affordable(consolidation, _worth_replacing(consolidation, allowed, hidden_rules))
+        old, spent = _affordable(consolidation, worth_replacing(consolidation, window))
         if not old:
             return False
-        names = [node.name for node in old]
-        drain = simulate_replacement(
-            consolidation.simulator,
-            consolidation.nodes,
-            consolidation.rules,
-            names,
-            NewNodes(),
-            hidden_rules,
-            consolidation.deadline,
+        names, hidden_rules = [node.name for node in old], consolidation.config.has_hidden_rules
+        packed = pack_replacement(
+            simulator, nodes, consolidation.rules, names, (), hidden_rules, consolidation.deadline
         )
-        if drain.refused:
-            window = [node for node in window if node.name not in drain.refused]
+        if unguided:
+            drain = simulate_replacement(UnguidedMoves(simulator), nodes, names, packed, can_admit=False)
+            after, refused = drain.nodes, set(drain.refused)
+        else:
+            after, refused = _with_left_over(consolidation, packed)
+        if refused:
+            window = [node for node in window if node.name not in refused]
             continue
-        after = {name: node for name, node in drain.nodes.items() if node.planned_pods or name in consolidation.nodes}
+        after = {name: node for name, node in after.items() if node.planned_pods or name in nodes}
         if not _saves_enough(consolidation, old, after):
             return False
         consolidation.record_replacement(names, after, spent)
@@ -93,29 +87,49 @@ def _replace_some(consolidation: Consolidation, window: Sequence[SimNode], hidde
     return False
 
 
+def _with_left_over(consolidation: Consolidation, packed: PackedReplacement) -> tuple[SimNodes, set[str]]:
+    """Also returns the old nodes of the pods that find no room."""
+    nodes, refused = packed.nodes, set()
+    for pod in eviction_order(packed.left_over):
+        nodes, reason = consolidation.moves.move(nodes, [pod])
+        refused |= {pod.node} if reason else set()
+    return nodes, refused
+
+
 def _saves_enough(consolidation: Consolidation, old: Sequence[SimNode], after: SimNodes) -> bool:
     cluster = consolidation.cluster
     old_price = sum(cluster.pools[node.pool].price for node in old)
-    new_price = PoolLimits(cluster, after).price - PoolLimits(cluster, consolidation.nodes).price
-    return new_price < old_price and new_price <= old_price * (1 - cluster.options.min_saving) + 1e-9
+    saving = old_price - (PoolLimits(cluster, after).price - PoolLimits(cluster, consolidation.nodes).price)
+    needed = max(old_price * cluster.options.min_saving, sum(map(consolidation.rules.eviction_cost, old)))
+    return saving > 1e-9 and saving >= needed - 1e-9
 
 
 def bought_back(consolidation: Consolidation, before: SimNodes) -> dict[str, Reason]:
-    """The repacked nodes that were as good as a machine that the replacement then bought. They had better stay."""
+    """The removed nodes that were as good as a machine that the replacement then bought. They had better stay.
+
+    Those are a repacked node that held as much for no more, and the fullest nodes of a pool that is bought from.
+    """
     cluster = consolidation.cluster
 
     def offer(node: SimNode) -> tuple[float, float]:
         return cluster.pools[node.pool].price, sum(map(pod_size, reschedulable_pods(node, cluster)))
 
-    new = [offer(node) for name, node in consolidation.nodes.items() if name not in before]
-    repacked = {
-        name: offer(before[name]) for name in consolidation.removed if new and name not in consolidation.replaced
-    }
-    return {
-        name: Reason(Code.NO_PLACE, "moving its pods would take a new machine that is no cheaper")
-        for name, (price, load) in repacked.items()
-        if not before[name].api_node.is_removal_requested and any(price <= paid and load >= held for paid, held in new)
-    }
+    new = [node for name, node in consolidation.nodes.items() if name not in before]
+    offers, bought, found = set(map(offer, new)), Counter(node.pool for node in new), {}
+    removed = (before[name] for name in consolidation.removed if new)
+    for node in sorted(removed, key=lambda node: -offer(node)[1]):
+        price, load = offer(node)
+        is_as_good = node.name not in consolidation.replaced and any(
+            price <= paid and load >= held for paid, held in offers
+        )
+        if (
+            (is_as_good or bought[node.pool] > 0)
+            and node.phase is NodePhase.READY
+            and not node.api_node.is_removal_requested
+        ):
+            bought[node.pool] -= 1
+            found[node.name] = Reason(Code.NO_PLACE, "moving its pods would take a new machine that is no cheaper")
+    return found
 
 
 def _windows(candidates: Sequence[SimNode], preferred: Sequence[str], size: int) -> list[Sequence[SimNode]]:
@@ -145,12 +159,13 @@ def _affordable(consolidation: Consolidation, nodes: Sequence[SimNode]) -> tuple
     return chosen, spent
 
 
-def _worth_replacing(consolidation: Consolidation, candidates: Sequence[SimNode], hidden_rules: bool) -> list[SimNode]:
+def worth_replacing(consolidation: Consolidation, nodes: Sequence[SimNode]) -> list[SimNode]:
     """The candidates whose pods would run cheaper on new machines.
 
     All their pods are packed again. The packer may buy new machines, or take a candidate with exactly its present
-    pods, at its price less `--min-saving`. The candidates that it does not take even so are worth replacing.
+    pods, at its price less what replacing it must save. The candidates that it does not take even so are worth it.
     """
+    candidates, hidden_rules = _affordable(consolidation, nodes)[0], consolidation.config.has_hidden_rules
     cluster, pool_limits = consolidation.cluster, PoolLimits(consolidation.cluster, consolidation.nodes)
     pods = [pod for node in candidates for pod in consolidation.rules.successors(node)]
     classes = classify(cluster, consolidation.nodes, pods, hidden_rules=hidden_rules)
@@ -165,7 +180,11 @@ def _worth_replacing(consolidation: Consolidation, candidates: Sequence[SimNode]
         best = targets.priorities[holds > 0].max() if holds.any() else 0
         caps[: len(targets.nodes), index] = holds * (targets.priorities == best)
 
-    prices = [cluster.pools[node.pool].price * (1 - cluster.options.min_saving - 1e-6) for node in candidates]
+    full_prices = np.array([cluster.pools[node.pool].price for node in candidates])
+    discounts = np.maximum(
+        full_prices * cluster.options.min_saving, list(map(consolidation.rules.eviction_cost, candidates))
+    )
+    prices = np.maximum(0, full_prices * (1 - 1e-6) - discounts)
     blank = np.zeros((len(candidates), len(targets.resources)))
     bins = Bins(
         np.vstack([targets.rooms, blank]),
@@ -180,10 +199,6 @@ def _worth_replacing(consolidation: Consolidation, candidates: Sequence[SimNode]
         bins.fixed_content[offset] = np.array([own[pod_class] for pod_class in classes], np.int64)
     items = Items.unrelated(targets.vectors([pod_class.size for pod_class in classes]))
     demand = Demand.fixed(np.array([len(pod_class.pods) for pod_class in classes], np.int64))
-    staying = {
-        one.bin
-        for one in pack(
-            items, bins, demand, consolidation.deadline.packing_seconds(), consolidation.deadline.checkpoint
-        )
-    }
+    with consolidation.deadline.packing() as seconds:
+        staying = {one.bin for one in pack(items, bins, demand, seconds, consolidation.deadline.checkpoint)}
     return [node for offset, node in enumerate(candidates, len(targets.nodes)) if offset not in staying]

@@ -16,20 +16,15 @@ from autoscaler.model.pods import Pod
 from autoscaler.model.reasons import Reason
 from autoscaler.planning.scaledown.removal_rules import RemovalRules, reschedulable_pods
 from autoscaler.planning.scaledown.repack import eviction_order
-from autoscaler.planning.scaledown.rescheduling import reschedule
+from autoscaler.planning.scaledown.unguided import UnguidedMoves
+from autoscaler.planning.scaledown.zones import in_its_zone
 from autoscaler.planning.scaleup.attempt import ScaleUpProblem
 from autoscaler.planning.scaleup.pod_classes import classify
-from autoscaler.planning.scaleup.proof import prove
 from autoscaler.planning.scaleup.search import find_nodes
 from autoscaler.planning.simulation.deadline import Deadline
 from autoscaler.planning.simulation.simulator import Simulator
+from autoscaler.planning.state.constraints import constraints_of
 from autoscaler.planning.state.sim_nodes import SimNodes, is_placeholder
-
-
-class NewNodes(NamedTuple):
-    names: Collection[str] = ()
-    """None means that they are yet to be chosen and bought."""
-    can_admit: bool = False
 
 
 @dataclass
@@ -39,83 +34,95 @@ class SimulatedDrain:
     refused: dict[str, Reason]
     """By old node. If there is any, the rest of the result is void."""
     destinations: dict[str, str] = field(default_factory=dict)
-    """As in `DrainProof`."""
+    surged: set[str] = field(default_factory=set)
+    """Both as in `DrainProof`."""
 
 
-def simulate_replacement(
+class PackedReplacement(NamedTuple):
+    nodes: SimNodes
+    """With the pods of the old nodes on the new ones."""
+    loads: dict[str, list[Pod]]
+    """By new node."""
+    left_over: list[Pod]
+    """The pods that need room on the other nodes."""
+
+
+def pack_replacement(
     simulator: Simulator,
     nodes: SimNodes,
     rules: RemovalRules,
     old: Sequence[str],
-    new: NewNodes,
+    new: Collection[str],
     hidden_rules: bool,
     deadline: Deadline,
-) -> SimulatedDrain:
-    """Pack the `old` nodes' pods onto the `new` ones, and simulate the drain."""
-    cluster, new_nodes = simulator.cluster, new.names
-    pods = [pod for name in old for pod in rules.successors(nodes[name])]
+) -> PackedReplacement:
+    """Pack the `old` nodes' pods as if they were pending, onto the `new` nodes, or onto new machines without any."""
+    cluster = simulator.cluster
+    pods = {pod.key: pod for name in old for pod in rules.successors(nodes[name])}
     old_node_of = {pod.key: name for name in old for pod in nodes[name].pods}
-    nodes = nodes | {name: nodes[name].closed() for name in old}
-
-    # First pack the pods as if they were pending, and only the new nodes could take any.
-    vacated = {name: node.closed(name not in new_nodes) for name, node in nodes.items()}
+    vacated = {name: node.closed(name not in new) for name, node in nodes.items()}
     for name in old:
         vacated[name] = vacated[name].without({pod.key for pod in reschedulable_pods(nodes[name], cluster)})
-    classes = classify(cluster, vacated, pods, hidden_rules=hidden_rules)
-    problem = ScaleUpProblem(simulator, vacated, classes, deadline, may_buy=not new_nodes)
+    zonal = [in_its_zone(pod, nodes[old_node_of[key]]) for key, pod in pods.items()]
+    classes = classify(cluster, vacated, zonal, hidden_rules=hidden_rules)
+    problem = ScaleUpProblem(simulator, vacated, classes, deadline, may_buy=not new)
     packed = find_nodes(problem).nodes
-    targets = [name for name in packed if name in new_nodes or name not in nodes]
+    targets = [name for name in packed if name in new or name not in nodes]
     zone_of = {key: nodes[name].labels.get(ZONE) for key, name in old_node_of.items()}
-    loads = _keeping_zones(problem, packed, targets, zone_of)
-
-    # Then simulate the drain.
-    nodes |= {name: (nodes.get(name) or packed[name].without(old_node_of)).closed() for name in targets}
-    assigned = {pod.key for load in loads.values() for pod in load}
-    left_over = [pod for pod in pods if pod.key not in assigned]
-    held = _admitting(problem, nodes, loads, left_over) if new.can_admit else None
-    return held or _opening_in_turn(simulator, nodes, loads, left_over)
-
-
-def _admitting(
-    problem: ScaleUpProblem, nodes: SimNodes, loads: dict[str, list[Pod]], left_over: list[Pod]
-) -> SimulatedDrain | None:
-    """None if that way fails. Any successor takes open room if it finds some, so the pods that need it go first."""
-    first, second = eviction_order(left_over), eviction_order([pod for load in loads.values() for pod in load])
-    nodes, refused = reschedule(problem.simulator, nodes, first)
-    before = {pod.key: name for name, node in nodes.items() for pod in node.planned_pods}
-    nodes, _ = reschedule(problem.simulator, nodes, second)
-    after = {pod.key: name for name, node in nodes.items() for pod in node.planned_pods}
-    moved = {pod.key for pod in second}
-    lost_reserved_room = before.keys() - moved - after.keys()
-    if refused or lost_reserved_room or any(nodes[after[key]].is_closed for key in moved & after.keys()):
-        return None
-    waiting = [(pod, name) for name, load in loads.items() for pod in load if pod.key not in after]
-    opened = nodes | {name: nodes[name].closed(False) for name in loads}
-    proof = prove(problem.simulator, opened, waiting, problem.class_of, share=False)
-    if proof.refused:
-        return None
-    destinations = {pod.key: name for name, load in loads.items() for pod in load}
-    destinations |= {pod.key: name for name in loads for pod in proof.nodes[name].planned_pods if pod.key in moved}
-    stages = [Stage(pods=[pod.key for pod in pods if not is_placeholder(pod)]) for pods in (first, second) if pods]
-    return SimulatedDrain(proof.nodes, stages, {}, destinations)
+    loads = {
+        name: [pods.pop(pod.key) for pod in load]
+        for name, load in _keeping_zones(problem, packed, targets, zone_of).items()
+    }
+    moved = {pod.key for load in loads.values() for pod in load}
+    after = nodes | {name: nodes[name].without(moved).closed() for name in old}
+    after |= {name: packed[name].without(old_node_of).with_planned(load) for name, load in loads.items()}
+    return PackedReplacement(after, loads, list(pods.values()))
 
 
-def _opening_in_turn(
-    simulator: Simulator, nodes: SimNodes, loads: dict[str, list[Pod]], left_over: list[Pod]
+def simulate_replacement(
+    moves: UnguidedMoves, nodes: SimNodes, old: Sequence[str], packed: PackedReplacement, *, can_admit: bool
 ) -> SimulatedDrain:
-    steps = list(loads.items())
-    if left_over:
-        steps.append(("", left_over))  # A last stage, which opens no node.
+    """`nodes` are as they were before the packing."""
+    moved = {pod.key for load in packed.loads.values() for pod in load}
+    nodes = nodes | {name: nodes[name].closed() for name in old}
+    nodes |= {name: packed.nodes[name].without(moved).closed() for name in packed.loads}
+    if can_admit and not (drain := _admitting(moves, nodes, packed)).refused:
+        return drain
+    moves.surged.clear()
+    return _opening_in_turn(moves, nodes, packed)
+
+
+def _admitting(moves: UnguidedMoves, nodes: SimNodes, packed: PackedReplacement) -> SimulatedDrain:
+    """Any successor takes open room if it finds some, so the pods that need it go first."""
+    destinations = {pod.key: name for name, load in packed.loads.items() for pod in load}
+    pods = _by_old_node(packed.left_over) + _by_old_node([pod for load in packed.loads.values() for pod in load])
+    nodes, refused = moves.move(nodes, pods, destinations)
+    return SimulatedDrain(nodes, [stage_of(pods)], refused, destinations)
+
+
+def _opening_in_turn(moves: UnguidedMoves, nodes: SimNodes, packed: PackedReplacement) -> SimulatedDrain:
+    steps = list(packed.loads.items())
+    if packed.left_over:
+        steps.append(("", packed.left_over))  # A last stage, which opens no node.
     stages = []
     for opens, load in steps:
         if opens:
             nodes = nodes | {opens: nodes[opens].closed(False)}
-        ordered = eviction_order(load)
-        nodes, refused = reschedule(simulator, nodes, ordered)
+        ordered = _by_old_node(load)
+        nodes, refused = moves.move(nodes, ordered)
         if refused:
             return SimulatedDrain(nodes, [], refused)
-        stages.append(Stage(opens=opens, pods=[pod.key for pod in ordered if not is_placeholder(pod)]))
+        stages.append(stage_of(ordered, opens))
     return SimulatedDrain(nodes, stages, {})
+
+
+def stage_of(pods: Sequence[Pod], opens: str = "") -> Stage:
+    return Stage(opens=opens, pods=[pod.key for pod in pods if not is_placeholder(pod)])
+
+
+def _by_old_node(pods: Sequence[Pod]) -> list[Pod]:
+    """Only so many nodes are drained at once, so a node's pods go together. Pods with an affinity still come last."""
+    return sorted(eviction_order(pods), key=lambda pod: (bool(constraints_of(pod.template).affinity), pod.node))
 
 
 def _keeping_zones(

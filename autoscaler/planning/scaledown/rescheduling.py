@@ -1,10 +1,7 @@
-"""Simulates evictions as they will happen: in order, unguided, with the cluster's own scoring.
-
-On an open node an evicted pod's successor is bound before we could steer it, so a proof with hints would prove nothing.
-"""
+"""Has the scheduler place evicted pods again, with reserved room and expendable pods giving way as they would."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from autoscaler.model.pods import Pod
@@ -45,8 +42,21 @@ def prepare(simulator: Simulator, cluster: ClusterState, nodes: SimNodes, succes
     return nodes
 
 
-def reschedule(simulator: Simulator, nodes: SimNodes, pods: Sequence[Pod]) -> tuple[SimNodes, dict[str, Reason]]:
-    """Let the scheduler place the pods again. Also returns, by their old node, why any of them found no place.
+def homes_of(nodes: SimNodes, pods: Sequence[Pod]) -> dict[str, str]:
+    """Where this plan has put each pod, or else where it runs."""
+    homes = {pod.key: pod.node for pod in pods}
+    return homes | {pod.key: name for name, node in nodes.items() for pod in node.planned_pods if pod.key in homes}
+
+
+def reschedule(
+    simulator: Simulator,
+    nodes: SimNodes,
+    pods: Sequence[Pod],
+    hints: Mapping[str, str] | None = None,
+    *,
+    excused: Collection[str] = (),
+) -> tuple[SimNodes, dict[str, Reason]]:
+    """Also returns, by their old node, why any pod that is not `excused` found no place.
 
     Reserved room is invisible to the cluster's scheduler, so it gives way, and must then be found again.
     """
@@ -66,10 +76,12 @@ def reschedule(simulator: Simulator, nodes: SimNodes, pods: Sequence[Pod]) -> tu
     for key, name in homes.items():
         removed[name].add(key)
     nodes = nodes | {name: nodes[name].without(gone) for name, gone in removed.items()}
-    assignments = [(pod, "") for pod in sorted(pods, key=is_placeholder)] + placeholders
+    assignments = [(pod, (hints or {}).get(pod.key, "")) for pod in sorted(pods, key=is_placeholder)] + placeholders
     nodes, verdicts = _place(simulator, nodes, assignments)
     refused: dict[str, Reason] = {}
-    for (pod, hint), verdict in zip(assignments, verdicts, strict=True):
+    for (pod, _), verdict in zip(assignments, verdicts, strict=True):
+        if not verdict.node and pod.key in excused:
+            continue
         if not verdict.node:
             message = f"{describe(pod, simulator.cluster.snapshot)} would have no place: {verdict.message}"
         elif nodes[verdict.node].is_closed:
@@ -78,7 +90,7 @@ def reschedule(simulator: Simulator, nodes: SimNodes, pods: Sequence[Pod]) -> tu
         else:
             continue
         # A placeholder that only gave way is not on a node that is being drained, so the first such node is blamed.
-        blamed = homes[pods[0].key if hint else pod.key]
+        blamed = homes[pod.key if pod.key in keys else pods[0].key]
         refused.setdefault(blamed, Reason(Code.NO_PLACE, message))
     return nodes, refused
 

@@ -11,14 +11,14 @@ from msgspec.structs import replace
 
 from autoscaler.model import kinds
 from autoscaler.model.admission import admit, with_default_class
-from autoscaler.model.kinds import Obj, annotations_of, controller_of, get_path, key_of
+from autoscaler.model.kinds import Obj, annotations_of, get_path, key_of
 from autoscaler.model.pods import Owner, Pod, PodTemplate, pod_from
 from autoscaler.model.quantities import format_quantity
 from autoscaler.model.snapshot import Snapshot
 from autoscaler.planning.scaledown.successor_spec import with_demands_of
 from autoscaler.planning.state.cluster_state import ClusterState
-from autoscaler.planning.state.drainability import controller_kind
 from autoscaler.planning.state.volumes import claim_name
+from autoscaler.planning.state.workloads import controller, deployment_name
 
 _REVISION = "deployment.kubernetes.io/revision"
 # An ephemeral volume's claim is named after the volume. No real volume has a dot in its name.
@@ -53,7 +53,7 @@ class Successors:
     def fixed_node(self, pod: Pod) -> str:
         """The node that the pod's template names, if any. No scheduler has a say in where such a successor goes."""
         if pod.template not in self._fixed_nodes:
-            spec = get_path(self._controller(pod.template), "spec", "template", "spec", default={})
+            spec = get_path(controller(pod.template, self._snapshot), "spec", "template", "spec", default={})
             self._fixed_nodes[pod.template] = spec.get("nodeName", "")
         return self._fixed_nodes[pod.template]
 
@@ -67,17 +67,12 @@ class Successors:
             return pod.template
         return pod_from(copy.deepcopy(pod.to_object() | {"spec": spec})).template
 
-    def _controller(self, pod_template: PodTemplate) -> Obj | None:
-        if pod_template.owner and (kind := controller_kind(pod_template.owner)):
-            return self._snapshot.of(kind).get(f"{pod_template.namespace}/{pod_template.owner.name}")
-        return None
-
     def _templates(self, pod_template: PodTemplate) -> list[PodTemplate]:
         """The controller's template, as admitted. During a rollout the successor may also be of the new version."""
         key = pod_template.namespace, pod_template.owner
         if key not in self._admitted:
-            controller = self._controller(pod_template)
-            sources = [controller, self._newest_version(controller)] if controller else []
+            own = controller(pod_template, self._snapshot)
+            sources = [own, self._newest_version(own)] if own else []
             templates = [template for source in sources if (template := get_path(source, "spec", "template", "spec"))]
             if len(templates) == 2 and templates[0] == templates[1]:
                 del templates[1]
@@ -87,9 +82,9 @@ class Successors:
             ]
         return self._admitted[key]
 
-    def _newest_version(self, controller: Obj) -> Obj | None:
+    def _newest_version(self, replica_set: Obj) -> Obj | None:
         """The Deployment above a ReplicaSet or, as Gardener's role cannot read that, its newest ReplicaSet."""
-        key = _deployment_of(controller)
+        key = _deployment_of(replica_set)
         return self._snapshot.of(kinds.DEPLOYMENT).get(key) or self._newest_sets.get(key)
 
     @cached_property
@@ -126,9 +121,9 @@ def describe(successor: Pod, snapshot: Snapshot) -> str:
     return f"pod {successor.key}"
 
 
-def _deployment_of(controller: Obj) -> str:
-    owner = controller_of(controller) or {}
-    return f"{controller['metadata']['namespace']}/{owner.get('name')}" if owner.get("kind") == "Deployment" else ""
+def _deployment_of(replica_set: Obj) -> str:
+    name = deployment_name(replica_set)
+    return name and f"{replica_set['metadata']['namespace']}/{name}"
 
 
 def _revision(replica_set: Obj) -> tuple[int, str]:

@@ -164,7 +164,8 @@ class Proposal:
             bought=targets.is_pool[first],
             bins_left=nodes_left,
         )
-        packed = pack(self._items, bins, self._demand, deadline.packing_seconds(), deadline.checkpoint)
+        with deadline.packing() as seconds:
+            packed = pack(self._items, bins, self._demand, seconds, deadline.checkpoint)
         self._assign(packed, bins, alike_targets, sizes)
         return bins.bins_left
 

@@ -1,6 +1,8 @@
 """How long one question to the planner may go on searching, and whether its caller still waits for the answer."""
 
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from time import monotonic
 
 from autoscaler.shadow.scheduler import Interrupted
@@ -19,14 +21,21 @@ class Deadline:
         self._time_budget = time_budget
         self._interrupt = interrupt
         self._end = monotonic() + BUDGETS_PER_PLAN * time_budget
+        self.was_cut_short = False
 
     @property
     def has_passed(self) -> bool:
-        return monotonic() >= self._end
+        """Whoever asks ends a search if it has."""
+        self.was_cut_short |= (has_passed := monotonic() >= self._end)
+        return has_passed
 
-    def packing_seconds(self) -> float:
-        """How long the next packing may search."""
-        return max(0.0, min(self._time_budget, self._end - monotonic()))
+    @contextmanager
+    def packing(self) -> Iterator[float]:
+        """Gives how long one packing may search."""
+        started = monotonic()
+        seconds = max(0.0, min(self._time_budget, self._end - started))
+        yield seconds
+        self.was_cut_short |= monotonic() - started >= seconds
 
     def checkpoint(self) -> None:
         """Long loops call this, so that a cancelled question ends soon."""

@@ -15,6 +15,7 @@ from autoscaler.model.reasons import Code
 from autoscaler.model.snapshot import Snapshot
 from autoscaler.planning.state.daemons import Daemons, daemon_name
 from autoscaler.planning.state.devices import DeviceClasses, NodeObjects, is_offered_otherwise, slices_of
+from autoscaler.planning.state.move_limits import unreadable_limits
 from autoscaler.planning.state.reservations import placeholders
 from autoscaler.planning.state.siblings import Sibling
 from autoscaler.planning.state.sim_nodes import NodePhase, SimNode, SimNodes
@@ -99,7 +100,7 @@ class ClusterState:
         siblings, storage = self._siblings(), self.volumes.local
         passing = (*options.startup_taints, *options.status_taints)
         self.templates, notices = build_templates(list(self.pools.values()), siblings, daemons, storage, passing)
-        self.notices += notices
+        self.notices += [*notices, *unreadable_limits(self.pools.values())]
         if storage.foreseen:
             capacities = {**snapshot.of(kinds.STORAGE_CAPACITY), **storage.foreseen}
             self.snapshot = replace(snapshot, objects=snapshot.objects | {kinds.STORAGE_CAPACITY: capacities})

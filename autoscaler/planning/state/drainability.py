@@ -1,33 +1,29 @@
 """Whether a pod may be evicted: cluster-autoscaler's rules in its order, Karpenter's annotation, and budgets."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from autoscaler.model import kinds
 from autoscaler.model.errors import InputError
-from autoscaler.model.kinds import CA_PREFIX, DO_NOT_DISRUPT, Kind, Obj, get_path
+from autoscaler.model.kinds import CA_PREFIX, DO_NOT_DISRUPT, Obj, get_path, key_of
 from autoscaler.model.options import Options
-from autoscaler.model.pods import Owner, Pod, PodTemplate
+from autoscaler.model.pods import Pod, PodTemplate
 from autoscaler.model.reasons import Code, Reason
 from autoscaler.model.selectors import selects
 from autoscaler.model.snapshot import Snapshot
 from autoscaler.model.times import parse_duration
+from autoscaler.planning.state.jobs import evictions_left, job_of
 from autoscaler.planning.state.sim_nodes import is_placeholder
+from autoscaler.planning.state.workloads import SURGE, controller_kind, surge_of
 
 _SAFE_TO_EVICT = CA_PREFIX + "safe-to-evict"
-_CONTROLLERS = {k.name: k for k in (kinds.REPLICA_SET, kinds.REPLICATION_CONTROLLER, kinds.STATEFUL_SET, kinds.JOB)}
+_REPLICATED = ("ReplicaSet", "ReplicationController", "StatefulSet", "Job")
 _SYSTEM_POD_GRACE = 3600
 
 
 def must_leave(pod: Pod) -> bool:
     """Whether a drain has to get this pod off its node."""
     return not (pod.deleted or pod.is_finished or pod.template.is_daemon)
-
-
-def controller_kind(owner: Owner) -> Kind | None:
-    """The owner's kind, if it is one of Kubernetes' own that replace their pods."""
-    kind = _CONTROLLERS.get(owner.kind)
-    return kind if kind and owner.api_version.rpartition("/")[0] == kind.group else None
 
 
 def blocker(pod: Pod, snapshot: Snapshot, options: Options) -> Reason | None:
@@ -46,7 +42,40 @@ def blocker(pod: Pod, snapshot: Snapshot, options: Options) -> Reason | None:
         return reason
     if safe in ("false", "on-completion"):
         return Reason(Code.NOT_SAFE_TO_EVICT, f"pod {pod.key} has {_SAFE_TO_EVICT}: {safe}")
-    return _unreplicated(pod, options) or _system_pod(pod, snapshot, options) or _local_storage(pod, options)
+    reason = _unreplicated(pod, options) or _unfinished_job(pod, snapshot, options)
+    return reason or _system_pod(pod, snapshot, options) or _local_storage(pod, options)
+
+
+def _unfinished_job(pod: Pod, snapshot: Snapshot, options: Options) -> Reason | None:
+    owner = pod.template.owner
+    if not (owner and controller_kind(owner) is kinds.JOB):
+        return None
+    if options.let_jobs_finish:
+        return Reason(Code.JOB, f"pod {pod.key} belongs to Job {owner.name}, and --let-jobs-finish is on")
+    if not (job := job_of(pod.template, snapshot)):
+        return Reason(Code.JOB, f"pod {pod.key} belongs to Job {owner.name}, which we may not read")
+    return None if evictions_left(job, pod.template) else _would_fail(pod, job)
+
+
+def _would_fail(pod: Pod, job: Obj) -> Reason:
+    return Reason(Code.JOB, f"evicting pod {pod.key} would fail Job {job['metadata']['name']}, which has no retry left")
+
+
+def charged_jobs(pods: Iterable[Pod], snapshot: Snapshot) -> Iterator[tuple[Pod, Obj]]:
+    """Each pod whose eviction costs its Job a retry that we have to count, with that Job."""
+    for pod in pods:
+        if (job := job_of(pod.template, snapshot)) and pod.template.annotations.get(_SAFE_TO_EVICT) != "true":
+            yield pod, job
+
+
+def job_refusal(spent: Counter[str], pods: Iterable[Pod], snapshot: Snapshot) -> Reason | None:
+    """Why these evictions would fail a Job, on top of those that are `spent` by its key."""
+    added: Counter[str] = Counter()
+    for pod, job in charged_jobs(pods, snapshot):
+        added[key_of(job)] += 1
+        if spent[key_of(job)] + added[key_of(job)] > evictions_left(job, pod.template):
+            return _would_fail(pod, job)
+    return None
 
 
 def _forbids_disruption(pod: Pod, now: float) -> bool:
@@ -73,7 +102,7 @@ def _unreplicated(pod: Pod, options: Options) -> Reason | None:
     owner = pod.template.owner
     if owner is None:
         return Reason(Code.NOT_REPLICATED, f"pod {pod.key} has no controller to bring it back")
-    if owner.kind not in _CONTROLLERS and options.skip_nodes_with_custom_controller_pods:
+    if owner.kind not in _REPLICATED and options.skip_nodes_with_custom_controller_pods:
         return Reason(Code.NOT_REPLICATED, f"pod {pod.key} belongs to a {owner.kind}, which may not bring it back")
     return None
 
@@ -100,10 +129,10 @@ def _local_storage(pod: Pod, options: Options) -> Reason | None:
 
 
 class Budgets:
-    """The cluster's disruption budgets. What has been spent is the caller's to keep, so that it can be taken back."""
+    """The cluster's disruption budgets. One that allows any disruption only paces a drain: its pods go in turn."""
 
     def __init__(self, snapshot: Snapshot) -> None:
-        self._budgets = snapshot.of(kinds.BUDGET)
+        self._snapshot, self._budgets = snapshot, snapshot.of(kinds.BUDGET)
         self._by_namespace: defaultdict[str, list[str]] = defaultdict(list)
         for key, budget in self._budgets.items():
             self._by_namespace[budget["metadata"]["namespace"]].append(key)
@@ -119,13 +148,12 @@ class Budgets:
             ]
         return self._covering[template]
 
-    def charged_for(self, pods: Iterable[Pod]) -> list[str]:
-        """The key of a budget for each disruption that evicting these pods would use up."""
-        return [key for pod in pods if not is_placeholder(pod) for key in self._charged(pod)]
+    def pinning(self, pod: Pod) -> str:
+        """The budget that would refuse the pod's eviction now, if any."""
+        budgets = ((key, self._budgets[key]) for key in self.covering(pod.template))
+        return next((key for key, budget in budgets if _counts(pod, budget) and not _allowed(budget)), "")
 
-    def refusal(self, spent: Counter[str], pods: Iterable[Pod]) -> Reason | None:
-        """Why these evictions are not allowed, on top of the disruptions that are `spent`."""
-        added: Counter[str] = Counter()
+    def refusal(self, pods: Iterable[Pod]) -> Reason | None:
         for pod in pods:
             if is_placeholder(pod):
                 continue
@@ -134,15 +162,18 @@ class Budgets:
                 return Reason(Code.BUDGET, f"pod {pod.key} may be covered by an unreadable disruption budget {which}")
             if len(keys := self.covering(pod.template)) > 1:
                 return Reason(Code.BUDGET, f"pod {pod.key} cannot be evicted under two budgets: {', '.join(keys)}")
-            for key in self._charged(pod):
-                added[key] += 1
-                if spent[key] + added[key] > (allowed := _allowed(self._budgets[key])):
-                    message = f"evicting pod {pod.key} would exceed disruption budget {key}, which allows {allowed}"
-                    return Reason(Code.BUDGET, message)
+            if (key := self.pinning(pod)) and not (has_opted_in(pod) and surge_of(pod, self._snapshot)):
+                return pinned(pod, key)
         return None
 
-    def _charged(self, pod: Pod) -> list[str]:
-        return [key for key in self.covering(pod.template) if _counts(pod, self._budgets[key])]
+
+def has_opted_in(pod: Pod) -> bool:
+    """A successor that starts first gets past a budget that allows nothing, which owners use to say "hands off"."""
+    return pod.template.annotations.get(SURGE) == "true"
+
+
+def pinned(pod: Pod, budget: str) -> Reason:
+    return Reason(Code.BUDGET, f"evicting pod {pod.key} would exceed disruption budget {budget}, which allows 0")
 
 
 def _allowed(budget: Obj) -> int:

@@ -30,6 +30,8 @@ class PoolSettings(msgspec.Struct, frozen=True, kw_only=True):
     volume_limits: dict[str, int] = {}
     startup_taints: tuple[str, ...] = ()
     paused: str = "false"
+    disruption_window: str = ""
+    disruption_budget: str = ""
     scale_down_utilization_threshold: float | None = None
     scale_down_gpu_utilization_threshold: float | None = None
     scale_down_unneeded_time: float | None = None
@@ -107,6 +109,9 @@ PARSERS: dict[str, Callable[[str], Any]] = {
     PREFIX + "volume-limits": lambda text: {driver: _count(count) for driver, count in _pairs(text).items()},
     PREFIX + "startup-taints": _words,
     PREFIX + "paused": _paused,
+    # The planner reads these two, because a fault in them stops only moves. A blank one is such a fault.
+    PREFIX + "disruption-window": lambda text: text or " ",
+    PREFIX + "disruption-budget": lambda text: text or " ",
     GARDENER + "scale-down-utilization-threshold": _share,
     GARDENER + "scale-down-gpu-utilization-threshold": _share,
     GARDENER + "scale-down-unneeded-time": parse_duration,

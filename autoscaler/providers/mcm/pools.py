@@ -111,6 +111,8 @@ def describe_pool(
         gpu_utilization_threshold=settings.scale_down_gpu_utilization_threshold,
         unneeded_time=settings.scale_down_unneeded_time,
         unready_time=settings.scale_down_unready_time,
+        disruption_window=settings.disruption_window,
+        disruption_budget=settings.disruption_budget,
         provision_time=view.provision_time,
         resource_version=view.obj["metadata"].get("resourceVersion", ""),
     )

@@ -9,8 +9,6 @@ from autoscaler.model.kinds import Kind, Obj, get_path, key_of, labels_of
 from autoscaler.model.pods import DEFAULT_SCHEDULER
 from autoscaler.model.snapshot import Snapshot
 
-QUOTA = Kind("v1", "ResourceQuota", "resourcequotas", namespaced=True)
-
 Objects = Mapping[Kind, Mapping[str, Obj]]
 
 _ANNOTATION_LIMIT = 256 * 1024
@@ -104,7 +102,7 @@ def _priority(objects: Objects, pod: Obj) -> int:
 
 def _check_quotas(objects: Objects, pod: Obj) -> None:
     namespace = pod["metadata"]["namespace"]
-    for quota in objects[QUOTA].values():
+    for quota in objects[kinds.QUOTA].values():
         limit = get_path(quota, "spec", "hard", "pods")
         if limit is None or quota["metadata"]["namespace"] != namespace:
             continue

@@ -6,7 +6,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 from autoscaler.kube.client import ApiError, Params
 from autoscaler.kube.pod_writes import JSON_PATCH
@@ -15,7 +15,6 @@ from autoscaler.model.clock import Clock
 from autoscaler.model.kinds import Kind, Obj, get_path, key_of
 from autoscaler.sandbox.crds import CRD
 from autoscaler.sandbox.virtual import budgets
-from autoscaler.sandbox.virtual.admission import QUOTA
 from autoscaler.sandbox.virtual.queries import matcher
 from autoscaler.sandbox.virtual.store import ObjectStore, Write, merged
 from autoscaler.sandbox.virtual.watches import OpenWatch
@@ -53,7 +52,7 @@ class MemoryApi:
     def __init__(self, clock: Clock, minor: str, seed: str) -> None:
         self.store = ObjectStore(clock, seed)
         self._minor = minor
-        served = [kind for kind in (*_KNOWN, CRD, QUOTA) if kind not in _NEED_A_DEFINITION]
+        served = [kind for kind in (*_KNOWN, CRD) if kind not in _NEED_A_DEFINITION]
         self._served = {(kind.api_version, kind.plural): kind for kind in served}
         self._watches: defaultdict[Kind, list[OpenWatch]] = defaultdict(list)
         self._last_applied: dict[str, Obj] = {}
@@ -78,8 +77,10 @@ class MemoryApi:
         if route.version and not route.plural:
             return self._discovery(route.version)
         kind = self._kind(route)
-        if content_type == JSON_PATCH:
-            return self._json_patch(kind, route, cast(list[Obj], body), is_dry_run=bool(params.get("dryRun")))
+        if (method, kind, route.subresource) == ("PATCH", kinds.POD, "") and (
+            params.get("dryRun") or content_type == JSON_PATCH
+        ):
+            return self._patch_pod(route, body, is_dry_run=bool(params.get("dryRun")))
         if params.get("dryRun") or body.get("propagationPolicy", "Background") != "Background":
             raise ApiError(400, "other dry runs and propagation policies are not simulated", reason="BadRequest")
         match method, bool(route.name), route.subresource:
@@ -148,10 +149,12 @@ class MemoryApi:
         self._last_applied[obj["metadata"]["uid"]] = body
         return obj
 
-    def _json_patch(self, kind: Kind, route: Route, operations: list[Obj], *, is_dry_run: bool) -> Obj:
-        """Only `add`, of a field or at the end of a list."""
-        obj = copy.deepcopy(self.store.get(kind, route.key))
-        for operation in operations:
+    def _patch_pod(self, route: Route, patch: Obj | list[Obj], *, is_dry_run: bool) -> Obj:
+        """A merge patch, or a JSON patch that adds a field or an item at the end of a list."""
+        obj: Obj = copy.deepcopy(self.store.get(kinds.POD, route.key))
+        if isinstance(patch, dict):
+            obj, patch = merged(obj, patch), []
+        for operation in patch:
             *parents, last = operation["path"].split("/")[1:]
             holder = get_path(obj, *parents)
             if operation["op"] == "add" and last == "-" and isinstance(holder, list):
@@ -160,7 +163,7 @@ class MemoryApi:
                 holder[last] = operation["value"]
             else:
                 raise ApiError(422, f"cannot {operation['op']} {operation['path']}", reason="Invalid")
-        return obj if is_dry_run else self.store.update(kind, obj)
+        return obj if is_dry_run else self.store.update(kinds.POD, obj)
 
     def _on_write(self, write: Write) -> None:
         for watch in self._watches[write.kind]:
