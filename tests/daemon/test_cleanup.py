@@ -5,7 +5,7 @@ from autoscaler.model.kinds import annotations_of
 from autoscaler.model.marks import DRAIN_TAINT
 from autoscaler.model.nodes import has_taint
 from benchmarks.invariants import leftovers
-from tests.daemon.harness import QUICK, SHRINK, deleted_nodes, held, node_names, pin, resizes, tidy
+from tests.daemon.harness import QUICK, SHRINK, deleted_nodes, free_the_lease, held, node_names, pin, resizes, tidy
 from tests.support import eventually, shadowscale
 
 
@@ -32,6 +32,7 @@ async def test_cleanup_in_the_middle_of_a_purchase(sandbox, start_daemon):
     assert done.returncode == 0, done.stderr
     await tidy(sandbox)
     await eventually(lambda: not our_annotations(sandbox))
+    await free_the_lease(sandbox)
     assert (await shadowscale(sandbox, "cleanup")).stdout == "Nothing to clean\n"
     sandbox.timing.startup = 0
     sandbox.advance(0)

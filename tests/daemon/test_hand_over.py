@@ -112,7 +112,7 @@ async def test_only_the_pod_that_a_smaller_machine_cannot_take_is_planned_again(
     await sandbox.wait_for_pods("web", 4)
     await tidy(sandbox)
     assert resizes(sandbox) == [("p", 0, 1), ("p", 1, 2)]
-    assert len(logged(daemon, "admitted")) <= 5
+    assert len(logged(daemon, "admitted")) <= 6  # The scheduler may leave out another pod than the next plan does.
     assert not logged(daemon, "backed off")
 
 

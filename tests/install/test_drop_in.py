@@ -91,7 +91,7 @@ def test_gardeners_defaults_become_settings():
 def test_every_honoured_flag_changes_the_settings(flag, tmp_path):
     (tmp_path / "file").write_text("m5.large: 0.1")
     special = {"nodes": ["0:1:p"], "cloud-provider": ["mcm"], "consolidate": ["off"], "v": ["4"]}
-    special["mcm-version"] = ["v0.60.0"]
+    special |= {"mcm-version": ["v0.60.0"], "hand-over": ["nominate"]}
     plain, outcomes = translate([], {}), []
     for value in special.get(flag, [tmp_path / "file", "true", "false", "7s", "12s", "0.25", "77"]):
         try:

@@ -55,11 +55,12 @@ async def test_machines_move_one_by_one_and_keep_their_name_and_class(sandbox):
     assert (await sandbox.pool("p"))["status"]["updatedReplicas"] == 2
     assert (len(sandbox.history.created), sandbox.history.deleted, max(cordoned)) == (2, [], 1)
     assert len({eviction.node for eviction in sandbox.history.evictions}) == 2
+    await sandbox.wait_for_pods("web", 2)
+    await eventually(lambda: "starting" in stages)
     assert list(dict.fromkeys(filter(None, stages))) == [
         *("CandidateForUpdate", "SelectedForUpdate", "DrainSuccessful", "ReadyForUpdate", "UpdateSuccessful"),
         "starting",
     ]
-    await sandbox.wait_for_pods("web", 2)
     for node in sandbox.nodes():
         assert not {terms.CANDIDATE, terms.SELECTED, terms.UPDATE_RESULT} & set(labels_of(node))
         assert terms.DISABLED_BY_MCM not in annotations_of(node)

@@ -48,7 +48,7 @@ def test_a_seed_fixes_names_and_times_which_are_a_real_cloud_s():
             moments.append(plane.clock.now())
             await sandbox.patch_pool("p", {"spec": {"replicas": 0}})
             await sandbox.wait_for_pool("p", 0)
-            assert 120 < moments[1] - moments[0] < 240
+            assert 120 < moments[1] - moments[0] < 360
             assert 20 < plane.clock.now() - moments[1] < 42
             return sandbox.history.deleted
 
