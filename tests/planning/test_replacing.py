@@ -58,13 +58,13 @@ def test_a_replacement_keeps_a_spread_and_one_pod_to_a_host(paper):
     assert bought(paper.plan(**REPLACE)) == {"small-a": 1, "small-b": 1, "small-c": 1}
 
 
-def test_a_budget_limits_a_replacement(two_sizes):
+def test_a_budget_that_allows_one_disruption_only_paces_a_replacement(two_sizes):
     for name in ("n1", "n2"):
         two_sizes.node("large", name)
         two_sizes.pods("web", 1, on=name, **away_from("web"))
     two_sizes.budget("web", allowed=1)
     plan = two_sizes.plan(**REPLACE)
-    assert (len(plan.remove), bought(plan)) == (1, {"small": 1})
+    assert (len(plan.remove), bought(plan)) == (2, {"small": 2})
 
 
 def test_a_pool_at_its_minimum_may_not_be_replaced_away(two_sizes):

@@ -75,7 +75,7 @@ class Consolidation:
     def record_replacement(self, names: Sequence[str], nodes: SimNodes, spent: Spent) -> None:
         """The nodes with these names go too. `nodes` and `spent` are the result."""
         self.nodes, self.spent = nodes, spent
-        self.removed += names
+        self.removed = [*self.removed, *names]
         self.replaced = set(names)
         self.kept = {name: reason for name, reason in self.kept.items() if name not in self.replaced}
 

@@ -49,13 +49,12 @@ class FreeRoom:
             self._open[index] = _is_open(node)
 
     def best(self, pod: Pod, among: Collection[str] | None, *, fullest: bool) -> str:
-        """The node with room that the scheduler's resource scores favour. Empty if there is none."""
+        """The node that the scheduler's resource scores favour, `among` those or the open ones with room."""
         size, suitable = self._need(pod.template)
         possible = (self._free >= size[:, None]).all(axis=0) & self._open & suitable
         if among is not None:
             possible = np.zeros_like(possible)
             possible[[self._index[name] for name in among if name in self._index]] = True
-            possible &= self._open
         if not (indices := np.flatnonzero(possible)).size:
             return ""
         rows = ((name, self._resources.index(name)) for name in _SCORED)

@@ -7,8 +7,10 @@ against hundreds of nodes. What it really chooses is asked just before a drain, 
 from collections.abc import Collection, Sequence
 from itertools import groupby
 
-from autoscaler.model.pods import Pod
+from autoscaler.model.marks import DRAIN_TAINT
+from autoscaler.model.pods import Pod, PodTemplate
 from autoscaler.model.reasons import Code, Reason
+from autoscaler.model.selectors import tolerates
 from autoscaler.planning.scaledown.free_room import FreeRoom
 from autoscaler.planning.scaledown.rescheduling import homes_of, reschedule
 from autoscaler.planning.scaledown.successors import describe
@@ -24,8 +26,7 @@ class GuidedMoves:
         """`pods` are all that may have to move."""
         self._simulator, self._bin_packers = simulator, config.bin_packers
         classes = classify(simulator.cluster, nodes, pods, hidden_rules=config.has_hidden_rules)
-        self._plain = {pod.template for each in classes if each.is_plain for pod in each.pods}
-        self._plain = {template for template in self._plain if template.may_preempt and not zone_preferences(template)}
+        self._plain = set(filter(_is_plain, {pod.template for each in classes if each.is_plain for pod in each.pods}))
         self._room = FreeRoom(list(nodes.values()), sorted({"cpu", "memory", *requests_of(pods)}))
         self._zones = ZoneCounts(simulator.cluster.namespaces)
         self._has_reserved_room = any(is_placeholder(pod) for node in nodes.values() for pod in node.planned_pods)
@@ -73,11 +74,11 @@ class GuidedMoves:
 
     def _move_one(self, nodes: SimNodes, pod: Pod) -> tuple[SimNodes, Reason | None]:
         """Its rules are the scheduler's to judge, so we choose among the nodes that it names."""
-        self.show(nodes)
         home = homes_of(nodes, [pod])[pod.key]
         asked = nodes | {home: nodes[home].without({pod.key})}
         if not pod.template.may_preempt:
             asked |= {name: node.with_expendables for name, node in asked.items() if node.expendables}
+        self.show(asked)
         (verdict,) = self._simulator.ask(asked, [pod])
         crowded = self._zones.more_crowded(nodes, pod, home, zone_preferences(pod.template))
         feasible = set(verdict.feasible_nodes)
@@ -89,3 +90,9 @@ class GuidedMoves:
 
     def _best(self, pod: Pod, among: Collection[str] | None = None) -> str:
         return self._room.best(pod, among, fullest=pod.template.scheduler in self._bin_packers)
+
+
+def _is_plain(template: PodTemplate) -> bool:
+    """What a move adds to the rules of a pending pod. One that tolerates our taint may land on a node that goes."""
+    is_kept_off = not tolerates(template.spec, [{"key": DRAIN_TAINT, "effect": "NoSchedule"}])
+    return is_kept_off and template.may_preempt and not zone_preferences(template)
