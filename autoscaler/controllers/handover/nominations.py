@@ -11,11 +11,9 @@ from functools import partial
 from autoscaler.controllers.commands import AnnotateNode, Executor, Nominate, if_permitted
 from autoscaler.controllers.destinations import Destinations
 from autoscaler.controllers.handover.admission import Refusals
-from autoscaler.controllers.handover.spreads import first_spread
 from autoscaler.controllers.index import ClusterIndex
 from autoscaler.controllers.plans import LatestPlans
 from autoscaler.controllers.runtime.runner import Controller
-from autoscaler.controllers.timing import HandOver
 from autoscaler.kube.cache import Change, ClusterCache
 from autoscaler.kube.client import lacks_permission
 from autoscaler.kube.writes import for_each
@@ -94,11 +92,6 @@ class NominationController(Controller):
         )
         self._open_since = {name: self._open_since.get(name, now) for name in open_nodes}
         self._wanted = {key: node for key, node in self.destinations.by_pod().items() if self._needs(key, node, now)}
-        if self.refusals.mode is not HandOver.NOMINATE:
-            pods = {key: self.cache.live.pods[key] for key in self._wanted}
-            first = first_spread(pod for pod in pods.values() if not self.refusals.can_admit(pod))
-            for key in [key for key, pod in pods.items() if pod.template is first]:
-                self.destinations.steer(key, self._wanted.pop(key))
         self._announced = {key: node for key, node in self._announced.items() if key in self._wanted}
         try:
             await for_each(self._misplaced(), self._nominate)

@@ -1,7 +1,7 @@
 """Opens held nodes to all pods: once their purchase has its pods, and by their deadline whatever else happens."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -10,7 +10,6 @@ from autoscaler.controllers.commands import Executor, ReleaseNodes
 from autoscaler.controllers.destinations import Destinations
 from autoscaler.controllers.drains import Drains, Phase
 from autoscaler.controllers.handover.admission import Refusals
-from autoscaler.controllers.handover.spreads import first_spread
 from autoscaler.controllers.index import ClusterIndex
 from autoscaler.controllers.plans import LatestPlans
 from autoscaler.controllers.runtime.runner import Controller
@@ -132,20 +131,18 @@ class ReleaseController(Controller):
 
         return {name: release_time(name) for name in deadlines}
 
-    def _together(self, waiting: Sequence[_Waiting], now: float) -> float:
+    def _together(self, waiting: Iterable[_Waiting], now: float) -> float:
         """When to open all started nodes at once, if the only pods left are those that holding does not help.
 
         Those are the pods that cannot be admitted, and those whose spread does not count nodes held for others.
         """
         last, is_nominated = 0.0, True
-        first = first_spread(each.pod for each in waiting if not self.refusals.can_admit(each.pod))
         for pod, node in waiting:
             honours_taints = any(spread.honours_taints for spread in constraints_of(pod.template).spreads)
             is_starting = node not in self._started and (node in self.index.held or self.destinations.is_upcoming(node))
             if is_starting or (self.refusals.can_admit(pod) and not honours_taints):
                 return NEVER
-            last = max(last, self._started.get(node, 0.0))
-            is_nominated &= pod.nominated == ("" if pod.template is first else node)
+            last, is_nominated = max(last, self._started.get(node, 0.0)), is_nominated and pod.nominated == node
         return NEVER if not last else now if is_nominated else last + _LAST_WAIT
 
     def _awaits_drain(self, name: str, inventory: Inventory) -> bool:

@@ -1,7 +1,7 @@
-"""Pods with a hard spread can be bound only in turn, one domain after another, and so need care in a hand-over."""
+"""A spread lets its pods be bound only in turn, one domain after another. This finds such an order."""
 
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from autoscaler.model import kinds
 from autoscaler.model.kinds import HOST, labels_of
@@ -11,16 +11,6 @@ from autoscaler.planning.state.constraints import constraints_of
 
 Placed = Counter[tuple[PodTemplate, str]]
 """How many pods of each kind each node has."""
-
-
-def first_spread(pods: Iterable[Pod]) -> PodTemplate | None:
-    """The kind of pod with a hard spread that the scheduler will try first. It is not nominated.
-
-    Nominated pods of one spread count against each other, so most are refused, and their room goes to the pods that
-    are tried next. The first kind does better without: all other room is still kept, so it can only find its own.
-    """
-    spread = [pod for pod in pods if constraints_of(pod.template).spreads]
-    return min(spread, key=lambda pod: (pod.created, pod.key)).template if spread else None
 
 
 def count_placed(snapshot: Snapshot) -> Placed:
