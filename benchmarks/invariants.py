@@ -30,6 +30,9 @@ _MARKS = [f"shadowscale.dev/{name}" for name in ("awaiting-pods", "tainted", "fo
 def leftovers(sandbox: Sandbox) -> list[str]:
     """The taints, nominations and marks of work in progress, on whatever is not being deleted."""
     found = [f"nomination of {key_of(pod)}" for pod in sandbox.pods() if _is_nominated(pod)]
+    found += [
+        f"detached pod {key_of(pod)}" for pod in sandbox.pods() if "shadowscale.dev/detached" in annotations_of(pod)
+    ]
     for machine in sandbox.machines():
         node = sandbox.world.node_of(machine)
         if not is_deleting(machine):

@@ -20,6 +20,7 @@ from autoscaler.reporting.journal import Errored, Event
 from autoscaler.reporting.logs import JournalLog
 from autoscaler.sandbox import gardener
 from autoscaler.sandbox.builders import GPU_TAINT, make, pod_template, workload
+from autoscaler.sandbox.faults import FAULT
 from autoscaler.sandbox.mcm.terms import UPDATE_RESULT
 from autoscaler.sandbox.sandbox import Sandbox
 from autoscaler.sandbox.stores import name_of
@@ -27,6 +28,7 @@ from autoscaler.sandbox.virtual.client import Request
 from autoscaler.sandbox.virtual.plane import VirtualControlPlane
 from autoscaler.sandbox.virtual.replica import Replica
 from benchmarks.invariants import pending_pods
+from benchmarks.moves import SOLO_APP, WINDOW, MoveChecks
 from benchmarks.scenario import POOL_SETTINGS, POOLS, Scenario, insist, pool_faults
 from benchmarks.waits import EVERYTHING, GPU_APP, GPU_POOL, Waits
 
@@ -37,7 +39,7 @@ LEASE = LeaseSettings(duration=60, renew_deadline=40, retry_period=10)
 """Slower than the default, whose renewals every two seconds would take much of the run's time."""
 
 _PEAKS = {"web": 16, "spread": 6, "batch": 2}
-_SCALING_WRITES = ("machinedeployments", "machines", "nodes", "pods/eviction")
+_SCALING_WRITES = ("machinedeployments", "machines", "nodes", "pods", "pods/eviction")
 _log = structlog.get_logger()
 
 Trouble = Callable[[], Awaitable[None]]
@@ -51,6 +53,7 @@ class Week(Scenario):
         self.daemons: list[Replica] = []
         self._plane = plane
         self._waits = Waits(sandbox, self.invariants.report)
+        self.moves = MoveChecks(sandbox, self.invariants.report)
         self._bursts = dict.fromkeys([*_PEAKS, GPU_APP], 0)
         self._curve = 0.0
         self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
@@ -117,10 +120,21 @@ class Week(Scenario):
         await box.deploy(GPU_APP, 0, "2", extra={GPU: "1"}, tolerations=[{"key": GPU, "operator": "Exists"}])
         self._replicas[GPU_APP] = 0
         await self._add_budget("web", maxUnavailable=1)
+        box.world.pods.listeners.append(self.moves.notice)
         await super()._set_up()
+        await box.deploy(SOLO_APP, 1, "300m", annotations={FAULT: "slow-start=40s"})
+        self._replicas[SOLO_APP] = 1
+
+    async def _scale(self, app: str, replicas: int) -> None:
+        if replicas > self._replicas[app]:
+            self.moves.scaled_at[app] = self._plane.clock.now()
+        await super()._scale(app, replicas)
+
+    def summary(self) -> str:
+        return f"{self.moves.moves} moves, {self.moves.surges} with the successor first; {super().summary()}"
 
     async def _start_daemon(self) -> None:
-        settings = Settings(options=Options(consolidate=self.consolidate), lease=LEASE)
+        settings = Settings(options=Options(consolidate=self.consolidate, disruption_window=WINDOW), lease=LEASE)
         if self.daemons:  # The status ConfigMap's heartbeat is as costly, so only the first leader writes one.
             settings = replace(settings, status_config_map="")
         daemon = await Replica(self._plane, self.sandbox.namespace, settings).__aenter__()

@@ -25,6 +25,7 @@ from autoscaler.model.times import format_time
 from autoscaler.sandbox.sandbox import Sandbox
 from autoscaler.sandbox.virtual.loop import run
 from autoscaler.sandbox.virtual.plane import VirtualControlPlane
+from benchmarks.moves import START
 from benchmarks.troubles import Week
 
 
@@ -61,7 +62,7 @@ def _logging_to(path: Path | None, clock: Clock, report: Callable[[str], None]) 
 def _one_seed(seed: int, days: int, logs: Path | None) -> bool:
     """Returns whether every invariant held."""
     started, used = time.monotonic(), sum(os.times()[:4])
-    week = run(play(seed, days, logs and logs / f"seed-{seed}.log"))
+    week = run(play(seed, days, logs and logs / f"seed-{seed}.log"), start=START)
     cost = f"{time.monotonic() - started:.0f} s, {sum(os.times()[:4]) - used:.0f} s of CPU"
     print(f"seed {seed}, {week.consolidate}, {cost}: {week.summary()}\n", flush=True)
     return not week.broken

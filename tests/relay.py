@@ -30,7 +30,7 @@ class Call:
     @property
     def scales(self):
         """Whether it is a write of the scaling controller."""
-        return self.method != "GET" and self.resource not in _CHATTER
+        return self.method != "GET" and self.resource not in _CHATTER and "dryRun" not in self.url.query
 
 
 def _resource(path):

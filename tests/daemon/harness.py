@@ -20,6 +20,7 @@ SHRINK = (
     "--node-delete-delay-after-taint=300ms",
 )
 PROTECTED = {CA_PREFIX + "safe-to-evict": "false"}
+EVICT_FIRST = {"shadowscale.dev/surge": "false"}
 WHOLE = "cpu=0,memory=0"
 """As a pool's `reserved`, it leaves all 4 cpus to pods."""
 # Five machines hold these with nothing to spare. Taken in this order, they do not, however the nodes arrive.
@@ -71,6 +72,19 @@ async def deploy_tight_pack(sandbox):
 async def run_tight_pack(sandbox):
     for app, (count, _) in TIGHT.items():
         await sandbox.wait_for_pods(app, count)
+
+
+def ready(sandbox, app):
+    return sum(condition_of(pod, "Ready").get("status") == "True" for pod in sandbox.pods(app))
+
+
+def watch_fewest_ready(sandbox, *apps):
+    """From now on, by app."""
+    fewest = {app: ready(sandbox, app) for app in apps}
+    sandbox.world.pods.listeners.append(
+        lambda _: fewest.update({app: min(n, ready(sandbox, app)) for app, n in fewest.items()})
+    )
+    return fewest
 
 
 def held(sandbox):

@@ -5,6 +5,8 @@ Each story also runs undisturbed once, to show that its list of writes is comple
 
 import pytest
 
+from autoscaler.model.kinds import controller_of
+from autoscaler.sandbox.faults import FAULT
 from tests.daemon.harness import (
     QUICK,
     SHRINK,
@@ -17,6 +19,7 @@ from tests.daemon.harness import (
     node_names,
     open_nodes,
     pin,
+    ready,
     refused,
     resizes,
     run_tight_pack,
@@ -29,8 +32,8 @@ PURCHASE = ("machinedeployments 1", "nodes 1", "machines 1", "pods 1", "nodes 2"
 NOMINATION = "pods/status 1"
 WITHDRAWAL = ("machinedeployments 1", "machinedeployments 2", "machines 1", "machinedeployments 3")
 """Order, back off, put next in line, name and decrement."""
-REMOVAL = ("nodes 1", "pods/eviction 1", "machines 1", "machinedeployments 1")
-"""Taint, evict, put next in line, name and decrement."""
+REMOVAL = ("nodes 1", "pods 1", "pods/eviction 1", "machines 1", "machinedeployments 1")
+"""Taint, detach, evict once the successor is ready, put next in line, name and decrement."""
 
 
 @pytest.fixture
@@ -88,7 +91,7 @@ async def test_a_tight_pack(sandbox, crash_after, write):
 
 @pytest.mark.parametrize("write", ["nodes 1", "pods 1", "pods 2"])
 async def test_a_replacement(sandbox, crash_after, write):
-    """After the hold, the dry run before the drain, and the successor's toleration."""
+    """After the hold, the detachment, and the successor's toleration."""
     [old] = await node_names(sandbox, "dear", 1, price=4)
     await deploy_on(sandbox, "web", old, cpu="3")
     await sandbox.add_pool("cheap")
@@ -122,13 +125,15 @@ async def test_a_withdrawal(sandbox, relay, crash_after, write):
 async def test_a_removal(sandbox, relay, crash_after, write):
     home, victim = await node_names(sandbox, "p", 2)
     await pin(sandbox, "precious", home)
-    await deploy_on(sandbox, "web", victim)
+    await deploy_on(sandbox, "web", victim, annotations={FAULT: "slow-start=4s"})
+    await eventually(lambda: ready(sandbox, "web"))
     sandbox.history.clear()
     await crash_after(write, *SHRINK)
     await sandbox.wait_for_pool("p", 1)
     await sandbox.wait_for_pods("web", 1)
     await tidy(sandbox)
     assert (resizes(sandbox), deleted_nodes(sandbox)) == ([("p", 2, 1)], [victim])
-    assert len(sandbox.history.evictions) == 1
+    assert len(sandbox.history.evictions) <= 1  # Given back beside a ready successor, the ReplicaSet deletes one.
+    assert all(map(controller_of, sandbox.pods("web")))
     if not write:
         assert tuple(relay.writes()) == REMOVAL

@@ -9,6 +9,7 @@ from autoscaler.model.kinds import CA_PREFIX
 from autoscaler.sandbox import gardener
 from autoscaler.sandbox.mcm.terms import phase_of
 from tests.daemon.harness import (
+    EVICT_FIRST,
     SHRINK,
     WHOLE,
     admitted,
@@ -121,7 +122,7 @@ async def test_a_pool_that_fails_a_replacement_does_not_stop_one_from_another_po
 
 async def test_a_node_that_cannot_be_drained_is_the_only_one_that_is_not_replaced_again(sandbox, relay, start_relayed):
     stuck, other = await node_names(sandbox, "dear", 2, price=4)
-    await deploy_on(sandbox, "stuck", stuck, cpu="3")
+    await deploy_on(sandbox, "stuck", stuck, cpu="3", annotations=EVICT_FIRST)
     await deploy_on(sandbox, "web", other, cpu="3")
     await annotate_node(sandbox, other, {CA_PREFIX + "scale-down-disabled": "true"})
     await sandbox.add_pool("cheap", price=1)

@@ -12,6 +12,7 @@ from autoscaler.sandbox import gardener
 from autoscaler.sandbox.builders import pod_template, workload
 from autoscaler.sandbox.faults import FAULT
 from tests.daemon.harness import (
+    EVICT_FIRST,
     PROTECTED,
     SHRINK,
     annotate_node,
@@ -108,7 +109,7 @@ async def test_a_protected_pod_that_lands_in_the_middle_of_a_removal_survives(sa
 
 async def test_a_drain_that_a_budget_blocks_is_undone(sandbox, relay, start_relayed):
     _, victim = await home_and_victim(sandbox)
-    await deploy_on(sandbox, "web", victim)
+    await deploy_on(sandbox, "web", victim, annotations=EVICT_FIRST)
 
     async def forbid(call):
         if call.resource == "pods/eviction":
@@ -128,7 +129,7 @@ async def test_an_evicted_pod_whose_room_is_taken_gets_its_node_back_instead_of_
     sandbox, relay, start_relayed
 ):
     home, victim = await home_and_victim(sandbox)
-    await deploy_on(sandbox, "web", victim, cpu="2")
+    await deploy_on(sandbox, "web", victim, cpu="2", annotations=EVICT_FIRST)
 
     async def take_the_room(call):
         if call.resource == "pods/eviction":

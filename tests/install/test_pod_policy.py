@@ -3,7 +3,7 @@
 import pytest
 
 from autoscaler.kube.client import ApiError, Client
-from autoscaler.kube.pod_writes import JSON_PATCH, PodStatusWriter, add_toleration
+from autoscaler.kube.pod_writes import JSON_PATCH, PodStatusWriter, add_toleration, detach, reattach
 from autoscaler.model import kinds
 from autoscaler.model.marks import ANY_HOLD, HELD_TAINT
 from autoscaler.model.snapshot import Snapshot
@@ -25,6 +25,9 @@ FORBIDDEN = {
     "an annotation": ("add", "/metadata/annotations/other", "x"),
     "one annotation less": ("remove", "/metadata/annotations/note", None),
     "a finalizer": ("add", "/metadata/finalizers", ["example.com/keep"]),
+    "another hash": ("replace", "/metadata/labels/pod-template-hash", "other"),
+    "no hash, and no record of it": ("remove", "/metadata/labels/pod-template-hash", None),
+    "a record of a hash that stays": ("add", "/metadata/annotations/shadowscale.dev~1detached", "other"),
     "no owner": ("remove", "/metadata/ownerReferences", None),
 }
 
@@ -73,10 +76,14 @@ async def test_the_policy_allows_our_changes_and_nothing_else(sandbox):
             return await writer.nominate(before.key, (await read_pod(sandbox, name)).resource_version, "node")
 
         written = await eventually(nominate)
+        await detach(client, before)
+        detached = await read_pod(sandbox, name)
+        assert await is_refused(client, name, "add", "/metadata/labels/pod-template-hash", "other")
+        await eventually(lambda: sandbox.world.pods.get(before.key)["metadata"].get("ownerReferences") is None)
+        assert (await reattach(client, detached))["metadata"]["labels"] == before.template.labels
     assert written["metadata"]["annotations"]["shadowscale.dev/retried"] == "1970-01-01T00:00:01Z"
-    after = await read_pod(sandbox, name)
-    assert (after.tolerated_holds, after.template) == (("one", ANY_HOLD, "retry-1"), before.template)
-    assert not await is_refused(sandbox.target, name, *FORBIDDEN["an image"])
+    assert (detached.tolerated_holds, detached.template.spec) == (("one", ANY_HOLD, "retry-1"), before.template.spec)
+    assert not await is_refused(sandbox.target, name_of(sandbox.pods()[-1]), *FORBIDDEN["an image"])
 
 
 async def test_one_manifest_gives_a_shoot_the_exact_hand_over_and_doctor_checks_both_halves(sandbox, start_daemon):

@@ -1,0 +1,156 @@
+"""Windows, budgets, rests and deadlines of moves, at the default timers."""
+
+import asyncio
+from datetime import UTC, datetime
+
+import pytest
+
+from autoscaler.controllers.timing import Timing
+from autoscaler.model import kinds
+from autoscaler.model.options import Consolidate, Options
+from autoscaler.reporting import journal
+from autoscaler.sandbox.faults import FAULT
+from tests.daemon.harness import (
+    EVICT_FIRST,
+    budget,
+    deleted_nodes,
+    deploy_on,
+    node_names,
+    pin,
+    ready,
+    tidy,
+    watch_fewest_ready,
+)
+from tests.support import eventually
+from tests.virtual.support import in_virtual_time
+from tests.virtual.test_controllers import MINUTE, replica
+
+HOUR = 60 * MINUTE
+SLOW = {FAULT: "slow-start=1m"}
+
+
+async def one_app_on_each(sandbox, count, **pool):
+    """The first node stays, and has room for all."""
+    home, *others = await node_names(sandbox, "p", count + 1, surge=count, **pool)
+    await pin(sandbox, "precious", home)
+    for index, node in enumerate(others):
+        await deploy_on(sandbox, f"app{index}", node, cpu="100m", annotations=SLOW | EVICT_FIRST)
+    await asyncio.sleep(2 * MINUTE)
+    sandbox.history.clear()
+    return others
+
+
+def most_at_once(sandbox):
+    """Each successor takes over a minute to get ready."""
+    evictions = sandbox.history.evictions
+    return max(len({other.node for other in evictions if 0 <= other.at - one.at < MINUTE}) for one in evictions)
+
+
+@in_virtual_time
+async def test_pods_move_as_soon_as_the_window_opens_and_the_plan_says_when(sandbox):
+    [node] = await one_app_on_each(sandbox, 1, disruption_window="Tue 22:00-22:10 Europe/Berlin")
+    opens = datetime(2030, 1, 8, 21, tzinfo=UTC).timestamp()
+    async with replica(sandbox) as leader:
+        await asyncio.sleep(HOUR)
+        assert leader.daemon.plans.published.plan.kept[node].message.endswith("next opens at 2030-01-08T21:00:00Z")
+        await asyncio.sleep(opens + 5 * MINUTE - sandbox.plane.clock.now())
+    [eviction] = sandbox.history.evictions
+    assert (0 <= eviction.at - opens < 10, deleted_nodes(sandbox)) == (True, [node])
+
+
+@in_virtual_time
+async def test_a_window_that_closes_lets_the_move_end_and_starts_no_other(sandbox):
+    home, node = await node_names(sandbox, "p", 2, disruption_window="12:00-12:02")
+    await pin(sandbox, "precious", home)
+    await deploy_on(sandbox, "web", node, 5, "100m", annotations=SLOW)
+    async with replica(sandbox) as leader:
+        [undone] = await eventually(lambda: leader.events(journal.DrainUndone), timeout=13 * HOUR)
+        assert (undone.reason.reason, len(sandbox.history.evictions), ready(sandbox, "web")) == (
+            "OutsideDisruptionWindow",
+            2,
+            5,
+        )
+
+
+@pytest.mark.parametrize(("cluster", "pool", "most"), [("", None, 4), ("", "2", 2), ("50%", None, 3), ("1", "3", 1)])
+@in_virtual_time
+async def test_budgets_limit_the_nodes_that_are_drained_at_once(sandbox, cluster, pool, most):
+    await one_app_on_each(sandbox, 5, disruption_budget=pool)
+    async with replica(sandbox, options=Options(disruption_budget=cluster), timing=Timing(max_drain_parallelism=4)):
+        await sandbox.wait_for_pool("p", 1)
+    assert most_at_once(sandbox) == most
+
+
+@in_virtual_time
+async def test_drain_parallelism_binds_a_replacement(sandbox):
+    for index, node in enumerate(await node_names(sandbox, "dear", 4, price=2, surge=4)):
+        await deploy_on(sandbox, f"app{index}", node, cpu="3", annotations=SLOW | EVICT_FIRST)
+    await sandbox.add_pool("cheap", cpu=16)
+    async with replica(sandbox, options=Options(consolidate=Consolidate.REPLACE)):
+        await sandbox.wait_for_pool("dear", 0)
+        await tidy(sandbox)
+    assert (most_at_once(sandbox), len(sandbox.history.evictions), sandbox.sizes()["cheap"]) == (1, 4, 1)
+
+
+@in_virtual_time
+async def test_a_budget_of_one_paces_many_nodes_and_each_pod_moves_once(sandbox):
+    home, *others = await node_names(sandbox, "p", 5, surge=4)
+    await sandbox.deploy("web", 10, "300m", annotations=SLOW)
+    await eventually(lambda: ready(sandbox, "web") == 10)
+    await pin(sandbox, "precious", home)
+    await budget(sandbox, "web", maxUnavailable=1)
+    to_move, fewest = (
+        sum(pod["spec"]["nodeName"] != home for pod in sandbox.pods("web")),
+        watch_fewest_ready(sandbox, "web"),
+    )
+    async with replica(sandbox):
+        await sandbox.wait_for_pool("p", 1, timeout=45 * MINUTE)
+    assert (fewest, len(sandbox.history.evictions), sorted(deleted_nodes(sandbox))) == (
+        {"web": 9},
+        to_move,
+        sorted(others),
+    )
+
+
+@in_virtual_time
+async def test_a_workload_rests_between_one_drain_and_the_next(sandbox):
+    home, first, second = await node_names(sandbox, "p", 3)
+    await sandbox.deploy("web", 3, "1")
+    await sandbox.wait_for_pods("web", 3)
+    await pin(sandbox, "precious", home)
+    await pin(sandbox, "for-a-while", second)
+    async with replica(sandbox):
+        await asyncio.sleep(5 * MINUTE)
+        await sandbox.target.delete(kinds.POD, "default", "for-a-while")
+        await sandbox.wait_for_pool("p", 1, timeout=2 * HOUR)
+    one, other = sandbox.history.evictions
+    assert (one.node, other.node) == (first, second)
+    assert 30 * MINUTE <= other.at - one.at < 31 * MINUTE
+
+
+@in_virtual_time
+async def test_a_successor_has_ten_minutes_to_get_ready_and_its_node_goes_no_sooner(sandbox):
+    home, node = await node_names(sandbox, "p", 2)
+    await pin(sandbox, "precious", home)
+    await deploy_on(sandbox, "web", node, annotations={FAULT: "slow-start=11m"} | EVICT_FIRST)
+    async with replica(sandbox) as leader:
+        await eventually(lambda: leader.events(journal.DrainUndone))
+        assert sandbox.plane.clock.now() - sandbox.history.evictions[0].at == pytest.approx(10 * MINUTE, abs=3)
+    assert deleted_nodes(sandbox) == []
+
+
+@in_virtual_time
+async def test_a_workload_that_is_short_of_ready_pods_loses_no_more(sandbox):
+    home, node = await node_names(sandbox, "p", 2)
+    await pin(sandbox, "precious", home)
+    await deploy_on(sandbox, "web", node, annotations=EVICT_FIRST)
+    await sandbox.target.patch(kinds.NODE, None, node, {"spec": {"unschedulable": True}})
+    await sandbox.scale("web", 2)
+    [sick] = [pod for pod in await sandbox.wait_for_pods("web", 2) if pod["spec"]["nodeName"] == home]
+    await sandbox.target.patch(
+        kinds.POD, "default", sick["metadata"]["name"], {"metadata": {"annotations": {FAULT: "not-ready"}}}
+    )
+    async with replica(sandbox) as leader:
+        await asyncio.sleep(31 * MINUTE)
+        assert "Deployment default/web has too few ready pods" in leader.daemon.plans.published.plan.kept[node].message
+    assert sandbox.history.evictions == []
