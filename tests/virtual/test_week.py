@@ -9,6 +9,7 @@ from autoscaler.providers.mcm import removal
 from autoscaler.sandbox.virtual.loop import run
 from autoscaler.sandbox.virtual.replica import Replica
 from benchmarks.invariants import PROTECTED_APP, Invariants
+from benchmarks.moves import START
 from benchmarks.week import play
 from tests.daemon.harness import annotate_node
 from tests.support import name_of
@@ -17,11 +18,12 @@ from tests.virtual.support import in_virtual_time
 
 @pytest.mark.timeout(900)
 def test_every_invariant_holds_through_a_day_of_troubles(tmp_path):
-    week = run(play(seed=1, days=1, log=tmp_path / "log"))
+    week = run(play(seed=1, days=1, log=tmp_path / "log"), start=START)
     log, history = (tmp_path / "log").read_text(), week.sandbox.history
     assert week.broken == [], f"the log is in {tmp_path}"
     assert week.done.keys() == week.troubles().keys()
     assert min(len(history.created), len(history.deleted), len(history.evictions)) >= 10
+    assert week.moves.moves > week.moves.surges > 0
     for reaction in ("backed off", "withdrawn", "braked", "failed"):
         assert f"Z {reaction} " in log
 

@@ -1,12 +1,6 @@
 """Opens held nodes to all pods: once their purchase has its pods, and by their deadline whatever else happens."""
 
-<<<<<<< HEAD
-from collections.abc import Sequence
-=======
-import asyncio
 from collections.abc import Iterable
-from contextlib import suppress
->>>>>>> main
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
