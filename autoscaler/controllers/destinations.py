@@ -109,7 +109,10 @@ class Destinations:
         home = {key: name for name, keys in young.items() for key in keys if key in known.pods}
         pools = plan.arriving | {purchase.node: purchase.pool for purchase in plan.create}
         self._planned, self._on_node, self._in_pool = planned, {}, defaultdict(list)
-        for name, keys in sorted(self.plans.pods_planned_on.items(), key=lambda pair: pair[0] not in plan.arriving):
+        # Machines that are paid for come first, and the first Node of a pool takes the most pods.
+        for name, keys in sorted(
+            self.plans.pods_planned_on.items(), key=lambda pair: (pair[0] not in plan.arriving, -len(pair[1]))
+        ):
             homes, others = {home[key] for key in keys if key in home}, [key for key in keys if key not in home]
             if name in known.nodes:
                 self._on_node[name] = others

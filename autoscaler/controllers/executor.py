@@ -1,6 +1,7 @@
 """The two ways to deal with a command: apply it to the cluster, or only note it."""
 
 import asyncio
+from collections import defaultdict
 from dataclasses import dataclass, field
 from functools import singledispatchmethod
 
@@ -40,8 +41,9 @@ class ClusterExecutor:
     drains: Drains
     journal: Journal
     features: Features
-    _resizing: asyncio.Lock = field(default_factory=asyncio.Lock)
-    """Held from checking the pools' sizes until the new size shows in the cache."""
+    _resizing: defaultdict[str, asyncio.Lock] = field(default_factory=lambda: defaultdict(asyncio.Lock))
+    """By pool. Held from checking its size until the new size shows in the cache."""
+    _buying: list[commands.Buy] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         self._statuses = PodStatusWriter(self.target)
@@ -63,10 +65,15 @@ class ClusterExecutor:
 
     @_apply.register
     async def _buy(self, buy: commands.Buy) -> None:
-        async with self._resizing:
-            if sum(pool.size for pool in self.provider.inventory().pools.values()) > buy.total_size:
+        async with self._resizing[buy.pool.name]:
+            under_way = sum(len(other.purchases) for other in self._buying if other.plan != buy.plan)
+            if sum(pool.size for pool in self.provider.inventory().pools.values()) + under_way > buy.total_size:
                 raise Refused(f"a pool has grown since plan {buy.plan}")
-            await self.provider.provision(buy.pool, buy.purchases, buy.plan, replacement=buy.replacement)
+            self._buying.append(buy)
+            try:
+                await self.provider.provision(buy.pool, buy.purchases, buy.plan, replacement=buy.replacement)
+            finally:
+                self._buying.remove(buy)
         purposes = {purchase.purpose for purchase in buy.purchases}
         purpose = "pods" if "pods" in purposes else purposes.pop()
         self.journal.record(
@@ -81,7 +88,7 @@ class ClusterExecutor:
 
     @_apply.register
     async def _withdraw(self, withdraw: commands.Withdraw) -> None:
-        async with self._resizing:
+        async with self._resizing[withdraw.pool.name]:
             self._check_deletion_slots(withdraw.pool.name, len(withdraw.machines))
             await self.provider.deprovision(
                 withdraw.pool, withdraw.machines, withdrawing=True, confirm=withdraw.confirm
@@ -90,7 +97,7 @@ class ClusterExecutor:
 
     @_apply.register
     async def _delete_machine(self, delete: commands.DeleteMachine) -> None:
-        async with self._resizing:
+        async with self._resizing[delete.pool.name]:
             self._check_deletion_slots(delete.pool.name, 1)
             await self.provider.deprovision(delete.pool, [delete.machine], confirm=delete.confirm)
 

@@ -48,11 +48,11 @@ def most_at_once(sandbox):
 
 @in_virtual_time
 async def test_pods_move_as_soon_as_the_window_opens_and_the_plan_says_when(sandbox):
-    [node] = await one_app_on_each(sandbox, 1, disruption_window="Tue 22:00-22:10 Europe/Berlin")
-    opens = datetime(2030, 1, 8, 21, tzinfo=UTC).timestamp()
+    [node] = await one_app_on_each(sandbox, 1, disruption_window="Mon 03:00-03:10 Europe/Berlin")
+    opens = datetime(2030, 1, 7, 2, tzinfo=UTC).timestamp()
     async with replica(sandbox) as leader:
         await asyncio.sleep(HOUR)
-        assert leader.daemon.plans.published.plan.kept[node].message.endswith("next opens at 2030-01-08T21:00:00Z")
+        assert leader.daemon.plans.published.plan.kept[node].message.endswith("next opens at 2030-01-07T02:00:00Z")
         await asyncio.sleep(opens + 5 * MINUTE - sandbox.plane.clock.now())
     [eviction] = sandbox.history.evictions
     assert (0 <= eviction.at - opens < 10, deleted_nodes(sandbox)) == (True, [node])
@@ -60,11 +60,11 @@ async def test_pods_move_as_soon_as_the_window_opens_and_the_plan_says_when(sand
 
 @in_virtual_time
 async def test_a_window_that_closes_lets_the_move_end_and_starts_no_other(sandbox):
-    home, node = await node_names(sandbox, "p", 2, disruption_window="12:00-12:02")
+    home, node = await node_names(sandbox, "p", 2, disruption_window="01:00-01:02")
     await pin(sandbox, "precious", home)
     await deploy_on(sandbox, "web", node, 5, "100m", annotations=SLOW)
     async with replica(sandbox) as leader:
-        [undone] = await eventually(lambda: leader.events(journal.DrainUndone), timeout=13 * HOUR)
+        [undone] = await eventually(lambda: leader.events(journal.DrainUndone), timeout=2 * HOUR)
         assert (undone.reason.reason, len(sandbox.history.evictions), ready(sandbox, "web")) == (
             "OutsideDisruptionWindow",
             2,

@@ -61,6 +61,8 @@ class ScaleDownController(Controller):
     def notice(self, event: Change | journal.Event) -> None:
         if isinstance(event, journal.DrainProgressed) and not event.nodes:
             self.trigger.fire()
+            if any(removal.machine in self.drains.cooldowns for removal in self._due):  # The plan has to say why.
+                self._plan_in(min(1, self.timing.scan_interval))
         elif isinstance(event, Change) and isinstance(event.new, Node) and event.new.is_removal_requested:
             self._plan_in(1)
         elif isinstance(event, Change) and self.index.may_change_plan(event):

@@ -19,6 +19,7 @@ from autoscaler.controllers.scaleup.unused import UnusedNodeGuard
 from autoscaler.controllers.timing import Timing
 from autoscaler.kube.cache import Change, ClusterCache
 from autoscaler.kube.client import ApiError
+from autoscaler.kube.writes import for_each
 from autoscaler.model import kinds, marks
 from autoscaler.model.clock import NEVER, Clock, next_after
 from autoscaler.model.options import Options
@@ -138,8 +139,8 @@ class ScaleUpController(Controller):
         seconds = self.clock.monotonic() - started
         self.plans.set_scale_up(Planned(plan=plan, pools=pools, snapshot=snapshot, seconds=seconds, quick=True))
         open_nodes = snapshot.nodes.keys() - busy - set(replacement.new if replacement else ())
-        for pool, command in list(self._decide(plan, snapshot, inventory, open_nodes, now)):
-            await self._execute(pool, [command], now)
+        decided = self._decide(plan, snapshot, inventory, open_nodes, now)
+        await for_each(decided, lambda each: self._execute(each[0], [each[1]], now))
         self._close_orders(plan, inventory)
         thaws = (since + _SHORT_FREEZE for since in self._frozen_since.values())
         return next_after(now, *due, *thaws, *plan_expiries(plan, snapshot, inventory, self.options))

@@ -56,7 +56,7 @@ class Consolidation:
         successors = [pod for node in (*leaving_nodes, *self._candidates()) for pod in self.rules.successors(node)]
         self.nodes = prepare(self.simulator, self.cluster, self.nodes, successors)
         self.moves = GuidedMoves(self.simulator, self.nodes, successors, self.config)
-        self._make_room_for(leaving_nodes)
+        self._make_room_for(leaving_nodes, preferred)
         # A drain that the scheduler refuses frees room that the first proposal had given away, so propose again.
         repack = Repack(self.cluster, self.rules, preferred, self.deadline.checkpoint)
         while candidates := self._candidates():
@@ -92,10 +92,21 @@ class Consolidation:
         gone = set(self.removed)
         return [self.nodes[name] for name in self.movable if name not in self.kept and name not in gone]
 
-    def _make_room_for(self, leaving_nodes: Sequence[SimNode]) -> None:
-        """The pods of nodes that are going already come first, and the nodes that they will land on must stay."""
+    def _make_room_for(self, leaving_nodes: Sequence[SimNode], preferred: Sequence[str]) -> None:
+        """The pods of nodes that are going already come first, and the nodes that they will land on must stay.
+
+        They avoid the `preferred` nodes if they can, as the soft taint on those makes them do in the cluster.
+        """
         pods = [pod for node in leaving_nodes for pod in self.rules.successors(node) if self.rules.can_ask_about(pod)]
-        self.nodes, _ = self.moves.move(self.nodes, eviction_order(pods))
+        if not (pods := eviction_order(pods)):
+            return
+        avoided = {
+            name: self.nodes[name] for name in preferred if name in self.nodes and not self.nodes[name].is_closed
+        }
+        nodes, _ = self.moves.move(self.nodes | {name: node.closed() for name, node in avoided.items()}, pods)
+        placed = {pod.key for node in nodes.values() for pod in node.planned_pods}
+        nodes = nodes | {name: nodes[name].closed(False) for name in avoided}
+        self.nodes, _ = self.moves.move(nodes, [pod for pod in pods if pod.key not in placed])
         for node in self._candidates():
             if planned := next((pod for pod in node.planned_pods if pod.node), None):
                 self.kept[node.name] = Reason(Code.NEEDED, f"pod {planned.key} is to move here from {planned.node}")
