@@ -73,6 +73,7 @@ async def test_it_names_what_gardeners_role_turns_off(sandbox):
     assert_found(
         done,
         *(f"^warning may not list or watch {plural}.*this turns off" for plural in missing),
+        *(f"^warning may not {what}" for what in ("get deployments", "list resourcequotas", "list networkpolicies")),
         r"^warning may not patch pods; this turns off the exact hand-over .* manifests/hand-over/hand-over\.yaml",
     )
 

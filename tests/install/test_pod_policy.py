@@ -92,7 +92,7 @@ async def test_one_manifest_gives_a_shoot_the_exact_hand_over_and_doctor_checks_
 
     async def doctor():
         done = await execute(*SHADOWSCALE, "doctor", f"--target-kubeconfig={target}", f"--control-kubeconfig={control}")
-        return [text for text in findings(done) if "pods" in text]
+        return [text for text in findings(done) if "pods" in text or "successor" in text]
 
     await apply_as_the_shoots_owner(sandbox, target)
     assert await doctor() == []
