@@ -5,9 +5,9 @@ import asyncio
 from pathlib import Path
 
 from autoscaler.controllers.timing import HandOver
-from benchmarks import chart, daemon, handover, plans, settling
+from benchmarks import chart, daemon, handover, inventory, plans, settling
 
-PARTS = ("plans", "daemon", "handover", "settling")
+PARTS = ("plans", "daemon", "inventory", "handover", "settling")
 
 
 def table(headings, rows):
@@ -33,6 +33,8 @@ def main():
         chart.draw(results, given.chart)
     if "daemon" in given.only:
         table(daemon.HEADINGS, (asyncio.run(daemon.measure(nodes)) for nodes in given.nodes))
+    if "inventory" in given.only:
+        table(inventory.HEADINGS, inventory.rows(round(5000 * given.scale)))
     if "handover" in given.only:
         table(handover.HEADINGS, (asyncio.run(handover.measure(given.seed, given.scale, way)) for way in given.ways))
     if "settling" in given.only:

@@ -5,7 +5,6 @@
 It needs no cluster. Run it with the Python of another installation to measure that one, the first release included.
 """
 
-import argparse
 import importlib.util
 import statistics
 import time
@@ -14,6 +13,7 @@ from autoscaler.model import kinds
 from autoscaler.model.options import Options
 from autoscaler.sandbox.builders import make, pool
 
+HEADINGS = ["Machines", "Pools", "First read", "A Node's label", "A new Node", "A Machine's phase"]
 _REPEATS = 21
 _LONG_AGO = "2020-01-01T00:00:00Z"
 
@@ -96,14 +96,6 @@ def measure(machines, pools):
     return [first, *map(statistics.median, (labelled, registered, changed_phase))]
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--machines", type=int, default=5000)
-    machines = parser.parse_args().machines
-    print("| Machines | Pools | First read | A Node's label | A new Node | A Machine's phase |\n" + "|---" * 6 + "|")
+def rows(machines):
     for pools in (1, min(50, machines)):
-        print(f"| {machines} | {pools} |", " | ".join(f"{ms:.2f} ms" for ms in measure(machines, pools)), "|")
-
-
-if __name__ == "__main__":
-    main()
+        yield [machines, pools, *(f"{ms:.2f} ms" for ms in measure(machines, pools))]

@@ -25,6 +25,8 @@ ROWS = [
     ("tuned", "tuned", 1, "repack"),
     ("fragmented, repack", "fragmented", 1, "repack"),
     ("fragmented, replace", "fragmented", 1, "replace"),
+    ("fragmented, 200 nodes", "fragmented", 1.667, "repack"),
+    ("fragmented, 2,000 nodes", "fragmented", 16.67, "repack"),
     ("large, scale 0.1", "large", 0.1, "repack"),
     ("large", "large", 1, "repack"),
 ]
@@ -100,6 +102,8 @@ def rows(results):
         ratio = ""
         if result.unguided:
             ratio = f"{result.seconds / result.unguided:.2f} of unguided ({result.unguided:.1f} s)"
+        elif name == "fragmented, 2,000 nodes":
+            ratio = f"{result.seconds / results['fragmented, 200 nodes'].seconds:.1f} of 200 nodes"
         elif plan.remove:
             ratio = f"{result.seconds / results['constrained'].unguided:.2f} of unguided `constrained`"
         elif name == "large":

@@ -154,3 +154,34 @@ async def test_a_workload_that_is_short_of_ready_pods_loses_no_more(sandbox):
         await asyncio.sleep(31 * MINUTE)
         assert "Deployment default/web has too few ready pods" in leader.daemon.plans.published.plan.kept[node].message
     assert sandbox.history.evictions == []
+
+
+@in_virtual_time
+async def test_a_detached_pod_is_not_evicted_while_the_controller_manager_is_down(sandbox):
+    home, node = await node_names(sandbox, "p", 2)
+    await pin(sandbox, "precious", home)
+    await deploy_on(sandbox, "solo", node)
+    [controllers, *_] = sandbox.plane._tasks
+    controllers.cancel()
+    async with replica(sandbox) as leader:
+        [undone] = await eventually(lambda: leader.events(journal.DrainUndone))
+        await eventually(lambda: leader.events(journal.Reattached))
+    assert ("no successor" in undone.reason.message, sandbox.history.evictions) == (True, [])
+
+
+@in_virtual_time
+async def test_a_successor_that_is_refused_gives_the_node_back_at_once(sandbox):
+    home, node = await node_names(sandbox, "p", 2)
+    await pin(sandbox, "precious", home)
+    await deploy_on(sandbox, "solo", node, cpu="2")
+
+    async def take_the_room(request):
+        if request.method == "PATCH" and leader.events(journal.DrainStarted) and not sandbox.pods("intruder"):
+            await pin(sandbox, "intruder", home, "3")
+
+    async with replica(sandbox) as leader:
+        leader.target.link.before = take_the_room
+        await eventually(lambda: leader.events(journal.Detached))
+        [undone] = await eventually(lambda: leader.events(journal.DrainUndone), timeout=1)
+        await tidy(sandbox)
+    assert (undone.reason.reason, sandbox.history.evictions, sandbox.sizes()) == ("NoPlaceToMovePods", [], {"p": 2})

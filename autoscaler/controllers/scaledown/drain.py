@@ -148,7 +148,8 @@ class DrainController(Controller):
         if drain.may_evict:
             for pod in pods.values():
                 if reason := self.mover.why_not_spared(drain, pod):
-                    raise Blocked(reason.reason, reason.message)
+                    names = drain.nodes if drain.new_nodes else [pod.node]
+                    self._give_back(drain, names, Blocked(reason.reason, reason.message))
             return proof.stages, pods
         for pod in pods.values():
             self._give_back(drain, [pod.node], Blocked(Code.NOT_EMPTY, f"pod {pod.key} has come to the node"))

@@ -184,7 +184,7 @@ class Mover:
 
     def _await_successor(self, drain: Drain, move: Move, now: float) -> float:
         if not (successor := self.cache.live.pods.get(move.successor)):
-            return self._await_creation(move, now)
+            return self._await_creation(drain, move, now)
         if successor.ready or successor.phase == "Succeeded":
             move.ready_since = min(move.ready_since, now)
             available = move.ready_since + drain.moves.rollouts[move.workload].min_ready
@@ -196,7 +196,7 @@ class Mover:
         is_refused = successor.is_pending and successor.unschedulable_since and not successor.nominated
         return min(wake, self._await_binding(drain, move, successor, now)) if is_refused else wake
 
-    def _await_creation(self, move: Move, now: float) -> float:
+    def _await_creation(self, drain: Drain, move: Move, now: float) -> float:
         if not _is_replaced_at_once(move) and (wake := self.await_end([move.pod], now)):
             move.waiting_since = NEVER
             return wake
@@ -204,7 +204,7 @@ class Mover:
         # A Job waits up to six minutes before it makes a pod in place of a failed one.
         is_job = _controller_kind(move.pod) is kinds.JOB
         deadline = move.waiting_since + (self.timing.max_pod_start_time if is_job else _CREATION_TIME)
-        if not self._lacks_a_pod(move):  # A cache that is a moment behind looks the same.
+        if not self._lacks_a_pod(drain, move):  # The successor may be a moment behind a change of the workload.
             return move.waiting_since + _TRY_TIME if now < move.waiting_since + _TRY_TIME else AT_ONCE
         message = f"no successor of pod {move.pod.key} was made; a quota or an admission rule may refuse it"
         return wait_until(deadline, now, Blocked(Code.BLOCKED_BY_POD, message, move.pod))
@@ -227,7 +227,7 @@ class Mover:
                 each.refused_since = now
         return wait_until(move.refused_since + _BINDING_TIME, now, blocked)
 
-    def _lacks_a_pod(self, move: Move) -> bool:
+    def _lacks_a_pod(self, drain: Drain, move: Move) -> bool:
         """False if the workload has been scaled down, finished or deleted, so that no successor is due."""
         live, kind = self.cache.live, _controller_kind(move.pod)
         if not (own := controller(move.pod.template, live)):
@@ -235,9 +235,9 @@ class Mover:
         if kind is kinds.JOB:
             has_ended = any(condition_of(own, name).get("status") == "True" for name in ("Complete", "Failed"))
             return not (has_ended or get_path(own, "spec", "suspend"))
-        siblings = (
-            live.pods[key] for drain in self.drains.active for key in drain.moves.siblings.get(move.workload, ())
-        )
+        # A detached pod names its owner until the ReplicaSet's controller has run, which may be down.
+        leaving = {each.pod.uid for each in drain.moves.active}
+        siblings = (pod for key in drain.moves.siblings[move.workload] if (pod := live.pods[key]).uid not in leaving)
         count = sum(
             pod.template.owner == move.pod.template.owner and not (pod.deleted or pod.is_finished) for pod in siblings
         )
