@@ -1,16 +1,12 @@
-"""What one change costs the event loop: the cache takes it in, and the inventory is asked for.
+"""What one change costs the event loop: the cache takes it in, and the inventory is asked for. It needs no cluster."""
 
-    python benchmarks/inventory.py [--machines N]
-
-It needs no cluster. Run it with the Python of another installation to measure that one, the first release included.
-"""
-
-import importlib.util
 import statistics
 import time
 
+from autoscaler.kube.cache import ClusterCache
 from autoscaler.model import kinds
 from autoscaler.model.options import Options
+from autoscaler.providers.mcm.provider import McmProvider
 from autoscaler.sandbox.builders import make, pool
 
 HEADINGS = ["Machines", "Pools", "First read", "A Node's label", "A new Node", "A Machine's phase"]
@@ -20,22 +16,10 @@ _LONG_AGO = "2020-01-01T00:00:00Z"
 
 def open_inventory():
     """A cache whose watches are not started, and the call by which the daemon gets its inventory after a change."""
-    if importlib.util.find_spec("autoscaler.providers"):
-        from autoscaler.kube.cache import ClusterCache
-        from autoscaler.providers.mcm.provider import McmProvider
-
-        cache = ClusterCache(None, None, "default")
-        provider = McmProvider(None, "default", Options(), cache=cache)
-        cache.subscribe(provider.notice)
-        return cache, provider.inventory
-
-    # The first release read all pools again after any change of a Node or Machine.
-    from autoscaler.cluster.cache import ClusterCache
-    from autoscaler.machines.mcm.provider import McmProvider
-
     cache = ClusterCache(None, None, "default")
     provider = McmProvider(None, "default", Options(), cache=cache)
-    return cache, lambda: provider.inventory(cache.live)
+    cache.subscribe(provider.notice)
+    return cache, provider.inventory
 
 
 def owned_by(kind, name):
