@@ -37,8 +37,8 @@ class Options:
     """0 means no limit."""
     min_saving: float = 0.05
     """The share of the replaced nodes' price that a replacement must save."""
-    eviction_cost: float = 0.1
-    """What each eviction must save, as a number of cores at the price of the nodes that go."""
+    eviction_cost: float = 1.0
+    """How heavily evictions weigh against a saving. At 1, each must save the price of a tenth of a core."""
     disruption_window: str = ""
     disruption_budget: str = ""
     """For the whole cluster, in the form of a pool's annotations. Empty means no limit."""

@@ -68,8 +68,8 @@ def test_no_move_worsens_a_preference_across_zones(paper, rule):
 
 def test_each_eviction_is_weighed_against_the_saving(home):
     home.pods("web", 10, "10m", on="n1")
-    assert removed(home.plan(eviction_cost=0.4)) == ["n1"]
-    assert home.plan(eviction_cost=0.41).kept["n1"].reason is Code.SAVES_TOO_LITTLE
+    assert removed(home.plan(eviction_cost=4)) == ["n1"]
+    assert home.plan(eviction_cost=4.1).kept["n1"].reason is Code.SAVES_TOO_LITTLE
 
 
 @pytest.mark.parametrize(("price", "goes"), [(0.7, True), (0.8, False)])

@@ -10,6 +10,7 @@ from autoscaler.model import kinds
 from autoscaler.model.options import Consolidate, Options
 from autoscaler.reporting import journal
 from autoscaler.sandbox.faults import FAULT
+from benchmarks.troubles import LEASE
 from tests.daemon.harness import (
     EVICT_FIRST,
     budget,
@@ -185,3 +186,15 @@ async def test_a_successor_that_is_refused_gives_the_node_back_at_once(sandbox):
         [undone] = await eventually(lambda: leader.events(journal.DrainUndone), timeout=1)
         await tidy(sandbox)
     assert (undone.reason.reason, sandbox.history.evictions, sandbox.sizes()) == ("NoPlaceToMovePods", [], {"p": 2})
+
+
+@pytest.mark.parametrize(("cpu", "cost", "minutes"), [("2", 1, 30), ("3", 1, 90), ("3", 0, 30), ("3900m", 1, 240)])
+@in_virtual_time
+async def test_a_node_that_is_over_half_full_must_be_unneeded_for_longer(sandbox, cpu, cost, minutes):
+    home, node = await node_names(sandbox, "p", 2)
+    await pin(sandbox, "precious", home)
+    await deploy_on(sandbox, "web", node, cpu=cpu)
+    started = sandbox.plane.clock.now()
+    async with replica(sandbox, options=Options(eviction_cost=cost), lease=LEASE):
+        await sandbox.wait_for_pool("p", 1, timeout=5 * HOUR)
+    assert sandbox.history.evictions[0].at - started == pytest.approx(minutes * MINUTE, abs=30)

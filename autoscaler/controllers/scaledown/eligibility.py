@@ -27,11 +27,13 @@ from autoscaler.model.pools import Machine, Pool
 from autoscaler.model.reasons import Code, Reason
 from autoscaler.model.times import format_time, parse_time
 from autoscaler.planning.state.health import unhealthy
+from autoscaler.planning.state.sim_nodes import requests_of
 from autoscaler.planning.state.workloads import workload_of
 from autoscaler.providers.protocol import DaemonProvider, Inventory, PoolStatus
 
 # A shorter timer is not worth a write to the Node.
 _STORE_AFTER = 60.0
+_MOST_PATIENCE = 8.0
 _NOT_ASKED = (Code.RECENTLY_CHANGED, Code.OUTSIDE_WINDOW, Code.REPLACEMENT_UNDER_WAY)
 
 
@@ -141,7 +143,19 @@ class Eligibility:
         if cause == "unready":
             return self.timing.unready_time if pool.unready_time is None else pool.unready_time
         seconds = self.timing.unneeded_time if pool.unneeded_time is None else pool.unneeded_time
+        if cause == "repack":
+            return seconds * self._patience(node)
         return min(seconds, self.timing.unused_time) if self.index.never_used(node.name) else seconds
+
+    def _patience(self, node: Node) -> float:
+        """The fuller a node, the more is moved for the little room that it wastes, and the sooner load may want it back.
+
+        So its timer is multiplied by the ratio of what its pods use to what they leave: 1 up to half full, 3 at 75 %.
+        """
+        pods = (self.cache.live.pods[key] for key in self.index.workloads.get(node.name, ()))
+        used = requests_of(pod for pod in pods if pod.template.priority >= self.options.expendable_priority)
+        share = max(used.get(name, 0) / max(1, node.allocatable.get(name, 0)) for name in ("cpu", "memory"))
+        return min(max(1.0, self.options.eviction_cost * share / max(1e-9, 1 - share)), _MOST_PATIENCE)
 
     def update_timers(self, plan: Plan, nodes: Mapping[str, Node], now: float) -> None:
         """Start the timers of the nodes that the plan removes, and stop those of the nodes that it needs."""

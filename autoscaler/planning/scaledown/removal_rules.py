@@ -18,6 +18,8 @@ from autoscaler.planning.state.health import unhealthy
 from autoscaler.planning.state.move_limits import why_no_moves
 from autoscaler.planning.state.sim_nodes import NodePhase, SimNode, is_placeholder, requests_of
 
+_MILLICORES_PER_EVICTION = 100
+
 
 def reschedulable_pods(node: SimNode, cluster: ClusterState) -> list[Pod]:
     """The pods that need a new place if the node goes."""
@@ -112,9 +114,8 @@ class RemovalRules:
         """What the node's removal must save per hour to be worth the evictions of its own pods."""
         pool, own = self._cluster.pools[node.pool], self._cluster.nodes[node.name]
         evictions = sum(not is_placeholder(pod) for pod in reschedulable_pods(own, self._cluster))
-        return (
-            evictions * self._cluster.options.eviction_cost * pool.price * 1000 / max(1000, pool.capacity.get("cpu", 0))
-        )
+        millicores = evictions * _MILLICORES_PER_EVICTION * self._cluster.options.eviction_cost
+        return pool.price * millicores / max(1000, pool.capacity.get("cpu", 0))
 
     def _too_busy(self, node: SimNode, pool: Pool) -> Reason | None:
         options = self._cluster.options
