@@ -148,7 +148,7 @@ class Eligibility:
         return min(seconds, self.timing.unused_time) if self.index.never_used(node.name) else seconds
 
     def _patience(self, node: Node) -> float:
-        """The fuller a node, the more is moved for the little room that it wastes, and the sooner load may want it back.
+        """The fuller a node, the more is moved for the little that it wastes, and the sooner load may want it back.
 
         So its timer is multiplied by the ratio of what its pods use to what they leave: 1 up to half full, 3 at 75 %.
         """
