@@ -3,6 +3,7 @@
 import asyncio
 
 import pytest
+from structlog.testing import capture_logs
 
 from autoscaler.controllers.timing import HandOver, Timing
 from autoscaler.model import kinds
@@ -112,3 +113,15 @@ async def test_a_pod_that_stays_pending_beside_room_is_retried_ever_less_often(s
         assert len(leader.events(journal.Retried)) == 1 + 5 + 4  # After 10, 21, 42, 84 and 168 s, then every 300.
         assert not leader.events(journal.BackedOff)
     assert resizes(sandbox) == [("p", 0, 1)]
+
+
+@in_virtual_time
+async def test_recommend_only_holds_nothing_and_stays_calm_while_anothers_node_starts(sandbox):
+    sandbox.timing.startup = 300
+    await sandbox.add_pool("p", replicas=1, wait=False)
+    await sandbox.deploy("web", 1)
+    with capture_logs() as logs:
+        async with replica(sandbox, recommend_only=True):
+            await eventually(sandbox.nodes)
+            await asyncio.sleep(10)
+    assert (held(sandbox), 0 < sum(entry["event"] == "not executed" for entry in logs) < 10) == ([], True)

@@ -4,8 +4,9 @@ The taint has to be on before the startup taint comes off, so this controller do
 """
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import islice
 
 from autoscaler.controllers.commands import AnnotateMachine, AnnotateNode, Command, Executor, HoldNode, if_permitted
@@ -43,6 +44,7 @@ class RegistrationController(Controller):
 
     _starting: defaultdict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
     """The Nodes that have registered and not yet started, each with the DaemonSets that have a pod on it."""
+    _last: dict[str, set[str]] = field(default_factory=dict)
 
     def notice(self, event: Change | Event) -> None:
         if isinstance(event, DrainProgressed) or (isinstance(event, Planned) and event.quick):
@@ -64,20 +66,23 @@ class RegistrationController(Controller):
 
     async def reconcile(self, now: float) -> float:
         inventory, nodes = self.provider.inventory(), self.cache.live.nodes
-        done = await for_each(self._mark_nodes(inventory, now), self._execute)
-        for name in [
-            name for name in self._starting if name not in nodes or self.destinations.has_started(nodes[name])
-        ]:
-            del self._starting[name]
+        has_marked = await self._execute("nodes", dict(self._mark_nodes(inventory, now)))
+        for name in list(self._starting):
+            if name not in nodes or self.destinations.has_started(nodes[name]):
+                del self._starting[name]
+        if has_marked:
+            return now
         # Only a few at a time, since the next Node must not wait for them.
-        if not any(done):
-            done = await for_each(islice(self._link_machines(inventory, now), AT_ONCE), self._execute)
-        return now if any(done) else NEVER
+        links = dict(islice(self._link_machines(inventory, now), AT_ONCE))
+        return now if await self._execute("machines", links) else NEVER
 
-    async def _execute(self, command: Command) -> bool:
-        return await if_permitted(self.executor, command)
+    async def _execute(self, step: str, commands: Mapping[str, Command]) -> bool:
+        """Whether these were other objects than last time. If not, the writes have no effect, and are not hurried."""
+        await for_each(commands.values(), partial(if_permitted, self.executor))
+        is_news, self._last[step] = commands.keys() != self._last.get(step), set(commands)
+        return bool(commands) and is_news
 
-    def _mark_nodes(self, inventory: Inventory, now: float) -> Iterator[Command]:
+    def _mark_nodes(self, inventory: Inventory, now: float) -> Iterator[tuple[str, Command]]:
         nodes, awaited = self.cache.live.nodes, set(self.destinations.by_pod().values())
         orders = {machine.node: order for _, machine, order in self._joined(inventory)}
         for_drains = self.drains.held()
@@ -90,9 +95,9 @@ class RegistrationController(Controller):
             if is_awaited and name not in self.index.awaiting_pods:
                 annotations[marks.AWAITING_PODS] = "true"
             if not node.hold and (name in for_drains or self._should_hold(node, order, name in awaited, now)):
-                yield HoldNode(name, f"{int(now * 1000)}-{node.uid}"[:63], annotations)
+                yield name, HoldNode(name, f"{int(now * 1000)}-{node.uid}"[:63], annotations)
             elif annotations:
-                yield AnnotateNode(name, annotations)
+                yield name, AnnotateNode(name, annotations)
 
     def _should_hold(self, node: Node, order: Order | None, is_awaited: bool, now: float) -> bool:
         """`order` is given only at the first sight of the Node."""
@@ -121,7 +126,7 @@ class RegistrationController(Controller):
                 if machine.name in new and machine.node in self.cache.live.nodes:
                     yield pool, machine, status.orders[machine.name]
 
-    def _link_machines(self, inventory: Inventory, now: float) -> Iterator[Command]:
+    def _link_machines(self, inventory: Inventory, now: float) -> Iterator[tuple[str, Command]]:
         for pool, machine, order in self._joined(inventory):
             joined = Joined(plan=order.plan, pool=pool, machine=machine.name, node=machine.node, seconds=now - order.at)
-            yield AnnotateMachine(machine.name, order.plan, then=joined)
+            yield machine.name, AnnotateMachine(machine.name, order.plan, then=joined)

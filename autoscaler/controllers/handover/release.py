@@ -79,7 +79,7 @@ class ReleaseController(Controller):
             due = self._release_times(due, inventory, now)
         if names := [name for name, moment in due.items() if moment <= now]:
             await self.executor.execute(ReleaseNodes(names))
-            return now
+            return now + 1
         return min([*due.values(), NEVER if is_fresh or not due else now + 1])
 
     async def stop(self) -> None:
