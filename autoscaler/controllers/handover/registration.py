@@ -79,7 +79,7 @@ class RegistrationController(Controller):
     async def _execute(self, step: str, commands: Mapping[str, Command]) -> bool:
         """Whether these were other objects than last time. If not, the writes have no effect, and are not hurried."""
         await for_each(commands.values(), partial(if_permitted, self.executor))
-        is_news, self._last[step] = commands.keys() != self._last.get(step), set(commands)
+        is_news, self._last[step] = set(commands) != self._last.get(step), set(commands)
         return bool(commands) and is_news
 
     def _mark_nodes(self, inventory: Inventory, now: float) -> Iterator[tuple[str, Command]]:

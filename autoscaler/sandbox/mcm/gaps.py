@@ -7,7 +7,7 @@ race is decided here, and not left to this computer's load, so that a test has t
 import asyncio
 
 from autoscaler.model.kinds import Obj
-from autoscaler.sandbox.mcm.sets import next_move
+from autoscaler.sandbox.mcm.sets import next_change
 from autoscaler.sandbox.mcm.terms import phase_of, release
 from autoscaler.sandbox.stores import is_deleting, name_of
 from autoscaler.sandbox.world import World, owner_name
@@ -17,7 +17,7 @@ _LONGEST = 10.0  # Reached only when a step is paused, or its writes fail.
 
 async def before_lowering(world: World, machine_set: Obj) -> None:
     """If the set wins the race, wait until it has done all that its old count tells it to."""
-    if not next_move(world, machine_set).victims:
+    if not next_change(world, machine_set).victims:
         return
     # These releases delete and replace in a single pass, which the mark on the Machine sets off.
     always = release(world.mcm_version).deletes_priority_one_at_once
@@ -44,6 +44,6 @@ def _set_wins(world: World) -> bool:
 def _is_busy(world: World, name: str) -> bool:
     if not (machine_set := world.sets.get(name)):
         return False
-    move = next_move(world, machine_set)
+    change = next_change(world, machine_set)
     still_counted = any(is_deleting(m) and phase_of(m) != "Terminating" for m in world.machines.under(name))
-    return bool(move.victims or move.additions or still_counted)
+    return bool(change.victims or change.additions or still_counted)

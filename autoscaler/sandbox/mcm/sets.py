@@ -18,14 +18,14 @@ _PUSHED_FIELDS = ("nodeTemplate", *terms.TIMEOUT_FIELDS)
 
 
 @dataclass(frozen=True)
-class Move:
+class SetChange:
     """What a set does in one pass."""
 
     victims: list[Obj]
     additions: int
 
 
-def next_move(world: World, machine_set: Obj) -> Move:
+def next_change(world: World, machine_set: Obj) -> SetChange:
     mcm, machines = terms.release(world.mcm_version), world.machines.under(name_of(machine_set))
     counted = [machine for machine in machines if mcm.counts_terminating or phase_of(machine) != "Terminating"]
     condemned = [machine for machine in counted if _is_condemned(machine, machine_set, mcm)]
@@ -42,7 +42,7 @@ def next_move(world: World, machine_set: Obj) -> Move:
         victims = surplus + [machine for machine in condemned if machine not in surplus]
     may_add = not terms.is_frozen(machine_set) and terms.SCALE_UP_DISABLED not in labels_of(machine_set)
     additions = min(max(0, missing), _MOST_PER_PASS) if may_add else 0
-    return Move([machine for machine in victims if not is_deleting(machine)], additions)
+    return SetChange([machine for machine in victims if not is_deleting(machine)], additions)
 
 
 async def sync_set(world: World, name: str) -> None:
@@ -55,7 +55,7 @@ async def sync_set(world: World, name: str) -> None:
             await terms.let_go(world.sets, machine_set)
         return
 
-    move = next_move(world, machine_set)
+    move = next_change(world, machine_set)
     await _delete(world, move.victims)
     await _create(world, machine_set, move.additions)
 
