@@ -19,6 +19,7 @@ HEADINGS = [
     *("Plan's evictions", "Evictions", "Plan's purchases", "Replacements bought", "Unplanned purchases", "Time"),
 ]
 _QUIET = 30
+_FIRST_PLAN = 180
 _FLAGS = [
     *("--scale-down-unneeded-time=2s", "--scale-down-delay-after-add=2s", "--scale-down-delay-after-failure=5s"),
     *("--scan-interval=1s", "--node-delete-delay-after-taint=500ms"),
@@ -59,11 +60,13 @@ async def measure(seed, scale, scheduler, mode):
         snapshot = await autoscaler.observe_async(kubeconfig, kubeconfig, sandbox.namespace)
         plan = await autoscaler.plan_async(snapshot, Options(consolidate=Consolidate(mode)))
         history.clear()
-        started = changed = time.time()
+        started = time.time()
         async with running_daemon(sandbox, f"--consolidate={mode}", *_FLAGS) as daemon:
+            await eventually(lambda: history.evictions, "the first eviction", timeout=_FIRST_PLAN)
+            changed = time.time()
             while time.time() - changed < _QUIET:
                 await asyncio.sleep(1)
-                changed = max((event.at for event in (*history.resizes, *history.evictions)), default=started)
+                changed = max(event.at for event in (*history.resizes, *history.evictions))
             for app, count in counts.items():
                 await sandbox.wait_for_pods(app, count)
             records = [json.loads(line) for line in daemon.log.splitlines()]
