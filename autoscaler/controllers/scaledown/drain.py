@@ -293,9 +293,9 @@ class DrainController(Controller):
         """The taint controller takes the taints off. Pods that were evicted stay where they have gone."""
         has_begun = drain.phase > Phase.PROPOSED
         cooldown = self.timing.delay_after_failure
-        if blocked.reason.reason in (Code.NEEDED, Code.OUTSIDE_WINDOW) or not (
-            has_begun or blocked.reason.reason in _LASTING
-        ):
+        # A replacement's new machines stand idle meanwhile, and it is tried only a few times.
+        would_recur = blocked.reason.reason in _LASTING and not drain.new_nodes
+        if blocked.reason.reason in (Code.NEEDED, Code.OUTSIDE_WINDOW) or not (has_begun or would_recur):
             cooldown = min(cooldown, _SHORT_COOLDOWN)
         for name in drain.nodes.keys() & set(names):
             self.drains.cooldowns[drain.nodes.pop(name).machine] = self.clock.now() + cooldown, blocked.reason
