@@ -127,7 +127,9 @@ class Mover:
             return wait_until(
                 drain.since + self.timing.max_pod_eviction_time, now, Blocked(reason.reason, reason.message, pod)
             )
-        untried = (move for move in moves.active if move.workload != workload and self._is_untried(move))
+        untried = [move for move in moves.active if move.workload != workload and self._is_untried(move)]
+        if any(move.successor not in self.cache.live.pods for move in untried):
+            return NEVER  # Whatever keeps that successor from being made may stop this one too.
         return max((move.since + _TRY_TIME for move in untried if now < move.since + _TRY_TIME), default=AT_ONCE)
 
     def _why_no_move(self, drain: Drain, pod: Pod, now: float) -> Reason | None:
