@@ -125,6 +125,9 @@ class StandIns:
         self._machine_of_node.pop(labels_of(machine).get("node", ""), None)
 
     def _on_node(self, node: Obj) -> None:
+        machine = self._world.machines.get(self._machine_of_node.get(name_of(node), ""))
+        if machine and len(self._world.sets.under(pool := self._world.pool_of(machine))) > 1:
+            self.deployments.wake(pool)  # A rollout marks its nodes, and this one may be later than its Machine.
         self.nodes.wake(name_of(node))
         self.machines.wake(self._machine_of_node.get(name_of(node), ""))
         for pod in self._world.pods.under(name_of(node)):
