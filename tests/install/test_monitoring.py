@@ -124,8 +124,13 @@ async def test_a_stock_out_fires_its_alert_and_everything_is_measured(sandbox, s
     ]
     assert not [name for name in ours if not re.search(f"`{name}(_total)?`", manual)]
 
-    config_map = await sandbox.target.get(kinds.CONFIG_MAP, "kube-system", "cluster-autoscaler-status")
-    scale_up = {group["name"]: group["scaleUp"] for group in yaml.safe_load(config_map["data"]["status"])["nodeGroups"]}
+    async def status_once_shrunk():
+        """It is written every few seconds, and not at each change."""
+        config_map = await sandbox.target.get(kinds.CONFIG_MAP, "kube-system", "cluster-autoscaler-status")
+        groups = {group["name"]: group for group in yaml.safe_load(config_map["data"]["status"]).get("nodeGroups", ())}
+        return groups if "p" in groups and groups["p"]["health"]["cloudProviderTarget"] == 1 else None
+
+    scale_up = {name: group["scaleUp"] for name, group in (await eventually(status_once_shrunk)).items()}
     assert (scale_up["sold-out"]["status"], scale_up["p"]["status"]) == ("Backoff", "NoActivity")
     assert scale_up["sold-out"]["backoffInfo"]["errorCode"] == "ResourceExhausted"
 
