@@ -98,7 +98,11 @@ class ReleaseController(Controller):
     def _release_times(self, deadlines: dict[str, float], inventory: Inventory, now: float) -> dict[str, float]:
         pods = self.cache.live.pods
         is_new = self.index.held | self.index.awaiting_pods
-        waiting = [_Waiting(pods[key], name) for key, name in self.destinations.by_pod().items() if name in is_new]
+        waiting = [
+            _Waiting(pods[key], name)
+            for key, name in self.destinations.by_pod().items()
+            if name in is_new or self.destinations.is_upcoming(name)  # Our marks come a moment after the Node.
+        ]
         waiting += [_Waiting(pods[key], "") for key in self.destinations.without_node()]
         # A node also waits for the pods of other nodes of its purchase, or they would take its spare room and upset
         # their spreads. Those are the pods that are older than its machine.
