@@ -9,6 +9,7 @@ from autoscaler.model import kinds
 from autoscaler.model.admission import admit, with_default_class
 from autoscaler.model.errors import InputError
 from autoscaler.model.kinds import Kind, Obj, controller_of, get_path, key_of
+from autoscaler.model.marks import TEMPLATE_HASH
 from autoscaler.model.pods import Owner
 from autoscaler.model.reasons import Notice
 from autoscaler.model.snapshot import Rejected, Snapshot
@@ -69,7 +70,7 @@ def _started(snapshot: Snapshot) -> set[tuple[str, str]]:
     for pod_template in {pod.template for pod in snapshot.pods.values()}:
         if pod_template.owner:
             started.add((pod_template.owner.kind, f"{pod_template.namespace}/{pod_template.owner.name}"))
-            if suffix := pod_template.labels.get("pod-template-hash"):  # The files need not hold the ReplicaSet.
+            if suffix := pod_template.labels.get(TEMPLATE_HASH):  # The files need not hold the ReplicaSet.
                 started.add(
                     ("Deployment", f"{pod_template.namespace}/{pod_template.owner.name.removesuffix(f'-{suffix}')}")
                 )
@@ -95,7 +96,7 @@ def _add_pods(snapshot: Snapshot, kind: Kind, workload: Obj, count: int) -> None
     owner = Owner(kind.api_version, kind.name, name, workload["metadata"].get("uid", f"{_MARK}-{namespace}-{name}"))
     if kind is kinds.DEPLOYMENT and count:
         owner = _add_replica_set(snapshot, workload, owner)
-    labels = {kinds.DEPLOYMENT: {"pod-template-hash": _MARK}, kinds.JOB: _job_labels(name)}.get(kind, {})
+    labels = {kinds.DEPLOYMENT: {TEMPLATE_HASH: _MARK}, kinds.JOB: _job_labels(name)}.get(kind, {})
     meta = template.get("metadata", {})
     template = template | {"metadata": meta | {"labels": meta.get("labels", {}) | labels}}
     has_claims = get_path(workload, "spec", "volumeClaimTemplates") or any(

@@ -9,6 +9,7 @@ import msgspec
 from autoscaler.kube.client import ApiError
 from autoscaler.model import kinds
 from autoscaler.model.kinds import Obj, annotations_of, condition_of, controller_of, get_path, key_of, labels_of
+from autoscaler.model.marks import TEMPLATE_HASH
 from autoscaler.model.nodes import taints_of
 from autoscaler.model.selectors import required_node_terms, selects, tolerates, wants_node
 from autoscaler.sandbox.stores import is_deleting, name_of
@@ -17,7 +18,6 @@ from autoscaler.sandbox.virtual.budgets import count_of, is_healthy
 from autoscaler.sandbox.virtual.store import ObjectStore, merged
 
 _RETRY_REFUSED = 30.0
-_TEMPLATE_HASH = "pod-template-hash"
 _DAEMON_HASH = "controller-revision-hash"
 _DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
 _DAEMON_TOLERATIONS = [
@@ -65,7 +65,7 @@ def _counts(owner: Obj, **counts: int) -> Obj:
 
 def sync_deployment(store: ObjectStore, deployment: Obj) -> None:
     spec, digest = deployment["spec"], _digest(deployment["spec"]["template"])
-    old = {labels_of(found).get(_TEMPLATE_HASH): found for found in store.dependents(deployment)}
+    old = {labels_of(found).get(TEMPLATE_HASH): found for found in store.dependents(deployment)}
     current = old.pop(digest, None) or _create_replica_set(store, deployment, digest)
     wanted, old_size = spec["replicas"], sum(found["spec"]["replicas"] for found in old.values())
     if spec["strategy"].get("type") == "Recreate":
@@ -96,8 +96,8 @@ def sync_deployment(store: ObjectStore, deployment: Obj) -> None:
 
 
 def _create_replica_set(store: ObjectStore, deployment: Obj, digest: str) -> Obj:
-    template = merged(deployment["spec"]["template"], {"metadata": {"labels": {_TEMPLATE_HASH: digest}}})
-    selector = merged(deployment["spec"]["selector"], {"matchLabels": {_TEMPLATE_HASH: digest}})
+    template = merged(deployment["spec"]["template"], {"metadata": {"labels": {TEMPLATE_HASH: digest}}})
+    selector = merged(deployment["spec"]["selector"], {"matchLabels": {TEMPLATE_HASH: digest}})
     meta = {"name": f"{name_of(deployment)}-{digest}", "labels": labels_of(template), **_owned_by(deployment)}
     spec = {"replicas": 0, "selector": selector, "template": template}
     return store.create(kinds.REPLICA_SET, {"metadata": meta, "spec": spec})
