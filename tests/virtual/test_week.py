@@ -12,7 +12,7 @@ from benchmarks.invariants import PROTECTED_APP, Invariants
 from benchmarks.moves import START
 from benchmarks.week import play
 from tests.daemon.harness import annotate_node
-from tests.support import name_of
+from tests.support import eventually, name_of
 from tests.virtual.support import in_virtual_time
 
 
@@ -78,3 +78,20 @@ async def test_the_replacement_of_a_failed_machine_is_not_blamed_on_a_removal(sa
         await sandbox.start_mcm()
         await sandbox.wait_for_pool("p", 0)
     assert (len(sandbox.history.throw_aways), invariants.broken) == (1, [])
+
+
+@pytest.mark.parametrize("releases", [("v0.57.0", "v0.60.2"), ("v0.60.3", "v0.61.1"), ("v0.61.2", "v0.62.1")])
+@in_virtual_time
+async def test_a_removal_that_an_upgraded_mcm_carries_out_makes_no_throw_away_machine(sandbox, releases):
+    sandbox.timing.early_deletion = 1
+    await sandbox.set_mcm_version(releases[0])
+    await sandbox.add_pool("p", replicas=2)
+    oldest, newest = map(name_of, sandbox.nodes())
+    await sandbox.stop_mcm(silently=True)
+    async with Replica(sandbox.plane, sandbox.namespace):
+        await annotate_node(sandbox, newest, {"shadowscale.dev/remove": "true"})
+        await eventually(lambda: sandbox.sizes() == {"p": 1}, timeout=600)
+        await sandbox.set_mcm_version(releases[1])
+        await sandbox.start_mcm()
+        await sandbox.wait_for_pool("p", 1)
+    assert ([*map(name_of, sandbox.nodes())], sandbox.history.throw_aways) == ([oldest], [])

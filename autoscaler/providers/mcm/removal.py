@@ -214,11 +214,12 @@ def _without_ordered(view: MachineDeploymentView, names: list[str]) -> PoolState
 def _priority_is_enough(view: MachineDeploymentView, names: Collection[str]) -> bool:
     """Whether to leave the victims out of TRIGGER, and note them only in our own state.
 
-    Some releases delete a machine in TRIGGER at once, and so make a throw-away machine. Step 3 alone avoids that, but
-    is safe only if no other machine is as far ahead in the line.
+    Many releases delete a machine whose bare name is in TRIGGER at once, and so make a throw-away machine. The others
+    may be upgraded to such a release before they read the patch. Step 3 alone avoids that, but is safe only if no other
+    machine is as far ahead in the line.
     """
     has_rival = any(m.annotations.get(PRIORITY) == NEXT_IN_LINE for m in view.live if m.name not in names)
-    return view.mcm.may_delete_early and not has_rival and not view.undeleted
+    return not (view.mcm.takes_times or has_rival or view.undeleted)
 
 
 def _ask_as_surplus(view: MachineDeploymentView, names: Collection[str], now: float) -> dict[str, str]:

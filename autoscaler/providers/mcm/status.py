@@ -12,9 +12,6 @@ NAME = "machine-controller-manager"
 _TAKES_NAMES = (0, 56, 0)
 _TAKES_TIMES = (0, 61, 3)
 
-# These delete a named machine before its MachineSet has the lower count, and so make a new one for nothing.
-_DELETES_AT_ONCE = (((0, 57, 1), (0, 60, 2)), ((0, 61, 0), (0, 61, 1)))
-
 Version = tuple[int, ...]
 
 
@@ -41,11 +38,6 @@ class McmStatus:
     def takes_times(self) -> bool:
         """Whether it understands `name~time` in its list of machines to delete."""
         return bool(self.release and self.release >= _TAKES_TIMES)
-
-    @property
-    def may_delete_early(self) -> bool:
-        """Whether naming a machine may delete it before the lower size has reached its MachineSet."""
-        return not self.release or any(first <= self.release <= last for first, last in _DELETES_AT_ONCE)
 
     def entry(self, machine: str, stamp: str) -> str:
         """Older releases drop `name~time` and delete their oldest machine. All known ones take a bare name."""
