@@ -6,6 +6,7 @@ import pytest
 
 from autoscaler.kube.sources import read_snapshot
 from autoscaler.model import kinds
+from autoscaler.model.errors import ClusterError
 from autoscaler.model.kinds import annotations_of
 from autoscaler.model.marks import FORMER_PRIORITY
 from autoscaler.model.options import Options
@@ -97,3 +98,18 @@ async def test_a_removal_is_decided_on_what_is_there_now_and_not_on_the_plan(san
     with pytest.raises(Refused, match="not yet seen"):
         await provider.deprovision(pool, [names[0]])
     assert TRIGGER not in annotations_of(await sandbox.pool("p"))
+
+
+async def test_a_machine_whose_removal_broke_off_is_no_rival_to_the_next_victim(sandbox, provider, look):
+    async def lose_the_connection():
+        raise ClusterError("the connection was cut")
+
+    sandbox.timing.early_deletion = 1
+    await sandbox.set_mcm_version("v0.60.2")
+    await sandbox.add_pool("p", replicas=2)
+    older, newer = map(name_of, sandbox.machines("p"))
+    with pytest.raises(ClusterError):
+        await provider.deprovision(await look(), [older], confirm=lose_the_connection)
+    await provider.deprovision(await look(), [newer])
+    [left] = await sandbox.wait_for_pool("p", 1)
+    assert (name_of(left), annotations_of(left)[PRIORITY], sandbox.history.throw_aways) == (older, "3", [])

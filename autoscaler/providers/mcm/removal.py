@@ -53,6 +53,9 @@ class MachineRemover:
                     victims = _choose_victims(view, pool, names, withdrawing)
                     if not victims:
                         return await self._api.wait_for_cache(MACHINE_DEPLOYMENT, view.obj)
+                    if left_over := _left_in_line(view, names):
+                        await self._take_out_of_line([await self._fail_pending_patches(view.obj)], only=left_over)
+                        continue
                     lined_up.update(victim.name for victim in victims)
                     await for_each(victims, self._line_up)
                     if confirm:
@@ -170,6 +173,12 @@ def _choose_victims(
     if len(staying) > size:
         raise Refused(f"pool {pool.name} has more machines than its size, so MCM is about to pick one itself")
     return victims
+
+
+def _left_in_line(view: MachineDeploymentView, names: Collection[str]) -> set[str]:
+    """Other machines whose removal broke off after step 3. They would be as far ahead as the victims."""
+    in_line = {machine.name for machine in view.live if marks.FORMER_PRIORITY in machine.annotations}
+    return in_line.difference(names, view.marked_for_deletion)
 
 
 def _check_each_victim(view: MachineDeploymentView, pool: Pool, victims: list[MachineView], withdrawing: bool) -> None:
