@@ -10,10 +10,11 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from autoscaler.cli.flag_table import RULES, TIMERS, Flag, Values, count, number, switch
-from autoscaler.cli.flags import parse_nodes, read_prices
+from autoscaler.cli.flags import parse_nodes
 from autoscaler.cli.main import exit_on_error
 from autoscaler.cli.run import start
 from autoscaler.daemon.settings import Settings
+from autoscaler.inputs.prices import PriceFile
 from autoscaler.kube.lease import LeaseSettings
 from autoscaler.model.errors import InputError
 from autoscaler.model.options import Consolidate, Options
@@ -53,7 +54,7 @@ HONOURED: dict[str, Flag] = {
     "leader-elect-resource-name": Flag("lease", "name", str),
     # Ours, for whoever can add to Gardener's command line.
     "consolidate": Flag("options", "consolidate", Consolidate),
-    "prices": Flag("options", "prices", lambda text: read_prices(Path(text))),
+    "prices": Flag("options", "prices", lambda text: PriceFile(Path(text))),
     "scheduler-config": Flag("options", "scheduler_config", _file),
     "state-dir": Flag("settings", "state_dir", Path),
     "recommend-only": Flag("settings", "recommend_only", switch),

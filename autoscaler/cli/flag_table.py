@@ -1,6 +1,7 @@
 """The flags that `shadowscale` and the `cluster-autoscaler` command share: what each sets, and how it is read."""
 
 import math
+import re
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -47,6 +48,20 @@ def number(text: str) -> float:
     return value
 
 
+def _range(text: str) -> tuple[int, int]:
+    found = re.fullmatch(r"([0-9]{1,15}):([0-9]{1,15})", text)
+    if not found or int(found[1]) > int(found[2]):
+        raise InputError(f"{text!r} is not MIN:MAX with MIN at most MAX (such as 0:32)")
+    return int(found[1]), int(found[2])
+
+
+def _gpu_range(text: str) -> dict[str, tuple[int, int]]:
+    name, _, limits = text.partition(":")
+    if not name or limits.count(":") != 1:
+        raise InputError(f"{text!r} is not TYPE:MIN:MAX (such as nvidia.com/gpu:0:8)")
+    return {name: _range(limits)}
+
+
 def _window(text: str) -> str:
     parse_window(text)
     return text
@@ -91,7 +106,7 @@ class Flag:
 
     @property
     def spelt_default(self) -> str:
-        default = getattr(_CLASSES[self.group], self.field)
+        default: Any = getattr(_CLASSES[self.group], self.field, None)
         if self.read is parse_duration:
             return format_duration(default)
         return "" if default in (None, ()) else str(default).lower().removesuffix(".0")
@@ -106,6 +121,10 @@ RULES = {
     "disruption-budget": Flag("options", "disruption_budget", _budget),
     "eviction-cost": Flag("options", "eviction_cost", number),
     "let-jobs-finish": Flag("options", "let_jobs_finish", switch),
+    "max-price-total": Flag("options", "max_price_total", number),
+    "cores-total": Flag("options", "cores_total", _range),
+    "memory-total": Flag("options", "memory_total", _range),
+    "gpu-total": Flag("options", "gpu_total", _gpu_range, repeats=True),
     "expendable-pods-priority-cutoff": Flag("options", "expendable_priority", integer),
     "new-pod-scale-up-delay": _time("options", "new_pod_delay"),
     "startup-taint": Flag("options", "startup_taints", str, repeats=True),
@@ -180,7 +199,11 @@ class Values:
         if flag.for_zero and not value:
             value = flag.for_zero
             self.notes.append(f"--{name} must be above 0, so {format_duration(value)} is used")
-        fields[flag.field] = (*fields.get(flag.field, ()), value) if flag.repeats else value
+        if flag.repeats:
+            value = (
+                fields.get(flag.field, {}) | value if isinstance(value, dict) else (*fields.get(flag.field, ()), value)
+            )
+        fields[flag.field] = value
 
     def settings(self, options: Options, **others: Any) -> Settings:
         """The daemon's settings. A flag that was given counts over one of `others`."""

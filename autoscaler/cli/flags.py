@@ -8,7 +8,6 @@ import functools
 import inspect
 import math
 import re
-import reprlib
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
@@ -21,7 +20,7 @@ from typer.core import TyperCommand
 from autoscaler.cli import flag_table
 from autoscaler.cli.flag_table import RULES, TIMERS, Flag, Values
 from autoscaler.model.errors import InputError
-from autoscaler.model.options import MAX_PRICE, Consolidate, Options
+from autoscaler.model.options import Consolidate, Options
 from autoscaler.model.times import parse_duration
 
 if TYPE_CHECKING:
@@ -61,7 +60,7 @@ class Clusters:
 
 def build_options(
     consolidate: Annotated[Consolidate, _planning(None, "Which nodes may go.")] = Options.consolidate,
-    prices: Annotated[Path | None, _planning("FILE", "Hourly price by instance type, as YAML or JSON.")] = None,
+    prices: Annotated[Path | None, _planning("FILE", "Hourly prices by instance type, zone and spot.")] = None,
     nodes: Annotated[list[str] | None, _planning("MIN:MAX:POOL", "Manage this pool, within these limits.")] = None,
     max_nodes_total: Annotated[int, _planning("N", "Most nodes in the cluster; 0 is no limit.", min=0)] = 0,
     min_saving: Annotated[
@@ -77,6 +76,8 @@ def build_options(
     binaries: Annotated[Path | None, _scheduler("DIR", "Look for kube-scheduler here first.")] = None,
     **rules: str | list[str] | None,
 ) -> Options:
+    from autoscaler.inputs.prices import PriceFile
+
     minor = re.fullmatch(r"v?(1\.\d+)(\.\d+.*)?", kubernetes_version)
     if kubernetes_version and not minor:
         raise InputError(f"--kubernetes-version: {kubernetes_version!r} is not a version (such as 1.34)")
@@ -87,7 +88,7 @@ def build_options(
             raise InputError(f"{flag}: {number} is not a number")
     return Options(
         consolidate=consolidate,
-        prices=read_prices(prices) if prices else {},
+        prices=PriceFile(prices) if prices else {},
         pool_limits=dict(map(parse_nodes, nodes or ())),
         max_nodes_total=max_nodes_total,
         min_saving=min_saving,
@@ -120,34 +121,6 @@ def parse_nodes(text: str) -> tuple[str, tuple[int, int]]:
     if not found or int(found[1]) > int(found[2]):
         raise InputError(f"--nodes: {text!r} is not MIN:MAX:POOL with MIN at most MAX (such as 0:10:workers-a)")
     return found[3], (int(found[1]), int(found[2]))
-
-
-def read_prices(path: Path) -> dict[str, float]:
-    from autoscaler.inputs.documents import read_documents
-    from autoscaler.inputs.text import Broken, opened
-
-    prices = {}
-    with opened(path) as data:
-        for part in read_documents(data):
-            if not isinstance(part.value, dict | None):
-                raise Broken(part.line, "expected a price for each instance type, such as `m5.large: 0.096`")
-            for name, value in (part.value or {}).items():
-                try:
-                    prices[name.strip()] = _price("" if value is None else str(value).strip())
-                except InputError as error:
-                    line = data.count(b"\n", 0, max(data.find(name.encode()), 0)) + 1
-                    raise Broken(line, f"{name}: {error}") from None
-        if not prices:
-            raise Broken(1, "no prices in it")
-    return prices
-
-
-def _price(text: str) -> float:
-    if not re.fullmatch(r"\+?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?", text):
-        raise InputError(f"{reprlib.repr(text)} is not a price (such as 0.096)")
-    if float(text) > MAX_PRICE:
-        raise InputError(f"{reprlib.repr(text)} is above the limit of {MAX_PRICE:g} for a price")
-    return float(text)
 
 
 # By a parameter's type: what builds its value, and the table whose flags that takes as further keywords.

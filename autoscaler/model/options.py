@@ -16,6 +16,7 @@ MAX_PRICE = 1e12
 _AMOUNTS = (
     *("max_nodes_total", "min_saving", "eviction_cost", "time_budget", "new_pod_delay", "min_replica_count"),
     *("utilization_threshold", "gpu_utilization_threshold", "max_unready_percentage", "ok_unready_count"),
+    "max_price_total",
 )
 
 
@@ -30,11 +31,18 @@ class Consolidate(StrEnum):
 class Options:
     consolidate: Consolidate = Consolidate.REPACK
     prices: Mapping[str, float] = field(default_factory=dict)
-    """Per machine-hour, by instance type."""
+    """Per machine-hour, by `TYPE`, `TYPE/ZONE`, `TYPE/CAPACITY-TYPE` or `TYPE/ZONE/CAPACITY-TYPE`."""
     pool_limits: Mapping[str, tuple[int, int]] = field(default_factory=dict)
     """Minimum and maximum by pool name, as `--nodes` gives them."""
     max_nodes_total: int = 0
     """0 means no limit."""
+    cores_total: tuple[int, int] | None = None
+    memory_total: tuple[int, int] | None = None
+    """The cluster's least and most, in cores and in GiB."""
+    gpu_total: Mapping[str, tuple[int, int]] = field(default_factory=dict)
+    """The same by type of GPU."""
+    max_price_total: float = 0.0
+    """Per hour. 0 means no limit."""
     min_saving: float = 0.05
     """The share of the replaced nodes' price that a replacement must save."""
     eviction_cost: float = 1.0
@@ -73,9 +81,11 @@ class Options:
         for name, price in self.prices.items():
             if not _is_amount(price, MAX_PRICE):
                 raise InputError(f"prices: {name}: expected a number from 0 to {MAX_PRICE:g}")
-        for name, (low, high) in self.pool_limits.items():
+        ranges = {f"{f}: {name}": pair for f in ("pool_limits", "gpu_total") for name, pair in getattr(self, f).items()}
+        ranges |= {name: pair for name in ("cores_total", "memory_total") if (pair := getattr(self, name))}
+        for name, (low, high) in ranges.items():
             if not (isinstance(low, int) and isinstance(high, int) and 0 <= low <= high):
-                raise InputError(f"pool_limits: {name}: expected two whole numbers, with 0 <= minimum <= maximum")
+                raise InputError(f"{name}: expected two whole numbers, with 0 <= minimum <= maximum")
         for name, read in (("disruption_window", parse_window), ("disruption_budget", partial(nodes_at_once, nodes=0))):
             try:
                 if text := getattr(self, name):

@@ -53,6 +53,10 @@ class Pool(msgspec.Struct, frozen=True, kw_only=True):
     machines: tuple[Machine, ...] = ()
     price_is_estimate: bool = False
     priority: int = 0
+    prepaid: int = 0
+    """How many of its machines are paid for, whether they run or not."""
+    capacity_type: str = ""
+    """`spot` or `on-demand`. Empty counts as the latter."""
     instance_type: str = ""
     zone: str = ""
     reserved: Resources = {}

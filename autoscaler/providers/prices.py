@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
+from autoscaler.model.capacity_types import SPOT, as_capacity_type
 from autoscaler.model.kinds import GPU
 from autoscaler.model.pools import Pool
 from autoscaler.model.quantities import Resources
@@ -12,17 +13,20 @@ from autoscaler.model.reasons import Notice
 
 # Per hour, in the proportions of the large clouds' on-demand prices.
 _UNIT_PRICES = {"cpu": 0.033 / 1000, "memory": 0.0045 / 2**30, GPU: 0.7}
+# Of the on-demand price. The clouds give from about 50 to 90 % off.
+_SPOT_SHARE = 0.4
 _MOST_NAMED = 5
 
 
-def estimate(capacity: Resources) -> float:
-    return round(sum(unit * capacity.get(resource, 0) for resource, unit in _UNIT_PRICES.items()), 6)
+def estimate(capacity: Resources, capacity_type: str = "") -> float:
+    share = _SPOT_SHARE if capacity_type == SPOT else 1
+    return round(share * sum(unit * capacity.get(resource, 0) for resource, unit in _UNIT_PRICES.items()), 6)
 
 
 def scale_estimates(pools: Sequence[Pool]) -> list[Pool]:
     """Known prices may be in any currency. An estimate in another would always win, or always lose."""
     known = [pool for pool in pools if pool.price and not pool.price_is_estimate]
-    ratios = [pool.price / guess for pool in known if (guess := estimate(pool.capacity))]
+    ratios = [pool.price / guess for pool in known if (guess := estimate(pool.capacity, pool.capacity_type))]
     if not ratios:
         return list(pools)
     # Of two middle ratios the higher, so that a pool does not win for lack of a price.
@@ -36,7 +40,12 @@ def price_warnings(pools: Sequence[Pool], prices: Mapping[str, float], types: Co
     if estimated and len(estimated) < len(pools):
         message = f"no price is given for pool {_some(estimated)}; it is estimated from the other pools' prices"
         yield Notice("prices", message)
-    if unmatched := sorted(prices.keys() - set(types)):
+    parts = [key.split("/") for key in prices.keys() - set(types)]
+    used = {pool.instance_type for pool in pools}
+    zones = {name for first, *rest in parts for name in rest if first in used and not as_capacity_type(name)}
+    if unknown := sorted(zones - {pool.zone for pool in pools}):
+        yield Notice("--prices", f"no pool is in the zone {_some(unknown)}")
+    if unmatched := sorted({first for first, *_ in parts} - set(types)):
         yield Notice("--prices", f"no MachineClass has the instance type {_some(unmatched)}")
 
 

@@ -109,7 +109,7 @@ def test_flags_are_read_as_go_reads_them():
     assert (settings.log_level, settings.options.skip_nodes_with_system_pods) == ("debug", True)
     assert (settings.lease.namespace, settings.status_config_map) == ("ops", "ops/cluster-autoscaler-status")
     assert (settings.options.consolidate, settings.options.startup_taints) == (Consolidate.OFF, ("a", "b"))
-    assert ignored == ["--cores-total=0:8", "--profiling=true"]
+    assert (ignored, settings.options.cores_total) == (["--profiling=true"], (0, 8))
 
 
 @pytest.mark.parametrize(

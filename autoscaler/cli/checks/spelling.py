@@ -10,7 +10,7 @@ from autoscaler.model import kinds
 from autoscaler.model.kinds import CA_PREFIX, PREFIX, Kind, annotations_of, key_of
 from autoscaler.model.nodes import REMOVE_ANNOTATION
 from autoscaler.model.words import some
-from autoscaler.providers.mcm.annotations import PARSERS
+from autoscaler.providers.mcm.annotations import PARSERS, pool_annotations
 
 _DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
 _POD_KEYS = (
@@ -48,7 +48,7 @@ async def check_spelling(target: Client, control: Client, namespace: str) -> Asy
         # A Snapshot would not do: it has already dropped the annotations that it does not know.
         async for page in control.pages(kind, namespace) if kind is kinds.MACHINE_DEPLOYMENT else target.pages(kind):
             for obj in page["items"]:
-                for key in annotations_of(obj):
+                for key in pool_annotations(obj) if kind is kinds.MACHINE_DEPLOYMENT else annotations_of(obj):
                     if _meant(kind, key):
                         slips.setdefault((kind, key), []).append(key_of(obj))
     for (kind, key), names in slips.items():

@@ -7,8 +7,9 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from autoscaler.model.capacity_types import CAPACITY_TYPE, parse_capacity_type
 from autoscaler.model.errors import InputError
-from autoscaler.model.kinds import PREFIX
+from autoscaler.model.kinds import PREFIX, Obj, annotations_of, get_path
 from autoscaler.model.quantities import Resources, parse_resources
 from autoscaler.model.times import parse_duration
 
@@ -24,6 +25,8 @@ class PoolSettings(msgspec.Struct, frozen=True, kw_only=True):
     min_size: int = 0
     price: float | None = None
     priority: int | None = None
+    prepaid: int = 0
+    capacity_type: str = ""
     reserved: Resources | None = None
     capacity: Resources = {}
     labels: dict[str, str] = {}
@@ -103,6 +106,8 @@ PARSERS: dict[str, Callable[[str], Any]] = {
     PREFIX + "min-size": _count,
     PREFIX + "price": _price,
     PREFIX + "priority": _integer,
+    PREFIX + "prepaid": _count,
+    CAPACITY_TYPE: parse_capacity_type,
     PREFIX + "reserved": _resources,
     PREFIX + "capacity": _resources,
     PREFIX + "labels": _pairs,
@@ -126,6 +131,12 @@ def parse(annotations: Mapping[str, str], key: str, parser: Callable[[str], _Par
         return parser(annotations[key].strip()) if key in annotations else None
     except InputError as error:
         raise InputError(f"annotation {key}: {error}") from None
+
+
+def pool_annotations(deployment: Obj) -> dict[str, str]:
+    """Its own, over those of its node template, which is where Gardener puts a worker pool's."""
+    inherited = get_path(deployment, "spec", "template", "spec", "nodeTemplate", "metadata", "annotations")
+    return (inherited if isinstance(inherited, dict) else {}) | annotations_of(deployment)
 
 
 def read_settings(annotations: Mapping[str, str]) -> PoolSettings:

@@ -13,7 +13,7 @@ from autoscaler.model.kinds import Obj, annotations_of, key_of
 from autoscaler.model.reasons import Code, Reason
 from autoscaler.model.times import parse_duration, parse_time
 from autoscaler.providers.mcm import objects
-from autoscaler.providers.mcm.annotations import parse, read_settings
+from autoscaler.providers.mcm.annotations import parse, pool_annotations, read_settings
 from autoscaler.providers.mcm.index import MachineIndex, MachineView
 from autoscaler.providers.mcm.orders import match_orders
 from autoscaler.providers.mcm.status import McmStatus
@@ -48,7 +48,7 @@ class MachineDeploymentView:
         if self.size > MOST_MACHINES:
             raise InputError(f"spec.replicas: {self.size} is above the limit of {MOST_MACHINES}")
         annotations = annotations_of(obj)
-        self.settings = read_settings(annotations)
+        self.settings = read_settings(pool_annotations(obj))
         self.state = (parse(annotations, marks.POOL_STATE, PoolState.from_json) or EMPTY).without(closed)
         self.stamp = parse(annotations, objects.STAMP, lambda text: parse_time(text) if text else 0.0) or 0.0
         self.trigger_entries = objects.trigger_entries(obj)

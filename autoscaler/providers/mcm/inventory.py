@@ -11,14 +11,14 @@ from typing import NamedTuple, TypeVar
 from autoscaler.model import kinds
 from autoscaler.model.clock import NEVER
 from autoscaler.model.errors import InputError
-from autoscaler.model.kinds import PREFIX, Kind, Obj, annotations_of, get_path
+from autoscaler.model.kinds import PREFIX, Kind, Obj, get_path
 from autoscaler.model.nodes import Node
 from autoscaler.model.options import Options
 from autoscaler.model.pools import Pool
 from autoscaler.model.reasons import Notice
 from autoscaler.model.snapshot import Snapshot
 from autoscaler.providers.backoff import apply_backoff, backoff_end
-from autoscaler.providers.mcm.annotations import PARSERS
+from autoscaler.providers.mcm.annotations import PARSERS, pool_annotations
 from autoscaler.providers.mcm.deployment import MachineDeploymentView
 from autoscaler.providers.mcm.index import MachineIndex
 from autoscaler.providers.mcm.machines import next_timeout
@@ -135,7 +135,7 @@ class InventoryReader:
 
     def _is_managed(self, deployment: Obj) -> bool:
         """Raises InputError if it has settings of ours, but not the one that makes it a pool."""
-        meta, annotations = deployment["metadata"], annotations_of(deployment)
+        meta, annotations = deployment["metadata"], pool_annotations(deployment)
         if "deletionTimestamp" in meta:
             return False
         if meta["name"] in self._options.pool_limits or PREFIX + "max-size" in annotations:

@@ -8,6 +8,7 @@ import msgspec
 import yaml
 
 from autoscaler.model import kinds, marks
+from autoscaler.model.capacity_types import capacity_type_of, find_price
 from autoscaler.model.errors import InputError
 from autoscaler.model.kinds import GPU, PREFIX, ZONE, Obj, get_path
 from autoscaler.model.options import Options
@@ -85,12 +86,14 @@ def describe_pool(
     low, high = _limits(view, options)
     hardware, capacity = _hardware(view, machine_class)
     labels = _labels(view, hardware, hints)
-    price = options.prices.get(hardware.instance_type) if settings.price is None else settings.price
+    zone, capacity_type = labels.get(ZONE, ""), settings.capacity_type or capacity_type_of(labels)
+    listed = find_price(options.prices, hardware.instance_type, zone, capacity_type)
+    price = listed if settings.price is None else settings.price
     ranks = [priority for priority, pattern in hints.priorities if pattern.search(view.name)]
     return Pool(
         name=view.name,
         capacity=capacity,
-        price=estimate(capacity) if price is None else price,
+        price=estimate(capacity, capacity_type) if price is None else price,
         price_is_estimate=price is None,
         min_size=low,
         max_size=high,
@@ -98,7 +101,9 @@ def describe_pool(
         machines=tuple(describe_machines(view, status.failures)),
         priority=max(ranks, default=0) if settings.priority is None else settings.priority,
         instance_type=hardware.instance_type,
-        zone=labels.get(ZONE, ""),
+        zone=zone,
+        capacity_type=capacity_type,
+        prepaid=settings.prepaid,
         reserved=_reserved(view, capacity),
         labels=labels,
         taints=tuple(map(msgspec.to_builtins, view.body.spec.template.spec.node_template.spec.taints)),

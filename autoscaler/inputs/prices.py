@@ -1,0 +1,69 @@
+"""Reads hourly prices: by instance type, and below that by zone and capacity type, in either order."""
+
+import re
+import reprlib
+from collections.abc import Iterator
+from pathlib import Path
+
+from autoscaler.inputs.documents import read_documents
+from autoscaler.inputs.text import Broken, opened
+from autoscaler.model.capacity_types import as_capacity_type, price_key
+from autoscaler.model.errors import InputError
+from autoscaler.model.options import MAX_PRICE
+
+
+class PriceFile(dict[str, float]):
+    """Prices that know where they were read, so that the daemon can read them again."""
+
+    def __init__(self, path: Path) -> None:
+        with opened(path) as data:
+            super().__init__(parse_prices(data))
+        self.path = path
+
+
+def parse_prices(data: bytes) -> dict[str, float]:
+    """Raises Broken, which has the line."""
+    prices = {}
+    for part in read_documents(data):
+        if not isinstance(part.value, dict | None):
+            raise Broken(part.line, "expected a price for each instance type, such as `m5.large: 0.096`")
+        for names, value in _entries(part.value or {}, ()):
+            try:
+                prices[_key(names)] = parse_price("" if value is None else str(value).strip())
+            except InputError as error:
+                raise Broken(_line_of(names, data), f"{'.'.join(names)}: {error}") from None
+    if not prices:
+        raise Broken(1, "no prices in it")
+    return prices
+
+
+def parse_price(text: str) -> float:
+    if not re.fullmatch(r"\+?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?", text):
+        raise InputError(f"{reprlib.repr(text)} is not a price (such as 0.096)")
+    if float(text) > MAX_PRICE:
+        raise InputError(f"{reprlib.repr(text)} is above the limit of {MAX_PRICE:g} for a price")
+    return float(text)
+
+
+def _entries(table: dict[str, object], above: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], object]]:
+    for name, value in table.items():
+        if value and isinstance(value, dict):
+            yield from _entries(value, (*above, name))
+        else:
+            yield (*above, name), value
+
+
+def _key(names: tuple[str, ...]) -> str:
+    instance_type, *below = (name.strip() for name in names)
+    zones = [name for name in below if not as_capacity_type(name)]
+    types = [as_capacity_type(name) for name in below if as_capacity_type(name)]
+    if len(zones) > 1 or len(types) > 1:
+        raise InputError("an instance type's price may differ by one zone, and by spot or on-demand")
+    return price_key(instance_type, "".join(zones), "".join(types))
+
+
+def _line_of(names: tuple[str, ...], data: bytes) -> int:
+    position = 0
+    for name in names:
+        position = max(data.find(name.encode(errors="replace"), position), position)
+    return data.count(b"\n", 0, position) + 1
