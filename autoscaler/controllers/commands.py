@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar, Protocol
 
 from autoscaler.controllers.drains import Drain
@@ -139,6 +139,15 @@ class HoldNode(Command):
 class ReleaseNodes(Command):
     """As nearly at the same moment as can be."""
 
+    feature = _NOMINATING
+    needs_fresh_cache = False
+    nodes: Collection[str]
+    ranks: Mapping[str, int] = field(default_factory=dict)
+    """How many soft taints each is left with, if any."""
+
+
+@dataclass(frozen=True)
+class UnrankNodes(Command):
     feature = _NOMINATING
     needs_fresh_cache = False
     nodes: Collection[str]

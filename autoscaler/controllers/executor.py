@@ -13,7 +13,7 @@ from autoscaler.controllers.runtime.health import Features
 from autoscaler.kube.cache import ClusterCache
 from autoscaler.kube.client import Client, lacks_permission
 from autoscaler.kube.pod_writes import PodStatusWriter, add_toleration, detach, reattach
-from autoscaler.kube.writes import annotate, edit_node, edit_together, for_each, hold, release, set_taints
+from autoscaler.kube.writes import annotate, edit_node, edit_together, for_each, hold, release, set_taints, unrank
 from autoscaler.model import kinds, marks
 from autoscaler.model.clock import Clock
 from autoscaler.model.errors import ClusterError
@@ -166,9 +166,17 @@ class ClusterExecutor:
 
     @_apply.register
     async def _release_nodes(self, it: commands.ReleaseNodes) -> None:
-        if written := await edit_together(self.target, it.nodes, release):
+        def edit(node: Obj) -> None:
+            release(node, it.ranks.get(node["metadata"]["name"], 0))
+
+        if written := await edit_together(self.target, it.nodes, edit):
             self.journal.record(Released(nodes=[node["metadata"]["name"] for node in written]))
         for node in written:
+            await self._wait_for_node(node)
+
+    @_apply.register
+    async def _unrank_nodes(self, it: commands.UnrankNodes) -> None:
+        for node in await edit_together(self.target, it.nodes, unrank):
             await self._wait_for_node(node)
 
     @_apply.register

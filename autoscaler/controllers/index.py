@@ -1,7 +1,7 @@
 """Follows the cache change by change, so that no reconcile has to scan all pods."""
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 from autoscaler.kube.cache import Change, ClusterCache
 from autoscaler.model import kinds, marks
@@ -32,6 +32,10 @@ class ClusterIndex:
         """The running pods that we have taken from their ReplicaSets."""
         self.held: set[str] = set()
         """The nodes with the held taint."""
+        self.ranked: set[str] = set()
+        """The nodes with the soft taints that follow it."""
+        self._last_tried: dict[str, str] = {}
+        """By pending pod: its resource version after the cluster's scheduler last refused it."""
         self._clock, self._cache = clock, cache
         self._untried: set[str] = set()
         """Pending pods that the cluster's scheduler may yet place by itself."""
@@ -83,9 +87,16 @@ class ClusterIndex:
         is_unused = name in self.awaiting_pods and name not in self.last_used
         return is_unused and marks.PLAN in self._cache.live.nodes[name].annotations
 
+    def in_queue_order(self, pods: Iterable[Pod]) -> list[Pod]:
+        """The cluster's scheduler tries refused pods of one priority again in the order in which it refused them."""
+        return sorted(pods, key=lambda pod: self._last_tried[pod.key].zfill(32))
+
     def _node_changed(self, name: str, node: Node | None) -> None:
         self.awaiting_pods.discard(name)
         self.held.discard(name)
+        self.ranked.discard(name)
+        if node and node.is_ranked:
+            self.ranked.add(name)
         if node and node.hold:
             self.held.add(name)
         if node is None:
@@ -97,6 +108,7 @@ class ClusterIndex:
         self.unschedulable.discard(key)
         self._untried.discard(key)
         self.detached.discard(key)
+        self._note_try(key, old, new)
         if new and marks.DETACHED in new.template.annotations and not new.deleted:
             self.detached.add(key)
         if new and new.is_pending:
@@ -108,6 +120,18 @@ class ClusterIndex:
             self._remove(old)
         if new and new.node and not new.template.is_daemon:
             self._add(new)
+
+    def _note_try(self, key: str, old: Pod | None, new: Pod | None) -> None:
+        """A failed try shows as a new message, or as a nomination that was dropped."""
+        if not (new and new.is_pending):
+            self._last_tried.pop(key, None)
+        elif (
+            key not in self._last_tried
+            or not old
+            or old.refusal != new.refusal
+            or (old.nominated and not new.nominated)
+        ):
+            self._last_tried[key] = new.resource_version
 
     def _remove(self, pod: Pod) -> None:
         self.protected_until.pop(pod.key, None)

@@ -11,7 +11,15 @@ from autoscaler.kube.writes import annotate, edit_node, for_each, release, set_t
 from autoscaler.model.clock import Clock
 from autoscaler.model.errors import ClusterError
 from autoscaler.model.kinds import NODE, POD, REPLICA_SET, Obj, annotations_of, get_path, key_of
-from autoscaler.model.marks import AWAITING_PODS, DETACHED, HELD_TAINT, NODE_ANNOTATIONS, TAINTED, TEMPLATE_HASH
+from autoscaler.model.marks import (
+    AWAITING_PODS,
+    DETACHED,
+    HELD_TAINT,
+    NODE_ANNOTATIONS,
+    RANK_TAINTS,
+    TAINTED,
+    TEMPLATE_HASH,
+)
 from autoscaler.model.nodes import has_taint
 from autoscaler.model.pods import Pod
 from autoscaler.model.snapshot import Snapshot
@@ -26,7 +34,8 @@ async def clean_up(target: Client, provider: DaemonProvider, say: Callable[[str]
     marked = {
         node["metadata"]["name"]: node
         for node in await target.list(NODE)
-        if annotations_of(node).keys() & NODE_ANNOTATIONS or has_taint(node, HELD_TAINT)
+        if annotations_of(node).keys() & NODE_ANNOTATIONS
+        or any(has_taint(node, key) for key in (HELD_TAINT, *RANK_TAINTS))
     }
     awaiting = {name for name, node in marked.items() if AWAITING_PODS in annotations_of(node)}
     changed += await _clear_nominations(target, awaiting)

@@ -11,6 +11,7 @@ from autoscaler.controllers.drains import Drains
 from autoscaler.controllers.executor import ClusterExecutor, RecordingExecutor
 from autoscaler.controllers.handover.admission import AdmissionController, Refusals
 from autoscaler.controllers.handover.nominations import NominationController
+from autoscaler.controllers.handover.ranks import RankController
 from autoscaler.controllers.handover.registration import RegistrationController
 from autoscaler.controllers.handover.release import ReleaseController
 from autoscaler.controllers.handover.retries import RetryController
@@ -177,6 +178,7 @@ class Daemon:
                 clock=clock, cache=cache, index=index, plans=plans, destinations=destinations, refusals=refusals,
                 executor=executor, journal=journal, hand_over_time=timing.hand_over_time, provision_time=provision_time,
             ),
+            RankController(index=index, executor=executor, hand_over_time=timing.hand_over_time),
             RetryController(
                 clock=clock, cache=cache, index=index, destinations=destinations, refusals=refusals, executor=executor,
             ),

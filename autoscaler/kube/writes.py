@@ -8,7 +8,7 @@ from typing import TypeVar
 from autoscaler.kube.client import ApiError, Client
 from autoscaler.model.errors import ClusterError
 from autoscaler.model.kinds import NODE, Obj
-from autoscaler.model.marks import HELD_TAINT, TAINT_EFFECTS, TAINTED
+from autoscaler.model.marks import HELD_TAINT, RANK_TAINTS, TAINT_EFFECTS, TAINTED
 from autoscaler.model.nodes import has_taint, taints_of
 
 AT_ONCE = 16
@@ -59,8 +59,14 @@ def hold(node: Obj, value: str) -> None:
         node["spec"]["taints"].append({"key": HELD_TAINT, "value": value, "effect": "NoSchedule"})
 
 
-def release(node: Obj) -> None:
-    node["spec"]["taints"] = [taint for taint in taints_of(node) if taint["key"] != HELD_TAINT]
+def release(node: Obj, rank: int = 0) -> None:
+    """Take off the held taint, and leave that many of the soft ones."""
+    others = [taint for taint in taints_of(node) if taint["key"] not in (HELD_TAINT, *RANK_TAINTS)]
+    node["spec"]["taints"] = others + [{"key": key, "effect": "PreferNoSchedule"} for key in RANK_TAINTS[:rank]]
+
+
+def unrank(node: Obj) -> None:
+    node["spec"]["taints"] = [taint for taint in taints_of(node) if taint["key"] not in RANK_TAINTS]
 
 
 async def edit_node(client: Client, name: str, edit: Callable[[Obj], None]) -> Obj | None:

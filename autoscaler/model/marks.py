@@ -16,6 +16,8 @@ HELD_TAINT = f"status-taint.{CA_PREFIX}shadowscale-held"
 
 Cluster-autoscaler leaves this prefix out of its templates, and Gardener does not make system pods tolerate it.
 """
+RANK_TAINTS = tuple(f"{HELD_TAINT}-{rank}" for rank in range(1, 6))
+"""Soft taints for the first seconds after a release. The more a node has, the later a pod that may choose takes it."""
 ANY_HOLD = "*"
 """Stands for a toleration of every value of that taint."""
 

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Sequence
 import msgspec
 
 from autoscaler.model.kinds import CA_PREFIX, DO_NOT_DISRUPT, PREFIX, Obj, condition_of, get_path
-from autoscaler.model.marks import CANDIDATE_TAINT, DRAIN_TAINT, HELD_TAINT, TAINT_EFFECTS
+from autoscaler.model.marks import CANDIDATE_TAINT, DRAIN_TAINT, HELD_TAINT, RANK_TAINTS, TAINT_EFFECTS
 from autoscaler.model.quantities import Resources, format_resources, parse_resources
 from autoscaler.model.reasons import Code, Reason
 from autoscaler.model.times import parse_time
@@ -75,6 +75,10 @@ class Node(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     def hold(self) -> str:
         """The value of the taint that holds the node for its planned pods. Empty if it is not held."""
         return next((taint.get("value") or "?" for taint in self.taints if taint.get("key") == HELD_TAINT), "")
+
+    @property
+    def is_ranked(self) -> bool:
+        return any(taint.get("key") in RANK_TAINTS for taint in self.taints)
 
     @property
     def is_removal_requested(self) -> bool:

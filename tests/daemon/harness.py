@@ -6,10 +6,11 @@ from contextlib import suppress
 from autoscaler.kube.client import ApiError
 from autoscaler.model import kinds
 from autoscaler.model.kinds import CA_PREFIX, HOST, annotations_of, condition_of
-from autoscaler.model.marks import HELD_TAINT
+from autoscaler.model.marks import HELD_TAINT, RANK_TAINTS
 from autoscaler.model.nodes import has_taint, taints_of
 from autoscaler.sandbox.builders import make, pod_template
 from benchmarks.invariants import leftovers
+from tests.paper import spread
 from tests.support import eventually, name_of
 
 QUICK = ("--batch-window=300ms", "--scan-interval=500ms", "--log-level=debug")
@@ -67,6 +68,22 @@ async def deploy_tight_pack(sandbox):
     for app, (count, cpu) in TIGHT.items():
         await sandbox.deploy(app, count, cpu)
         await refused(sandbox, app, count)
+
+
+async def deploy_two_spreads(sandbox):
+    """Each zone needs two full machines: one with both large pods, and one with the four small ones."""
+    for zone in "ab":
+        await sandbox.add_pool(f"compute-{zone}", zone=zone, gib=8, reserved=WHOLE)
+        await sandbox.add_pool(f"memory-{zone}", zone=zone, gib=64, price=2, reserved=WHOLE)
+    for app, count, cpu, memory in (("small", 8, "1", "1Gi"), ("large", 4, "2", "30Gi")):
+        await sandbox.deploy(app, count, cpu, memory, **spread(app))
+        await refused(sandbox, app, count)
+
+
+def ranks(sandbox):
+    """By node that has any: the number of our soft taints."""
+    counts = {name_of(node): sum(has_taint(node, key) for key in RANK_TAINTS) for node in sandbox.nodes()}
+    return {name: count for name, count in counts.items() if count}
 
 
 async def run_tight_pack(sandbox):

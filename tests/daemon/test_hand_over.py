@@ -18,12 +18,14 @@ from tests.daemon.harness import (
     WHOLE,
     admitted,
     deploy_tight_pack,
+    deploy_two_spreads,
     free_the_lease,
     held,
     logged,
     node_names,
     open_nodes,
     pin,
+    ranks,
     refused,
     resizes,
     run_tight_pack,
@@ -218,6 +220,22 @@ async def test_pods_whose_toleration_admission_refuses_are_nominated_and_doctor_
     assert len({entry["pod"] for entry in logged(daemon, "nominated")}) == 3
     assert all("hands off" in entry["cause"] for entry in logged(daemon, "not admitted"))
     assert not logged(daemon, "failed") + logged(daemon, "a feature is off")
+
+
+async def test_without_tolerations_small_pods_of_a_spread_leave_the_room_of_large_ones_alone(sandbox, start_daemon):
+    await deploy_two_spreads(sandbox)
+    sandbox.timing.startup = 3600
+    await start_daemon(*QUICK, "--hand-over=together")
+
+    def nominations():
+        return sorted(filter(None, (pod["status"].get("nominatedNodeName") for pod in sandbox.pods())))
+
+    await eventually(lambda: len(held(sandbox)) == 4 and nominations() == sorted(held(sandbox)))
+    open_nodes(sandbox)
+    await sandbox.wait_for_pods("small", 8)
+    await sandbox.wait_for_pods("large", 4)
+    assert ranks(sandbox) == dict.fromkeys(homes(sandbox, "small"), 1) | dict.fromkeys(homes(sandbox, "large"), 2)
+    assert set(sandbox.sizes().values()) == {1}
 
 
 async def test_a_pod_that_an_old_scheduler_overlooks_is_retried_and_costs_its_pool_nothing(tmp_path, daemons):

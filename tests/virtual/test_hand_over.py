@@ -1,6 +1,7 @@
 """The hand-over's deadlines, at their defaults."""
 
 import asyncio
+from contextlib import AsyncExitStack
 
 import pytest
 from structlog.testing import capture_logs
@@ -9,8 +10,18 @@ from autoscaler.controllers.timing import HandOver, Timing
 from autoscaler.model import kinds
 from autoscaler.model.kinds import ZONE
 from autoscaler.reporting import journal
-from tests.daemon.harness import WHOLE, deploy_tight_pack, held, refused, resizes, run_tight_pack, tidy
-from tests.support import eventually
+from tests.daemon.harness import (
+    WHOLE,
+    deploy_tight_pack,
+    deploy_two_spreads,
+    held,
+    ranks,
+    refused,
+    resizes,
+    run_tight_pack,
+    tidy,
+)
+from tests.support import eventually, name_of
 from tests.virtual.support import in_virtual_time
 from tests.virtual.test_controllers import MINUTE, replica
 
@@ -125,3 +136,43 @@ async def test_recommend_only_holds_nothing_and_stays_calm_while_anothers_node_s
             await eventually(sandbox.nodes)
             await asyncio.sleep(10)
     assert (held(sandbox), 0 < sum(entry["event"] == "not executed" for entry in logs) < 10) == ([], True)
+
+
+@pytest.mark.parametrize(("ending", "seconds"), [("none", 15), ("kill", 15), ("stop", 0)])
+@in_virtual_time
+async def test_the_soft_taints_of_a_release_do_not_stay(sandbox, ending, seconds):
+    await deploy_two_spreads(sandbox)
+    sandbox.timing.boot = (100, 110)  # Within the 30 seconds that they wait for each other.
+    async with AsyncExitStack() as stack:
+        first = await stack.enter_async_context(replica(sandbox, timing=Timing(hand_over=HandOver.TOGETHER)))
+        await eventually(lambda: len(ranks(sandbox)) == 4)
+        if ending == "kill":
+            await first.kill()
+            second = await stack.enter_async_context(replica(sandbox))
+            await eventually(lambda: second.is_leader)
+        elif ending == "stop":
+            await stack.aclose()
+        began = sandbox.plane.clock.now()
+        await eventually(lambda: not ranks(sandbox))
+        assert sandbox.plane.clock.now() - began == pytest.approx(seconds, abs=2)
+
+
+@in_virtual_time
+async def test_a_node_that_has_registered_and_is_not_held_yet_keeps_its_purchase_held(sandbox):
+    await sandbox.add_pool("a", zone="a")
+    await sandbox.add_pool("b", zone="b", fault="slow-boot=60s")
+    for zone in "ab":
+        await sandbox.deploy(f"in-{zone}", 1, nodeSelector={ZONE: zone})
+        await refused(sandbox, f"in-{zone}", 1)
+
+    async def delay_the_second_hold(request):
+        if request.method == "PUT" and request.resource == "nodes" and len(sandbox.nodes()) == 2:
+            leader.target.link.before = None
+            await asyncio.sleep(2)
+            held_meanwhile.extend(held(sandbox))
+
+    sandbox.timing.boot, sandbox.timing.startup, held_meanwhile = (10, 11), 10, []
+    async with replica(sandbox) as leader:
+        leader.target.link.before = delay_the_second_hold
+        await sandbox.wait_for_pods("in-b", 1)
+    assert held_meanwhile == [name_of(sandbox.nodes("a")[0])]

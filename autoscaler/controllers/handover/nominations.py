@@ -11,6 +11,7 @@ from functools import partial
 from autoscaler.controllers.commands import AnnotateNode, Executor, Nominate, if_permitted
 from autoscaler.controllers.destinations import Destinations
 from autoscaler.controllers.handover.admission import Refusals
+from autoscaler.controllers.handover.spread_nominations import SpreadNominations
 from autoscaler.controllers.index import ClusterIndex
 from autoscaler.controllers.plans import LatestPlans
 from autoscaler.controllers.runtime.runner import Controller
@@ -57,6 +58,9 @@ class NominationController(Controller):
     _paused_until: float = 0.0
     _renewed_at: float = 0.0
 
+    def __post_init__(self) -> None:
+        self._spreads = SpreadNominations(self.cache, self.index, self.destinations)
+
     def notice(self, event: Change | Event) -> None:
         if isinstance(event, NotAdmitted) or (isinstance(event, Planned) and event.quick):
             self.trigger.fire()
@@ -91,7 +95,10 @@ class NominationController(Controller):
             name for name in self.index.awaiting_pods - self.index.held if not self.destinations.is_upcoming(name)
         )
         self._open_since = {name: self._open_since.get(name, now) for name in open_nodes}
-        self._wanted = {key: node for key, node in self.destinations.by_pod().items() if self._needs(key, node, now)}
+        places = {key: node for key, node in self.destinations.by_pod().items() if self._needs(key, node, now)}
+        self._wanted = self._spreads.choose(places)
+        for key in places.keys() - self._wanted.keys():
+            self.destinations.steer(key, places[key])
         self._announced = {key: node for key, node in self._announced.items() if key in self._wanted}
         try:
             await for_each(self._misplaced(), self._nominate)

@@ -1,6 +1,5 @@
 """Opens held nodes to all pods: once their purchase has its pods, and by their deadline whatever else happens."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -8,6 +7,8 @@ from autoscaler.controllers.commands import Executor, ReleaseNodes, finish_in_ti
 from autoscaler.controllers.destinations import Destinations
 from autoscaler.controllers.drains import Drains, Phase
 from autoscaler.controllers.handover.admission import Refusals
+from autoscaler.controllers.handover.ranks import rank_nodes
+from autoscaler.controllers.handover.spread_nominations import are_nominated
 from autoscaler.controllers.index import ClusterIndex
 from autoscaler.controllers.plans import LatestPlans
 from autoscaler.controllers.runtime.runner import Controller
@@ -75,16 +76,18 @@ class ReleaseController(Controller):
         self._inherited = {name: until for name, until in self._inherited.items() if name in self.index.held}
         due = {name: min(self._deadline(name, inventory), self._inherited.get(name, NEVER)) for name in self.index.held}
         is_fresh = not self.cache.problems()
+        waiting = self._waiting() if due and is_fresh else []
         if due and is_fresh and self.plans.scale_up:
-            due = self._release_times(due, inventory, now)
+            due = self._release_times(due, waiting, inventory, now)
         if names := [name for name, moment in due.items() if moment <= now]:
-            await self.executor.execute(ReleaseNodes(names))
+            ranks = rank_nodes(each for each in waiting if not self.refusals.can_admit(each.pod))
+            await self.executor.execute(ReleaseNodes(names, ranks))
             return now + 1
         return min([*due.values(), NEVER if is_fresh or not due else now + 1])
 
     async def stop(self) -> None:
         """Release them all. Nodes of open orders are included, since a hold may have been cut off half way."""
-        inventory, names = self.provider.inventory(), set(self.index.held)
+        inventory, names = self.provider.inventory(), self.index.held | self.index.ranked
         for name, status in inventory.status.items():
             names |= {machine.node for machine in inventory.pools[name].machines if machine.name in status.orders}
         await finish_in_time(self.executor.execute(ReleaseNodes(names & self.cache.live.nodes.keys())))
@@ -95,7 +98,7 @@ class ReleaseController(Controller):
         pool, _ = inventory.by_node.get(name, (None, None))
         return self.cache.live.nodes[name].created + ((pool and pool.provision_time) or self.provision_time)
 
-    def _release_times(self, deadlines: dict[str, float], inventory: Inventory, now: float) -> dict[str, float]:
+    def _waiting(self) -> list[_Waiting]:
         pods = self.cache.live.pods
         is_new = self.index.held | self.index.awaiting_pods
         waiting = [
@@ -103,7 +106,11 @@ class ReleaseController(Controller):
             for key, name in self.destinations.by_pod().items()
             if name in is_new or self.destinations.is_upcoming(name)  # Our marks come a moment after the Node.
         ]
-        waiting += [_Waiting(pods[key], "") for key in self.destinations.without_node()]
+        return waiting + [_Waiting(pods[key], "") for key in self.destinations.without_node()]
+
+    def _release_times(
+        self, deadlines: dict[str, float], waiting: list[_Waiting], inventory: Inventory, now: float
+    ) -> dict[str, float]:
         # A node also waits for the pods of other nodes of its purchase, or they would take its spare room and upset
         # their spreads. Those are the pods that are older than its machine.
         made = {name: inventory.by_node[name][1].created if name in inventory.by_node else 0.0 for name in deadlines}
@@ -129,19 +136,19 @@ class ReleaseController(Controller):
 
         return {name: release_time(name) for name in deadlines}
 
-    def _together(self, waiting: Iterable[_Waiting], now: float) -> float:
+    def _together(self, waiting: list[_Waiting], now: float) -> float:
         """When to open all started nodes at once, if the only pods left are those that holding does not help.
 
         Those are the pods that cannot be admitted, and those whose spread does not count nodes held for others.
         """
-        last, is_nominated = 0.0, True
+        last = 0.0
         for pod, node in waiting:
             honours_taints = any(spread.honours_taints for spread in constraints_of(pod.template).spreads)
             is_starting = node not in self._started and (node in self.index.held or self.destinations.is_upcoming(node))
             if is_starting or (self.refusals.can_admit(pod) and not honours_taints):
                 return NEVER
-            last, is_nominated = max(last, self._started.get(node, 0.0)), is_nominated and pod.nominated == node
-        return NEVER if not last else now if is_nominated else last + _LAST_WAIT
+            last = max(last, self._started.get(node, 0.0))
+        return NEVER if not last else now if are_nominated(waiting) else last + _LAST_WAIT
 
     def _awaits_drain(self, name: str, inventory: Inventory) -> bool:
         """Whether the node was bought for a replacement whose drain has yet to begin."""

@@ -7,7 +7,7 @@ from autoscaler.model import kinds
 from autoscaler.model.kinds import HOST, labels_of
 from autoscaler.model.pods import Pod, PodTemplate
 from autoscaler.model.snapshot import Snapshot
-from autoscaler.planning.state.constraints import constraints_of
+from autoscaler.planning.state.constraints import Spread, constraints_of
 
 Placed = Counter[tuple[PodTemplate, str]]
 """How many pods of each kind each node has."""
@@ -18,6 +18,15 @@ def count_placed(snapshot: Snapshot) -> Placed:
         pod for pod in snapshot.pods.values() if pod.node in snapshot.nodes and not (pod.deleted or pod.is_finished)
     )
     return Counter((pod.template, pod.node) for pod in running)
+
+
+def has_spread(template: PodTemplate) -> bool:
+    return bool(constraints_of(template).spreads)
+
+
+def main_spread(template: PodTemplate) -> Spread:
+    """Of several, the one that is followed here. A spread over hosts gives way to any other."""
+    return min(constraints_of(template).spreads, key=lambda each: each.term.key == HOST)
 
 
 def in_spread_order(
@@ -33,10 +42,10 @@ def in_spread_order(
     Unless they are all that is planned of their kind, it stops where the spread has to wait for the others.
     """
     template = pods[0].template
-    if not (spreads := constraints_of(template).spreads):
+    if not has_spread(template):
         yield from pods
         return
-    spread = min(spreads, key=lambda each: each.term.key == HOST)
+    spread = main_spread(template)
     namespaces = {name: labels_of(namespace) for name, namespace in snapshot.of(kinds.NAMESPACE).items()}
 
     def domain_of(node: str) -> str:

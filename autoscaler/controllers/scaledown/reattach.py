@@ -48,5 +48,6 @@ class ReattachController(Controller):
         if would_be_adopted(pod, self.cache.live.of(kinds.REPLICA_SET).values()):
             await self.executor.execute(Reattach(pod))
             return
+        # No drain waits for it, so it keeps its whole grace period, as it would have if deleted with its ReplicaSet.
         with suppress(ApiError):  # A budget may refuse for now.
             await self.executor.execute(Evict("", pod, pod.template.spec.get("terminationGracePeriodSeconds", 30)))
