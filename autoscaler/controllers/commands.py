@@ -196,6 +196,15 @@ class PatchReservationStatus(Command):
     status: Obj
 
 
+@dataclass(frozen=True)
+class SetConditions(Command):
+    """Replace those of the same types. It fails with a conflict if the request has changed."""
+
+    feature = "ProvisioningRequests"
+    request: Obj
+    conditions: Sequence[Obj]
+
+
 class Executor(Protocol):
     async def execute(self, command: Command) -> None:
         """Returns once the cache shows the result. Raises Refused if the command is outdated, or ClusterError."""

@@ -13,6 +13,7 @@ from autoscaler.controllers.runtime.health import Features
 from autoscaler.kube.cache import ClusterCache
 from autoscaler.kube.client import Client, lacks_permission
 from autoscaler.kube.pod_writes import PodStatusWriter, add_toleration, detach, reattach
+from autoscaler.kube.sources import Source
 from autoscaler.kube.writes import annotate, edit_node, edit_together, for_each, hold, release, set_taints, unrank
 from autoscaler.model import kinds, marks
 from autoscaler.model.clock import Clock
@@ -215,3 +216,14 @@ class ClusterExecutor:
             kinds.RESERVATION, meta["namespace"], meta["name"], patch, subresource="status"
         )
         await self.cache.wait_for_write(kinds.RESERVATION, written)
+
+    @_apply.register
+    async def _set_conditions(self, it: commands.SetConditions) -> None:
+        meta, types = it.request["metadata"], {condition["type"] for condition in it.conditions}
+        kind, request = await Source(self.target, kinds.PROVISIONING_REQUEST, meta["namespace"], meta["name"]).get()
+        request["metadata"]["resourceVersion"] = meta["resourceVersion"]
+        status = request["status"] = request.get("status") or {}
+        others = [condition for condition in status.get("conditions") or () if condition["type"] not in types]
+        status["conditions"] = [*others, *it.conditions]
+        written = await self.target.update(kind, request, subresource="status")
+        await self.cache.wait_for_write(kinds.PROVISIONING_REQUEST, written)

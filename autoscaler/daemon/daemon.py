@@ -9,6 +9,7 @@ from autoscaler.controllers.commands import Executor
 from autoscaler.controllers.destinations import Destinations
 from autoscaler.controllers.drains import Drains
 from autoscaler.controllers.executor import ClusterExecutor, RecordingExecutor
+from autoscaler.controllers.gangs import Gangs
 from autoscaler.controllers.handover.admission import AdmissionController, Refusals
 from autoscaler.controllers.handover.nominations import NominationController
 from autoscaler.controllers.handover.ranks import RankController
@@ -19,6 +20,7 @@ from autoscaler.controllers.index import ClusterIndex
 from autoscaler.controllers.planners import Planners
 from autoscaler.controllers.plans import LatestPlans
 from autoscaler.controllers.reservations.controller import ReservationController
+from autoscaler.controllers.reservations.provisioning_requests import ProvisioningRequestController
 from autoscaler.controllers.runtime.health import OTHER_AUTOSCALER, Brakes, Features, Liveness
 from autoscaler.controllers.runtime.runner import Controller, Runner
 from autoscaler.controllers.scaledown.controller import ScaleDownController
@@ -28,6 +30,7 @@ from autoscaler.controllers.scaledown.moves import Mover
 from autoscaler.controllers.scaledown.reattach import ReattachController
 from autoscaler.controllers.scaleup.controller import ScaleUpController
 from autoscaler.controllers.scaleup.failures import Failures
+from autoscaler.controllers.scaleup.give_back import GiveBackController
 from autoscaler.controllers.scaleup.unused import UnusedNodeGuard
 from autoscaler.controllers.taints import TaintController
 from autoscaler.daemon.features import feature_of
@@ -123,10 +126,14 @@ class Daemon:
             )
             destinations = Destinations(clock, cache, index, provider, plans, drains, journal, options)
             stack.callback(cache.subscribe(destinations.notice))
+            gangs = Gangs(cache, index, provider, plans, destinations)
+            give_back = GiveBackController(
+                cache=cache, provider=provider, gangs=gangs, executor=executor, settings=settings.provider,
+            )
             scale_up = ScaleUpController(
                 clock=clock, cache=cache, index=index, provider=provider, planners=planners, plans=plans, drains=drains,
                 destinations=destinations, failures=Failures(cache, index, guard, settings.provider), guard=guard,
-                executor=executor, journal=journal, options=options, timing=timing,
+                gangs=gangs, executor=executor, journal=journal, options=options, timing=timing,
             )
             scale_down = ScaleDownController(
                 clock=clock, index=index, provider=provider, planners=planners, plans=plans, drains=drains,
@@ -144,19 +151,21 @@ class Daemon:
             # fmt: on
             taints = TaintController(cache, provider, drains, eligibility.stored_timers, executor)
             reservations = ReservationController(self.target, cache, plans, executor)
-            hand_over = self._hand_over(destinations, executor)
+            hand_over = self._hand_over(destinations, gangs, executor)
             yield [
                 scale_up,
+                give_back,
                 *hand_over,
                 scale_down,
                 draining,
                 ReattachController(cache, index, drains, executor),
                 taints,
                 reservations,
+                ProvisioningRequestController(cache, plans, executor),
                 *writers,
             ]
 
-    def _hand_over(self, destinations: Destinations, executor: Executor) -> list[Controller]:
+    def _hand_over(self, destinations: Destinations, gangs: Gangs, executor: Executor) -> list[Controller]:
         clock, cache, journal, plans, timing = self.clock, self.cache, self.journal, self.plans, self.settings.timing
         index, provider, drains = destinations.index, destinations.provider, destinations.drains
         refusals, provision_time = Refusals(timing.hand_over), self.settings.provider.provision_time
@@ -168,11 +177,11 @@ class Daemon:
             ),
             AdmissionController(
                 cache=cache, index=index, provider=provider, plans=plans, destinations=destinations, drains=drains,
-                refusals=refusals, executor=executor, journal=journal,
+                gangs=gangs, refusals=refusals, executor=executor, journal=journal,
             ),
             ReleaseController(
                 cache=cache, index=index, provider=provider, plans=plans, destinations=destinations, drains=drains,
-                refusals=refusals, executor=executor, timing=timing, provision_time=provision_time,
+                gangs=gangs, refusals=refusals, executor=executor, timing=timing, provision_time=provision_time,
             ),
             NominationController(
                 clock=clock, cache=cache, index=index, plans=plans, destinations=destinations, refusals=refusals,

@@ -10,6 +10,8 @@ _WITHOUT = {
     kinds.RUNTIME_CLASS: "overhead of daemons and reservations that have no pod yet",
     kinds.RESERVATION: "reservations",
     kinds.KOORDINATOR_RESERVATION: "counting Koordinator's reservations",
+    kinds.PROVISIONING_REQUEST: "ProvisioningRequests",
+    kinds.POD_TEMPLATE: "ProvisioningRequests",
 }
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from autoscaler.kube.client import ApiError, Client
 from autoscaler.model import kinds
 from autoscaler.model.errors import ClusterError
-from autoscaler.model.kinds import Kind
+from autoscaler.model.kinds import Kind, Obj
 from autoscaler.model.outages import note_outage
 from autoscaler.model.snapshot import PRIORITY_CONFIG_MAP, Snapshot
 
@@ -20,10 +20,10 @@ _OPTIONAL = (
     *(kinds.LIMIT_RANGE, kinds.PRIORITY_CLASS, kinds.RUNTIME_CLASS),
     *(kinds.STORAGE_CLASS, kinds.CSI_NODE, kinds.CSI_DRIVER, kinds.STORAGE_CAPACITY, kinds.ATTACHMENT),
     *(kinds.RESOURCE_CLAIM, kinds.RESOURCE_SLICE, kinds.DEVICE_CLASS),
-    *(kinds.RESERVATION, kinds.KOORDINATOR_RESERVATION),
+    *(*kinds.ASKING_FOR_ROOM, kinds.POD_TEMPLATE),
 )
 _MACHINES = (kinds.MACHINE_CLASS, kinds.MACHINE_DEPLOYMENT, kinds.MACHINE_SET, kinds.MACHINE)
-_OLDER_VERSIONS = {"resource.k8s.io": ("v1beta2", "v1beta1")}
+_OLDER_VERSIONS = {"resource.k8s.io": ("v1beta2", "v1beta1"), "autoscaling.x-k8s.io": ("v1beta1",)}
 
 OPTIONAL_PATIENCE = 10.0
 """Seconds for which an optional kind that does not answer may hold up everything else."""
@@ -47,6 +47,17 @@ class Source:
         yield self.kind
         for version in _OLDER_VERSIONS.get(self.kind.group, ()):
             yield replace(self.kind, api_version=f"{self.kind.group}/{version}")
+
+    async def get(self) -> tuple[Kind, Obj]:
+        """The whole object of that name, in the newest version that has it."""
+        *newer, oldest = self.versions()
+        for kind in newer:
+            try:
+                return kind, await self.client.get(kind, self.namespace, self.name)
+            except ApiError as error:
+                if error.status != 404:
+                    raise
+        return oldest, await self.client.get(oldest, self.namespace, self.name)
 
 
 @asynccontextmanager

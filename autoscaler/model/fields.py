@@ -171,6 +171,11 @@ _BODIES: dict[Kind, dict[str, Any]] = {
         ),
     },
     kinds.STATEFUL_SET: {"spec": _of(**_WORKLOAD, volumeClaimTemplates=_list(metadata=_META, spec=_CLAIM_SPEC))},
+    kinds.POD_TEMPLATE: {"template": TEMPLATE},
+    kinds.PROVISIONING_REQUEST: {
+        "spec": dict[str, Any],
+        "status": _of(conditions=_list(type=str, status=str, reason=str, message=str, lastTransitionTime=str)),
+    },
     kinds.JOB: {
         "spec": _of(
             parallelism=_INT32,

@@ -74,6 +74,10 @@ MACHINE_SET = _kind("machine.sapcloud.io/v1alpha1", "MachineSet")
 MACHINE = _kind("machine.sapcloud.io/v1alpha1", "Machine")
 RESERVATION = _kind("shadowscale.dev/v1alpha1", "Reservation")
 KOORDINATOR_RESERVATION = _kind("scheduling.koordinator.sh/v1alpha1", "Reservation", namespaced=False)
+PROVISIONING_REQUEST = _kind("autoscaling.x-k8s.io/v1", "ProvisioningRequest")
+POD_TEMPLATE = _kind("v1", "PodTemplate")
+
+ASKING_FOR_ROOM = (RESERVATION, KOORDINATOR_RESERVATION, PROVISIONING_REQUEST)
 
 
 def kind_of(obj: Obj) -> Kind | None:

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Sequence
 import msgspec
 
 from autoscaler.model.kinds import CA_PREFIX, DO_NOT_DISRUPT, PREFIX, Obj, condition_of, get_path
-from autoscaler.model.marks import CANDIDATE_TAINT, DRAIN_TAINT, HELD_TAINT, RANK_TAINTS, TAINT_EFFECTS
+from autoscaler.model.marks import AWAITING_PODS, CANDIDATE_TAINT, DRAIN_TAINT, HELD_TAINT, RANK_TAINTS, TAINT_EFFECTS
 from autoscaler.model.quantities import Resources, format_resources, parse_resources
 from autoscaler.model.reasons import Code, Reason
 from autoscaler.model.times import parse_time
@@ -83,6 +83,11 @@ class Node(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     @property
     def is_removal_requested(self) -> bool:
         return self.annotations.get(REMOVE_ANNOTATION) == "true"
+
+    @property
+    def is_given_back(self) -> bool:
+        """Whether it is to go before it has had the pods that it was bought for."""
+        return self.is_removal_requested and AWAITING_PODS in self.annotations
 
     @property
     def is_deletion_delayed(self) -> bool:

@@ -13,7 +13,7 @@ from autoscaler.model.reasons import Code, Reason
 from autoscaler.model.snapshot import Rejected, Snapshot
 
 # Any node may hold reserved room, and MCM may be down or too old to delete the right machine.
-_FOR_ANY_NODE = (kinds.RESERVATION, kinds.KOORDINATOR_RESERVATION, kinds.DEPLOYMENT)
+_FOR_ANY_NODE = (*kinds.ASKING_FOR_ROOM, kinds.POD_TEMPLATE, kinds.DEPLOYMENT)
 _CONTROLLERS = (kinds.JOB, kinds.STATEFUL_SET, kinds.REPLICATION_CONTROLLER)
 _STORAGE = (kinds.STORAGE_CLASS, kinds.CSI_NODE, kinds.CSI_DRIVER, kinds.STORAGE_CAPACITY, kinds.ATTACHMENT)
 _DEVICES = (kinds.RESOURCE_CLAIM, kinds.RESOURCE_SLICE, kinds.DEVICE_CLASS)

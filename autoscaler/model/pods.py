@@ -11,7 +11,7 @@ import msgspec
 
 from autoscaler.model import marks, schemas
 from autoscaler.model.errors import InputError
-from autoscaler.model.kinds import CA_PREFIX, KOORDINATOR_RESERVATION, RESERVATION, Obj, controller_of, get_path
+from autoscaler.model.kinds import ASKING_FOR_ROOM, CA_PREFIX, Obj, controller_of, get_path, kind_of
 from autoscaler.model.quantities import Resources, format_resources, larger, parse_resources, total
 from autoscaler.model.selectors import required_node_terms
 from autoscaler.model.times import format_time, parse_duration, parse_time
@@ -65,9 +65,9 @@ class PodTemplate:
 
     @cached_property
     def is_reserved_room(self) -> bool:
-        """Whether its pods are placeholders for a Reservation's unused room."""
-        groups = (RESERVATION.group, KOORDINATOR_RESERVATION.group)
-        return self.owner is not None and self.owner.kind == "Reservation" and self.owner.api_version.startswith(groups)
+        """Whether its pods are placeholders, for the unused room of a Reservation or a ProvisioningRequest."""
+        owner = self.owner
+        return owner is not None and kind_of({"apiVersion": owner.api_version, "kind": owner.kind}) in ASKING_FOR_ROOM
 
     @cached_property
     def is_daemon(self) -> bool:

@@ -77,6 +77,8 @@ class Pool(msgspec.Struct, frozen=True, kw_only=True):
     resource_version: str = ""
     backoff_code: str = ""
     """If `no_growth` is a backoff: the error code behind it, such as `ResourceExhausted`."""
+    gang_backoffs: dict[str, Reason] = {}
+    """The gangs that have given back machines of this pool lately. No pool sells them any for now."""
     disruption_window: str = ""
     disruption_budget: str = ""
     """Both as the annotations of those names have them. A value that cannot be read stops moves."""

@@ -18,6 +18,7 @@ from autoscaler.model.times import rfc_3339
 _ANNOTATION_DOMAINS = (
     "shadowscale.dev",
     "cluster-autoscaler.kubernetes.io",
+    "autoscaling.x-k8s.io",
     "karpenter.sh",
     "koordinator.sh",
     "gardener.cloud",
@@ -147,6 +148,11 @@ def trim(kind: Kind, obj: Obj) -> Obj:
             trimmed["spec"]["template"] = trim_template(template, "spec.template")
     elif kind in device_fields.SCHEMAS:
         trimmed = device_fields.checked(_without_nulls(trimmed), device_fields.SCHEMAS[kind])
-    elif kind in fields.TYPES and kind not in (kinds.POD, kinds.MACHINE_CLASS, kinds.CSI_NODE):
+    elif kind in fields.TYPES and kind not in (
+        kinds.POD,
+        kinds.MACHINE_CLASS,
+        kinds.CSI_NODE,
+        kinds.PROVISIONING_REQUEST,
+    ):
         normalise(trimmed, "")  # Pods are many and alike: theirs is done once for each pod template.
     return {"apiVersion": kind.api_version, "kind": kind.name, **trimmed}

@@ -8,10 +8,12 @@ import threading
 import time
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 
 from autoscaler.model.errors import InputError
 from autoscaler.model.options import Consolidate, Options
 from autoscaler.model.plan import DrainProof, Plan
+from autoscaler.model.pods import Pod
 from autoscaler.model.pools import Pool
 from autoscaler.model.reasons import Code, Notice, Reason
 from autoscaler.model.snapshot import Snapshot
@@ -23,7 +25,8 @@ from autoscaler.planning.scaledown.replace import without_growth
 from autoscaler.planning.scaledown.search import next_step, repack_and_replace
 from autoscaler.planning.scaleup.attempt import ScaleUpProblem
 from autoscaler.planning.scaleup.earlier_choices import Destination, EarlierChoices
-from autoscaler.planning.scaleup.pod_classes import PodClass, classify
+from autoscaler.planning.scaleup.gang_search import GangSearch, Placement
+from autoscaler.planning.scaleup.pod_classes import classify
 from autoscaler.planning.scaleup.search import find_nodes
 from autoscaler.planning.scaleup.triage import triage
 from autoscaler.planning.scaleup.unschedulable import UnschedulableCache
@@ -178,24 +181,30 @@ class PlannerCore:
         can_allocate = with_devices and knows_devices(self._locate().minor)
         triaged = triage(cluster, self._config.schedulers, knows_devices=can_allocate)
         nodes = _with_minimums(cluster, triaged.nodes) if may_buy else triaged.nodes
-        outcome = Outcome(cluster, nodes, nodes, nodes, triaged.unplaced, triaged.daemons)
-        hidden_rules = self._config.has_hidden_rules
-        classes = classify(cluster, nodes, triaged.demand, hidden_rules=hidden_rules)
-        # With hidden rules no refusal is cached, because an extender may change its mind at any time.
-        known: dict[PodClass, Reason] = {}
-        if not hidden_rules:
-            self._unschedulable.invalidate(cluster, nodes, classes)
-            known = self._unschedulable.lookup(classes)
-        outcome.unplaced |= {pod.key: reason for pod_class, reason in known.items() for pod in pod_class.pods}
-        if classes := [pod_class for pod_class in classes if pod_class not in known]:
-            simulator.prepare_for(cluster, {pod.template for pod in triaged.demand}, scoring=hidden_rules)
-            earlier = EarlierChoices.of(cluster, destinations)
+        earlier, hidden_rules = EarlierChoices.of(cluster, destinations), self._config.has_hidden_rules
+        prepare = cache(
+            lambda: simulator.prepare_for(cluster, {pod.template for pod in triaged.demand}, scoring=hidden_rules)
+        )
+        # No refusal is cached with hidden rules, because an extender may change its mind at any time.
+        caches = iter([] if hidden_rules else [self._unschedulable])
+
+        def place(nodes: SimNodes, pods: Sequence[Pod], may_buy: bool) -> Placement:
+            classes = classify(cluster, nodes, pods, hidden_rules=hidden_rules)
+            refusals = next(caches, None) or UnschedulableCache()  # Only the first question is about the real cluster.
+            refusals.invalidate(cluster, nodes, classes)
+            known = refusals.lookup(classes)
+            unplaced = {pod.key: reason for pod_class, reason in known.items() for pod in pod_class.pods}
+            if not (classes := [pod_class for pod_class in classes if pod_class not in known]):
+                return Placement(nodes, unplaced)
+            prepare()
             attempt = find_nodes(ScaleUpProblem(simulator, nodes, classes, deadline, may_buy, earlier))
             if may_buy:
-                self._unschedulable.store(classes, attempt.unplaced)
-            outcome.scaled_up = outcome.nodes = attempt.nodes
-            outcome.unplaced |= attempt.unplaced
-        return outcome
+                refusals.store(classes, attempt.unplaced)
+            return Placement(attempt.nodes, unplaced | attempt.unplaced)
+
+        search = GangSearch(cluster, place, earlier.firm.keys() | earlier.tentative.keys())
+        placed, unplaced = search.run(Placement(nodes, triaged.unplaced), triaged.demand, may_buy=may_buy)
+        return Outcome(cluster, nodes, placed, placed, unplaced, triaged.daemons)
 
     def _scale_down(self, outcome: Outcome, simulator: Simulator, deadline: Deadline, pacing: Pacing) -> None:
         cluster = outcome.cluster

@@ -5,7 +5,7 @@ import random
 
 from msgspec.structs import replace
 
-from autoscaler.model.clock import NEVER, next_after
+from autoscaler.model.clock import next_after
 from autoscaler.model.pools import Pool
 from autoscaler.model.reasons import Code, Reason
 from autoscaler.model.times import format_time
@@ -26,6 +26,8 @@ def apply_backoff(pool: Pool, status: PoolStatus, now: float) -> tuple[Pool, Poo
 
     Only the pool's own failures count. Another of the same type and zone may have another stock, or image.
     """
+    if gangs := {name: _for_gang(name, each) for name, each in status.state.gang_backoffs.items() if now < each.until}:
+        pool = replace(pool, gang_backoffs=gangs)
     backoff = status.state.backoff
     if backoff and status.state.is_backed_off(now):
         code, message, until = backoff.code, backoff.message, f"until {format_time(backoff.until)} "
@@ -40,6 +42,11 @@ def apply_backoff(pool: Pool, status: PoolStatus, now: float) -> tuple[Pool, Poo
     return pool, dataclasses.replace(status, frozen_since=None)
 
 
+def _for_gang(name: str, backoff: Backoff) -> Reason:
+    until = format_time(backoff.until)
+    return Reason(Code.BACKED_OFF, f"{name} gave its machines back, and gets none until {until}: {backoff.message}")
+
+
 def backoff_end(state: PoolState, now: float) -> float:
     """When `apply_backoff` gives another answer for the same pool."""
-    return next_after(now, state.backoff.until) if state.backoff else NEVER
+    return next_after(now, *(each.until for each in (state.backoff, *state.gang_backoffs.values()) if each))

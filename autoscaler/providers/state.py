@@ -84,6 +84,8 @@ class PoolState(_Stored, frozen=True, kw_only=True):
     """No replacement is bought from this pool, because it did not deliver one."""
     drain_backoff: Backoff | None = None
     """These nodes of the pool are not replaced, because they could not be drained after a purchase for that."""
+    gang_backoffs: dict[str, Backoff] = {}
+    """By gang: the last time that it gave back machines of this pool."""
     deleting: tuple[str, ...] = ()
     """Machines that the size was lowered for, without naming them to the provider."""
     deleting_since: float = 0.0

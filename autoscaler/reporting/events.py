@@ -18,6 +18,7 @@ from autoscaler.model.options import Options
 from autoscaler.model.pods import Pod
 from autoscaler.model.reasons import Code, Reason
 from autoscaler.model.times import format_time
+from autoscaler.model.words import count as count_of
 from autoscaler.reporting import journal
 
 _log = structlog.get_logger()
@@ -124,6 +125,11 @@ class _Narrator:
                 message = f"pool {pool.name} is backed off until {format_time(event.until)}: {code}: {event.message}"
                 yield self._status, "ScaleUpTimedOut" if code == "Timeout" else "FailedToScaleUpGroup", message
                 yield from ((_pod(pod), "FailedScaleUp", message) for pod in pods)
+            case journal.GangBackedOff(gang=gang, nodes=nodes, pods=pods):
+                message = (
+                    f"{gang} gives back {count_of(len(nodes), 'machine')}, and waits until {format_time(event.until)}"
+                )
+                yield from ((_pod(pod), "FailedScaleUp", f"{message}: {event.message}") for pod in pods)
             case journal.Withdrawn(pool=pool, machines=machines):
                 yield self._status, "DeleteUnregistered", f"Withdrew from group {pool.name}: {', '.join(machines)}"
             case journal.Joined(node=node, machine=machine, pool=pool):

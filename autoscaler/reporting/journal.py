@@ -52,6 +52,16 @@ class BackedOff(Event, frozen=True):
     pods: list[Pod]
 
 
+class GangBackedOff(Event, frozen=True):
+    """Pods that need all of their machines or none cannot have them all. Those that have come are given back."""
+
+    gang: str
+    nodes: list[str]
+    message: str
+    until: float
+    pods: list[Pod]
+
+
 class Withdrawn(Event, frozen=True):
     pool: Pool
     machines: list[str]

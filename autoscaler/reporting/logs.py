@@ -18,7 +18,7 @@ _log = structlog.get_logger()
 # We log no credential. This is for those that others put into their error messages.
 _SECRETS = re.compile(r"(?i:bearer )[\w.~+/=-]{8,}|eyJ[\w-]{8,}\.[\w-]+\.[\w-]*|(?<=://)[^/@\s:\"]+:[^/@\s\"]+(?=@)")
 
-_TROUBLE = journal.BackedOff, journal.DrainUndone, journal.Braked, journal.Retried
+_TROUBLE = journal.BackedOff, journal.GangBackedOff, journal.DrainUndone, journal.Braked, journal.Retried
 _ROUTINE = journal.Admitted, journal.Nominated, journal.NominationEnded, journal.Landed, journal.DrainProgressed
 _LEVELS: dict[type, int] = dict.fromkeys(_TROUBLE, logging.WARNING) | dict.fromkeys(_ROUTINE, logging.DEBUG)
 
@@ -67,7 +67,7 @@ class JournalLog:
             _log.error("failed", activity=event.activity, cause=str(error), exc_info=trace)
         else:
             values = {name: _plain(getattr(event, name)) for name in event.__struct_fields__}
-            if isinstance(event, journal.BackedOff):
+            if isinstance(event, journal.BackedOff | journal.GangBackedOff):
                 values["until"] = format_time(event.until)
             _log.log(
                 _LEVELS.get(type(event), logging.INFO),

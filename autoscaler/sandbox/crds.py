@@ -1,6 +1,14 @@
-"""Minimal definitions of MCM's four kinds: the real names and subresources, with no schema."""
+"""Minimal definitions of MCM's kinds and the ProvisioningRequest: the real names and subresources, with no schema."""
 
-from autoscaler.model.kinds import MACHINE, MACHINE_CLASS, MACHINE_DEPLOYMENT, MACHINE_SET, Kind, Obj
+from autoscaler.model.kinds import (
+    MACHINE,
+    MACHINE_CLASS,
+    MACHINE_DEPLOYMENT,
+    MACHINE_SET,
+    PROVISIONING_REQUEST,
+    Kind,
+    Obj,
+)
 
 CRD = Kind("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions", namespaced=False)
 
@@ -44,3 +52,6 @@ DEFINITIONS = {
         [("Status", "string", ".status.currentStatus.phase"), ("Node", "string", ".metadata.labels.node")],
     ),
 }
+PROVISIONING_REQUESTS = _definition(PROVISIONING_REQUEST, "provreq", {"status": {}}, [])
+"""For tests to install. A sandbox starts without it, as most clusters do."""
+PROVISIONING_REQUESTS["metadata"]["annotations"] = {"api-approved.kubernetes.io": "unapproved, for tests only"}

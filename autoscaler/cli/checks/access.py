@@ -65,6 +65,7 @@ def _writes(target: Client, control: Client, namespace: str) -> list[_Need]:
         _Need(target, "create", kinds.CONFIG_MAP, "the status ConfigMap", home),
         _Need(target, "update", kinds.CONFIG_MAP, "the status ConfigMap", home, status),
         _Need(target, "patch", kinds.RESERVATION, "the status of reservations", subresource="status"),
+        _Need(target, "update", kinds.PROVISIONING_REQUEST, "ProvisioningRequests", subresource="status"),
     ]
 
 

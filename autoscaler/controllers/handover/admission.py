@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from autoscaler.controllers.commands import Admit, Executor
 from autoscaler.controllers.destinations import Destinations
 from autoscaler.controllers.drains import Drains
+from autoscaler.controllers.gangs import Gangs
 from autoscaler.controllers.index import ClusterIndex
 from autoscaler.controllers.plans import LatestPlans
 from autoscaler.controllers.runtime.runner import Controller
@@ -18,6 +19,7 @@ from autoscaler.model import marks
 from autoscaler.model.clock import NEVER
 from autoscaler.model.nodes import Node
 from autoscaler.model.pods import Pod
+from autoscaler.planning.state.gangs import gang_of
 from autoscaler.providers.protocol import DaemonProvider
 from autoscaler.reporting.journal import Admitted, Event, Journal, NotAdmitted, Planned
 
@@ -44,6 +46,7 @@ class AdmissionController(Controller):
     plans: LatestPlans
     destinations: Destinations
     drains: Drains
+    gangs: Gangs
     refusals: Refusals
     executor: Executor
     journal: Journal
@@ -69,11 +72,12 @@ class AdmissionController(Controller):
     def _decide(self) -> Iterator[tuple[Pod, str, str]]:
         """Each pod with the hold that it should tolerate, and the node if it is planned for one."""
         live, places = self.cache.live, self.destinations.by_pod()
-        outranking = self._outranking(places)
+        outranking = {key for key in self._outranking(places) if not gang_of(live.pods[key].template, live)}
+        not_now = outranking | self.gangs.waiting_pods()
         for key in outranking:
             yield live.pods[key], marks.ANY_HOLD, ""
         for key, name in places.items():
-            if name in self.index.held and key not in outranking:
+            if name in self.index.held and key not in not_now:
                 yield live.pods[key], live.nodes[name].hold, name
 
     def _outranking(self, places: dict[str, str]) -> set[str]:

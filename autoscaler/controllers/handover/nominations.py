@@ -23,6 +23,7 @@ from autoscaler.model.clock import NEVER, Clock, next_after
 from autoscaler.model.errors import ClusterError
 from autoscaler.model.nodes import Node
 from autoscaler.model.pods import Pod
+from autoscaler.planning.state.provisioning_requests import is_requested_room
 from autoscaler.providers.protocol import Refused
 from autoscaler.reporting.journal import Event, Journal, Landed, Nominated, NominationEnded, NotAdmitted, Planned
 
@@ -123,7 +124,7 @@ class NominationController(Controller):
     def _finish(self, planned: Planned, now: float) -> Iterator[AnnotateNode]:
         """Take the mark off nodes that have their pods. One that never got any keeps it, to be removed early."""
         awaited = {*self._wanted.values(), *(self.cache.live.pods[key].nominated for key in self.index.unschedulable)}
-        reserved = set(planned.plan.reserved.values())
+        reserved = {node for key, node in planned.plan.reserved.items() if not is_requested_room(key)}
         for name, since in self._open_since.items():
             is_used = name in reserved or not self.index.never_used(name)
             if name not in awaited and (is_used or now >= since + self.provision_time):

@@ -10,6 +10,7 @@ from functools import partial
 from itertools import islice
 
 from autoscaler.controllers.commands import AnnotateMachine, AnnotateNode, Command, Executor, HoldNode, if_permitted
+from autoscaler.controllers.deadlines import provision_deadline
 from autoscaler.controllers.destinations import Destinations
 from autoscaler.controllers.drains import Drains
 from autoscaler.controllers.handover.daemons import shut_out_daemons
@@ -105,7 +106,7 @@ class RegistrationController(Controller):
         if self.mode is HandOver.NOMINATE or node.name not in inventory.by_node:
             return False
         pool, machine = inventory.by_node[node.name]
-        is_overdue = now >= node.created + (pool.provision_time or self.provision_time)
+        is_overdue = now >= provision_deadline(node, inventory, self.provision_time)
         if is_overdue or machine.state is MachineState.LEAVING:
             return False
         if order:

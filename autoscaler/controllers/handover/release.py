@@ -4,8 +4,10 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from autoscaler.controllers.commands import Executor, ReleaseNodes, finish_in_time
+from autoscaler.controllers.deadlines import provision_deadline
 from autoscaler.controllers.destinations import Destinations
 from autoscaler.controllers.drains import Drains, Phase
+from autoscaler.controllers.gangs import Gangs
 from autoscaler.controllers.handover.admission import Refusals
 from autoscaler.controllers.handover.ranks import rank_nodes
 from autoscaler.controllers.handover.spread_nominations import are_nominated
@@ -44,6 +46,7 @@ class ReleaseController(Controller):
     plans: LatestPlans
     destinations: Destinations
     drains: Drains
+    gangs: Gangs
     refusals: Refusals
     executor: Executor
     timing: Timing
@@ -67,18 +70,21 @@ class ReleaseController(Controller):
 
     async def reconcile(self, now: float) -> float:
         nodes, inventory = self.cache.live.nodes, self.provider.inventory()
-        started = (
-            name for name in self.index.held if name in self._started or self.destinations.has_started(nodes[name])
-        )
+        # The time for which a node is set aside for a gang does not count.
+        set_aside = self.index.held & self.gangs.set_aside() if self.index.held else set()
+        held = self.index.held - set_aside
+        started = (name for name in held if name in self._started or self.destinations.has_started(nodes[name]))
         self._started = {name: self._started.get(name, now) for name in started}
         if self._inherited is None:
             self._inherited = dict.fromkeys(self._started, now + self.timing.hand_over_time)
-        self._inherited = {name: until for name, until in self._inherited.items() if name in self.index.held}
-        due = {name: min(self._deadline(name, inventory), self._inherited.get(name, NEVER)) for name in self.index.held}
+        self._inherited = {name: until for name, until in self._inherited.items() if name in held}
+        due = {name: min(self._deadline(name, inventory), self._inherited.get(name, NEVER)) for name in held}
         is_fresh = not self.cache.problems()
         waiting = self._waiting() if due and is_fresh else []
         if due and is_fresh and self.plans.scale_up:
             due = self._release_times(due, waiting, inventory, now)
+        # By its provision deadline such a node is given back. It stays closed for as long again, to be removed.
+        due |= {name: self._provision_deadline(name, inventory) + self.provision_time for name in set_aside}
         if names := [name for name, moment in due.items() if moment <= now]:
             ranks = rank_nodes(each for each in waiting if not self.refusals.can_admit(each.pod))
             await self.executor.execute(ReleaseNodes(names, ranks))
@@ -86,17 +92,23 @@ class ReleaseController(Controller):
         return min([*due.values(), NEVER if is_fresh or not due else now + 1])
 
     async def stop(self) -> None:
-        """Release them all. Nodes of open orders are included, since a hold may have been cut off half way."""
+        """Release all but those of gangs, which are the next leader's to finish.
+
+        Nodes of open orders are included, since a hold may have been cut off half way.
+        """
         inventory, names = self.provider.inventory(), self.index.held | self.index.ranked
         for name, status in inventory.status.items():
             names |= {machine.node for machine in inventory.pools[name].machines if machine.name in status.orders}
+        names -= self.gangs.set_aside()
         await finish_in_time(self.executor.execute(ReleaseNodes(names & self.cache.live.nodes.keys())))
 
     def _deadline(self, name: str, inventory: Inventory) -> float:
         if name in self._started:
             return self._started[name] + self.timing.max_hold_time
-        pool, _ = inventory.by_node.get(name, (None, None))
-        return self.cache.live.nodes[name].created + ((pool and pool.provision_time) or self.provision_time)
+        return self._provision_deadline(name, inventory)
+
+    def _provision_deadline(self, name: str, inventory: Inventory) -> float:
+        return provision_deadline(self.cache.live.nodes[name], inventory, self.provision_time)
 
     def _waiting(self) -> list[_Waiting]:
         pods = self.cache.live.pods
@@ -106,7 +118,9 @@ class ReleaseController(Controller):
             for key, name in self.destinations.by_pod().items()
             if name in is_new or self.destinations.is_upcoming(name)  # Our marks come a moment after the Node.
         ]
-        return waiting + [_Waiting(pods[key], "") for key in self.destinations.without_node()]
+        waiting += [_Waiting(pods[key], "") for key in self.destinations.without_node()]
+        in_gangs = self.gangs.waiting_pods()
+        return [each for each in waiting if each.pod.key not in in_gangs]
 
     def _release_times(
         self, deadlines: dict[str, float], waiting: list[_Waiting], inventory: Inventory, now: float

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from autoscaler.controllers.commands import Buy, Command, Executor
 from autoscaler.controllers.destinations import Destinations
 from autoscaler.controllers.drains import Drains
+from autoscaler.controllers.gangs import Gangs
 from autoscaler.controllers.index import ClusterIndex
 from autoscaler.controllers.planners import Planners, plan_expiries
 from autoscaler.controllers.plans import LatestPlans
@@ -28,6 +29,7 @@ from autoscaler.model.pools import MachineState, Pool
 from autoscaler.model.reasons import Code, Reason
 from autoscaler.model.snapshot import Snapshot
 from autoscaler.planning.planner import Pacing, Planner
+from autoscaler.planning.state.provisioning_requests import is_open
 from autoscaler.providers.protocol import DaemonProvider, Inventory, Refused
 from autoscaler.reporting.journal import (
     DrainUndone,
@@ -62,6 +64,7 @@ class ScaleUpController(Controller):
     plans: LatestPlans
     drains: Drains
     destinations: Destinations
+    gangs: Gangs
     failures: Failures
     guard: UnusedNodeGuard
     executor: Executor
@@ -86,7 +89,7 @@ class ScaleUpController(Controller):
         upcoming = self.plans.scale_up.plan.arriving if self.plans.scale_up else {}
         if self.index.is_newly_refused(change):
             self.trigger.batch(self.timing.batch_window)
-        elif change.kind in _RESERVATIONS:
+        elif change.kind in (*kinds.ASKING_FOR_ROOM, kinds.POD_TEMPLATE):
             self.trigger.fire_in(self.timing.batch_window)
         elif change.kind in self.provider.kinds:
             self.trigger.fire_in(0.1 if self.provider.shows_failure(change.new) else self._unhurried(share=0.03))
@@ -119,6 +122,7 @@ class ScaleUpController(Controller):
             or self.index.awaiting_pods
             or self.index.held
             or any(self.cache.live.of(kind) for kind in _RESERVATIONS)
+            or any(map(is_open, self.cache.live.of(kinds.PROVISIONING_REQUEST).values()))
             or any(pool.size < pool.min_size for pool in inventory.pools.values())
             or any(status.state.orders for status in inventory.status.values())
         )
@@ -138,7 +142,7 @@ class ScaleUpController(Controller):
             plan = await self._plan(planner, snapshot, pools, inventory, pacing)
         seconds = self.clock.monotonic() - started
         self.plans.set_scale_up(Planned(plan=plan, pools=pools, snapshot=snapshot, seconds=seconds, quick=True))
-        open_nodes = snapshot.nodes.keys() - busy - set(replacement.new if replacement else ())
+        open_nodes = snapshot.nodes.keys() - busy - set(replacement.new if replacement else ()) - self.gangs.set_aside()
         decided = self._decide(plan, snapshot, inventory, open_nodes, now)
         await for_each(decided, lambda each: self._execute(each[0], [each[1]], now))
         self._close_orders(plan, inventory)

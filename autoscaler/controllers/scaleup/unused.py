@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
+from itertools import product
 from typing import NamedTuple
 
 from autoscaler.controllers.index import ClusterIndex
@@ -44,6 +45,9 @@ class UnusedNodeGuard:
             self._expected[event.pool.name] |= {pod.key: _Expected(pod.template, event.plan) for pod in event.pods}
         elif isinstance(event, journal.BackedOff | journal.Withdrawn):
             self._expected.pop(event.pool.name, None)
+        elif isinstance(event, journal.GangBackedOff):
+            for expected, pod in product(self._expected.values(), event.pods):
+                expected.pop(pod.key, None)
 
     def pods_of(self, pool: str) -> Collection[str]:
         return self._expected[pool].keys()

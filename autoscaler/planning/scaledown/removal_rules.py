@@ -60,7 +60,7 @@ class RemovalRules:
             return Reason(Code.BLOCKED_BY_POD, f"pod {unreadable} cannot be read")
         if wanted := next((pod for pod in node.planned_pods if not is_placeholder(pod)), None):
             return Reason(Code.NEEDED, f"pending pod {wanted.key} is to run here")
-        if node.is_held:
+        if node.is_held and not node.api_node.is_given_back:
             return Reason(Code.NEEDED, "it is new, and held for the pods that it was bought for")
         for pod in cluster.pods_by_node.get(node.name, ()):
             if reason := blocker(pod, cluster.snapshot, cluster.options):

@@ -15,7 +15,9 @@ from autoscaler.model.reasons import Code
 from autoscaler.model.snapshot import Snapshot
 from autoscaler.planning.state.daemons import Daemons, daemon_name
 from autoscaler.planning.state.devices import DeviceClasses, NodeObjects, is_offered_otherwise, slices_of
+from autoscaler.planning.state.gangs import find_gangs, misspelt_annotations
 from autoscaler.planning.state.move_limits import unreadable_limits
+from autoscaler.planning.state.provisioning_requests import notices_about, open_requests
 from autoscaler.planning.state.reservations import placeholders
 from autoscaler.planning.state.siblings import Sibling
 from autoscaler.planning.state.sim_nodes import NodePhase, SimNode, SimNodes
@@ -81,6 +83,8 @@ class ClusterState:
             for name, namespace in snapshot.of(kinds.NAMESPACE).items()
         }
         reserved, self.notices = placeholders(snapshot)
+        requests = open_requests(snapshot).values()
+        reserved += [pod for request in requests for pod in request.placeholders]
         self.pods_by_node = snapshot.pods_by_node()
         for pod in reserved:
             if pod.node:
@@ -88,6 +92,8 @@ class ClusterState:
         unbound = [pod for pod in (*snapshot.pods.values(), *reserved) if not pod.node and not pod.is_finished]
         self.pending = sorted((pod for pod in unbound if not pod.deleted), key=lambda pod: pod.key)
         self.abandoned = [pod.key for pod in unbound if pod.deleted]
+        self.gangs = find_gangs(self.pending, snapshot)
+        self.notices += [*notices_about(requests), *misspelt_annotations(self.pending, snapshot)]
         self.volumes = Volumes(snapshot, self.pending)
         self.device_classes = DeviceClasses(snapshot)
         self.unreadable_pods = {
@@ -141,7 +147,7 @@ class ClusterState:
                 counted_resources=counted,
                 is_held=unheld is not reported,
             )
-            yield node.closed(phase is NodePhase.UNUSABLE)
+            yield node.closed(phase is NodePhase.UNUSABLE or reported.is_given_back)
 
     def _phase(
         self, api_node: Node, pool: Pool | None, machine: Machine | None, node_objects: NodeObjects

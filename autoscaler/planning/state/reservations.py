@@ -1,4 +1,4 @@
-"""Turns reserved room that nobody uses into placeholder pods, so that the scheduler can prove it like any other demand.
+"""Turns reserved room that nobody uses into placeholder pods.
 
 Use is always worked out from the pods. Only what a deleted pod can no longer tell, that it spent a use-once
 reservation, is taken from the status.
@@ -12,15 +12,15 @@ from typing import Annotated, Any, Literal
 import msgspec
 
 from autoscaler.model import kinds
-from autoscaler.model.admission import admit
 from autoscaler.model.errors import InputError
 from autoscaler.model.kinds import CA_PREFIX, Obj, controller_of, get_path, key_of
-from autoscaler.model.pods import Owner, Pod, PodTemplate
+from autoscaler.model.pods import Pod, PodTemplate
 from autoscaler.model.quantities import format_resources, parse_resources, total
 from autoscaler.model.reasons import Notice
 from autoscaler.model.selectors import selects
 from autoscaler.model.snapshot import Snapshot
 from autoscaler.model.times import parse_duration, parse_time
+from autoscaler.planning.state.placeholders import created_at, make_placeholders
 
 MAX_REPLICAS = 1000
 _KOORDINATOR_USE = "scheduling.koordinator.sh/reservation-allocated"
@@ -95,7 +95,7 @@ def placeholders(snapshot: Snapshot) -> tuple[list[Pod], list[Notice]]:
 
 def usages(snapshot: Snapshot) -> dict[str, Usage]:
     """By Reservation. A pod uses at most one: the oldest that it matches and that has room."""
-    reservations = sorted(snapshot.of(kinds.RESERVATION).values(), key=lambda obj: (_created(obj), key_of(obj)))
+    reservations = sorted(snapshot.of(kinds.RESERVATION).values(), key=lambda obj: (created_at(obj), key_of(obj)))
     by_pod_template: dict[str, dict[PodTemplate, list[Pod]]] = {
         obj["metadata"]["namespace"]: {} for obj in reservations
     }
@@ -128,10 +128,6 @@ def usages(snapshot: Snapshot) -> dict[str, Usage]:
             taken.update(usage.spent, (pod.uid for pod in (*usage.owners, *usage.waiting)))
             usage.placeholders = _make(snapshot, reservation, spec.template, unused)
     return result
-
-
-def _created(obj: Obj) -> float:
-    return parse_time(created) if (created := obj["metadata"].get("creationTimestamp")) else 0.0
 
 
 def _recorded_as_spent(reservation: Obj) -> list[str]:
@@ -170,7 +166,7 @@ def _expiry(reservation: Obj, ttl: object, expires: object) -> float:
         deadline = parse_time(str(expires)) if expires else math.inf
     except InputError as error:
         raise InputError(f"spec.expires: {error}") from None
-    return min(deadline, _created(reservation) + lifetime if lifetime and _created(reservation) else math.inf)
+    return min(deadline, created_at(reservation) + lifetime if lifetime and created_at(reservation) else math.inf)
 
 
 def _owns(snapshot: Snapshot, spec: _Spec, pod_template: PodTemplate) -> bool:
@@ -196,7 +192,7 @@ def _allocate(snapshot: Snapshot, spec: _Spec, usage: Usage, pods: list[Pod]) ->
     if spec.use_once:
         never_bound = {pod.uid for pod in pods if not pod.node}
         spent = dict.fromkeys(uid for uid in usage.spent if uid not in never_bound)
-        since = _created(usage.reservation)
+        since = created_at(usage.reservation)
         for pod in (*running, *(pod for pod in pods if pod.node and pod.is_finished and pod.created >= since)):
             if len(spent) < spec.replicas:
                 spent[pod.uid] = None
@@ -208,21 +204,8 @@ def _allocate(snapshot: Snapshot, spec: _Spec, usage: Usage, pods: list[Pod]) ->
 
 
 def _make(snapshot: Snapshot, reservation: Obj, template: Obj, count: int) -> list[Pod]:
-    meta = reservation["metadata"]
-    namespace = meta.get("namespace") or get_path(template, "metadata", "namespace", default="default")
-    owner = Owner(reservation["apiVersion"], "Reservation", meta["name"], meta.get("uid") or key_of(reservation))
-    # Nobody lifts a placeholder's gates or makes claims for it.
-    spec = {name: value for name, value in template["spec"].items() if name != "schedulingGates"}
-    spec["volumes"] = [volume for volume in spec.get("volumes", ()) if "ephemeral" not in volume]
-    given = {name: get_path(template, "metadata", name, default={}) for name in ("labels", "annotations")}
-    stem = f"{meta['name']}.{'reserved' if 'namespace' in meta else 'koordinator'}"
-    pod = admit(snapshot, {"metadata": given, "spec": spec}, namespace, stem, owner)
-    return [
-        msgspec.structs.replace(
-            pod, key=f"{pod.key}-{index}", uid=f"{owner.uid}-{index}", created=_created(reservation)
-        )
-        for index in range(count)
-    ]
+    suffix = "reserved" if "namespace" in reservation["metadata"] else "koordinator"
+    return make_placeholders(snapshot, reservation, template, count, suffix)
 
 
 def _koordinator_placeholders(snapshot: Snapshot, reservation: Obj, by_node: defaultdict[str, list[Pod]]) -> list[Pod]:

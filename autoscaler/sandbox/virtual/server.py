@@ -21,7 +21,6 @@ from autoscaler.sandbox.virtual.watches import OpenWatch
 
 _BOOKMARK_PERIOD = 60
 _KNOWN = [kind for kind in vars(kinds).values() if isinstance(kind, Kind)]
-_NEED_A_DEFINITION = (kinds.RESERVATION, kinds.KOORDINATOR_RESERVATION)
 _PATH = re.compile(
     r"/(?:api|apis(?=/[^/]+/))/(?P<version>v1|[^/]+/[^/]+)"
     r"(?:/namespaces/(?P<namespace>[^/]+)(?=/))?"
@@ -52,7 +51,7 @@ class MemoryApi:
     def __init__(self, clock: Clock, minor: str, seed: str) -> None:
         self.store = ObjectStore(clock, seed)
         self._minor = minor
-        served = [kind for kind in (*_KNOWN, CRD) if kind not in _NEED_A_DEFINITION]
+        served = [kind for kind in (*_KNOWN, CRD) if kind not in kinds.ASKING_FOR_ROOM]
         self._served = {(kind.api_version, kind.plural): kind for kind in served}
         self._watches: defaultdict[Kind, list[OpenWatch]] = defaultdict(list)
         self._last_applied: dict[str, Obj] = {}

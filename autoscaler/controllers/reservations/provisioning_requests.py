@@ -1,0 +1,118 @@
+"""Answers ProvisioningRequests with cluster-autoscaler's conditions, which Kueue reads. The planner finds the room."""
+
+import asyncio
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import structlog
+
+from autoscaler.controllers.commands import Executor, SetConditions
+from autoscaler.controllers.plans import LatestPlans
+from autoscaler.controllers.runtime.runner import Controller
+from autoscaler.kube.cache import Change, ClusterCache
+from autoscaler.kube.client import ApiError, lacks_permission
+from autoscaler.kube.writes import for_each
+from autoscaler.model import kinds
+from autoscaler.model.clock import NEVER, next_after
+from autoscaler.model.kinds import Obj, condition_of, key_of
+from autoscaler.model.times import format_time
+from autoscaler.model.words import count
+from autoscaler.planning.state.provisioning_requests import ProvisioningRequest, is_open, open_requests
+from autoscaler.reporting.journal import Event, Planned
+
+_log = structlog.get_logger()
+_RETRY = 30.0
+
+
+class _Condition(NamedTuple):
+    type: str
+    status: str
+    reason: str
+    message: str
+
+
+_ACCEPTED = _Condition("Accepted", "True", "Accepted", "shadowscale serves this request")
+
+
+@dataclass(eq=False)
+class ProvisioningRequestController(Controller):
+    activity = "provisioning requests"
+
+    cache: ClusterCache
+    plans: LatestPlans
+    executor: Executor
+    _has_open: bool = False
+
+    def notice(self, event: Change | Event) -> None:
+        kind = event.kind if isinstance(event, Change) else None
+        is_news = kind in (kinds.POD, kinds.POD_TEMPLATE) or (isinstance(event, Planned) and event.quick)
+        if kind is kinds.PROVISIONING_REQUEST or (self._has_open and is_news):
+            self.trigger.fire()
+
+    def pause_after(self, seconds: float) -> float:
+        return max(0.2, min(4 * seconds, 10))
+
+    async def reconcile(self, now: float) -> float:
+        self._has_open = any(map(is_open, self.cache.live.of(kinds.PROVISIONING_REQUEST).values()))
+        if not self._has_open:
+            return NEVER
+        requests, planned = await asyncio.to_thread(open_requests, self.cache.snapshot()), self.plans.scale_up
+        as_planned = await asyncio.to_thread(open_requests, planned.snapshot) if planned else {}
+
+        async def answer(key: str) -> bool:
+            request, seen = requests[key], as_planned.get(key)
+            conditions = [_ACCEPTED, *_ending(request, now)]
+            if planned and seen and seen.obj["metadata"].get("uid") == request.obj["metadata"].get("uid"):
+                conditions += _progress(request, seen, planned) if len(conditions) == 1 else []
+            return await self._write(request.obj, conditions, now)
+
+        retry = NEVER if all(await for_each(requests, answer)) else now + _RETRY
+        return next_after(now, retry, *(request.expires for request in requests.values()))
+
+    async def _write(self, obj: Obj, wanted: list[_Condition], now: float) -> bool:
+        changed = []
+        for condition in wanted:
+            last, fields = condition_of(obj, condition.type), condition._asdict()
+            if not fields.items() <= last.items():
+                since = last.get("lastTransitionTime") if last.get("status") == condition.status else None
+                fields |= {"observedGeneration": obj["metadata"].get("generation", 1)}
+                changed.append(fields | {"lastTransitionTime": since or format_time(now)})
+        try:
+            if changed:
+                await self.executor.execute(SetConditions(obj, changed))
+        except ApiError as error:
+            # Not raised: a webhook that refuses one object would fail the liveness probe, and a restart cures nothing.
+            if error.status not in (404, 409) and not lacks_permission(error):
+                _log.warning("cannot write a status", provisioning_request=key_of(obj), cause=str(error))
+            return False
+        return True
+
+
+def _ending(request: ProvisioningRequest, now: float) -> list[_Condition]:
+    """What can be told without a plan."""
+    if request.is_provisioned and request.is_consumed:
+        return [_Condition("BookingExpired", "True", "CapacityBookingConsumed", "all of its pods have been bound")]
+    if request.is_provisioned and now >= request.expires:
+        return [_Condition("BookingExpired", "True", "CapacityReservationTimeExpired", "its room is no longer kept")]
+    if request.problem and not request.is_provisioned:
+        kind, status = ("Failed", "True") if now >= request.expires else ("Provisioned", "False")
+        return [_Condition(kind, status, "FailedToCreatePods", request.problem)]
+    if now >= request.expires:
+        return [_Condition("Failed", "True", "Expired", f"it had no room by {format_time(request.expires)}")]
+    return []
+
+
+def _progress(request: ProvisioningRequest, seen: ProvisioningRequest, planned: Planned) -> list[_Condition]:
+    """`seen` is the request as the plan has it."""
+    if request.is_provisioned or seen.problem:
+        return []
+    plan, keys = planned.plan, [pod.key for pod in (*seen.placeholders, *seen.waiting)]
+    places, refusals = plan.placements | plan.reserved, plan.unplaced | plan.unreserved
+    if refusal := next((refusals[key] for key in keys if key in refusals), None):
+        kind, status = ("Provisioned", "False") if request.may_retry or request.may_buy else ("Failed", "True")
+        return [_Condition(kind, status, "CapacityIsNotFound", refusal.message)]
+    nodes = {places.get(key, "") for key in keys}
+    if coming := sum(name not in planned.snapshot.nodes or name in plan.arriving for name in nodes):
+        return [_Condition("Provisioned", "False", "CapacityIsComing", f"waiting for {count(coming, 'machine')}")]
+    reason = "CapacityIsProvisioned" if request.may_buy else "CapacityIsFound"
+    return [_Condition("Provisioned", "True", reason, "the cluster has room for all of its pods")]
