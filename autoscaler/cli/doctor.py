@@ -37,6 +37,7 @@ def doctor(
 async def _examine(clusters: Clusters, options: Options, recommend_only: bool) -> AsyncIterator[Finding]:
     from autoscaler.cli.checks import access, fitness, hand_over, spelling
     from autoscaler.kube.sources import read_snapshot
+    from autoscaler.settings.config_map import configured
 
     async with clusters.connect() as (target, control, namespace):
         try:
@@ -47,8 +48,10 @@ async def _examine(clusters: Clusters, options: Options, recommend_only: bool) -
                 yield finding
 
             remedy = "Put that right and run doctor again: the other checks need to read the cluster."
-            snapshot = await read_snapshot(target, control, namespace)
+            snapshot, options = configured(await read_snapshot(target, control, namespace), options)
             yield Finding("ok", f"the control cluster serves {kinds.MACHINE.api_version}")
+            for notice in snapshot.notices:
+                yield Finding("warning", f"{notice.object}: {notice.message}")
             for cause in outages(snapshot).values():
                 yield Finding("warning", cause, "Repair that API. Until then, nodes whose removal depends on it stay.")
             if kinds.RESERVATION not in outages(snapshot) and not await access.is_served(target, kinds.RESERVATION):

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from autoscaler.cli.flag_table import RULES, TIMERS, Flag, Values, count, number, switch
+from autoscaler.cli.flag_table import TIMERS, Values
 from autoscaler.cli.flags import parse_nodes
 from autoscaler.cli.main import exit_on_error
 from autoscaler.cli.run import start
@@ -19,6 +19,7 @@ from autoscaler.kube.lease import LeaseSettings
 from autoscaler.model.errors import InputError
 from autoscaler.model.options import Consolidate, Options
 from autoscaler.model.times import parse_duration
+from autoscaler.settings.flags import RULES, Flag, count, number, switch
 
 
 def _file(text: str) -> Path:

@@ -78,7 +78,9 @@ async def _explain(
     from autoscaler.planning.planner import Planner
     from autoscaler.reporting import explanation
     from autoscaler.reporting.table import NO_POOLS, paragraphs, warning_lines
+    from autoscaler.settings.config_map import configured
 
+    snapshot, options = configured(snapshot, options)
     pools, notices = pools_of(snapshot, options)
     is_pod = subject is Subject.POD
     name = explanation.find_pod(name, snapshot, log) if is_pod else explanation.find_node(name, snapshot, pools, log)

@@ -17,11 +17,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer.core import TyperCommand
 
-from autoscaler.cli import flag_table
-from autoscaler.cli.flag_table import RULES, TIMERS, Flag, Values
+from autoscaler.cli.flag_table import TIMERS, Values, spelt_default
 from autoscaler.model.errors import InputError
 from autoscaler.model.options import Consolidate, Options
 from autoscaler.model.times import parse_duration
+from autoscaler.settings.flags import RULES, Flag, switch
 
 if TYPE_CHECKING:
     from autoscaler.kube.client import Client
@@ -134,7 +134,7 @@ _GROUPS: dict[Any, tuple[Callable[..., Any], Mapping[str, Flag]]] = {
 def _parameter(name: str, flag: Flag) -> inspect.Parameter:
     """Typer only collects the text. The table reads it, as it does for the `cluster-autoscaler` command."""
     metavar = "TIME" if flag.read is parse_duration else "WAY" if flag.help else None
-    shown = flag.help and f"{flag.help}  [default: {flag.spelt_default}]"
+    shown = flag.help and f"{flag.help}  [default: {spelt_default(flag)}]"
     option = typer.Option(f"--{name}", metavar=metavar, help=shown, hidden=not shown)
     annotation = Annotated[list[str] | None, option] if flag.repeats else Annotated[str | None, option]
     return inspect.Parameter(
@@ -146,7 +146,7 @@ class FlagCommand(TyperCommand):
     """Takes a switch as Go does: bare, or with `=true` or `=false`. Typer knows only one form or the other."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        switches = {f"--{name}" for name, flag in (RULES | TIMERS).items() if flag.read is flag_table.switch}
+        switches = {f"--{name}" for name, flag in (RULES | TIMERS).items() if flag.read is switch}
         return super().parse_args(ctx, [f"{word}=true" if word in switches else word for word in args])
 
 

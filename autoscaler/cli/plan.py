@@ -48,7 +48,9 @@ async def _render(cluster: "Snapshot", options: Options, output: PlanFormat) -> 
     from autoscaler.library.api import pools_of
     from autoscaler.planning.planner import Planner
     from autoscaler.reporting.table import plan_text, what_if_text
+    from autoscaler.settings.config_map import configured
 
+    cluster, options = configured(cluster, options)
     pools, notices = pools_of(cluster, options)
     what_if = []
     async with Planner(options) as planner:

@@ -34,6 +34,7 @@ from autoscaler.controllers.scaleup.give_back import GiveBackController
 from autoscaler.controllers.scaleup.unused import UnusedNodeGuard
 from autoscaler.controllers.taints import TaintController
 from autoscaler.daemon.features import feature_of
+from autoscaler.daemon.live_settings import LiveSettings
 from autoscaler.daemon.settings import Settings
 from autoscaler.kube.cache import ClusterCache
 from autoscaler.kube.client import Client
@@ -51,6 +52,7 @@ class Daemon:
     """What is here outlives a term as leader, and may be read by the routes. All else is made anew for each term."""
 
     settings: Settings
+    """As the flags gave them. `live_settings` has what applies now."""
     clock: Clock
     target: Client
     control: Client
@@ -64,10 +66,15 @@ class Daemon:
     def __post_init__(self) -> None:
         self.liveness, self.brakes = Liveness(self.clock), Brakes(self.journal)
         self.plans = LatestPlans(self.journal)
+        self.live_settings = LiveSettings(self.settings.options, self.settings.timing, self.cache, self.journal)
 
     async def run(self) -> None:
         """Until it is cancelled."""
         await self.cache.wait_synced()
+        async with self.live_settings.watching():
+            await self._run()
+
+    async def _run(self) -> None:
         for kind in sorted(self.cache.live.unreadable, key=lambda kind: kind.plural):
             self.features.disable(feature_of(kind), f"may not watch {kind.plural}.{kind.group}".rstrip("."))
         if self.settings.recommend_only:
@@ -101,7 +108,7 @@ class Daemon:
     @contextmanager
     def _controllers(self) -> Iterator[Sequence[Controller]]:
         settings, clock, cache, journal, plans = self.settings, self.clock, self.cache, self.journal, self.plans
-        options, timing, planners = settings.options, settings.timing, self.planners
+        options, timing, planners = self.live_settings.options, self.live_settings.timing, self.planners
         with ExitStack() as stack:
             provider, index, drains = self.open_provider(stack), ClusterIndex(clock, cache), Drains()
             guard = UnusedNodeGuard(index)
@@ -109,9 +116,8 @@ class Daemon:
             stack.callback(cache.subscribe(index.notice))
             stack.callback(journal.subscribe(guard.notice))
             executor: Executor = ClusterExecutor(clock, self.target, cache, provider, drains, journal, self.features)
-            writers: list[Controller] = [
-                EventWriter(clock, self.target, self.features, settings.status_config_map, options)
-            ]
+            events = EventWriter(clock, self.target, self.features, settings.status_config_map, options)
+            writers: list[Controller] = [events]
             if settings.status_config_map:
                 writers.append(
                     StatusWriter(self.target, plans, self.brakes, self.features, settings.status_config_map, options)
@@ -152,7 +158,7 @@ class Daemon:
             taints = TaintController(cache, provider, drains, eligibility.stored_timers, executor)
             reservations = ReservationController(self.target, cache, plans, executor)
             hand_over = self._hand_over(destinations, gangs, executor)
-            yield [
+            controllers = [
                 scale_up,
                 give_back,
                 *hand_over,
@@ -164,6 +170,11 @@ class Daemon:
                 ProvisioningRequestController(cache, plans, executor),
                 *writers,
             ]
+            parts = (*controllers, eligibility, destinations, mover, planners.main, planners.spare)
+            stack.enter_context(self.live_settings.applied_to(parts, provider.reconfigure))
+            for refusal in self.live_settings.refusals():  # A standby has written no Event.
+                events.notice(refusal)
+            yield controllers
 
     def _hand_over(self, destinations: Destinations, gangs: Gangs, executor: Executor) -> list[Controller]:
         clock, cache, journal, plans, timing = self.clock, self.cache, self.journal, self.plans, self.settings.timing

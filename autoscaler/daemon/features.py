@@ -5,6 +5,7 @@ from autoscaler.model import kinds
 _WITHOUT = {
     kinds.DEPLOYMENT: "pausing while MCM is down, and reading its release",
     kinds.CONFIG_MAP: "pool priorities from the priority expander's ConfigMap",
+    kinds.SETTINGS_MAP: "settings from the ConfigMap kube-system/shadowscale",
     kinds.LIMIT_RANGE: "default requests for daemons that have no pod yet",
     kinds.PRIORITY_CLASS: "priorities of daemons and reservations that have no pod yet",
     kinds.RUNTIME_CLASS: "overhead of daemons and reservations that have no pod yet",

@@ -63,7 +63,7 @@ class _Routes:
                 liveness=daemon.liveness,
                 brakes=daemon.brakes,
                 features=daemon.features,
-                options=daemon.settings.options,
+                options=lambda: daemon.live_settings.options,
                 recommend_only=daemon.settings.recommend_only,
             )
         )

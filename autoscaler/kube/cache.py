@@ -140,13 +140,13 @@ class ClusterCache:
         self._outages.add(kind)
         note_outage(self.live, kind, watch.problem)
         watch.synced.set()
-        self._tell(Change(kind, outage_key(kind), None, None))
+        self.tell(Change(kind, outage_key(kind), None, None))
 
     def _end_outage(self, kind: Kind) -> None:
         _log.info("a kind is served again", kind=kind.name)
         self._outages.remove(kind)
         self.live.discard(kind, outage_key(kind))
-        self._tell(Change(kind, outage_key(kind), None, None))
+        self.tell(Change(kind, outage_key(kind), None, None))
 
     async def _follow_version(self) -> None:
         """An upgrade restarts the API server, and a restart cuts the watch of nodes."""
@@ -173,9 +173,10 @@ class ClusterCache:
             self.live.add(obj, kind)
         new = self._value(kind, key)
         if _content(old) != _content(new) or was_rejected != self.live.rejected.get((kind, key)):
-            self._tell(Change(kind, key, old, new))
+            self.tell(Change(kind, key, old, new))
 
-    def _tell(self, change: Change) -> None:
+    def tell(self, change: Change) -> None:
+        """Pass it to the subscribers."""
         for callback in list(self._subscribers):
             try:
                 callback(change)

@@ -11,7 +11,7 @@ from autoscaler.model import kinds
 from autoscaler.model.errors import ClusterError
 from autoscaler.model.kinds import Kind, Obj
 from autoscaler.model.outages import note_outage
-from autoscaler.model.snapshot import PRIORITY_CONFIG_MAP, Snapshot
+from autoscaler.model.snapshot import PRIORITY_CONFIG_MAP, SETTINGS_CONFIG_MAP, Snapshot
 
 # A plan made without one of these would be wrong, not merely poorer.
 _REQUIRED = (kinds.POD, kinds.NODE, kinds.DAEMON_SET, kinds.REPLICA_SET, kinds.BUDGET, kinds.CLAIM, kinds.VOLUME)
@@ -78,6 +78,7 @@ def sources(target: Client, control: Client, namespace: str) -> list[Source]:
         *(Source(target, kind) for kind in _REQUIRED),
         *(Source(target, kind, required=False) for kind in _OPTIONAL),
         Source(target, kinds.CONFIG_MAP, "kube-system", PRIORITY_CONFIG_MAP.partition("/")[2], required=False),
+        Source(target, kinds.SETTINGS_MAP, "kube-system", SETTINGS_CONFIG_MAP.partition("/")[2], required=False),
         *(Source(control, kind, namespace) for kind in _MACHINES),
         Source(control, kinds.DEPLOYMENT, namespace, "machine-controller-manager", required=False),
     ]

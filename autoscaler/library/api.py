@@ -15,6 +15,7 @@ from autoscaler.model.snapshot import Snapshot
 from autoscaler.planning.planner import Planner
 from autoscaler.providers.mcm.inventory import read_pools
 from autoscaler.providers.protocol import Provider
+from autoscaler.settings.config_map import configured
 
 File = str | os.PathLike[str]
 
@@ -50,7 +51,7 @@ def observe(
 
 async def plan_async(snapshot: Snapshot, options: Options | None = None, *, provider: Provider | None = None) -> Plan:
     """Plan with a scheduler that lives for this call. Without a provider, the pools are the snapshot's MCM objects."""
-    options = options or Options()
+    snapshot, options = configured(snapshot, options or Options())
     async with Planner(options) as planner:
         return await planner.plan(snapshot, *pools_of(snapshot, options, provider))
 

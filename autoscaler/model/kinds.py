@@ -47,6 +47,8 @@ QUOTA = Kind("v1", "ResourceQuota", "resourcequotas", namespaced=True)
 NETWORK_POLICY = Kind("networking.k8s.io/v1", "NetworkPolicy", "networkpolicies", namespaced=True)
 EVENT = _kind("v1", "Event")
 CONFIG_MAP = _kind("v1", "ConfigMap")
+SETTINGS_MAP = Kind("v1", "ConfigMap", "configmaps", namespaced=True)
+"""The ConfigMap with our settings. It is a kind to itself here, since it needs a watch of its own."""
 LIMIT_RANGE = _kind("v1", "LimitRange")
 REPLICATION_CONTROLLER = _kind("v1", "ReplicationController")
 VOLUME = _kind("v1", "PersistentVolume", namespaced=False)

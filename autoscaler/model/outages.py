@@ -12,8 +12,9 @@ from autoscaler.model.pods import Pod, PodTemplate
 from autoscaler.model.reasons import Code, Reason
 from autoscaler.model.snapshot import Rejected, Snapshot
 
-# Any node may hold reserved room, and MCM may be down or too old to delete the right machine.
-_FOR_ANY_NODE = (*kinds.ASKING_FOR_ROOM, kinds.POD_TEMPLATE, kinds.DEPLOYMENT)
+# Any node may hold reserved room, the settings may forbid its removal,
+# and MCM may be down or too old to delete the right machine.
+_FOR_ANY_NODE = (*kinds.ASKING_FOR_ROOM, kinds.POD_TEMPLATE, kinds.SETTINGS_MAP, kinds.DEPLOYMENT)
 _CONTROLLERS = (kinds.JOB, kinds.STATEFUL_SET, kinds.REPLICATION_CONTROLLER)
 _STORAGE = (kinds.STORAGE_CLASS, kinds.CSI_NODE, kinds.CSI_DRIVER, kinds.STORAGE_CAPACITY, kinds.ATTACHMENT)
 _DEVICES = (kinds.RESOURCE_CLAIM, kinds.RESOURCE_SLICE, kinds.DEVICE_CLASS)

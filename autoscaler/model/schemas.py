@@ -36,6 +36,7 @@ INDEX_FAILURES = "batch.kubernetes.io/job-index-failure-count"
 _QUANTITY_MAPS = {"requests", "limits", "overhead", "capacity", "allocatable", "podFixed"}
 _QUANTITY_MAPS |= {"default", "defaultRequest", "max", "min"}
 _FREE_KEYS = ("matchLabels", "nodeSelector", "selector")  # Users choose the keys below these.
+_LEFT_AS_THEY_ARE = (kinds.MACHINE_CLASS, kinds.CSI_NODE, kinds.PROVISIONING_REQUEST, kinds.SETTINGS_MAP)
 
 
 def _without_nulls(value: Any) -> Any:
@@ -148,11 +149,6 @@ def trim(kind: Kind, obj: Obj) -> Obj:
             trimmed["spec"]["template"] = trim_template(template, "spec.template")
     elif kind in device_fields.SCHEMAS:
         trimmed = device_fields.checked(_without_nulls(trimmed), device_fields.SCHEMAS[kind])
-    elif kind in fields.TYPES and kind not in (
-        kinds.POD,
-        kinds.MACHINE_CLASS,
-        kinds.CSI_NODE,
-        kinds.PROVISIONING_REQUEST,
-    ):
+    elif kind in fields.TYPES and kind not in (kinds.POD, *_LEFT_AS_THEY_ARE):
         normalise(trimmed, "")  # Pods are many and alike: theirs is done once for each pod template.
     return {"apiVersion": kind.api_version, "kind": kind.name, **trimmed}

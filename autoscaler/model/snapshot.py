@@ -45,6 +45,8 @@ class Snapshot:
         kind = kind or kinds.kind_of(obj)
         if kind is None or kind in (kinds.EVENT, kinds.LEASE):
             return
+        if kind is kinds.CONFIG_MAP and _is_named(obj, SETTINGS_CONFIG_MAP):
+            kind = kinds.SETTINGS_MAP
         try:
             trimmed = schemas.trim(kind, _without_idle_template(kind, obj))
             key = kinds.key_of(trimmed)
@@ -96,6 +98,10 @@ class Snapshot:
         return result
 
 
+def _is_named(obj: Obj, key: str) -> bool:
+    return f"{get_path(obj, 'metadata', 'namespace')}/{get_path(obj, 'metadata', 'name')}" == key
+
+
 def _without_idle_template(kind: Kind, obj: Obj) -> Obj:
     """Most ReplicaSets are a Deployment's history. They make no pods, so their templates would only take memory."""
     if kind is kinds.REPLICA_SET and get_path(obj, "spec", "replicas") == 0:
@@ -112,3 +118,4 @@ class Rejected:
 
 
 PRIORITY_CONFIG_MAP = "kube-system/cluster-autoscaler-priority-expander"
+SETTINGS_CONFIG_MAP = "kube-system/shadowscale"

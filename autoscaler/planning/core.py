@@ -81,6 +81,10 @@ class PlannerCore:
         self._nodes: SimNodes = {}
         self._unschedulable = UnschedulableCache()
 
+    def reconfigure(self, options: Options) -> None:
+        if options is not self._options:
+            self._options, self._unschedulable = options, UnschedulableCache()
+
     def stop_scheduler(self) -> None:
         """The next question that needs a scheduler starts it again."""
         if simulator := self._simulator:

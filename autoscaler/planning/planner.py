@@ -29,6 +29,8 @@ _ALL_AT_ONCE = Pacing()
 class Planner:
     def __init__(self, options: Options, idle_seconds: float = IDLE_SECONDS) -> None:
         """The scheduler is stopped after `idle_seconds` without a question, or never if that is infinite."""
+        self.options = options
+        """They may be replaced between two questions, all but those that choose and start the scheduler."""
         self._idle_seconds = idle_seconds
         self._core = PlannerCore(options)
         self._thread = ThreadPoolExecutor(1, "planner")
@@ -80,6 +82,7 @@ class Planner:
             if self._idle:
                 self._idle.cancel()
             self._core.interrupt.clear()
+            self._core.reconfigure(self.options)
             answer = self._on_thread(lambda: self._persist(question))
             try:
                 return await asyncio.shield(answer)

@@ -13,6 +13,7 @@ import msgspec
 
 from autoscaler.model.errors import ShadowscaleError
 from autoscaler.model.kinds import Kind
+from autoscaler.model.options import Options
 from autoscaler.model.plan import Purchase
 from autoscaler.model.pools import Machine, Pool
 from autoscaler.model.reasons import Notice, Reason
@@ -110,6 +111,9 @@ class DaemonProvider(Protocol):
 
     def inventory(self) -> Inventory:
         """As the cache has it now. Cheap enough to call at every step."""
+
+    def reconfigure(self, options: Options) -> None:
+        """From now on `inventory` goes by these prices."""
 
     async def catch_up(self) -> None:
         """Wait until `inventory` shows an earlier leader's writes, and any of ours whose answer was lost."""

@@ -17,6 +17,7 @@ from autoscaler.model.marks import PLAN
 from autoscaler.model.options import Options
 from autoscaler.model.pods import Pod
 from autoscaler.model.reasons import Code, Reason
+from autoscaler.model.snapshot import SETTINGS_CONFIG_MAP
 from autoscaler.model.times import format_time
 from autoscaler.model.words import count as count_of
 from autoscaler.reporting import journal
@@ -24,7 +25,10 @@ from autoscaler.reporting import journal
 _log = structlog.get_logger()
 _MOST_QUEUED = 5000
 _PAUSE = 0.02
-_WARNINGS = ("FailedScaleUp", "FailedToScaleUpGroup", "ScaleUpTimedOut", "ScaleDownFailed", "ClusterUnhealthy")
+_WARNINGS = (
+    *("FailedScaleUp", "FailedToScaleUpGroup", "ScaleUpTimedOut"),
+    *("ScaleDownFailed", "ClusterUnhealthy", "InvalidSettings"),
+)
 # Nobody expects a machine for these.
 _SILENT = (Code.TERMINATING, Code.SCHEDULING_GATED, Code.DAEMON_POD, Code.EXPENDABLE, Code.SCALE_UP_DELAYED)
 
@@ -39,7 +43,7 @@ class EventWriter(Controller):
         self, clock: Clock, target: Client, features: Features, status_config_map: str, options: Options
     ) -> None:
         self._clock, self._target, self._features = clock, target, features
-        self._narrator = _Narrator(clock, status_config_map, options.max_nodes_total)
+        self._narrator, self._options = _Narrator(clock, status_config_map), options
         self._queue: deque[Obj] = deque(maxlen=_MOST_QUEUED)
         self._is_failing = False
 
@@ -47,7 +51,7 @@ class EventWriter(Controller):
         if isinstance(event, Change):
             return
         plan = event.plan.id if isinstance(event, journal.Planned) else getattr(event, "plan", "")
-        for about, reason, message in self._narrator.notes(event):
+        for about, reason, message in self._narrator.notes(event, self._options.max_nodes_total):
             if about.get("name"):
                 self._queue.append(_event(about, reason, message, plan, format_time(self._clock.now())))
                 self.trigger.fire_in(_PAUSE)
@@ -97,21 +101,31 @@ def _node(name: str) -> Obj:
 
 
 class _Narrator:
-    def __init__(self, clock: Clock, status_config_map: str, most_nodes: int) -> None:
+    def __init__(self, clock: Clock, status_config_map: str) -> None:
         namespace, _, name = status_config_map.partition("/")
         self._status: Obj = {"kind": "ConfigMap", "namespace": namespace, "name": name}
-        self._clock, self._most_nodes = clock, most_nodes
+        self._clock = clock
         self._told: dict[str, tuple[Reason, float]] = {}
         self._was_full = False
 
-    def notes(self, event: journal.Event) -> Iterator[Note]:
+    def notes(self, event: journal.Event, most_nodes: int) -> Iterator[Note]:
+        match event:
+            case journal.Planned():
+                yield from self._unplaced(event, most_nodes)
+            case journal.Reconfigured(source=source):
+                yield self._about(source), "Reconfigured", f"{source} now applies"
+            case journal.SettingsRefused(source=source, message=message):
+                yield self._about(source), "InvalidSettings", message
         yield from self._scale_up(event)
         yield from self._scale_down(event)
 
+    def _about(self, source: str) -> Obj:
+        namespace, _, name = SETTINGS_CONFIG_MAP.partition("/")
+        is_config_map = source == f"ConfigMap {SETTINGS_CONFIG_MAP}"
+        return {"kind": "ConfigMap", "namespace": namespace, "name": name} if is_config_map else self._status
+
     def _scale_up(self, event: journal.Event) -> Iterator[Note]:
         match event:
-            case journal.Planned():
-                yield from self._unplaced(event)
             case journal.Bought(pool=pool, count=count, pods=pods):
                 size = pool.size + count
                 yield (
@@ -154,7 +168,7 @@ class _Narrator:
             case journal.Braked(brake="ClusterUnhealthy", message=message) if message:
                 yield self._status, "ClusterUnhealthy", f"Cluster is unhealthy: {message}"
 
-    def _unplaced(self, planned: journal.Planned) -> Iterator[Note]:
+    def _unplaced(self, planned: journal.Planned, most_nodes: int) -> Iterator[Note]:
         """A pod is told again only when the answer changes; when only its wording does, at most every ten minutes."""
         told, now = {}, self._clock.monotonic()
         for key, reason in planned.plan.unplaced.items():
@@ -170,6 +184,6 @@ class _Narrator:
         limited = any(reason.reason is Code.LIMIT_REACHED for reason, _ in told.values())
         managed = {machine.node for pool in planned.pools for machine in pool.machines}
         nodes = sum(pool.target for pool in planned.plan.pools.values()) + len(planned.snapshot.nodes.keys() - managed)
-        was_full, self._was_full = self._was_full, limited and 0 < self._most_nodes <= nodes
+        was_full, self._was_full = self._was_full, limited and 0 < most_nodes <= nodes
         if self._was_full and not was_full:
-            yield self._status, "MaxNodesTotalReached", f"Max total nodes in cluster reached: {self._most_nodes}"
+            yield self._status, "MaxNodesTotalReached", f"Max total nodes in cluster reached: {most_nodes}"

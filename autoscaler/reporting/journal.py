@@ -192,6 +192,18 @@ class Braked(Event, frozen=True):
     """Empty when the brake is released."""
 
 
+class Reconfigured(Event, frozen=True):
+    """New settings or prices apply."""
+
+    source: str
+    """The ConfigMap, or the price file."""
+
+
+class SettingsRefused(Event, frozen=True):
+    source: str
+    message: str
+
+
 class Leading(Event, frozen=True):
     leader: bool
 

@@ -18,7 +18,10 @@ _log = structlog.get_logger()
 # We log no credential. This is for those that others put into their error messages.
 _SECRETS = re.compile(r"(?i:bearer )[\w.~+/=-]{8,}|eyJ[\w-]{8,}\.[\w-]+\.[\w-]*|(?<=://)[^/@\s:\"]+:[^/@\s\"]+(?=@)")
 
-_TROUBLE = journal.BackedOff, journal.GangBackedOff, journal.DrainUndone, journal.Braked, journal.Retried
+_TROUBLE = (
+    *(journal.BackedOff, journal.GangBackedOff, journal.DrainUndone),
+    *(journal.Braked, journal.Retried, journal.SettingsRefused),
+)
 _ROUTINE = journal.Admitted, journal.Nominated, journal.NominationEnded, journal.Landed, journal.DrainProgressed
 _LEVELS: dict[type, int] = dict.fromkeys(_TROUBLE, logging.WARNING) | dict.fromkeys(_ROUTINE, logging.DEBUG)
 

@@ -5,7 +5,7 @@ the name of a pod, node or machine.
 """
 
 from collections import Counter as Multiset
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
@@ -137,7 +137,7 @@ class Gauges(Collector):
     liveness: Liveness
     brakes: Brakes
     features: Features
-    options: Options
+    options: Callable[[], Options]
     recommend_only: bool
 
     def collect(self) -> Iterator[Metric]:
@@ -179,7 +179,7 @@ class Gauges(Collector):
             f"{_CA}unschedulable_pods_count", "Pods that the scheduler refuses.", waiting, type="unschedulable"
         )
         yield _gauge(f"{_CA}node_groups_count", "Managed pools.", len(pools), node_group_type="autoscaled")
-        yield _gauge(f"{_CA}max_nodes_count", "Most nodes.", min(most, self.options.max_nodes_total or most))
+        yield _gauge(f"{_CA}max_nodes_count", "Most nodes.", min(most, self.options().max_nodes_total or most))
         yield _gauge(f"{_CA}unneeded_nodes_count", "Nodes that could go.", len(planned.unneeded))
 
         nodes = planned.snapshot.nodes.values()
@@ -192,7 +192,7 @@ class Gauges(Collector):
             yield _gauge(f"{_CA}cluster_{resource}_current_{unit}", "Capacity of all nodes.", present / scale)
             yield _gauge(f"{_CA}{resource}_limits_{unit}", "Capacity at the pools' limits.", limits, "direction")
 
-        healthy = {name: is_healthy(counts, self.options) for name, counts in node_counts.pools.items()}
+        healthy = {name: is_healthy(counts, self.options()) for name, counts in node_counts.pools.items()}
         for name, text, values in (
             ("target_count", "Machines ordered.", {pool.name: pool.size for pool in pools}),
             ("min_count", "Fewest machines.", {pool.name: pool.min_size for pool in pools}),

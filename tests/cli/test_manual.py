@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 import typer
 
-from autoscaler.cli.flag_table import RULES, TIMERS
+from autoscaler.cli.flag_table import TIMERS, spelt_default
 from autoscaler.cli.main import app
 from autoscaler.inputs.files import SNAPSHOT_VERSION
 from autoscaler.model.kinds import CA_PREFIX, PREFIX
@@ -17,6 +17,8 @@ from autoscaler.providers.mcm.annotations import GARDENER
 from autoscaler.providers.state import STATE_VERSION
 from autoscaler.reporting.comparison import COMPARISON_VERSION, Comparison
 from autoscaler.reporting.decisions import LOG_VERSION, Decision
+from autoscaler.settings.config_map import SETTINGS_VERSION
+from autoscaler.settings.flags import RULES
 
 ROOT = Path(__file__).parents[2]
 CONFIGURATION, FORMATS, OPERATIONS = (
@@ -66,7 +68,7 @@ def test_each_flag_has_a_row_with_its_default():
     for flag in (flag for name in ("run", *found) for flag in found[name]):
         default = "" if flag.default is None or flag.default is False else flag.default
         real.setdefault(flag.opts[0], str(default).removesuffix(".0"))
-    real |= {f"--{name}": flag.spelt_default for name, flag in (RULES | TIMERS).items()}
+    real |= {f"--{name}": spelt_default(flag) for name, flag in (RULES | TIMERS).items()}
     assert rows == real
 
 
@@ -93,7 +95,7 @@ def test_each_annotation_is_listed():
 
 def test_each_format_is_listed_with_its_version_and_keys():
     versions = {"Snapshot": SNAPSHOT_VERSION, "Plan": PLAN_VERSION, "Decision log": LOG_VERSION}
-    versions |= {"Comparison": COMPARISON_VERSION, "Pool state": STATE_VERSION}
+    versions |= {"Comparison": COMPARISON_VERSION, "Pool state": STATE_VERSION, "Settings": SETTINGS_VERSION}
     listed = re.findall(r"^\| ([\w ]+) \| (\d+) \|", section(FORMATS, "Versions"), re.MULTILINE)
     assert {name: int(version) for name, version in listed} == versions
     for title, value in (("Plan", Plan), ("Decision log", Decision), ("Comparison", Comparison)):

@@ -10,6 +10,7 @@ from autoscaler.model import kinds
 from autoscaler.model.kinds import CA_PREFIX, PREFIX, Kind, annotations_of, key_of
 from autoscaler.model.nodes import REMOVE_ANNOTATION
 from autoscaler.model.words import some
+from autoscaler.planning.state.gangs import ALL_OR_NOTHING
 from autoscaler.providers.mcm.annotations import PARSERS, pool_annotations
 
 _DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
@@ -23,7 +24,7 @@ _POD_KEYS = (
 _KEYS = {
     kinds.MACHINE_DEPLOYMENT: list(PARSERS),
     kinds.NODE: [REMOVE_ANNOTATION, _DO_NOT_DISRUPT, CA_PREFIX + "scale-down-disabled"],
-    kinds.POD: [_DO_NOT_DISRUPT, *(CA_PREFIX + key for key in _POD_KEYS)],
+    kinds.POD: [_DO_NOT_DISRUPT, ALL_OR_NOTHING, *(CA_PREFIX + key for key in _POD_KEYS)],
 }
 
 

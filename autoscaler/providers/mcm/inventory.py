@@ -93,6 +93,10 @@ class InventoryReader:
         elif kind in (kinds.DAEMON_SET, kinds.CONFIG_MAP) and (hints := read_hints(self._snapshot)) != self._hints:
             self._hints, self._inputs_changed = hints, True
 
+    def reconfigure(self, options: Options) -> None:
+        self._options, self._inputs_changed = options, True
+        self._changed.update(self._pools)
+
     def set_closed_orders(self, pool: str, orders: frozenset[Order]) -> None:
         """These orders have arrived in full, and are left out of the pool's state."""
         self._closed[pool], self._inputs_changed = orders, True

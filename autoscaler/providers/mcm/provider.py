@@ -59,6 +59,10 @@ class McmProvider:
         if self._reader:
             self._reader.notice(change.kind, change.key, change.old, change.new)
 
+    def reconfigure(self, options: Options) -> None:
+        self._options = options
+        self._live_reader().reconfigure(options)
+
     def shows_failure(self, obj: object) -> bool:
         return bool(get_path(obj, "status", "lastOperation", "state") == "Failed")
 

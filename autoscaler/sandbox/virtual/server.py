@@ -20,7 +20,7 @@ from autoscaler.sandbox.virtual.store import ObjectStore, Write, merged
 from autoscaler.sandbox.virtual.watches import OpenWatch
 
 _BOOKMARK_PERIOD = 60
-_KNOWN = [kind for kind in vars(kinds).values() if isinstance(kind, Kind)]
+_KNOWN = [kind for kind in vars(kinds).values() if isinstance(kind, Kind) and kind is not kinds.SETTINGS_MAP]
 _PATH = re.compile(
     r"/(?:api|apis(?=/[^/]+/))/(?P<version>v1|[^/]+/[^/]+)"
     r"(?:/namespaces/(?P<namespace>[^/]+)(?=/))?"
