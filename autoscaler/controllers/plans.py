@@ -1,13 +1,14 @@
 """The latest plans, and the one that users see: what will happen now, with the reason for each node that must wait."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Mapping
 
 from msgspec.structs import replace
 
-from autoscaler.model.plan import Plan, Purchase, Removal
+from autoscaler.model.plan import Plan, Purchase, Removal, size_changes
 from autoscaler.model.pools import MachineState
 from autoscaler.model.reasons import Reason
+from autoscaler.planning.state.commitments import hourly_price
 from autoscaler.reporting.journal import Journal, Planned
 
 
@@ -41,7 +42,7 @@ class LatestPlans:
         is_replacing = any(removal.cause == "replacement" for removal in due)
         create = [purchase for purchase in plan.create if is_replacing or purchase.purpose != "replacement"]
         moves = {key: node for key, node in plan.placements.items() if key not in pods or pods[key].node not in waiting}
-        paced = replace(_restated(plan, create, due), placements=moves, kept={**plan.kept, **waiting})
+        paced = replace(_restated(planned, create, due), placements=moves, kept={**plan.kept, **waiting})
         unneeded = frozenset(removal.node for removal in plan.remove)
         self._scale_down = shown = replace(planned, plan=paced, unneeded=unneeded)
         if self.scale_up and (is_partial or self.scale_up.snapshot.taken_at > planned.snapshot.taken_at):
@@ -62,15 +63,14 @@ def _with_removals(scale_up: Planned, scale_down: Planned) -> Planned:
     upcoming, going = {*older.arriving, *plan.arriving}, {removal.node for removal in remove}
     kept = plan.kept | {node: reason for node, reason in older.kept.items() if node in nodes and node not in upcoming}
     kept = {node: reason for node, reason in kept.items() if node not in going}
-    merged = replace(_restated(plan, plan.create, remove), kept=kept)
+    merged = replace(_restated(scale_up, plan.create, remove), kept=kept)
     return replace(scale_up, plan=merged, unneeded=scale_down.unneeded.intersection(nodes))
 
 
-def _restated(plan: Plan, create: list[Purchase], remove: list[Removal]) -> Plan:
+def _restated(planned: Planned, create: list[Purchase], remove: list[Removal]) -> Plan:
     """The plan with other purchases and removals, and with targets and a cost to match."""
-    change = Counter([new.pool for new in create] + [old.pool for old in plan.remove])
-    change.subtract([new.pool for new in plan.create] + [old.pool for old in remove])
-    pools = {name: replace(pool, target=pool.target + change[name]) for name, pool in plan.pools.items()}
-    after = round(plan.cost.after + sum(pool.price * change[name] for name, pool in plan.pools.items()), 6)
+    plan, change = planned.plan, size_changes(create, remove)
+    pools = {name: replace(pool, target=pool.observed + change[name]) for name, pool in plan.pools.items()}
+    after = round(hourly_price(planned.pools, change), 6)
     cost = replace(plan.cost, after=after, bound=min(plan.cost.bound, after))
     return replace(plan, create=create, remove=remove, pools=pools, cost=cost)

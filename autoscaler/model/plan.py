@@ -1,5 +1,7 @@
 """What to buy, move and remove, and why the rest stays as it is. A plan is a value: making one changes nothing."""
 
+from collections import Counter
+from collections.abc import Iterable
 from typing import Literal
 
 import msgspec
@@ -38,8 +40,15 @@ class Removal(_PlanValue, frozen=True, kw_only=True):
     """A `replacement` may go only once the purchases of that purpose are ready."""
 
 
+def size_changes(create: Iterable[Purchase], remove: Iterable[Removal]) -> Counter[str]:
+    """By pool."""
+    changes = Counter(purchase.pool for purchase in create)
+    changes.subtract(removal.pool for removal in remove)
+    return changes
+
+
 class Cost(_PlanValue, frozen=True, kw_only=True):
-    """Per hour, over the machines of managed pools."""
+    """Per hour, over the machines of managed pools. Prepaid machines count whether they run or not."""
 
     before: float = 0.0
     after: float = 0.0

@@ -19,7 +19,7 @@ class GroupLimit(NamedTuple):
 
 
 def lower_bound(sizes: Floats, counts: Ints, bins: Bins, limits: Sequence[GroupLimit] = ()) -> float | None:
-    """None if even then the demand does not fit. `bins_left` is ignored, which can only lower the bound."""
+    """None if even then the demand does not fit. The allowance is ignored, which can only lower the bound."""
     caps = np.array(
         [np.minimum(cap, how_many_fit(room, sizes)) for room, cap in zip(bins.rooms, bins.caps, strict=True)]
     )

@@ -22,13 +22,15 @@ class Relaxed:
 
 
 class Master:
-    """Rows: one for each item, for each shared supply, for each bin's stock, and for `bins_left`."""
+    """Rows: one for each item, for each shared supply, for each bin's stock, and for each limit of the allowance."""
 
     def __init__(self, demand: Demand, chosen: Ints, bins: Bins, prices: Floats) -> None:
-        self._bins, self._prices = bins, prices
+        self._prices = prices
         supplies, supply = np.unique(demand.supply[chosen], return_inverse=True)
         covered = np.concatenate([demand.own[chosen], demand.spare[supplies]]).astype(float)
-        stock = np.append(bins.stock, bins.bins_left).astype(float)
+        scale = np.maximum(bins.allowance.uses.max(axis=0), 1e-12)
+        self._uses, self._first_limit = bins.allowance.uses / scale, len(covered) + len(bins.stock)
+        stock = np.append(bins.stock, np.maximum(bins.allowance.left, 0) / scale)
         self._count, self._first_bin, self._height = len(chosen), len(covered), len(covered) + len(stock)
         self._program = Program(
             np.append(covered, np.full(len(stock), -INFINITY)), np.append(np.full(len(covered), INFINITY), stock)
@@ -53,7 +55,7 @@ class Master:
         matrix = np.zeros((len(new), self._height))
         matrix[:, : self._count] = patterns
         matrix[np.arange(len(new)), self._first_bin + kinds] = 1
-        matrix[:, -1] = self._bins.bought[kinds]
+        matrix[:, self._first_limit :] = self._uses[kinds]
         self._program.add_dense(self._prices[kinds], matrix)
         self.kinds, self.patterns = np.append(self.kinds, kinds), np.vstack([self.patterns, patterns])
 
@@ -61,7 +63,7 @@ class Master:
         if (solved := self._program.relax()) is None:
             return None
         cost, variables, duals = solved
-        thresholds = self._prices - duals[self._first_bin : -1] - duals[-1] * self._bins.bought
+        thresholds = self._prices - duals[self._first_bin : self._first_limit] - self._uses @ duals[self._first_limit :]
         return Relaxed(cost, variables[self._first_pattern :], np.maximum(duals[: self._count], 0), thresholds)
 
     def round(self, seconds: float) -> Ints | None:

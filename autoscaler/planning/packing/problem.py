@@ -1,5 +1,6 @@
 """The packing problem: n kinds of item, B kinds of bin, d resources."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -69,6 +70,31 @@ class Items:
 
 
 @dataclass
+class Allowance:
+    """l limits that all bins draw on together, such as their number or the sum of their prices."""
+
+    uses: Floats
+    """[B, l]: what one bin of each kind takes."""
+    left: Floats
+    """[l]"""
+
+    @classmethod
+    def unlimited(cls, kinds: int = 0) -> "Allowance":
+        return cls(np.zeros((kinds, 0)), np.zeros(0))
+
+    def permits(self) -> Ints:
+        """How many bins of each kind could be had, if no other were taken."""
+        shares = np.full(self.uses.shape, float(PLENTY))
+        np.divide(np.maximum(self.left, 0), self.uses, out=shares, where=self.uses > 0)
+        # Three machines at 0.1 are within a limit of 0.3, though not in floating point.
+        return (shares.min(axis=1, initial=PLENTY) + 1e-9).astype(np.int64)
+
+    def after(self, kinds: Sequence[int]) -> "Allowance":
+        """What is left once one bin is taken for each entry."""
+        return Allowance(self.uses, self.left - self.uses[list(kinds)].sum(axis=0))
+
+
+@dataclass
 class Bins:
     rooms: Floats
     """[B, d]"""
@@ -77,13 +103,17 @@ class Bins:
     prices: Floats
     stock: Ints
     bought: Bools
-    """Which bins count against `bins_left`."""
-    bins_left: int = PLENTY
+    """Which bins are new, and not there already."""
+    allowance: Allowance = field(default_factory=Allowance.unlimited)
     fixed_content: dict[int, Ints] = field(default_factory=dict)
     """Bins that can only be had with exactly this content."""
 
+    def __post_init__(self) -> None:
+        if not self.allowance.left.size:
+            self.allowance = Allowance.unlimited(len(self.stock))
+
     def available(self) -> Ints:
-        return np.where(self.bought, np.minimum(self.stock, self.bins_left), self.stock)
+        return np.minimum(self.stock, self.allowance.permits())
 
 
 @dataclass(frozen=True)

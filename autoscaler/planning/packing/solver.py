@@ -24,10 +24,12 @@ _SEARCHES = 160
 _FIRST_ROUNDS, _LATER_ROUNDS = 40, 3
 # Of two equally priced answers, prefer the one with fewer bins.
 _PER_BIN = 1e-4
+# Where a limit leaves items out, using little of it counts this many times as much as a low price.
+_SCARCITY = 10
 
 
 def pack(items: Items, bins: Bins, demand: Demand, seconds: float, checkpoint: Callable[[], None]) -> list[Packed]:
-    """What is packed is struck off `demand` and off the stock of `bins`. `checkpoint` may raise to abort."""
+    """What is packed is struck off `demand` and off what `bins` has left. `checkpoint` may raise to abort."""
     return _Solver(items, bins, demand, seconds, checkpoint).run()
 
 
@@ -83,12 +85,14 @@ class _Solver:
             if not content:
                 return
             bins.stock[kind] -= 1
-            bins.bins_left -= int(bins.bought[kind])
+            bins.allowance.left -= bins.allowance.uses[kind]
             self.packed.append(Packed(int(kind), content))
 
     def plain_values(self) -> Floats:
         """Each item's worth at the prices per resource that the bins that can be bought imply."""
         buyable = self.caps.any(axis=1) & (self.bins.bought if self.bins.bought.any() else True)
+        if self.bins.prices[buyable].any():  # A few free bins say nothing of what the others charge.
+            buyable &= self.bins.prices > 0
         rooms = np.maximum(self.bins.rooms[buyable], 0)
         largest = np.maximum(np.maximum(rooms.max(axis=0, initial=0), self.items.sizes.max(axis=0)), 1)
         sizes = self.items.sizes / largest
@@ -108,7 +112,23 @@ class _Solver:
         usable = np.flatnonzero(limits.any(axis=1))
         return np.repeat(usable, max(1, searches // max(1, len(usable))))
 
+    def with_scarcity(self, wanted: Ints) -> Floats:
+        """The bins' prices, with a charge for each limit that the wanted items would use up."""
+        bins, uses = self.bins, self.bins.allowance.uses
+        if not (for_sale := bins.bought & (bins.available() > 0)).any():
+            return self.prices
+        needed = self.demand.want()[wanted] @ self.items.sizes[wanted]
+        rooms = bins.rooms[for_sale]
+        counts = np.divide(needed, rooms, out=np.zeros_like(rooms), where=rooms > 0).max(axis=1)
+        cheapest = int((counts * self.prices[for_sale]).argmin())
+        use = uses[for_sale][cheapest]
+        is_scarce = counts[cheapest] * use > np.maximum(bins.allowance.left, 0)
+        charges = (uses[:, is_scarce] / use[is_scarce]).sum(axis=1) * self.prices[for_sale][cheapest]
+        prices: Floats = self.prices + _SCARCITY * charges
+        return prices
+
     def take_best_bin(self, wanted: Ints, values: Floats) -> None:
+        prices = self.with_scarcity(wanted)
         if wanted.size > _SAMPLE:
             wanted = np.sort(self.rng.choice(wanted, _SAMPLE, replace=False))
         limits, worth = self.limits(wanted), values[wanted]
@@ -116,7 +136,7 @@ class _Solver:
         # Large items count a little extra: the small ones are needed later, to fill gaps.
         patterns = self.search(self.items.subset(wanted), limits, worth**1.1, kinds)
         kinds, patterns = (np.concatenate(p) for p in zip((kinds, patterns), self.fixed_content(wanted), strict=True))
-        best = int((patterns @ (worth + 1e-12) / self.prices[kinds]).argmax())
+        best = int((patterns @ (worth + 1e-12) / prices[kinds]).argmax())
         used = patterns[best] > 0
         times = (self.demand.want()[wanted][used] // patterns[best][used]).min()
         self.take(kinds[best], wanted, patterns[best], int(times))

@@ -1,7 +1,7 @@
 """How little the plan's pods could cost at best, given the machines that are not ours to remove."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 import numpy as np
 
@@ -12,15 +12,26 @@ from autoscaler.planning.packing.fluid import GroupLimit, lower_bound
 from autoscaler.planning.packing.problem import PLENTY, Bins
 from autoscaler.planning.scaledown.removal_rules import reschedulable_pods
 from autoscaler.planning.state.cluster_state import ClusterState
+from autoscaler.planning.state.commitments import hourly_price
 from autoscaler.planning.state.constraints import Port, Term, canonical, one_to_a_host
-from autoscaler.planning.state.sim_nodes import SimNode, SimNodes, fits
+from autoscaler.planning.state.sim_nodes import NodePhase, SimNode, SimNodes, fits
 
 
-def price_bound(cluster: ClusterState, before: SimNodes, after: SimNodes, movable: Collection[str]) -> float | None:
+def price_bound(cluster: ClusterState, before: SimNodes, after: SimNodes, movable: Collection[str]) -> float:
     """`before` has the machines that are paid for or required, `after` also the pending pods that found a place.
 
     The pods of `movable` nodes, and those pending pods, may go to any pool or to any free room on the other nodes.
     """
+    changes = Counter(node.pool for node in before.values() if node.phase is NodePhase.NEW)
+    changes.subtract(before[name].pool for name in movable)
+    prepaid = {name: pool.prepaid - pool.size - changes[name] for name, pool in cluster.pools.items()}
+    return hourly_price(cluster.pools.values(), changes) + (_poured(cluster, before, after, movable, prepaid) or 0.0)
+
+
+def _poured(
+    cluster: ClusterState, before: SimNodes, after: SimNodes, movable: Collection[str], prepaid: Mapping[str, int]
+) -> float | None:
+    """The price of the pods that are free to go anywhere, if each pool has that many `prepaid` machines for them."""
     pod_templates = Counter([pod.template for name in movable for pod in reschedulable_pods(before[name], cluster)])
     pod_templates.update([pod.template for node in after.values() for pod in node.planned_pods if not pod.node])
     pod_templates.subtract(
@@ -55,6 +66,9 @@ def price_bound(cluster: ClusterState, before: SimNodes, after: SimNodes, movabl
         )
         prices.append(template.pool.price)
         stock.append(max(template.pool.max_size, template.pool.size))
+        if (free := min(prepaid[name], stock[-1])) > 0:
+            stock[-1] -= free
+            rooms, caps, prices, stock = [*rooms, rooms[-1]], [*caps, caps[-1]], [*prices, 0.0], [*stock, free]
     sizes = np.array([[pod_template.requests.get(name, 0) for name in resources] for pod_template in examples], float)
     counts = np.array([sum(pod_templates[pod_template] for pod_template in group) for group in groups.values()])
     bins = Bins(
@@ -67,7 +81,7 @@ def price_bound(cluster: ClusterState, before: SimNodes, after: SimNodes, movabl
     # The bin of free room stands for many hosts. Each that has no pod under a rule yet can take one.
     taken = Counter(rule for node in spare for rule in _held(cluster, node)) if members else Counter()
     limits = [
-        GroupLimit(items, np.array([len(spare) - taken[rule]] + [1] * len(cluster.templates)))
+        GroupLimit(items, np.array([len(spare) - taken[rule]] + [1] * (len(rooms) - 1)))
         for rule, items in members.items()
     ]
     return lower_bound(sizes, counts, bins, limits)

@@ -8,12 +8,13 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from autoscaler.model.plan import Cost, Plan, PoolChange, Purchase, Removal
+from autoscaler.model.plan import Cost, Plan, PoolChange, Purchase, Removal, size_changes
 from autoscaler.model.reasons import Notice, Reason
 from autoscaler.planning.result.bound import price_bound
 from autoscaler.planning.scaledown.removal_rules import reschedulable_pods
 from autoscaler.planning.scaleup.stored_packing import load_of
 from autoscaler.planning.state.cluster_state import ClusterState
+from autoscaler.planning.state.commitments import hourly_price
 from autoscaler.planning.state.sim_nodes import NodePhase, SimNodes, is_placeholder
 
 
@@ -45,8 +46,7 @@ class Outcome:
             )
             for name in self.removed
         ]
-        change = Counter(purchase.pool for purchase in create)
-        change.subtract(removal.pool for removal in remove)
+        change = size_changes(create, remove)
         pools = {
             name: PoolChange(
                 observed=pool.size,
@@ -68,7 +68,7 @@ class Outcome:
             reserved={key: placed[key] for key in sorted(reserved & placed.keys())},
             unreserved={key: self.unplaced[key] for key in sorted(reserved & self.unplaced.keys())},
             kept=dict(sorted(self.kept.items())),
-            cost=self._cost(pools),
+            cost=self._cost(change),
             arriving={name: node.pool for name, node in cluster.nodes.items() if node.phase is NodePhase.UPCOMING},
             warnings=[
                 *notices,
@@ -91,14 +91,12 @@ class Outcome:
             return "unready"
         return "repack" if reschedulable_pods(node, self.cluster) else "empty"
 
-    def _cost(self, pools: dict[str, PoolChange]) -> Cost:
+    def _cost(self, change: Counter[str]) -> Cost:
         cluster = self.cluster
-        before = sum(pool.observed * pool.price for pool in pools.values())
-        after = sum(pool.target * pool.price for pool in pools.values())
-        fixed = before + sum(cluster.pools[s.pool].price for s in self.required.values() if s.phase is NodePhase.NEW)
-        fixed -= sum(cluster.pools[self.required[name].pool].price for name in self.movable)
-        bound = fixed + (price_bound(cluster, self.required, self.scaled_up, self.movable) or 0.0)
-        estimated = any(cluster.pools[name].price_is_estimate and (p.observed or p.target) for name, p in pools.items())
+        before = hourly_price(cluster.pools.values(), {})
+        after = hourly_price(cluster.pools.values(), change)
+        bound = price_bound(cluster, self.required, self.scaled_up, self.movable)
+        estimated = any(p.price_is_estimate and (p.size or p.prepaid or change[p.name]) for p in cluster.pools.values())
         return Cost(
             before=round(before, 6), after=round(after, 6), bound=round(min(bound, after), 6), estimated=estimated
         )

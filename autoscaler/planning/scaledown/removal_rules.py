@@ -11,6 +11,7 @@ from autoscaler.model.pods import Pod
 from autoscaler.model.pools import Machine, MachineState, Pool
 from autoscaler.model.reasons import Code, Reason
 from autoscaler.model.words import count
+from autoscaler.planning.packing.problem import Floats
 from autoscaler.planning.scaledown.successors import Successors
 from autoscaler.planning.state.cluster_state import ClusterState
 from autoscaler.planning.state.drainability import Budgets, blocker, charged_jobs, job_refusal, must_leave
@@ -35,6 +36,8 @@ class Spent:
     retries: Counter[str]
     """By Job."""
     machines: Counter[str]
+    totals: Floats
+    """Of what the cluster's limits count, less what replacements bring."""
 
 
 class RemovalRules:
@@ -97,9 +100,10 @@ class RemovalRules:
             return Reason(Code.CONSOLIDATION_OFF, "--consolidate is off")
         if mode is Consolidate.EMPTY and (pods := reschedulable_pods(node, self._cluster)):
             return Reason(Code.NOT_EMPTY, f"it runs pod {pods[0].key}, and --consolidate is empty")
-        return self._too_busy(node, self._cluster.pools[node.pool]) or self._why_not_move(node)
+        pool = self._cluster.pools[node.pool]
+        return _prepaid(node, pool, pool.size) or self._too_busy(node, pool) or self.why_not_move(node)
 
-    def _why_not_move(self, node: SimNode) -> Reason | None:
+    def why_not_move(self, node: SimNode) -> Reason | None:
         """The pods of an unready node are disrupted already."""
         if node.phase is not NodePhase.READY or not (pods := reschedulable_pods(node, self._cluster)):
             return None
@@ -140,10 +144,12 @@ class RemovalRules:
         return None
 
     def limit_reached(self, spent: Spent, node: SimNode) -> Reason | None:
-        """Why this node cannot go on top of the removals so far: its pool's minimum, a budget, or a Job's retries."""
-        pool = self._cluster.pools[node.pool]
-        if pool.size - spent.machines[pool.name] <= pool.min_size:
+        """Why this node cannot go on top of the removals so far: a minimum, a commitment, a budget, a Job's retries."""
+        pool, totals = self._cluster.pools[node.pool], self._cluster.totals
+        if (size := pool.size - spent.machines[pool.name]) <= pool.min_size:
             return Reason(Code.MIN_SIZE, f"pool {pool.name} would fall below its min-size of {pool.min_size}")
+        if reason := _prepaid(node, pool, size) or totals.below_minimum(totals.of_nodes([node.name]), spent.totals):
+            return reason
         evicted = self.evicted(node)
         return self.budgets.refusal(evicted) or job_refusal(
             spent.retries, self._valued(evicted), self._cluster.snapshot
@@ -152,7 +158,11 @@ class RemovalRules:
     def spend(self, spent: Spent, node: SimNode) -> Spent:
         """What is spent once this node has gone too."""
         jobs = [key_of(job) for _, job in charged_jobs(self._valued(self.evicted(node)), self._cluster.snapshot)]
-        return Spent(spent.retries + Counter(jobs) if jobs else spent.retries, spent.machines + Counter([node.pool]))
+        return Spent(
+            spent.retries + Counter(jobs) if jobs else spent.retries,
+            spent.machines + Counter([node.pool]),
+            spent.totals + self._cluster.totals.of_nodes([node.name]),
+        )
 
     def _valued(self, pods: Sequence[Pod]) -> list[Pod]:
         return [pod for pod in pods if pod.template.priority >= self._cluster.options.expendable_priority]
@@ -164,11 +174,16 @@ class RemovalRules:
     def spent_already(self) -> Spent:
         """Removals under way still count in their pools' sizes, until the provider is told."""
         machines = self._cluster.machines
-        leaving_nodes = (machines[name] for name in self._cluster.leaving if name in machines)
-        return Spent(
-            Counter(),
-            Counter(pool.name for pool, machine in leaving_nodes if machine.state is not MachineState.LEAVING),
-        )
+        managed = machines.keys() & self._cluster.leaving
+        names = sorted(name for name in managed if machines[name][1].state is not MachineState.LEAVING)
+        return Spent(Counter(), Counter(machines[name][0].name for name in names), self._cluster.totals.of_nodes(names))
+
+
+def _prepaid(node: SimNode, pool: Pool, size: int) -> Reason | None:
+    """Why the node stays in a pool of that size. One that is unready or asked for goes for other reasons than price."""
+    if size > pool.prepaid or node.phase is not NodePhase.READY or node.api_node.is_removal_requested:
+        return None
+    return Reason(Code.SAVES_TOO_LITTLE, f"pool {pool.name} has {count(pool.prepaid, 'prepaid machine')}")
 
 
 def _state(node: SimNode, machine: Machine) -> Reason | None:

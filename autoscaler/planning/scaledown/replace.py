@@ -1,5 +1,7 @@
 """Replaces N nodes by M cheaper ones."""
 
+import dataclasses
+import math
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
@@ -8,7 +10,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from autoscaler.model.reasons import Code, Reason
-from autoscaler.planning.packing.problem import PLENTY, Bins, Demand, Items
+from autoscaler.planning.packing.problem import PLENTY, Allowance, Bins, Demand, Floats, Items
 from autoscaler.planning.packing.solver import pack
 from autoscaler.planning.scaledown.consolidation import Consolidation
 from autoscaler.planning.scaledown.free_room import pod_size
@@ -64,8 +66,7 @@ def _replace_some(consolidation: Consolidation, window: Sequence[SimNode], *, un
     """Replace those of the nodes for which it pays. If the scheduler refuses a node's pods, try again without it."""
     simulator, nodes = consolidation.simulator, consolidation.nodes
     for _ in range(_TRIES):
-        old, spent = _affordable(consolidation, worth_replacing(consolidation, window))
-        if not old:
+        if not (old := worth_replacing(consolidation, window)):
             return False
         names, hidden_rules = [node.name for node in old], consolidation.config.has_hidden_rules
         packed = pack_replacement(
@@ -76,10 +77,12 @@ def _replace_some(consolidation: Consolidation, window: Sequence[SimNode], *, un
             after, refused = drain.nodes, set(drain.refused)
         else:
             after, refused = _with_left_over(consolidation, packed)
-        if refused:
+        after = {name: node for name, node in after.items() if node.planned_pods or name in nodes}
+        bought = Counter(node.pool for name, node in after.items() if name not in nodes)
+        affordable, spent = _affordable(consolidation, old, consolidation.cluster.totals.of_purchases(bought))
+        if refused := refused or set(names) - {node.name for node in affordable}:
             window = [node for node in window if node.name not in refused]
             continue
-        after = {name: node for name, node in after.items() if node.planned_pods or name in nodes}
         if not _saves_enough(consolidation, old, after):
             return False
         consolidation.record_replacement(names, after, spent)
@@ -149,9 +152,15 @@ def _windows(candidates: Sequence[SimNode], preferred: Sequence[str], size: int)
     return [as_before, *windows]
 
 
-def _affordable(consolidation: Consolidation, nodes: Sequence[SimNode]) -> tuple[list[SimNode], Spent]:
-    """The nodes that the pools' minimums and the disruption budgets allow to go, and what is spent then."""
+def _affordable(
+    consolidation: Consolidation, nodes: Sequence[SimNode], added: Floats | float
+) -> tuple[list[SimNode], Spent]:
+    """The nodes that the minimums and the disruption budgets allow to go, and what is spent then.
+
+    The new machines have `added` that much to the cluster's totals.
+    """
     chosen, spent = [], consolidation.spent
+    spent = dataclasses.replace(spent, totals=spent.totals - added)
     for node in nodes:
         if not consolidation.rules.limit_reached(spent, node):
             chosen.append(node)
@@ -165,20 +174,20 @@ def worth_replacing(consolidation: Consolidation, nodes: Sequence[SimNode]) -> l
     All their pods are packed again. The packer may buy new machines, or take a candidate with exactly its present
     pods, at its price less what replacing it must save. The candidates that it does not take even so are worth it.
     """
-    candidates, hidden_rules = _affordable(consolidation, nodes)[0], consolidation.config.has_hidden_rules
+    candidates, hidden_rules = _affordable(consolidation, nodes, math.inf)[0], consolidation.config.has_hidden_rules
     cluster, pool_limits = consolidation.cluster, PoolLimits(consolidation.cluster, consolidation.nodes)
     pods = [pod for node in candidates for pod in consolidation.rules.successors(node)]
     classes = classify(cluster, consolidation.nodes, pods, hidden_rules=hidden_rules)
     if not classes or not any(pool_limits.headroom.values()):
         return []
     problem = ScaleUpProblem(consolidation.simulator, consolidation.nodes, classes, consolidation.deadline)
-    targets = Targets(cluster, (), pool_limits.headroom, [pod_class.size for pod_class in classes])
+    targets = Targets(cluster, (), pool_limits, [pod_class.size for pod_class in classes])
     caps = np.zeros((len(targets.nodes) + len(candidates), len(classes)), np.int64)
     for index, pod_class in enumerate(classes):
         allowed = np.array([problem.allows(pod_class, node) for node in targets.nodes], np.int64)
         holds = targets.each_holds(pod_class.size, allowed * (1 if pod_class.is_alone else PLENTY))
-        best = targets.priorities[holds > 0].max() if holds.any() else 0
-        caps[: len(targets.nodes), index] = holds * (targets.priorities == best)
+        best = max(targets.priorities[(holds > 0) & ~targets.is_prepaid], default=0)
+        caps[: len(targets.nodes), index] = holds * ((targets.priorities == best) | targets.is_prepaid)
 
     full_prices = np.array([cluster.pools[node.pool].price for node in candidates])
     discounts = np.maximum(
@@ -192,7 +201,7 @@ def worth_replacing(consolidation: Consolidation, nodes: Sequence[SimNode]) -> l
         np.append(targets.prices, prices),
         np.append(targets.stock, np.ones(len(candidates), np.int64)),
         np.arange(len(caps)) < len(targets.nodes),
-        pool_limits.nodes_left,
+        Allowance(np.pad(targets.allowance.uses, ((0, len(candidates)), (0, 0))), pool_limits.left.copy()),
     )
     for offset, node in enumerate(candidates, len(targets.nodes)):
         own = Counter(problem.class_of[pod.key] for pod in reschedulable_pods(node, cluster))

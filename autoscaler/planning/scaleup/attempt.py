@@ -190,15 +190,15 @@ class Attempt:
 
     def _propose(self, pending: PendingByClass) -> list[Assignment]:
         problem, pool_limits = self._problem, self.pool_limits()
-        targets = Targets(problem.cluster, self.nodes.values(), pool_limits.headroom, [c.size for c in pending])
+        targets = Targets(problem.cluster, self.nodes.values(), pool_limits, [c.size for c in pending])
         if not targets.nodes:
             return []
         topology = TopologyIndex(self.nodes, problem.cluster.namespaces)
         caps = find_caps(pending, targets, topology, self._allows, strict_hosts=self._settings.strict_hosts)
         group_classes = group_pods(pending, caps, targets, topology)
         proposal = Proposal(group_classes, find_shares(group_classes, targets, topology), targets)
-        packed = proposal.solve(pool_limits.sizes, pool_limits.nodes_left, problem.deadline)
-        repair = HostSpreadRepair(targets, topology, problem.class_of, pool_limits.nodes_left)
+        packed = proposal.solve(pool_limits.sizes, problem.deadline)
+        repair = HostSpreadRepair(targets, topology, problem.class_of)
         proposed = repair.repair(spread_over_hosts(group_classes), packed, problem.deadline.checkpoint)
         self.repaired_host_spread |= proposed is not packed
         assignments = []
@@ -246,8 +246,10 @@ class Attempt:
 
     def _offer_pools(self, pod_class: PodClass, pools: Collection[str]) -> bool:
         progress = False
-        for pool in self.pool_limits().growable() if pools else ():
-            while pool in pools and self.pool_limits().headroom[pool] and self._offer(pod_class, pool):
+        for offer in self.pool_limits().best_first() if pools else ():
+            for _ in range(offer.count if offer.pool in pools else 0):
+                if not (self.pool_limits().headroom[offer.pool] and self._offer(pod_class, offer.pool)):
+                    break
                 progress = True
         return progress
 

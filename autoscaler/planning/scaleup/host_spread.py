@@ -62,10 +62,8 @@ def spread_over_hosts(group_classes: Sequence[GroupClass]) -> list[Workload]:
 
 
 class HostSpreadRepair:
-    def __init__(
-        self, targets: Targets, topology: TopologyIndex, class_of: Mapping[str, PodClass], nodes_left: int
-    ) -> None:
-        self._targets, self._topology, self._class_of, self._nodes_left = targets, topology, class_of, nodes_left
+    def __init__(self, targets: Targets, topology: TopologyIndex, class_of: Mapping[str, PodClass]) -> None:
+        self._targets, self._topology, self._class_of = targets, topology, class_of
 
     def repair(
         self, workloads: Sequence[Workload], proposed: list[Proposed], checkpoint: Callable[[], None]
@@ -146,10 +144,9 @@ class HostSpreadRepair:
         """The best pool whose machine would take a pod after those of `path`."""
         targets = self._targets
         bought = Counter(host.target for host in hosts if targets.is_pool[host.target])
-        if bought.total() >= self._nodes_left:
-            return None
+        is_for_sale = targets.is_pool & (targets.allowance.after(list(bought.elements())).permits() > 0)
         holds = targets.each_holds(workload.size, workload.cap)
-        pools = [p for p in np.flatnonzero(targets.is_pool & (holds > 0)).tolist() if bought[p] < targets.stock[p]]
+        pools = [p for p in np.flatnonzero(is_for_sale & (holds > 0)).tolist() if bought[p] < targets.stock[p]]
         # A machine smaller than those chosen so far would lower the level for them all.
         level = min((holds[target] for target in bought if holds[target]), default=0)
         pools.sort(key=lambda p: (-targets.priorities[p], holds[p] < level, targets.prices[p], bought[p]))

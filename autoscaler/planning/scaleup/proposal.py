@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from autoscaler.model.pods import Pod
-from autoscaler.planning.packing.problem import Bins, Bools, Demand, Ints, Items, Packed, how_many_fit
+from autoscaler.planning.packing.problem import Allowance, Bins, Bools, Demand, Ints, Items, Packed, how_many_fit
 from autoscaler.planning.packing.solver import pack
 from autoscaler.planning.scaleup.domain_shares import Share
 from autoscaler.planning.scaleup.pod_groups import GroupClass
@@ -66,6 +66,8 @@ class Proposal:
     ) -> None:
         self._targets = targets
         self._proposed: list[Proposed] = []
+        self._left = targets.allowance.left.copy()
+        """Of the cluster's limits. Each packing strikes off what it takes."""
         self._queues: list[list[list[Pod]]] = []
         """For each class, the pod groups that have no target yet. The next one is at the end."""
         self._item_caps: list[Ints] = []
@@ -87,8 +89,8 @@ class Proposal:
         self._demand = Demand(*(np.array(column, np.int64) for column in (own, extra, queue_of, spare)))
         self._items = _as_items(item_classes, targets)
 
-    def solve(self, sizes: Mapping[str, int], nodes_left: int, deadline: Deadline) -> list[Proposed]:
-        """`sizes` are the pools' sizes now. `nodes_left` is the most machines to buy."""
+    def solve(self, sizes: Mapping[str, int], deadline: Deadline) -> list[Proposed]:
+        """`sizes` are the pools' sizes now."""
         targets = self._targets
         if not self._item_caps or not targets.nodes:
             return []
@@ -102,7 +104,7 @@ class Proposal:
         for priority in sorted(set(targets.priorities[targets.is_pool]), reverse=True) or [0]:
             alike_targets = paid + self._alike(np.flatnonzero(targets.is_pool & (targets.priorities == priority)))
             if alike_targets:
-                nodes_left = self._pack(alike_targets, pool_sizes, nodes_left, deadline)
+                self._pack(alike_targets, pool_sizes, deadline)
             paid = []
         return self._proposed
 
@@ -112,7 +114,8 @@ class Proposal:
 
     def _likeness(self, target: int) -> tuple[object, ...]:
         targets = self._targets
-        return targets.rooms[target].tobytes(), targets.prices[target], targets.is_pool[target]
+        uses = targets.allowance.uses[target].tobytes()
+        return targets.rooms[target].tobytes(), targets.prices[target], targets.is_pool[target], uses
 
     def _alike(self, chosen: Ints) -> list[list[int]]:
         """Group the targets that are interchangeable, leaving out those that take nothing."""
@@ -146,14 +149,8 @@ class Proposal:
                 conflicts[index] |= items.conflicts[item]
                 self._hand_out(int(chosen[index]), {item: count})
 
-    def _pack(
-        self,
-        alike_targets: list[list[int]],
-        sizes: Counter[str],
-        nodes_left: int,
-        deadline: Deadline,
-    ) -> int:
-        """Pack what is left, with one kind of bin for each set of alike targets. Returns the new `nodes_left`."""
+    def _pack(self, alike_targets: list[list[int]], sizes: Counter[str], deadline: Deadline) -> None:
+        """Pack what is left, with one kind of bin for each set of alike targets."""
         targets = self._targets
         first = np.array([alike[0] for alike in alike_targets])
         bins = Bins(
@@ -162,12 +159,11 @@ class Proposal:
             prices=targets.prices[first],
             stock=np.array([targets.stock[alike].sum() for alike in alike_targets]),
             bought=targets.is_pool[first],
-            bins_left=nodes_left,
+            allowance=Allowance(targets.allowance.uses[first], self._left),
         )
         with deadline.packing() as seconds:
             packed = pack(self._items, bins, self._demand, seconds, deadline.checkpoint)
         self._assign(packed, bins, alike_targets, sizes)
-        return bins.bins_left
 
     def _assign(
         self, packed: Sequence[Packed], bins: Bins, alike_targets: list[list[int]], sizes: Counter[str]

@@ -1,16 +1,18 @@
 """Where a proposal can put pods: each open node with some room, and each pool that may grow.
 
 A target is an index into the arrays here. A pool's `stock` is how many machines it may still get; a node's is 1.
+A pool's unused prepaid machines are a target of their own.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
 from autoscaler.model.quantities import Resources
-from autoscaler.planning.packing.problem import PLENTY, Bools, Floats, Ints, how_many_fit
+from autoscaler.planning.packing.problem import PLENTY, Allowance, Bools, Floats, Ints, how_many_fit
 from autoscaler.planning.state.cluster_state import ClusterState
+from autoscaler.planning.state.pool_limits import PoolLimits
 from autoscaler.planning.state.sim_nodes import NodePhase, SimNode, fits
 from autoscaler.planning.state.volumes import ATTACHMENTS
 
@@ -20,20 +22,24 @@ class Targets:
         self,
         cluster: ClusterState,
         nodes: Collection[SimNode],
-        headroom: Mapping[str, int],
+        pool_limits: PoolLimits,
         sizes: Collection[Resources],
     ) -> None:
         self.resources = sorted({name for size in sizes for name in size})
         least = {name: min(size.get(name, 0) for size in sizes) for name in ("cpu", "memory", "pods")}
         least = {name: amount for name, amount in least.items() if amount}
         usable = [node for node in nodes if not node.is_closed and fits(least, node.room)]
-        pools = [cluster.pools[name] for name, count in headroom.items() if count > 0]
-        self.nodes: Sequence[SimNode] = [*usable, *(cluster.templates[pool.name].node for pool in pools)]
+        offers = pool_limits.offers
+        self.nodes: Sequence[SimNode] = [*usable, *(cluster.templates[offer.pool].node for offer in offers)]
         self.is_pool: Bools = np.arange(len(self.nodes)) >= len(usable)
         self.is_ready: Bools = np.array([node.phase is NodePhase.READY for node in self.nodes], np.bool_)
-        self.stock: Ints = np.array([1] * len(usable) + [headroom[pool.name] for pool in pools], np.int64)
-        self.prices: Floats = np.array([0.0] * len(usable) + [pool.price for pool in pools])
-        self.priorities: Ints = np.array([0] * len(usable) + [pool.priority for pool in pools], np.int64)
+        self.stock: Ints = np.array([1] * len(usable) + [offer.count for offer in offers], np.int64)
+        self.prices: Floats = np.array([0.0] * len(usable) + [offer.price for offer in offers])
+        self.priorities: Ints = np.array([0] * len(usable) + [offer.priority for offer in offers], np.int64)
+        self.is_prepaid: Bools = np.array([False] * len(usable) + [offer.is_prepaid for offer in offers], np.bool_)
+        uses = np.vstack([np.zeros((len(usable), len(pool_limits.left))), *(offer.uses for offer in offers)])
+        self.allowance = Allowance(uses, pool_limits.left)
+        """The cluster's limits."""
         unlimited = {name: PLENTY for name in self.resources if name.startswith(ATTACHMENTS)}
         rooms = [s.room | unlimited | cluster.volumes.attachments_left(s) if unlimited else s.room for s in self.nodes]
         self.rooms = self.vectors(rooms)

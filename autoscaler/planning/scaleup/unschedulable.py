@@ -25,7 +25,8 @@ class UnschedulableCache:
     def invalidate(self, cluster: ClusterState, nodes: SimNodes, classes: Sequence[PodClass]) -> None:
         """Forget the refusals that a change since the last call may overturn, and those of pods that are gone."""
         pool_limits = PoolLimits(cluster, nodes)
-        pools = [(template.node, pool_limits.obstacle(name)) for name, template in cluster.templates.items()]
+        pools: list[object] = [cluster.totals.left.tolist()]
+        pools += [(template.node, pool_limits.obstacle(name)) for name, template in cluster.templates.items()]
         other_objects = [cluster.namespaces, *(cluster.snapshot.of(kind) for kind in _FOR_CLAIMS)]
         changed = [node for name, node in nodes.items() if self._nodes.get(name) is not node]
         is_unchanged = not changed and len(nodes) == len(self._nodes) and other_objects == self._other_objects

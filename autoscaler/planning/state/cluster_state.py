@@ -4,6 +4,7 @@ import itertools
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 
 from autoscaler.model import kinds
 from autoscaler.model.kinds import Kind, Obj, get_path, labels_of
@@ -22,6 +23,7 @@ from autoscaler.planning.state.reservations import placeholders
 from autoscaler.planning.state.siblings import Sibling
 from autoscaler.planning.state.sim_nodes import NodePhase, SimNode, SimNodes
 from autoscaler.planning.state.templates import PoolTemplate, build_templates
+from autoscaler.planning.state.totals import ClusterTotals
 from autoscaler.planning.state.volumes import Volumes
 
 _PROVISION_TIME = 20 * 60
@@ -113,6 +115,10 @@ class ClusterState:
             self._await_storage(itertools.chain(*siblings.values()))
         for node in [*self._upcoming_nodes(daemons), *self._held_nodes(daemons)]:
             self.nodes[node.name] = _same_as(node, earlier)
+
+    @cached_property
+    def totals(self) -> ClusterTotals:
+        return ClusterTotals(self.snapshot.nodes, self.pools.values(), self.options)
 
     def unused_names(self, stem: str, nodes: Collection[str]) -> Iterator[str]:
         names = (f"{stem}-{number}" for number in itertools.count(1))

@@ -3,10 +3,14 @@
 import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
 
 from autoscaler.model.reasons import Code, Reason
-from autoscaler.planning.packing.problem import PLENTY
+from autoscaler.planning.packing.problem import PLENTY, Allowance, Floats
 from autoscaler.planning.state.cluster_state import ClusterState
+from autoscaler.planning.state.commitments import added_price
 from autoscaler.planning.state.sim_nodes import NodePhase, SimNode, SimNodes
 
 _MOST_NAMED = 6
@@ -19,23 +23,54 @@ def abridged(parts: Sequence[str]) -> list[str]:
     return [*parts[: _MOST_NAMED - 1], f"{len(parts) - _MOST_NAMED + 1} more"]
 
 
+class Offer(NamedTuple):
+    """Machines of one pool that may be bought on equal terms."""
+
+    pool: str
+    count: int
+    """The most, if nothing else is bought."""
+    price: float
+    priority: int
+    is_prepaid: bool
+    uses: Floats
+    """What each takes of `PoolLimits.left`."""
+
+
 class PoolLimits:
     def __init__(self, cluster: ClusterState, nodes: SimNodes, *, may_buy: bool = True) -> None:
         self._cluster, self.nodes = cluster, nodes
         self._names: dict[str, Iterator[str]] = {}
         bought = Counter(node.pool for node in nodes.values() if node.phase is NodePhase.NEW)
         self.sizes = {name: pool.size + bought[name] for name, pool in cluster.pools.items()}
-        self.price = sum(cluster.pools[name].price * count for name, count in bought.items())
+        self.price = added_price(cluster.pools, bought)
         """Of the machines bought so far."""
         most = cluster.options.max_nodes_total
         below_maximum = max(0, most - len(nodes)) if most else PLENTY
         self.nodes_left = below_maximum if may_buy else 0
         """How many more machines may be bought, over all pools."""
-        self.headroom = {
-            name: 0 if pool.no_growth else max(0, min(self.nodes_left, pool.max_size - self.sizes[name]))
-            for name, pool in cluster.pools.items()
-        }
-        """How many more machines each pool may get."""
+        self.left: Floats = np.append(self.nodes_left, cluster.totals.left - cluster.totals.of_purchases(bought))
+        """Below each of the cluster's maximums: of nodes, and then of its totals."""
+        self.offers = [offer for name in cluster.pools for offer in self._offers_of(name) if offer.count > 0]
+        if any(offer.is_prepaid for offer in self.offers):
+            # What is paid for anyway is filled first, so it ranks with the best pool and is cheaper than that.
+            best = max(offer.priority for offer in self.offers)
+            self.offers = [offer._replace(priority=best) if offer.is_prepaid else offer for offer in self.offers]
+        self.headroom = dict.fromkeys(cluster.pools, 0)
+        """How many more machines each pool may get, if no other gets any."""
+        for offer in self.offers:
+            self.headroom[offer.pool] += offer.count
+
+    def _offers_of(self, name: str) -> Iterator[Offer]:
+        pool, size, left = self._cluster.pools[name], self.sizes[name], self.left
+        most = 0 if pool.no_growth else pool.max_size - size
+        prepaid = max(0, min(most, pool.prepaid - size))
+        for count, is_prepaid in ((prepaid, True), (most - prepaid, False)):
+            if count > 0:
+                price = 0.0 if is_prepaid else pool.price
+                uses = np.append(1.0, self._cluster.totals.of_machine(name, price))
+                permitted = min(count, int(Allowance(uses[None], left).permits()[0]))
+                yield Offer(name, permitted, price, pool.priority, is_prepaid, uses)
+                left = left - permitted * uses
 
     def obstacle(self, name: str) -> Reason | None:
         """Why the pool cannot grow."""
@@ -63,13 +98,22 @@ class PoolLimits:
             most = self._cluster.options.max_nodes_total
             message = f"the cluster is at its maximum of {most} nodes (--max-nodes-total)"
             found.append(Reason(Code.LIMIT_REACHED, message))
-        return found
+        totals, price = self._cluster.totals, pool.price if self.sizes[name] >= pool.prepaid else 0.0
+        return found + totals.above_maximum(totals.of_machine(name, price), self.left[1:])
 
     def new_node(self, pool: str) -> SimNode:
         names = self._names.setdefault(pool, self._cluster.unused_names(f"{pool}-new", self.nodes))
         return self._cluster.templates[pool].build(next(names), NodePhase.NEW)
 
-    def growable(self) -> list[str]:
-        """The pools that can grow, best first."""
-        pools = [self._cluster.pools[name] for name, count in self.headroom.items() if count]
-        return [pool.name for pool in sorted(pools, key=lambda p: (-p.priority, p.price, self.sizes[p.name]))]
+    def best_first(self) -> list[Offer]:
+        return sorted(self.offers, key=lambda offer: (-offer.priority, offer.price, self.sizes[offer.pool]))
+
+
+def with_minimums(cluster: ClusterState, nodes: SimNodes) -> SimNodes:
+    """Adds the machines that the pools lack of their minimums, as far as the cluster's limits allow."""
+    for name, pool in cluster.pools.items():
+        if pool.size < pool.min_size:
+            pool_limits = PoolLimits(cluster, nodes)
+            count = min(pool_limits.headroom[name], pool.min_size - pool.size)
+            nodes = nodes | {node.name: node for node in map(pool_limits.new_node, [name] * count)}
+    return nodes

@@ -24,6 +24,7 @@ from autoscaler.model.plan import Purchase
 from autoscaler.model.pools import Pool
 from autoscaler.model.reasons import Notice
 from autoscaler.model.snapshot import Snapshot
+from autoscaler.planning.state.totals import ClusterTotals
 from autoscaler.providers.mcm import guards
 from autoscaler.providers.mcm.api import McmApi, state_patch
 from autoscaler.providers.mcm.deployment import MachineDeploymentView
@@ -54,6 +55,8 @@ class McmProvider:
         self._api = McmApi(client, namespace, self._settings, cache, self._clock, self._closed_orders)
         self._remover = MachineRemover(self._api, self._settings, self._clock)
         self._reader: InventoryReader | None = None
+        self._ordering: dict[str, int] = {}
+        """By pool: the size that a purchase under way will give it."""
 
     def notice(self, change: Change) -> None:
         if self._reader:
@@ -119,7 +122,23 @@ class McmProvider:
             )
             return state_patch(state) | {"spec": {"replicas": view.size + order.count}}
 
-        await self._api.change_pool(pool.name, decide)
+        self._check_totals(pool.name, pool.size + order.count)
+        self._ordering[pool.name] = pool.size + order.count
+        try:
+            await self._api.change_pool(pool.name, decide)
+        finally:
+            self._ordering.pop(pool.name, None)
+
+    def _check_totals(self, name: str, size: int) -> None:
+        """Since the plan, other pools or their prices may have changed. Without a cache we know only this pool."""
+        if not self._cache or name not in (pools := self.inventory().pools):
+            return
+        sizes = {other: max(pool.size, self._ordering.get(other, 0)) for other, pool in pools.items()}
+        totals = ClusterTotals(
+            self._cache.live.nodes, [replace(pool, size=sizes[other]) for other, pool in pools.items()], self._options
+        )
+        if exceeded := totals.above_maximum(totals.of_purchases({name: size - sizes[name]}), totals.left):
+            raise Refused(exceeded[0].message)
 
     async def deprovision(
         self, pool: Pool, machines: Sequence[str], *, withdrawing: bool = False, confirm: Confirm | None = None

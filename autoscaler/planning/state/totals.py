@@ -1,0 +1,123 @@
+"""The cluster's cores, memory, GPUs and price, against the limits that are set on them.
+
+As in cluster-autoscaler, a node counts with its capacity, whether or not it belongs to a pool.
+"""
+
+import math
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from autoscaler.model.gpus import gpu_type
+from autoscaler.model.kinds import GPU
+from autoscaler.model.nodes import Node
+from autoscaler.model.options import Options
+from autoscaler.model.pools import MachineState, Pool
+from autoscaler.model.quantities import Resources, larger
+from autoscaler.model.reasons import Code, Reason
+from autoscaler.planning.packing.problem import Allowance, Floats
+from autoscaler.planning.state.commitments import added_machines, hourly_price
+
+
+class Limit(NamedTuple):
+    flag: str
+    unit: str
+    least: float
+    most: float
+    resource: str = ""
+    """Empty for the price."""
+    scale: int = 1
+    """How much of the resource makes one unit."""
+    gpu_type: str = ""
+
+    def amount(self, capacity: Resources, labels: Mapping[str, str]) -> float:
+        if self.gpu_type and self.gpu_type != gpu_type(labels):
+            return 0.0
+        return capacity.get(self.resource, 0) / self.scale
+
+
+def _limits(options: Options) -> Iterator[Limit]:
+    if options.cores_total:
+        yield Limit("--cores-total", "cores", *options.cores_total, "cpu", 1000)
+    if options.memory_total:
+        yield Limit("--memory-total", "GiB of memory", *options.memory_total, "memory", 2**30)
+    for name, (least, most) in sorted(options.gpu_total.items()):
+        yield Limit("--gpu-total", f"GPUs of type {name}", least, most, GPU, gpu_type=name)
+    if options.max_price_total:
+        yield Limit("--max-price-total", "an hour", 0, options.max_price_total)
+
+
+class ClusterTotals:
+    """Each array has one entry for each of `limits`, and is empty if none is set."""
+
+    def __init__(self, nodes: Mapping[str, Node], pools: Collection[Pool], options: Options) -> None:
+        self.limits = list(_limits(options))
+        self._pools = {pool.name: pool for pool in pools}
+        self._is_price = np.array([not limit.resource for limit in self.limits], float)
+        self._of_node: dict[str, Floats] = {}
+        self._of_machine: dict[str, Floats] = {}
+        self._staying = ordered = np.zeros(len(self.limits))
+        if self.limits:
+            ordered = self._count(nodes)
+        self.left: Floats = np.array([limit.most for limit in self.limits], float) - ordered
+        """Below each maximum, with the machines that are still to come and the nodes that are not yet gone."""
+
+    def _count(self, nodes: Mapping[str, Node]) -> Floats:
+        total = self._is_price * hourly_price(self._pools.values(), {})
+        leaving = set()
+        for pool in self._pools.values():
+            machines = [machine for machine in pool.machines if machine.node in nodes]
+            # The pool's nodes may show what it does not declare, and a new node may not report its GPUs yet.
+            capacity, labels = pool.capacity, pool.labels
+            for node in (nodes[machine.node] for machine in machines if not machine.outdated):
+                capacity, labels = larger(capacity, node.capacity), node.labels | labels
+            self._of_machine[pool.name] = self._amounts(capacity, labels)
+            for node in (nodes[machine.node] for machine in machines):
+                reported = {name: amount for name, amount in node.capacity.items() if amount}
+                self._of_node[node.name] = self._amounts(capacity | reported, labels | node.labels)
+            staying = {machine.node for machine in machines if machine.state is not MachineState.LEAVING}
+            leaving |= {machine.node for machine in machines} - staying
+            total += max(0, pool.size - len(staying)) * self._of_machine[pool.name]
+        for name, node in nodes.items():
+            if name not in self._of_node:
+                self._of_node[name] = self._amounts(node.allocatable | node.capacity, node.labels)
+        self._staying = self.of_nodes(name for name in nodes if name not in leaving)
+        return total + self.of_nodes(nodes)
+
+    def _amounts(self, capacity: Resources, labels: Mapping[str, str]) -> Floats:
+        return np.array([limit.amount(capacity, labels) for limit in self.limits])
+
+    def of_nodes(self, names: Iterable[str]) -> Floats:
+        return sum((self._of_node[name] for name in names if name in self._of_node), np.zeros(len(self.limits)))
+
+    def of_machine(self, pool: str, price: float) -> Floats:
+        """What one more machine of the pool takes, if it costs that much."""
+        return self._of_machine.get(pool, 0) + self._is_price * price
+
+    def of_purchases(self, counts: Mapping[str, int]) -> Floats:
+        total = np.zeros(len(self.limits))
+        for name, billed in added_machines(self._pools, counts).items():
+            total += counts[name] * self.of_machine(name, 0) + self._is_price * billed * self._pools[name].price
+        return total
+
+    def above_maximum(self, added: Floats, left: Floats) -> list[Reason]:
+        """The limits that do not have that much left."""
+        permits = Allowance(np.diag(added), left).permits()
+        return [
+            Reason(Code.LIMIT_REACHED, f"the cluster would exceed its maximum of {_words(limit.most, limit)}")
+            for limit, count in zip(self.limits, permits, strict=True)
+            if not count
+        ]
+
+    def below_minimum(self, removed: Floats, earlier: Floats) -> Reason | None:
+        """Why that much cannot go on top of the `earlier` removals. Machines that have yet to come do not count."""
+        for limit, amount, rest in zip(self.limits, removed, self._staying - earlier - removed, strict=True):
+            if limit.least and amount > 0 and rest < limit.least and not math.isclose(rest, limit.least):
+                message = f"the cluster would fall below its minimum of {_words(limit.least, limit)}"
+                return Reason(Code.LIMIT_REACHED, message)
+        return None
+
+
+def _words(amount: float, limit: Limit) -> str:
+    return f"{amount:.12g} {limit.unit} ({limit.flag})"
