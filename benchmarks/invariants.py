@@ -40,7 +40,7 @@ def leftovers(sandbox: Sandbox) -> list[str]:
             marks += [taint["key"] for taint in taints_of(node or {}) if taint["key"].endswith(_TAINTS)]
             marks += [PRIORITY] if annotations_of(machine).get(PRIORITY, "3") != "3" else []
             found += [f"{mark} on {name_of(machine)}" for mark in marks]
-    return found + [f"the replacement of {name_of(pool)}" for pool in sandbox.world.pools.all() if _is_replacing(pool)]
+    return found + [f"the replacement of {name_of(pool)}" for pool in sandbox.world.pools.all() if is_replacing(pool)]
 
 
 def pending_pods(sandbox: Sandbox) -> list[Obj]:
@@ -52,7 +52,7 @@ def _is_nominated(pod: Obj) -> bool:
     return bool(get_path(pod, "status", "nominatedNodeName")) and not get_path(pod, "spec", "nodeName")
 
 
-def _is_replacing(pool: Obj) -> bool:
+def is_replacing(pool: Obj) -> bool:
     return '"replacement"' in annotations_of(pool).get(_STATE, "")
 
 
@@ -62,6 +62,8 @@ class Invariants:
         self.broken: list[str] = []
         self.frozen_by_hand: set[str] = set()
         """The pools whose freeze is the scenario's doing."""
+        self.prepaid: dict[str, int] = {}
+        """By pool. While it has no more machines than that, they may be empty."""
         self._sandbox, self._world, self._staleness = sandbox, sandbox.world, staleness
         self._time = asyncio.get_running_loop().time
         self._pending = deque([(self._time(), 0)])
@@ -108,7 +110,7 @@ class Invariants:
         """No pod needs more than one machine, so a pool never has more of them on their way than pods were waiting."""
         name, size = name_of(pool), replicas_of(self._world.pools.get(name_of(pool)) or pool)
         before, self._sizes[name] = self._sizes.get(name, 0), size
-        if size <= before or _is_replacing(pool):
+        if size <= before or is_replacing(pool):
             return
         named = annotations_of(pool).get(TRIGGER, "")
         machines = [m for m in self._sandbox.machines(name) if not is_deleting(m) and name_of(m) not in named]
@@ -168,7 +170,9 @@ class Invariants:
     def _unrest(self, replicas: Mapping[str, int]) -> list[str]:
         box = self._sandbox
         found = leftovers(box)
-        found += [f"{name} is empty" for name in map(name_of, box.nodes()) if not workload_on(box.world, name)]
+        pools = [pool for pool, size in box.sizes().items() if size > self.prepaid.get(pool, -1)]
+        nodes = [name_of(node) for pool in pools for node in box.nodes(pool)]
+        found += [f"{name} is empty" for name in nodes if not workload_on(box.world, name)]
         found += [f"{name_of(m)} is not running" for m in box.machines() if phase_of(m) != "Running" or is_deleting(m)]
         for app, count in replicas.items():
             if [get_path(pod, "status", "phase") for pod in box.pods(app)] != ["Running"] * count:

@@ -27,10 +27,11 @@ from autoscaler.sandbox.stores import name_of
 from autoscaler.sandbox.virtual.client import Request
 from autoscaler.sandbox.virtual.plane import VirtualControlPlane
 from autoscaler.sandbox.virtual.replica import Replica
+from benchmarks import buying
 from benchmarks.invariants import pending_pods
 from benchmarks.moves import SOLO_APP, WINDOW, MoveChecks
 from benchmarks.scenario import POOL_SETTINGS, POOLS, Scenario, insist, pool_faults
-from benchmarks.waits import EVERYTHING, GPU_APP, GPU_POOL, Waits
+from benchmarks.waits import ELASTIC_APP, EVERYTHING, GPU_APP, GPU_POOL, GPU_POOL_SETTINGS, Waits
 
 MINUTE, HOUR, DAY = 60, 3600, 86400
 MCM_RELEASES = ("v0.57.0", "v0.60.2", "v0.60.3", "v0.61.3", "v0.62.1")
@@ -52,9 +53,11 @@ class Week(Scenario):
         self.consolidate = Consolidate.REPACK if seed % 2 else Consolidate.REPLACE
         self.daemons: list[Replica] = []
         self._plane = plane
-        self._waits = Waits(sandbox, self.invariants.report)
+        self.buying = buying.BuyingChecks(sandbox, self.invariants.report)
+        self._buying_troubles = buying.BuyingTroubles(sandbox, self.buying, self.random, self._add_load)
+        self._waits = Waits(sandbox, self.invariants.report, self.buying.is_near_a_limit)
         self.moves = MoveChecks(sandbox, self.invariants.report)
-        self._bursts = dict.fromkeys([*_PEAKS, GPU_APP], 0)
+        self._bursts = dict.fromkeys([*_PEAKS, GPU_APP], 0) | {ELASTIC_APP: buying.ELASTIC_REPLICAS}
         self._curve = 0.0
         self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._faults: defaultdict[str, list[str]] = defaultdict(list)
@@ -65,6 +68,7 @@ class Week(Scenario):
         found: dict[str, Trouble] = {
             fault.partition("=")[0]: partial(self._pool_fault, fault) for fault in pool_faults(delay="8m")
         }
+        found |= self._buying_troubles.by_name()
         return found | {
             "late-gpu": self._late_gpu,
             "not-ready": self._unready_pool,
@@ -116,9 +120,12 @@ class Week(Scenario):
         await box.apply(workload(kinds.DAEMON_SET, pod_template("agent", "100m", tolerations=everywhere)))
         logs = pod_template("logs", "150m", tolerations=everywhere, nodeSelector={kinds.ZONE: "a"})
         await box.apply(workload(kinds.DAEMON_SET, logs))
-        await box.add_pool(GPU_POOL, cpu=8, gpus=1, price=6, taints=[GPU_TAINT], **POOL_SETTINGS)
+        await box.add_pool(GPU_POOL, taints=[GPU_TAINT], **GPU_POOL_SETTINGS, **POOL_SETTINGS)
         await box.deploy(GPU_APP, 0, "2", extra={GPU: "1"}, tolerations=[{"key": GPU, "operator": "Exists"}])
         self._replicas[GPU_APP] = 0
+        await buying.add_elastic_app(box)
+        self._replicas[ELASTIC_APP], self.invariants.prepaid[buying.COMMITTED] = buying.ELASTIC_REPLICAS, 1
+        self.buying.watch()
         await self._add_budget("web", maxUnavailable=1)
         box.world.pods.listeners.append(self.moves.notice)
         await super()._set_up()
@@ -131,10 +138,17 @@ class Week(Scenario):
         await super()._scale(app, replicas)
 
     def summary(self) -> str:
-        return f"{self.moves.moves} moves, {self.moves.surges} with the successor first; {super().summary()}"
+        moves = f"{self.moves.moves} moves, {self.moves.surges} with the successor first"
+        return f"{moves}, {self.buying.returned} machines for returns to spot; {super().summary()}"
 
     async def _start_daemon(self) -> None:
-        settings = Settings(options=Options(consolidate=self.consolidate, disruption_window=WINDOW), lease=LEASE)
+        options = Options(
+            consolidate=self.consolidate,
+            disruption_window=WINDOW,
+            cores_total=(0, buying.MOST_CORES),
+            max_price_total=buying.MOST_PRICE,
+        )
+        settings = Settings(options=options, lease=LEASE)
         if self.daemons:  # The status ConfigMap's heartbeat is as costly, so only the first leader writes one.
             settings = replace(settings, status_config_map="")
         daemon = await Replica(self._plane, self.sandbox.namespace, settings).__aenter__()

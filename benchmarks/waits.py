@@ -13,6 +13,9 @@ from benchmarks.invariants import pending_pods
 from benchmarks.scenario import POOLS
 
 GPU_POOL, GPU_APP = "gpu-a", "training"
+GPU_POOL_SETTINGS: Obj = {"cpu": 8, "gpus": 1, "price": 6}
+ELASTIC_APP = "elastic"
+"""It has pools of its own, of which one always delivers."""
 EVERYTHING = "everything"
 """In place of a pool, for a trouble during which no machine can be had at all."""
 
@@ -22,8 +25,8 @@ _USUAL_LIMIT = 12 * 60
 
 
 class Waits:
-    def __init__(self, sandbox: Sandbox, report: Callable[[str], None]) -> None:
-        self._sandbox, self._report = sandbox, report
+    def __init__(self, sandbox: Sandbox, report: Callable[[str], None], is_near_a_limit: Callable[[], bool]) -> None:
+        self._sandbox, self._report, self._is_near_a_limit = sandbox, report, is_near_a_limit
         self._time = asyncio.get_running_loop().time
         self._troubles: Counter[str] = Counter()
         self._ended: defaultdict[str, float] = defaultdict(lambda: -math.inf)
@@ -53,7 +56,7 @@ class Waits:
         return self._time() if self._troubles[pool] else self._ended[pool]
 
     def _could_be_served(self, pod: Obj) -> bool:
-        if self._last_troubled(EVERYTHING) >= self._time() - 60:
+        if self._last_troubled(EVERYTHING) >= self._time() - 60 or self._is_near_a_limit():
             return False
         # A pool that has recovered may still be backed off.
         recovered = self._time() - _DEFAULTS.max_backoff
@@ -61,4 +64,6 @@ class Waits:
         zones = {POOLS[pool]["zone"] for pool in healthy - {GPU_POOL}}
         if (app := labels_of(pod)["app"]) == GPU_APP:
             return GPU_POOL in healthy
+        if app == ELASTIC_APP:
+            return True
         return zones == {"a", "b"} if app == "spread" else bool(zones)

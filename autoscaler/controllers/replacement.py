@@ -1,4 +1,4 @@
-"""Replacing nodes by cheaper ones: buy first, and drain only when all the new ones are usable.
+"""Replacing nodes by cheaper or preferred ones: buy first, and drain only when all the new ones are usable.
 
 The intent is stored with each purchase, and its phase is read from the cluster, so any leader can carry it on.
 Whatever goes wrong, the old nodes stay, the new ones are removed like any other that never got a pod, and what failed
@@ -14,11 +14,13 @@ from functools import partial
 from msgspec.structs import replace
 
 from autoscaler.controllers.commands import Buy, Command, UpdateState
-from autoscaler.model.plan import Plan, Removal
+from autoscaler.model.plan import Plan, Purchase, Removal, size_changes
 from autoscaler.model.pools import MachineState
 from autoscaler.model.reasons import Notice
 from autoscaler.model.snapshot import Snapshot
 from autoscaler.model.times import format_time
+from autoscaler.planning.state.commitments import added_price
+from autoscaler.planning.state.fallbacks import Shortage, room_for_return
 from autoscaler.providers.backoff import next_backoff
 from autoscaler.providers.protocol import Inventory
 from autoscaler.providers.state import Backoff, PoolState, ProviderSettings, Replacement
@@ -95,17 +97,35 @@ def _count_deliveries(
         progress.failed[name] = f"pool {name} did not deliver"
 
 
+def shortages(inventory: Inventory) -> dict[str, Shortage]:
+    backoffs = {name: status.state.backoff for name, status in inventory.status.items()}
+    return {name: Shortage(last.since or last.at, last.at, last.until) for name, last in backoffs.items() if last}
+
+
+def steps_of(plan: Plan) -> tuple[list[Purchase], list[Removal]]:
+    """Those that make up the plan's replacement."""
+    purchases = [purchase for purchase in plan.create if purchase.purpose == "replacement"]
+    return purchases, [removal for removal in plan.remove if removal.cause == "replacement"]
+
+
+def is_for_priority(plan: Plan, inventory: Inventory) -> bool:
+    new, old = ([inventory.pools[step.pool].priority for step in steps] for steps in steps_of(plan))
+    return bool(new and old) and max(new) > max(old)
+
+
 def begin(plan: Plan, inventory: Inventory, snapshot: Snapshot, now: float) -> Iterator[Command]:
     """If only some of these purchases are made, the next round finds the replacement failed."""
-    purchases = [purchase for purchase in plan.create if purchase.purpose == "replacement"]
-    removals = [removal for removal in plan.remove if removal.cause == "replacement"]
-    pools = inventory.pools
+    (purchases, removals), pools, failed = steps_of(plan), inventory.pools, shortages(inventory)
+    counts = Counter(purchase.pool for purchase in purchases)
+    old = [inventory.by_node[removal.node] for removal in removals]
     intent = Replacement(
         plan=plan.id,
         at=round(now, 3),
-        saving=sum(pools[step.pool].price for step in removals) - sum(pools[step.pool].price for step in purchases),
+        saving=-added_price(pools, size_changes(purchases, removals)),
         nodes={removal.node: snapshot.nodes[removal.node].uid for removal in removals},
-        counts=dict(Counter(purchase.pool for purchase in purchases)),
+        counts=dict(counts),
+        returns=any(room_for_return(pools[name], *each, failed.get(name)) for name in counts for each in old),
+        for_priority=is_for_priority(plan, inventory),
     )
     if any(inventory.status[name].is_catching_up for name in intent.counts):
         return
@@ -115,14 +135,20 @@ def begin(plan: Plan, inventory: Inventory, snapshot: Snapshot, now: float) -> I
         total_size += count
 
 
-def end(progress: ReplacementProgress, problem: str, inventory: Inventory, now: float) -> list[Command]:
+def end(
+    progress: ReplacementProgress, problem: str, inventory: Inventory, now: float, unneeded_time: float
+) -> list[Command]:
     """After a problem, the pools that did not deliver are avoided. If all did, the nodes that are left are."""
-    undelivered = progress.failed.keys() or progress.late
+    undelivered, settings = progress.failed.keys() or progress.late, _BACKOFF
+    if undelivered and progress.intent.returns:
+        # A shortage is expected to end. The pause outlasts the nodes' timers, so that another pool gets its turn.
+        pause = 2 * max(unneeded_time, 1.0)
+        settings = ProviderSettings(initial_backoff=pause, max_backoff=4 * pause, backoff_reset=_BACKOFF.backoff_reset)
 
     def backed_off(last: Backoff | None, nodes: tuple[str, ...] = ()) -> Backoff:
         if last and now < last.until:
             nodes = tuple(sorted({*nodes, *last.nodes}))[:_MOST_AVOIDED_NODES]
-        return replace(next_backoff(last, "ReplacementFailed", problem, now, _BACKOFF), nodes=nodes)
+        return replace(next_backoff(last, "ReplacementFailed", problem, now, settings), nodes=nodes)
 
     def ended(pool: str, state: PoolState) -> PoolState:
         undrained = tuple(name for name, removal in progress.old.items() if removal.pool == pool)

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 
 from autoscaler.model.errors import InputError
-from autoscaler.model.options import Consolidate, Options
+from autoscaler.model.options import Options
 from autoscaler.model.plan import DrainProof, Plan
 from autoscaler.model.pods import Pod
 from autoscaler.model.pools import Pool
@@ -21,7 +21,7 @@ from autoscaler.planning.result.outcome import Outcome
 from autoscaler.planning.scaledown.consolidation import Consolidation
 from autoscaler.planning.scaledown.drain_proof import DrainRequest, prove_drain
 from autoscaler.planning.scaledown.removal_rules import RemovalRules
-from autoscaler.planning.scaledown.replace import without_growth
+from autoscaler.planning.scaledown.scopes import Scopes
 from autoscaler.planning.scaledown.search import next_step, repack_and_replace
 from autoscaler.planning.scaleup.attempt import ScaleUpProblem
 from autoscaler.planning.scaleup.earlier_choices import Destination, EarlierChoices
@@ -34,7 +34,8 @@ from autoscaler.planning.simulation import objections
 from autoscaler.planning.simulation.deadline import Deadline
 from autoscaler.planning.simulation.simulator import Simulator, knows_devices
 from autoscaler.planning.state.cluster_state import ClusterState
-from autoscaler.planning.state.pool_limits import PoolLimits
+from autoscaler.planning.state.fallbacks import Shortage
+from autoscaler.planning.state.pool_limits import PoolLimits, with_minimums
 from autoscaler.planning.state.sim_nodes import NodePhase, SimNodes
 from autoscaler.shadow.config import SchedulerConfig
 from autoscaler.shadow.scheduler import Scheduler
@@ -62,6 +63,8 @@ class Pacing:
     """Nodes whose last replacement failed."""
     no_replacements_from: Collection[str] = ()
     """Pools that did not deliver the last one."""
+    shortages: Mapping[str, Shortage] = field(default_factory=dict)
+    """Of the pools that have ever been backed off."""
     max_moved: int = 0
     """Roughly the most pods that one plan moves. 0 is no limit."""
     destinations: Sequence[Destination] = ()
@@ -184,7 +187,7 @@ class PlannerCore:
         with_devices = any(pod.template.spec.get("resourceClaims") for pod in cluster.pending)
         can_allocate = with_devices and knows_devices(self._locate().minor)
         triaged = triage(cluster, self._config.schedulers, knows_devices=can_allocate)
-        nodes = _with_minimums(cluster, triaged.nodes) if may_buy else triaged.nodes
+        nodes = with_minimums(cluster, triaged.nodes) if may_buy else triaged.nodes
         earlier, hidden_rules = EarlierChoices.of(cluster, destinations), self._config.has_hidden_rules
         prepare = cache(
             lambda: simulator.prepare_for(cluster, {pod.template for pod in triaged.demand}, scoring=hidden_rules)
@@ -213,35 +216,23 @@ class PlannerCore:
     def _scale_down(self, outcome: Outcome, simulator: Simulator, deadline: Deadline, pacing: Pacing) -> None:
         cluster = outcome.cluster
         rules = RemovalRules(cluster, self._config.schedulers)
+        scopes = Scopes(cluster, pacing.shortages, pacing.not_replaced, pacing.no_replacements_from)
         outcome.movable = movable = set()
 
         def repack(holds: Mapping[str, Reason], shunned: Collection[str]) -> Consolidation:
             consolidation = Consolidation(simulator, cluster, outcome.nodes, rules, deadline, self._config)
-            consolidation.run({**pacing.holds, **holds}, pacing.preferred, pacing.max_moved, shunned)
+            consolidation.run({**pacing.holds, **holds}, pacing.preferred, pacing.max_moved, shunned, scopes.fell_back)
             movable.update(consolidation.movable)
             return consolidation
 
-        with without_growth(cluster, pacing.no_replacements_from):
-            if self._options.consolidate is not Consolidate.REPLACE:
-                consolidation = repack({}, ())
-            elif pacing.max_replaced:
-                coming = any(node.phase in (NodePhase.UPCOMING, NodePhase.NEW) for node in outcome.nodes.values())
-                limits = pacing.not_replaced, pacing.max_replaced, pacing.preferred
-                consolidation = next_step(repack, *limits, is_busy=bool(pacing.leaving or coming))
-            else:
-                consolidation = repack_and_replace(repack, outcome.nodes, pacing.not_replaced)
+        if pacing.max_replaced:
+            coming = any(node.phase in (NodePhase.UPCOMING, NodePhase.NEW) for node in outcome.nodes.values())
+            limits = pacing.max_replaced, pacing.preferred
+            consolidation = next_step(repack, scopes, *limits, is_busy=bool(pacing.leaving or coming))
+        else:
+            consolidation = repack_and_replace(repack, outcome.nodes, scopes)
         outcome.nodes, outcome.kept = consolidation.nodes, consolidation.kept
         outcome.removed, outcome.replaced = consolidation.removed, consolidation.replaced
-
-
-def _with_minimums(cluster: ClusterState, nodes: SimNodes) -> SimNodes:
-    pool_limits = PoolLimits(cluster, nodes)
-    wanted = [
-        name
-        for name, pool in cluster.pools.items()
-        for _ in range(min(pool_limits.headroom[name], pool.min_size - pool.size))
-    ]
-    return nodes | {node.name: node for node in map(pool_limits.new_node, wanted[: pool_limits.nodes_left])}
 
 
 def _minor(version: str) -> int:

@@ -12,13 +12,18 @@ from autoscaler.model.times import format_time
 from autoscaler.providers.protocol import PoolStatus
 from autoscaler.providers.state import Backoff, PoolState, ProviderSettings
 
+# Failures that are less than this apart are one shortage. It outlasts the longest pause between two tries.
+_ONE_SHORTAGE = 2 * 24 * 3600
+
 
 def next_backoff(last: Backoff | None, code: str, message: str, now: float, settings: ProviderSettings) -> Backoff:
     """Doubles with each failure. Jitter keeps a fleet of clusters from asking the cloud again all at once."""
     failures = last.failures + 1 if last and now - last.at < settings.backoff_reset else 1
     longest = min(settings.initial_backoff * 2 ** min(failures - 1, 30), settings.max_backoff)
     pause = longest * random.uniform(0.8, 1.0)
-    return Backoff(at=round(now, 3), until=round(now + pause, 3), failures=failures, code=code, message=message[:500])
+    since = (last.since or last.at) if last and now - last.at < _ONE_SHORTAGE else 0.0
+    at, until = round(now, 3), round(now + pause, 3)
+    return Backoff(at=at, until=until, failures=failures, code=code, message=message[:500], since=since)
 
 
 def apply_backoff(pool: Pool, status: PoolStatus, now: float) -> tuple[Pool, PoolStatus]:

@@ -56,6 +56,8 @@ class Backoff(_Stored, frozen=True, kw_only=True):
     message: str
     nodes: tuple[str, ...] = ()
     """The nodes that it concerns, if not the pool."""
+    since: float = 0.0
+    """When the failures began, if this is not the first."""
 
 
 class Replacement(_Stored, frozen=True, kw_only=True):
@@ -68,6 +70,10 @@ class Replacement(_Stored, frozen=True, kw_only=True):
     """The nodes to be replaced, and their UIDs."""
     counts: dict[str, int]
     """How many machines each pool adds."""
+    returns: bool = False
+    """Whether the pods return to a pool that their nodes stood in for."""
+    for_priority: bool = False
+    """Whether they move to a higher priority, which need not save anything."""
 
 
 class PoolState(_Stored, frozen=True, kw_only=True):

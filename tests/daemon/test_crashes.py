@@ -103,6 +103,30 @@ async def test_a_replacement(sandbox, crash_after, write):
     assert (resizes(sandbox), deleted_nodes(sandbox)) == ([("cheap", 0, 1), ("dear", 1, 0)], [old])
 
 
+async def test_purchases_from_a_commitment_and_up_to_a_limit(sandbox, crash_after):
+    """After the first of two orders. tests/virtual/test_buying.py tries every write of this and the next story."""
+    await sandbox.add_pool("committed", price=2, prepaid=2)
+    await sandbox.add_pool("cheap")
+    await sandbox.deploy("web", 5, "3")
+    await refused(sandbox, "web", 5)
+    await crash_after("machinedeployments 1", *QUICK, "--cores-total=0:12")
+    await eventually(lambda: ready(sandbox, "web") == 3)
+    await tidy(sandbox)
+    assert sorted(resizes(sandbox)) == [("cheap", 0, 1), ("committed", 0, 2)]
+
+
+async def test_a_return_to_a_dearer_pool_of_higher_priority(sandbox, crash_after):
+    [old] = await node_names(sandbox, "fallback", 1)
+    await deploy_on(sandbox, "web", old, cpu="3")
+    await sandbox.add_pool("preferred", price=2, priority=1)
+    sandbox.history.clear()
+    await crash_after("machinedeployments 1", *SHRINK)
+    await sandbox.wait_for_pool("fallback", 0)
+    await sandbox.wait_for_pods("web", 1)
+    await tidy(sandbox)
+    assert (resizes(sandbox), deleted_nodes(sandbox)) == ([("preferred", 0, 1), ("fallback", 1, 0)], [old])
+
+
 @pytest.mark.parametrize("write", [None, *WITHDRAWAL])
 async def test_a_withdrawal(sandbox, relay, crash_after, write):
     [home] = await node_names(sandbox, "p", 1)

@@ -12,6 +12,7 @@ from autoscaler.controllers.planners import Planners, plan_expiries
 from autoscaler.controllers.plans import LatestPlans
 from autoscaler.controllers.runtime.runner import RESYNC, Controller
 from autoscaler.controllers.scaledown.eligibility import Eligibility, Objection, patient_pools
+from autoscaler.controllers.scaledown.price_history import PriceHistory
 from autoscaler.controllers.timing import Timing
 from autoscaler.kube.cache import Change
 from autoscaler.model import kinds
@@ -19,11 +20,13 @@ from autoscaler.model.clock import NEVER, Clock, next_after
 from autoscaler.model.kinds import get_path
 from autoscaler.model.nodes import Node
 from autoscaler.model.options import Options
-from autoscaler.model.plan import Plan, Removal
+from autoscaler.model.plan import Plan, Removal, size_changes
 from autoscaler.model.pools import MachineState
 from autoscaler.model.reasons import Code, Reason
 from autoscaler.model.snapshot import Snapshot
+from autoscaler.model.times import format_time
 from autoscaler.planning.planner import Pacing
+from autoscaler.planning.state.commitments import added_machines
 from autoscaler.planning.state.drainability import Budgets
 from autoscaler.planning.state.move_limits import allowed_at_once, moves_resume
 from autoscaler.providers.protocol import DaemonProvider, Inventory
@@ -57,6 +60,7 @@ class ScaleDownController(Controller):
     _due: Sequence[Removal] = ()
     _latest: journal.Planned | None = None
     _durations: deque[float] = field(default_factory=lambda: deque([0.0], maxlen=2))
+    _prices: PriceHistory = field(default_factory=PriceHistory)
 
     def notice(self, event: Change | journal.Event) -> None:
         if isinstance(event, journal.DrainProgressed) and not event.nodes:
@@ -114,11 +118,14 @@ class ScaleDownController(Controller):
                 max_moved=_MOST_MOVED,
                 not_replaced=avoided.nodes,
                 no_replacements_from=avoided.pools,
+                shortages=replacement.shortages(inventory),
             )
             warnings = [*inventory.warnings, *avoided.warnings]
             plan = await planner.plan(snapshot, patient_pools(inventory), warnings, pacing)
         self.eligibility.update_timers(plan, snapshot.nodes, now)
         objections = self._objections({removal.node: removal.cause for removal in plan.remove}, snapshot, now)
+        self._prices.record(inventory.pools.values(), now)
+        objections |= self._unsettled_prices(plan, inventory, now)
         waiting = _with_replacement({name: each.reason for name, each in objections.items()}, plan, progress)
         self._forget_finished({*_to_go(plan), *pacing.leaving}, now)
         pools, seconds = list(inventory.pools.values()), self.clock.monotonic() - started
@@ -170,6 +177,19 @@ class ScaleDownController(Controller):
     def _objections(self, causes: Mapping[str, str], snapshot: Snapshot, now: float) -> dict[str, Objection]:
         nodes = (snapshot.nodes[name] for name in causes if name in snapshot.nodes)
         return {node.name: why for node in nodes if (why := self.eligibility.why_not(node, now, causes[node.name]))}
+
+    def _unsettled_prices(self, plan: Plan, inventory: Inventory, now: float) -> dict[str, Objection]:
+        """A node's timer also runs while nobody asks whether it is needed, so it cannot show that a price has held."""
+        purchases, removals = replacement.steps_of(plan)
+        if not removals or replacement.is_for_priority(plan, inventory):
+            return {}
+        timers = (inventory.pools[removal.pool].unneeded_time for removal in removals)
+        least_time = max(self.timing.unneeded_time if seconds is None else seconds for seconds in timers)
+        until = self._prices.settles_at(added_machines(inventory.pools, size_changes(purchases, removals)), least_time)
+        if now >= until:
+            return {}
+        message = f"prices have changed lately; it is replaced at {format_time(until)} if the saving lasts"
+        return {each.node: Objection(Reason(Code.NOT_UNNEEDED_LONG_ENOUGH, message), until) for each in removals}
 
     def _start_drain(self, plan: Plan, snapshot: Snapshot) -> Iterator[Command]:
         inventory, draining = self.provider.inventory(), self.drains.by_node()
@@ -230,13 +250,12 @@ class ScaleDownController(Controller):
             problems += tried[-1].problems
         if now >= progress.deadline:
             problems.append("it was not finished in time")
-        if phase is replacement.ReplacementPhase.DONE:
-            yield from replacement.end(progress, "", inventory, now)
-        elif problems:
-            yield from replacement.end(progress, problems[0], inventory, now)
+        if (is_done := phase is replacement.ReplacementPhase.DONE) or problems:
+            problem = "" if is_done else problems[0]
+            yield from replacement.end(progress, problem, inventory, now, self.timing.unneeded_time)
         elif phase is replacement.ReplacementPhase.DRAINING and not self._is_cooling_down(progress, now):
             drain = self._drain(intent.plan, list(progress.old.values()), snapshot)
-            drain.new_nodes, drain.saving = progress.new, intent.saving
+            drain.new_nodes, drain.saving = progress.new, NEVER if intent.for_priority else intent.saving
             yield StartDrain(drain, next_in_line=_to_go(plan) - drain.nodes.keys())
 
     def _is_cooling_down(self, progress: replacement.ReplacementProgress, now: float) -> bool:

@@ -87,7 +87,7 @@ class Allowance:
         shares = np.full(self.uses.shape, float(PLENTY))
         np.divide(np.maximum(self.left, 0), self.uses, out=shares, where=self.uses > 0)
         # Three machines at 0.1 are within a limit of 0.3, though not in floating point.
-        return (shares.min(axis=1, initial=PLENTY) + 1e-9).astype(np.int64)
+        return np.asarray(shares.min(axis=1, initial=PLENTY) + 1e-9, np.int64)
 
     def after(self, kinds: Sequence[int]) -> "Allowance":
         """What is left once one bin is taken for each entry."""

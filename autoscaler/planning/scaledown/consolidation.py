@@ -40,20 +40,29 @@ class Consolidation:
         """The nodes that no rule protects, whether or not they go."""
 
     def run(
-        self, holds: Mapping[str, Reason], preferred: Sequence[str], most_pods: int, shunned: Collection[str] = ()
+        self,
+        holds: Mapping[str, Reason],
+        preferred: Sequence[str],
+        most_pods: int,
+        shunned: Collection[str],
+        fell_back: Collection[str],
     ) -> None:
-        """No pod is moved to a `shunned` node, even if that stays."""
+        """No pod is moved to a `shunned` node, even if that stays. One that `fell_back` is replaced however full."""
         self.nodes = self.nodes | {name: self.nodes[name].closed() for name in shunned}
         self._shunned = shunned
         real = [node for node in self.nodes.values() if not node.is_virtual]
         self.kept = {node.name: reason for node in real if (reason := self.rules.objection(node, holds))}
-        self.movable = [node.name for node in real if node.name not in self.kept]
+        busy = {name for name in fell_back if name in self.kept and self.kept[name].reason is Code.NOT_UNDERUTILIZED}
+        reasons = {name: reason for name in busy if (reason := self.rules.why_not_move(self.nodes[name]))}
+        self.kept, busy = self.kept | reasons, busy - reasons.keys()
+        self.movable = [node.name for node in real if node.name not in self.kept or node.name in busy]
         if not self.movable:
             return
         leaving_nodes = [
             node for node in real if node.name in self.kept and self.kept[node.name].reason is Code.LEAVING
         ]
-        successors = [pod for node in (*leaving_nodes, *self._candidates()) for pod in self.rules.successors(node)]
+        movable_nodes = (self.nodes[name] for name in self.movable)
+        successors = [pod for node in (*leaving_nodes, *movable_nodes) for pod in self.rules.successors(node)]
         self.nodes = prepare(self.simulator, self.cluster, self.nodes, successors)
         self.moves = GuidedMoves(self.simulator, self.nodes, successors, self.config)
         self._make_room_for(leaving_nodes, preferred)
@@ -76,7 +85,7 @@ class Consolidation:
         """The nodes with these names go too. `nodes` and `spent` are the result."""
         self.nodes, self.spent = nodes, spent
         self.removed = [*self.removed, *names]
-        self.replaced = set(names)
+        self.replaced = {*self.replaced, *names}
         self.kept = {name: reason for name, reason in self.kept.items() if name not in self.replaced}
 
     def cost(self) -> tuple[float, int]:

@@ -1,13 +1,11 @@
-"""Replaces N nodes by M cheaper ones."""
+"""Replaces N nodes by M that are cheaper, or of a higher priority."""
 
-import dataclasses
 import math
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 
 import numpy as np
-from msgspec.structs import replace
 
 from autoscaler.model.reasons import Code, Reason
 from autoscaler.planning.packing.problem import PLENTY, Allowance, Bins, Demand, Floats, Items
@@ -21,7 +19,6 @@ from autoscaler.planning.scaledown.unguided import UnguidedMoves
 from autoscaler.planning.scaleup.attempt import ScaleUpProblem
 from autoscaler.planning.scaleup.pod_classes import classify
 from autoscaler.planning.scaleup.targets import Targets
-from autoscaler.planning.state.cluster_state import ClusterState
 from autoscaler.planning.state.pool_limits import PoolLimits
 from autoscaler.planning.state.sim_nodes import NodePhase, SimNode, SimNodes
 
@@ -29,44 +26,38 @@ _TRIES = 3
 _WINDOWS = 4
 
 
-@contextmanager
-def without_growth(cluster: ClusterState, pools: Collection[str]) -> Iterator[None]:
-    """Nothing is bought from these pools meanwhile."""
-    before, avoided = cluster.pools, Reason(Code.BACKED_OFF, "it did not deliver the last replacement")
-    cluster.pools = {name: replace(pool, no_growth=avoided) if name in pools else pool for name, pool in before.items()}
-    try:
-        yield
-    finally:
-        cluster.pools = before
-
-
-def replaceable(consolidation: Consolidation, excluded: Collection[str]) -> list[SimNode]:
-    """The nodes that repacking has kept and that a replacement may take, the most wasteful first."""
+def replaceable(consolidation: Consolidation, among: Collection[str]) -> list[SimNode]:
+    """Those of the nodes that repacking has kept and that a replacement may take, the most wasteful first."""
     cluster = consolidation.cluster
     kept = (consolidation.nodes[name] for name in consolidation.movable if name in consolidation.kept)
     loads = {
         node.name: sum(map(pod_size, pods)) / (cluster.pools[node.pool].price or 1e-9)
         for node in kept
-        if node.name not in excluded and node.phase is NodePhase.READY and not node.api_node.is_removal_requested
+        if node.name in among and node.phase is NodePhase.READY and not node.api_node.is_removal_requested
         if (pods := reschedulable_pods(node, cluster))
     }
     return [consolidation.nodes[name] for name in sorted(loads, key=loads.__getitem__)]
 
 
 def replace_nodes(
-    consolidation: Consolidation, candidates: Sequence[SimNode], most_nodes: int = 0, preferred: Sequence[str] = ()
+    consolidation: Consolidation,
+    candidates: Sequence[SimNode],
+    most_nodes: int,
+    preferred: Sequence[str],
+    *,
+    must_save: bool,
 ) -> None:
     """Add a replacement to `consolidation`. With `most_nodes` the daemon will buy it, so its drain is proved."""
     for window in _windows(candidates, preferred, most_nodes):
-        if _replace_some(consolidation, window, unguided=bool(most_nodes)):
+        if _replace_some(consolidation, window, unguided=bool(most_nodes), must_save=must_save):
             return
 
 
-def _replace_some(consolidation: Consolidation, window: Sequence[SimNode], *, unguided: bool) -> bool:
+def _replace_some(consolidation: Consolidation, window: Sequence[SimNode], *, unguided: bool, must_save: bool) -> bool:
     """Replace those of the nodes for which it pays. If the scheduler refuses a node's pods, try again without it."""
     simulator, nodes = consolidation.simulator, consolidation.nodes
     for _ in range(_TRIES):
-        if not (old := worth_replacing(consolidation, window)):
+        if not (old := worth_replacing(consolidation, window, must_save=must_save)):
             return False
         names, hidden_rules = [node.name for node in old], consolidation.config.has_hidden_rules
         packed = pack_replacement(
@@ -80,10 +71,11 @@ def _replace_some(consolidation: Consolidation, window: Sequence[SimNode], *, un
         after = {name: node for name, node in after.items() if node.planned_pods or name in nodes}
         bought = Counter(node.pool for name, node in after.items() if name not in nodes)
         affordable, spent = _affordable(consolidation, old, consolidation.cluster.totals.of_purchases(bought))
-        if refused := refused or set(names) - {node.name for node in affordable}:
+        unaffordable = set(names) - {node.name for node in affordable}
+        if refused := refused or unaffordable or _demoted(consolidation, after):
             window = [node for node in window if node.name not in refused]
             continue
-        if not _saves_enough(consolidation, old, after):
+        if must_save and not _saves_enough(consolidation, old, after):
             return False
         consolidation.record_replacement(names, after, spent)
         return True
@@ -97,6 +89,18 @@ def _with_left_over(consolidation: Consolidation, packed: PackedReplacement) -> 
         nodes, reason = consolidation.moves.move(nodes, [pod])
         refused |= {pod.node} if reason else set()
     return nodes, refused
+
+
+def _demoted(consolidation: Consolidation, after: SimNodes) -> set[str]:
+    """The old nodes whose pods would get a machine of a lower priority that is not prepaid. They would soon return."""
+    cluster, sizes = consolidation.cluster, PoolLimits(consolidation.cluster, after).sizes
+    new = [(node, cluster.pools[node.pool]) for name, node in after.items() if name not in consolidation.nodes]
+    return {
+        pod.node
+        for node, pool in new
+        for pod in node.planned_pods
+        if sizes[pool.name] > pool.prepaid and pod.node and cluster.machines[pod.node][0].priority > pool.priority
+    }
 
 
 def _saves_enough(consolidation: Consolidation, old: Sequence[SimNode], after: SimNodes) -> bool:
@@ -160,7 +164,7 @@ def _affordable(
     The new machines have `added` that much to the cluster's totals.
     """
     chosen, spent = [], consolidation.spent
-    spent = dataclasses.replace(spent, totals=spent.totals - added)
+    spent = replace(spent, totals=spent.totals - added)
     for node in nodes:
         if not consolidation.rules.limit_reached(spent, node):
             chosen.append(node)
@@ -168,8 +172,8 @@ def _affordable(
     return chosen, spent
 
 
-def worth_replacing(consolidation: Consolidation, nodes: Sequence[SimNode]) -> list[SimNode]:
-    """The candidates whose pods would run cheaper on new machines.
+def worth_replacing(consolidation: Consolidation, nodes: Sequence[SimNode], *, must_save: bool) -> list[SimNode]:
+    """The candidates whose pods would run cheaper on new machines, or without `must_save`, would run there at all.
 
     All their pods are packed again. The packer may buy new machines, or take a candidate with exactly its present
     pods, at its price less what replacing it must save. The candidates that it does not take even so are worth it.
@@ -183,10 +187,12 @@ def worth_replacing(consolidation: Consolidation, nodes: Sequence[SimNode]) -> l
     problem = ScaleUpProblem(consolidation.simulator, consolidation.nodes, classes, consolidation.deadline)
     targets = Targets(cluster, (), pool_limits, [pod_class.size for pod_class in classes])
     caps = np.zeros((len(targets.nodes) + len(candidates), len(classes)), np.int64)
+    priority_of = {pod.key: cluster.pools[node.pool].priority for node in candidates for pod in node.pods}
     for index, pod_class in enumerate(classes):
         allowed = np.array([problem.allows(pod_class, node) for node in targets.nodes], np.int64)
         holds = targets.each_holds(pod_class.size, allowed * (1 if pod_class.is_alone else PLENTY))
-        best = max(targets.priorities[(holds > 0) & ~targets.is_prepaid], default=0)
+        present = min(priority_of[pod.key] for pod in pod_class.pods)
+        best = targets.priorities[(holds > 0) & ~targets.is_prepaid].max(initial=present)
         caps[: len(targets.nodes), index] = holds * ((targets.priorities == best) | targets.is_prepaid)
 
     full_prices = np.array([cluster.pools[node.pool].price for node in candidates])
@@ -194,6 +200,8 @@ def worth_replacing(consolidation: Consolidation, nodes: Sequence[SimNode]) -> l
         full_prices * cluster.options.min_saving, list(map(consolidation.rules.eviction_cost, candidates))
     )
     prices = np.maximum(0, full_prices * (1 - 1e-6) - discounts)
+    if not must_save:  # Dearer than a machine for each of its pods.
+        prices[:] = (targets.prices.max() or 1) * (1 + max(len(node.pods) for node in candidates))
     blank = np.zeros((len(candidates), len(targets.resources)))
     bins = Bins(
         np.vstack([targets.rooms, blank]),

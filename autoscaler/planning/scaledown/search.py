@@ -1,13 +1,15 @@
 """Puts repacking and replacing together, so that each pod moves once and straight to where it stays."""
 
 import copy
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from autoscaler.model.reasons import Code, Reason
 from autoscaler.planning.scaledown.consolidation import Consolidation
 from autoscaler.planning.scaledown.replace import bought_back, replace_nodes, replaceable, worth_replacing
-from autoscaler.planning.state.sim_nodes import SimNode, SimNodes
+from autoscaler.planning.scaledown.scopes import Scope, Scopes, buying_only
+from autoscaler.planning.state.sim_nodes import SimNodes
 
 Repacker = Callable[[Mapping[str, Reason], Collection[str]], Consolidation]
 """Repacks afresh, given more nodes to keep and the nodes that are to take no pods."""
@@ -17,51 +19,85 @@ class _Way(NamedTuple):
     repacked: Consolidation
     whole: Consolidation
     """The same with the replacement."""
+    cost: tuple[int, float, int]
+    """Of the whole: the nodes that are left although a higher priority would take their pods, and then its own."""
 
 
-def repack_and_replace(repack: Repacker, before: SimNodes, excluded: Collection[str]) -> Consolidation:
-    """The whole destination. The `excluded` nodes are not replaced."""
-    best = min((way.whole for way in _ways(repack, {}, excluded)), key=Consolidation.cost)
-    if better_kept := bought_back(best, before):
-        return min(best, *(way.whole for way in _ways(repack, better_kept, excluded)), key=Consolidation.cost)
-    return best
+def repack_and_replace(repack: Repacker, before: SimNodes, scopes: Scopes) -> Consolidation:
+    """The whole destination."""
+    best = min(_ways(repack, {}, scopes), key=lambda way: way.cost)
+    if better_kept := bought_back(best.whole, before):
+        best = min(best, *_ways(repack, better_kept, scopes), key=lambda way: way.cost)
+    return best.whole
 
 
 def next_step(
-    repack: Repacker, excluded: Collection[str], most_nodes: int, preferred: Sequence[str], *, is_busy: bool
+    repack: Repacker, scopes: Scopes, most_nodes: int, preferred: Sequence[str], *, is_busy: bool
 ) -> Consolidation:
     """What the daemon does next on the way there: it repacks, and then replaces `most_nodes` at a time."""
-    ways = list(_ways(repack, {}, excluded))
-    step, whole = min(ways, key=lambda way: way.whole.cost())
+    ways = list(_ways(repack, {}, scopes))
+    repacked, whole, _ = min(ways, key=lambda way: way.cost)
+
+    def replacing(scope: Scope) -> Consolidation:
+        return _with_replacement(repacked, scope, most_nodes, preferred, first=whole.replaced)
+
+    step = repacked
     if whole.replaced and not (step.removed or is_busy):
-        candidates = sorted(_untouched(step, excluded), key=lambda node: node.name not in whole.replaced)
-        replace_nodes(step, candidates, most_nodes, preferred)
-        if not step.replaced:  # It pays only for more nodes at once, or its drain fails. So their room is of use again.
+        for scope in (scope for scope in scopes.in_turn if scope.nodes & whole.replaced):
+            step = replacing(scope)
+            trials = map(replacing, _trials(scope, step, scopes.untried))
+            if (step := next((trial for trial in trials if trial.replaced), step)).replaced:
+                break
+        else:  # It pays only for more nodes at once, or its drain fails. So their room is of use again.
             return min((way.repacked for way in ways), key=Consolidation.cost)
     waiting = Reason(Code.REPLACEMENT_UNDER_WAY, "it is to be replaced, once other nodes have come or gone")
     step.kept |= dict.fromkeys(whole.replaced & step.kept.keys(), waiting)
     return step
 
 
-def _ways(repack: Repacker, holds: Mapping[str, Reason], excluded: Collection[str]) -> Iterator[_Way]:
+def _trials(scope: Scope, step: Consolidation, untried: Collection[str]) -> Iterator[Scope]:
+    """In place of a step that counts on several machines which may not come: one of them, or as few as free a node."""
+    new = (node for name, node in step.nodes.items() if name not in step.cluster.nodes)
+    bought = Counter(node.pool for node in new if node.pool in untried)
+    for pool, most in bought.most_common(1):
+        counts = (2**power for power in range(most.bit_length()))
+        yield from (scope._replace(pools={pool: count}) for count in counts if count < bought.total())
+
+
+def _ways(repack: Repacker, holds: Mapping[str, Reason], scopes: Scopes) -> Iterator[_Way]:
     """Repacking may fill nodes that are then worth replacing. If so, it is tried again with those taking no pods.
 
     The nodes that it had emptied may then stay in their place, or take no pods either and be replaced too.
     """
+    outranked = {name for scope in scopes.in_turn if not scope.must_save for name in scope.nodes}
 
-    def with_replacement(repacked: Consolidation) -> _Way:
-        replace_nodes(whole := copy.copy(repacked), _untouched(repacked, excluded))
-        return _Way(repacked, whole)
+    def way(repacked: Consolidation) -> _Way:
+        whole = repacked
+        for scope in scopes.in_turn:
+            done, whole = whole.replaced, _with_replacement(whole, scope)
+            while whole.replaced != done and not scope.must_save:  # Once the best pools are full, the next best.
+                done, whole = whole.replaced, _with_replacement(whole, scope)
+        return _Way(repacked, whole, (len(outranked.difference(whole.removed)), *whole.cost()))
 
     first = repack(holds, ())
-    yield with_replacement(first)
-    candidates = replaceable(first, excluded)
-    if any(node.planned_pods for node in candidates) and (going := worth_replacing(first, candidates)):
-        names = [node.name for node in going]
-        yield with_replacement(repack(holds, names))
-        yield with_replacement(repack(holds, [*names, *first.removed]))
+    yield way(first)
+    going: list[str] = []
+    for scope in scopes.in_turn:
+        candidates = replaceable(first, scope.nodes)
+        if any(node.planned_pods for node in candidates):
+            with buying_only(first.cluster, scope.pools):
+                going += [node.name for node in worth_replacing(first, candidates, must_save=scope.must_save)]
+    if going:
+        yield way(repack(holds, going))
+        yield way(repack(holds, [*going, *first.removed]))
 
 
-def _untouched(consolidation: Consolidation, excluded: Collection[str]) -> list[SimNode]:
-    """The replaceable nodes that no pod is moved to."""
-    return [node for node in replaceable(consolidation, excluded) if not any(pod.node for pod in node.planned_pods)]
+def _with_replacement(
+    before: Consolidation, scope: Scope, most_nodes: int = 0, preferred: Sequence[str] = (), first: Collection[str] = ()
+) -> Consolidation:
+    """A copy, in which those nodes of the scope are replaced that are worth it and that no pod is moved to."""
+    untouched = [node for node in replaceable(before, scope.nodes) if not any(pod.node for pod in node.planned_pods)]
+    untouched.sort(key=lambda node: node.name not in first)
+    with buying_only(before.cluster, scope.pools):
+        replace_nodes(after := copy.copy(before), untouched, most_nodes, preferred, must_save=scope.must_save)
+    return after

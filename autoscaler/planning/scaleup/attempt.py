@@ -5,6 +5,7 @@
 3. The pods that are still left are offered a new node of each pool, with no proposal at all.
 """
 
+from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -17,9 +18,9 @@ from autoscaler.planning.scaleup.earlier_choices import EarlierChoices
 from autoscaler.planning.scaleup.host_spread import HostSpreadRepair, spread_over_hosts
 from autoscaler.planning.scaleup.pending_reasons import NO_NODE, explain
 from autoscaler.planning.scaleup.pod_classes import PendingByClass, PodClass
-from autoscaler.planning.scaleup.pod_groups import group_pods
+from autoscaler.planning.scaleup.pod_groups import GroupClass, group_pods
 from autoscaler.planning.scaleup.proof import Assignment, in_queue_order, prove
-from autoscaler.planning.scaleup.proposal import Proposal
+from autoscaler.planning.scaleup.proposal import Proposal, Proposed
 from autoscaler.planning.scaleup.stored_packing import restore_packing
 from autoscaler.planning.scaleup.targets import Targets
 from autoscaler.planning.scaleup.topology import TopologyIndex
@@ -30,6 +31,7 @@ from autoscaler.planning.state.sim_nodes import NodePhase, SimNode, SimNodes
 
 _PROPOSALS = 5
 _RECHECKS = 2
+_RESHARES = 6
 _LAST_RESORT_BATCH = 128
 
 
@@ -72,11 +74,13 @@ class AttemptSettings:
     """Whether to start from the packing that upcoming machines were bought for."""
     given_up: Mapping[str, Reason] = field(default_factory=dict)
     """Pods that are not tried."""
+    ranks_pools: bool = True
+    """Whether to fill the pools of a higher priority first."""
 
 
 class Attempt:
     def __init__(self, problem: ScaleUpProblem, settings: AttemptSettings) -> None:
-        self._problem, self._settings = problem, settings
+        self._problem, self.settings = problem, settings
         self.nodes = problem.nodes
         self.unplaced: dict[str, Reason] = {}
         self.restored_packing = False
@@ -90,11 +94,11 @@ class Attempt:
         """The pods that an earlier plan has provided for. Nothing is bought for them again."""
 
     def run(self) -> Self:
-        for turn in self._settings.turns:
+        for turn in self.settings.turns:
             self._settle(turn)
         for _ in range(_RECHECKS):
             self._recheck_spreads()
-        self.unplaced |= self._settings.given_up
+        self.unplaced |= self.settings.given_up
         return self
 
     @property
@@ -120,7 +124,7 @@ class Attempt:
 
     def _pending(self, classes: Iterable[PodClass]) -> PendingByClass:
         placed = {pod.key for node in self.nodes.values() for pod in node.planned_pods}
-        placed.update(self._settings.given_up)
+        placed.update(self.settings.given_up)
         return {c: pods for c in classes if (pods := [pod for pod in c.pods if pod.key not in placed])}
 
     def _allows(self, pod_class: PodClass, node: SimNode) -> bool:
@@ -169,7 +173,7 @@ class Attempt:
 
         Those choices may be out of date, so a refusal is not held against the node.
         """
-        problem, restores = self._problem, self._settings.restores_packing
+        problem, restores = self._problem, self.settings.restores_packing
         pending = self._pending(classes)
         assignments = problem.earlier.assignments(self.nodes, pending, self._allows, firm_only=not restores)
         if restores:
@@ -193,11 +197,9 @@ class Attempt:
         targets = Targets(problem.cluster, self.nodes.values(), pool_limits, [c.size for c in pending])
         if not targets.nodes:
             return []
+        targets.priorities *= self.settings.ranks_pools
         topology = TopologyIndex(self.nodes, problem.cluster.namespaces)
-        caps = find_caps(pending, targets, topology, self._allows, strict_hosts=self._settings.strict_hosts)
-        group_classes = group_pods(pending, caps, targets, topology)
-        proposal = Proposal(group_classes, find_shares(group_classes, targets, topology), targets)
-        packed = proposal.solve(pool_limits.sizes, problem.deadline)
+        group_classes, packed = self._pack(pending, targets, topology)
         repair = HostSpreadRepair(targets, topology, problem.class_of)
         proposed = repair.repair(spread_over_hosts(group_classes), packed, problem.deadline.checkpoint)
         self.repaired_host_spread |= proposed is not packed
@@ -210,6 +212,26 @@ class Attempt:
                 self.nodes[node.name] = node
             assignments += [(pod, node.name) for pod in one.pods]
         return in_queue_order(problem.cluster, self.nodes, assignments, problem.class_of)
+
+    def _pack(
+        self, pending: PendingByClass, targets: Targets, topology: TopologyIndex
+    ) -> tuple[Sequence[GroupClass], list[Proposed]]:
+        """If one of the cluster's limits leaves pods out, the packer may leave out those of one zone of a spread.
+
+        That would hold the other zones back. So only as many pods as it has taken are shared among the zones again.
+        """
+        for _ in range(_RESHARES):
+            caps = find_caps(pending, targets, topology, self._allows, strict_hosts=self.settings.strict_hosts)
+            group_classes = group_pods(pending, caps, targets, topology)
+            shares = find_shares(group_classes, targets, topology)
+            packed = Proposal(group_classes, shares, targets).solve(self.pool_limits().sizes, self._problem.deadline)
+            if not shares or targets.allowance.after([one.target for one in packed]).permits().all():
+                break
+            counts = Counter(self._problem.class_of[pod.key] for one in packed for pod in one.pods)
+            if not counts or all(counts[c] == len(pods) for c, pods in pending.items() if c.constraints.spreads):
+                break
+            pending = {c: pods[: counts[c]] for c, pods in pending.items() if counts[c]}
+        return group_classes, packed
 
     def _last_resort(self, pending: PendingByClass) -> bool:
         """Let the scheduler try the pods that no proposal could place. Returns whether any landed.

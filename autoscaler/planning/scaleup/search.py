@@ -2,9 +2,11 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import groupby
 
 from autoscaler.model.kinds import HOST
+from autoscaler.model.reasons import Code
 from autoscaler.planning.scaleup.attempt import Attempt, AttemptSettings, ScaleUpProblem, has_new_nodes
 
 
@@ -18,9 +20,19 @@ def find_nodes(problem: ScaleUpProblem) -> Attempt:
         return [left[rank] for rank in ranks], round(attempt.pool_limits().price, 9)
 
     best = min([first, *(Attempt(problem, settings).run() for settings in _alternatives(problem, first))], key=badness)
+    if _is_held_by_totals(problem, best) and len({pool.priority for pool in problem.cluster.pools.values()}) > 1:
+        # A preferred pool may have used up a limit within which others would take more pods. Price is no reason.
+        unranked = Attempt(problem, replace(best.settings, ranks_pools=False)).run()
+        best = min(best, unranked, key=lambda attempt: badness(attempt)[0])
     if problem.may_buy:  # Otherwise only the nodes are of interest.
         best.explain()
     return best
+
+
+def _is_held_by_totals(problem: ScaleUpProblem, attempt: Attempt) -> bool:
+    """Whether it has bought machines, and one of the cluster's limits may have kept it from buying more."""
+    is_limited = any(reason.reason is Code.LIMIT_REACHED for reason in attempt.unplaced.values())
+    return bool(problem.cluster.totals.limits) and is_limited and attempt.nodes.keys() != problem.nodes.keys()
 
 
 def _alternatives(problem: ScaleUpProblem, first: Attempt) -> Iterator[AttemptSettings]:

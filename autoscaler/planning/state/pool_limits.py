@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
-from typing import NamedTuple
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -23,7 +23,8 @@ def abridged(parts: Sequence[str]) -> list[str]:
     return [*parts[: _MOST_NAMED - 1], f"{len(parts) - _MOST_NAMED + 1} more"]
 
 
-class Offer(NamedTuple):
+@dataclass(frozen=True)
+class Offer:
     """Machines of one pool that may be bought on equal terms."""
 
     pool: str
@@ -54,7 +55,7 @@ class PoolLimits:
         if any(offer.is_prepaid for offer in self.offers):
             # What is paid for anyway is filled first, so it ranks with the best pool and is cheaper than that.
             best = max(offer.priority for offer in self.offers)
-            self.offers = [offer._replace(priority=best) if offer.is_prepaid else offer for offer in self.offers]
+            self.offers = [replace(offer, priority=best) if offer.is_prepaid else offer for offer in self.offers]
         self.headroom = dict.fromkeys(cluster.pools, 0)
         """How many more machines each pool may get, if no other gets any."""
         for offer in self.offers:

@@ -25,14 +25,16 @@ class Limit(NamedTuple):
     unit: str
     least: float
     most: float
+    """0 is no limit, as in cluster-autoscaler."""
     resource: str = ""
     """Empty for the price."""
     scale: int = 1
     """How much of the resource makes one unit."""
-    gpu_type: str = ""
+    gpu_type: str = GPU
+    """The resource's own name stands for any type."""
 
     def amount(self, capacity: Resources, labels: Mapping[str, str]) -> float:
-        if self.gpu_type and self.gpu_type != gpu_type(labels):
+        if self.gpu_type not in (GPU, gpu_type(labels)):
             return 0.0
         return capacity.get(self.resource, 0) / self.scale
 
@@ -54,17 +56,17 @@ class ClusterTotals:
     def __init__(self, nodes: Mapping[str, Node], pools: Collection[Pool], options: Options) -> None:
         self.limits = list(_limits(options))
         self._pools = {pool.name: pool for pool in pools}
-        self._is_price = np.array([not limit.resource for limit in self.limits], float)
+        self._is_price: Floats = np.array([not limit.resource for limit in self.limits], float)
         self._of_node: dict[str, Floats] = {}
         self._of_machine: dict[str, Floats] = {}
         self._staying = ordered = np.zeros(len(self.limits))
         if self.limits:
             ordered = self._count(nodes)
-        self.left: Floats = np.array([limit.most for limit in self.limits], float) - ordered
+        self.left: Floats = np.array([limit.most or math.inf for limit in self.limits], float) - ordered
         """Below each maximum, with the machines that are still to come and the nodes that are not yet gone."""
 
     def _count(self, nodes: Mapping[str, Node]) -> Floats:
-        total = self._is_price * hourly_price(self._pools.values(), {})
+        total: Floats = self._is_price * hourly_price(self._pools.values(), {})
         leaving = set()
         for pool in self._pools.values():
             machines = [machine for machine in pool.machines if machine.node in nodes]
@@ -93,7 +95,7 @@ class ClusterTotals:
 
     def of_machine(self, pool: str, price: float) -> Floats:
         """What one more machine of the pool takes, if it costs that much."""
-        return self._of_machine.get(pool, 0) + self._is_price * price
+        return self._of_machine.get(pool, 0.0) + self._is_price * price
 
     def of_purchases(self, counts: Mapping[str, int]) -> Floats:
         total = np.zeros(len(self.limits))
