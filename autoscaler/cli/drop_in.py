@@ -65,6 +65,7 @@ HONOURED: dict[str, Flag] = {
 ALWAYS = {
     "balance-similar-node-groups": "true",
     "emit-per-nodegroup-metrics": "true",
+    "enable-provisioning-requests": "true",
     "enforce-node-group-min-size": "true",
     "leader-elect": "true",
     "leader-elect-resource-lock": "leases",

@@ -1,4 +1,4 @@
-# What the scheduler reads, and what decides whether a pod may move. No Secrets, and one ConfigMap.
+# What the scheduler reads, and what decides whether a pod may move. No Secrets, and two ConfigMaps.
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -13,6 +13,7 @@ rules:
       - persistentvolumeclaims
       - persistentvolumes
       - pods
+      - podtemplates
       - replicationcontrollers
       - services
     verbs: [list, watch]
@@ -40,6 +41,9 @@ rules:
   - apiGroups: [shadowscale.dev, scheduling.koordinator.sh]
     resources: [reservations]
     verbs: [list, watch]
+  - apiGroups: [autoscaling.x-k8s.io]
+    resources: [provisioningrequests]
+    verbs: [list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -57,7 +61,7 @@ metadata:
 rules:
   - apiGroups: [""]
     resources: [configmaps]
-    resourceNames: [cluster-autoscaler-priority-expander]
+    resourceNames: [cluster-autoscaler-priority-expander, shadowscale]
     verbs: [list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1

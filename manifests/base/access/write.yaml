@@ -26,6 +26,12 @@ rules:
   - apiGroups: [shadowscale.dev]
     resources: [reservations/status]
     verbs: [patch]
+  - apiGroups: [autoscaling.x-k8s.io]
+    resources: [provisioningrequests]
+    verbs: [get]
+  - apiGroups: [autoscaling.x-k8s.io]
+    resources: [provisioningrequests/status]
+    verbs: [update]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
