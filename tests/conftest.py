@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import os
 
 import pytest
 
@@ -9,6 +10,9 @@ from autoscaler.sandbox.control_plane import ControlPlane
 from autoscaler.sandbox.daemon_process import DaemonProcess
 from tests.relay import Relay
 from tests.support import SharedPlane
+
+# A test that asks for a Kubernetes version that does not exist should not ask the internet.
+os.environ["SHADOWSCALE_RELEASES"] = "off"
 
 
 def _shared(folder, **settings):

@@ -110,12 +110,12 @@ class ControlPlane:
         self._request_limits = {} if throttled else {"qps": 1000, "burst": 2000}
         self.folder = folder.absolute()
         self._state = self.folder / "sandbox-state"
+        self.minor = locate("kube-apiserver", minor, exact=True).minor
         self._binaries = {
-            name: locate(name, minor)
-            for name in ("etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl")
+            name: locate(name, self.minor, exact=True)
+            for name in ("etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler")
         }
-        self.minor = self._binaries["kube-apiserver"].minor
-        self.kubectl = self._binaries["kubectl"].path
+        self.kubectl = locate("kubectl", self.minor).path  # It works with the neighbouring versions too.
         self.target = ApiServer("target", self._state / "target")
         self.control = ApiServer("control", self._state / "control") if split else self.target
         self._etcd = f"http://127.0.0.1:{free_port()}"

@@ -12,7 +12,7 @@ from autoscaler.sandbox.builders import make
 from autoscaler.sandbox.control_plane import ControlPlane
 from autoscaler.sandbox.daemon_process import DaemonProcess
 from autoscaler.sandbox.sandbox import Sandbox
-from autoscaler.toolchain.binaries import MINORS
+from autoscaler.toolchain.binaries import OLDEST
 from tests.daemon.harness import (
     QUICK,
     WHOLE,
@@ -240,7 +240,7 @@ async def test_without_tolerations_small_pods_of_a_spread_leave_the_room_of_larg
 
 async def test_a_pod_that_an_old_scheduler_overlooks_is_retried_and_costs_its_pool_nothing(tmp_path, daemons):
     """A pod of the spread's own kind is bound in the other zone, which does not wake the waiting one."""
-    async with ControlPlane(tmp_path, minor=MINORS[0]) as plane, Sandbox(plane) as sandbox:
+    async with ControlPlane(tmp_path, minor=OLDEST) as plane, Sandbox(plane) as sandbox:
         [here], [there] = [await node_names(sandbox, zone, 1, zone=zone, high=1) for zone in "ab"]
         await pin(sandbox, "full", there, "3500m")
         await sandbox.deploy("web", 2, "1", **spread("web"))
