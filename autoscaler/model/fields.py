@@ -44,6 +44,7 @@ _CONTAINERS = _list(
     name=str,
     image=str,
     restartPolicy=str,
+    restartPolicyRules=_list(action=str),
     resources=_of(requests=_QUANTITIES, limits=_QUANTITIES, claims=_list(name=str, request=str)),
     ports=_list(containerPort=_INT32, hostPort=_INT32, hostIP=str, protocol=str),
 )
@@ -92,6 +93,7 @@ _POD_SPEC = _of(
     containers=_CONTAINERS,
     initContainers=_CONTAINERS,
     hostNetwork=bool,
+    hostUsers=bool,
     nodeName=str,
     nodeSelector=_TEXTS,
     overhead=_QUANTITIES,
@@ -125,7 +127,7 @@ _POD_SPEC = _of(
 )
 TEMPLATE = _of(metadata=_META, spec=_POD_SPEC)
 _WORKLOAD = {"replicas": _INT32, "minReadySeconds": _INT32, "selector": _SELECTOR, "template": TEMPLATE}
-_GRANTED = _list(name=str, resources=_of(requests=_QUANTITIES))
+_GRANTED = {"resources": _of(requests=_QUANTITIES), "allocatedResources": _QUANTITIES}
 
 _BODIES: dict[Kind, dict[str, Any]] = {
     kinds.POD: {
@@ -135,9 +137,10 @@ _BODIES: dict[Kind, dict[str, Any]] = {
             startTime=str,
             nominatedNodeName=str,
             conditions=_CONDITIONS,
-            containerStatuses=_GRANTED,
-            initContainerStatuses=_GRANTED,
+            containerStatuses=_list(name=str, **_GRANTED),
+            initContainerStatuses=_list(name=str, **_GRANTED),
             resourceClaimStatuses=_list(name=str, resourceClaimName=str),
+            **_GRANTED,
         ),
     },
     kinds.NODE: {

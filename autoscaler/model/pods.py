@@ -194,12 +194,17 @@ def _requests(spec: Obj) -> Resources:
     return {name: value for name, value in summed.items() if value}
 
 
+def _granted(status: Obj) -> Resources:
+    """What the kubelet has given or promised to a pod or container."""
+    return larger(_container_requests(status), parse_resources(status.get("allocatedResources")))
+
+
 def _default_containers(spec: Obj, granted: list[Obj], is_infeasible: bool) -> None:
     """Do what the API server does to a pod, and charge a resized container as the scheduler does.
 
     That is the larger of its two sizes, or the size that it has if the kubelet has called the resize infeasible.
     """
-    sizes = {status.get("name"): _container_requests(status) for status in granted if "resources" in status}
+    sizes = {status.get("name"): _granted(status) for status in granted if "resources" in status}
     for container in (*spec.get("initContainers", ()), *spec.get("containers", ())):
         asked = parse_resources(get_path(container, "resources", "limits")) | _container_requests(container)
         if is_infeasible and container.get("name") in sizes:
@@ -213,13 +218,19 @@ def _default_containers(spec: Obj, granted: list[Obj], is_infeasible: bool) -> N
             container["ports"] = on_host
 
 
-def _default_pod_level(spec: Obj) -> None:
-    """A pod-level limit is also the request, unless the pod or, for cpu and memory, one of its containers has one."""
+def _default_pod_level(spec: Obj, granted: Obj, is_infeasible: bool) -> None:
+    """A pod-level limit is also the request, unless the pod or, for cpu and memory, one of its containers has one.
+
+    A resize of the whole pod is charged like that of a container.
+    """
     containers = (*spec.get("initContainers", ()), *spec.get("containers", ()))
     for name, limit in get_path(spec, "resources", "limits", default={}).items():
         is_left_to_containers = any(name in _container_requests(container) for container in containers)
         if name.startswith("hugepages-") or (name in ("cpu", "memory") and not is_left_to_containers):
             spec["resources"].setdefault("requests", {}).setdefault(name, limit)
+    if "resources" in granted and (asked := _container_requests(spec)):
+        charged = larger({} if is_infeasible else asked, _granted(granted))
+        spec["resources"]["requests"] = format_resources({name: charged.get(name, 0) for name in asked})
 
 
 _templates: WeakValueDictionary[bytes, PodTemplate] = WeakValueDictionary()
@@ -229,16 +240,18 @@ _encode = msgspec.json.Encoder(order="sorted").encode
 def _template(meta: Obj, reference: Obj | None, spec: Obj, status: Obj, is_infeasible: bool) -> PodTemplate:
     owner = reference and Owner(*(reference.get(field, "") for field in ("apiVersion", "kind", "name", "uid")))
     granted = [*status.get("containerStatuses", ()), *status.get("initContainerStatuses", ())]
+    to_pod: Obj = {field: status[field] for field in ("resources", "allocatedResources") if field in status}
     claims = status.get("resourceClaimStatuses", [])
     common = (meta["namespace"], meta.get("labels", {}), meta.get("annotations", {}), owner or None, spec, claims)
     # A template is cached under two digests: of its fields as they were written, which spares most pods the work
     # below, and of their normal form, so that `0.5` and `500m` give the same object.
-    as_written = hashlib.blake2b(_encode((common, granted, is_infeasible)), digest_size=16).digest()
+    as_written = hashlib.blake2b(_encode((common, granted, to_pod, is_infeasible)), digest_size=16).digest()
     if (template := _templates.get(as_written)) is None:
         schemas.normalise(spec, "spec")
         schemas.normalise(granted, "status.containerStatuses")
+        schemas.normalise(to_pod, "status")
         _default_containers(spec, granted, is_infeasible)
-        _default_pod_level(spec)
+        _default_pod_level(spec, to_pod, is_infeasible)
         digest = hashlib.blake2b(_encode(common), digest_size=16).digest()
         template = _templates.get(digest) or PodTemplate(digest.hex(), *common, _requests(spec))
         _templates[as_written] = _templates[digest] = template

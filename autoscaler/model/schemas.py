@@ -34,7 +34,7 @@ _ANNOTATION_DOMAINS = (
 MIRROR = "kubernetes.io/config.mirror"
 INDEX_FAILURES = "batch.kubernetes.io/job-index-failure-count"
 _QUANTITY_MAPS = {"requests", "limits", "overhead", "capacity", "allocatable", "podFixed"}
-_QUANTITY_MAPS |= {"default", "defaultRequest", "max", "min"}
+_QUANTITY_MAPS |= {"default", "defaultRequest", "max", "min", "allocatedResources"}
 _FREE_KEYS = ("matchLabels", "nodeSelector", "selector")  # Users choose the keys below these.
 _LEFT_AS_THEY_ARE = (kinds.MACHINE_CLASS, kinds.CSI_NODE, kinds.PROVISIONING_REQUEST, kinds.SETTINGS_MAP)
 

@@ -16,7 +16,8 @@ from autoscaler.toolchain.children import spawn
 # How a Go command reports that it will not start. Nothing in our part of the command line or the file causes that.
 _REFUSED_TO_START = re.compile(r'"command failed" err="(.*)"|^Error: (.*)', re.MULTILINE)
 # When idle, these versions retry a refused pod at once. We would turn its binding down, but it takes time to undo.
-_IGNORE_BACKOFF = ("1.33", "1.34")
+# A scheduler refuses to start with a gate that it does not know, so a later version is added once it has been read.
+_IGNORE_BACKOFF = ("1.33", "1.34", "1.35", "1.36", "1.37")
 
 
 class SchedulerProcess:

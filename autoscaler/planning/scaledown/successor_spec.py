@@ -53,8 +53,9 @@ def _container(own: Obj, wanted: Obj) -> Obj:
     merged = dict(own)
     if (requests := larger(_requests(own), _requests(wanted))) != _requests(own):
         merged["resources"] = own.get("resources", {}) | {"requests": format_resources(requests)}
-    if ports := _union(own.get("ports", []), wanted.get("ports", [])):
-        merged["ports"] = ports
+    for field in ("ports", "restartPolicyRules"):
+        if entries := _union(own.get(field, []), wanted.get(field, [])):
+            merged[field] = entries
     return merged
 
 

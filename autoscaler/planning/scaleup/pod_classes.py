@@ -9,6 +9,7 @@ from autoscaler.model.pods import Pod, PodTemplate
 from autoscaler.model.quantities import Resources
 from autoscaler.planning.state.cluster_state import ClusterState
 from autoscaler.planning.state.constraints import Constraints, Spread, Term, canonical, constraints_of, one_to_a_host
+from autoscaler.planning.state.node_features import feature_demands
 from autoscaler.planning.state.sim_nodes import SimNodes, is_placeholder
 from autoscaler.planning.state.volumes import scheduled_volumes
 
@@ -86,14 +87,14 @@ def classify(cluster: ClusterState, nodes: SimNodes, pods: Sequence[Pod], *, hid
 def _class_of(cluster: ClusterState, pod: Pod, terms: Iterable[Term], hidden_rules: bool) -> PodClass:
     pod_template, spec, constraints = pod.template, pod.template.spec, constraints_of(pod.template)
     node_constraints = canonical((spec.get("nodeSelector"), get_path(spec, "affinity", "nodeAffinity")))
-    volumes = cluster.volumes.likeness(pod)
+    volumes, features = cluster.volumes.likeness(pod), feature_demands(spec)
     devices = (
         (pod_template.namespace, spec["resourceClaims"], pod_template.claim_statuses)
         if "resourceClaims" in spec
         else None
     )
     node_filter_key = node_constraints + canonical(
-        (pod_template.scheduler, spec.get("tolerations"), sorted(constraints.ports), volumes, devices)
+        (pod_template.scheduler, spec.get("tolerations"), sorted(constraints.ports), volumes, devices, features)
     )
     matched_terms = frozenset(term for term in terms if term.matches(pod_template, cluster.namespaces))
     rank = float("-inf") if is_placeholder(pod) else pod_template.priority

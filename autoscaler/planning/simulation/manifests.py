@@ -7,6 +7,7 @@ from autoscaler.model.marks import CLOSED_TAINT, DRAIN_TAINT
 from autoscaler.model.pods import Pod
 from autoscaler.model.quantities import format_resources
 from autoscaler.planning.state.constraints import host_ports
+from autoscaler.planning.state.node_features import restart_rules
 from autoscaler.planning.state.sim_nodes import NodePhase, SimNode, requests_of
 from autoscaler.planning.state.volumes import claim_name
 from autoscaler.shadow.config import PROBE_PROFILE
@@ -84,4 +85,6 @@ def without_size_and_neighbours(pod: Obj) -> Obj:
     spec = {field: value for field, value in pod["spec"].items() if field not in left_out}
     spec["affinity"] = {"nodeAffinity": get_path(spec, "affinity", "nodeAffinity")}
     spec["containers"] = [{"name": "main", "ports": host_ports(pod["spec"])}]
+    if rules := restart_rules(pod["spec"]):
+        spec["containers"][0]["restartPolicyRules"] = rules
     return {"metadata": {field: pod["metadata"][field] for field in ("name", "namespace")}, "spec": spec}
