@@ -31,7 +31,7 @@ async def render(folder):
 
 
 def find(rendered, kind):
-    return [obj for obj in yaml.safe_load_all(rendered) if obj["kind"] == kind]
+    return [obj for obj in yaml.safe_load_all(rendered) if obj and obj["kind"] == kind]
 
 
 async def run_in_pod(folder, script, args, server, account, env=None):

@@ -1,0 +1,26 @@
+{{/* The namespace of the daemon's service account, in the cluster that this release is for. */}}
+{{- define "shadowscale.accountNamespace" -}}
+{{ eq .Values.setup "gardener-target" | ternary "kube-system" .Release.Namespace }}
+{{- end }}
+
+{{/*
+Prints the objects of `text`, which are written for an account in kube-system. It takes the chart as `root`.
+With `namespace` they move there, except that the roles for machines move to `machines`.
+*/}}
+{{- define "shadowscale.objects" -}}
+{{- range $document := splitList "\n---\n" .text }}
+  {{- $object := fromYaml $document }}
+  {{- $isForWriting := dig "metadata" "labels" "shadowscale.dev/access" "" $object | eq "write" }}
+  {{- if and $object.kind (not (and $isForWriting $.root.Values.recommendOnly)) }}
+    {{- if $.namespace }}
+      {{- $isForMachines := dig "metadata" "labels" "app.kubernetes.io/component" "" $object | eq "machines" }}
+      {{- $_ := set $object.metadata "namespace" (ternary $.machines $.namespace $isForMachines) }}
+    {{- end }}
+    {{- range $object.subjects }}
+      {{- $_ := set . "namespace" (include "shadowscale.accountNamespace" $.root) }}
+    {{- end }}
+---
+{{ toYaml $object }}
+  {{- end }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,68 @@
+{{- /* What runs beside machine-controller-manager: base/daemon, with the values written into it. */}}
+{{- if ne .Values.setup "gardener-target" }}
+  {{- $values := .Values }}
+  {{- $isGardener := eq .Values.setup "gardener-control" }}
+  {{- $machines := ternary .Release.Namespace .Values.machinesNamespace $isGardener }}
+  {{- $documents := .Files.Get "base/daemon/deployment.yaml" | splitList "\n---\n" }}
+  {{- $deployment := index $documents 0 | fromYaml }}
+  {{- $budget := index $documents 1 }}
+  {{- $service := index $documents 2 | fromYaml }}
+  {{- $template := $deployment.spec.template }}
+  {{- $pod := $template.spec }}
+  {{- $container := first $pod.containers }}
+  {{- $args := list (printf "--namespace=%s" $machines) }}
+  {{- $mounts := $container.volumeMounts }}
+  {{- $volumes := list }}
+  {{- range $pod.volumes }}
+    {{- $isReplaced := and (eq .name "state") (not (empty $values.stateVolume)) }}
+    {{- $volumes = append $volumes (ternary (merge (dict "name" "state") $values.stateVolume) . $isReplaced) }}
+  {{- end }}
+  {{- $others := list $budget (.Files.Get "base/daemon/rbac.yaml") }}
+
+  {{- if $isGardener }}
+    {{- $text := .Files.Get "overlays/gardener/control/deployment.yaml" }}
+    {{- $patch := (replace "generic-token-kubeconfig " (printf "%q " .Values.genericKubeconfig) $text | fromYaml).spec.template }}
+    {{- $mount := first (first $patch.spec.containers).volumeMounts }}
+    {{- $args = list (printf "--target-kubeconfig=%s/kubeconfig" $mount.mountPath) "--control-kubeconfig=inClusterConfig" }}
+    {{- $mounts = prepend $mounts $mount }}
+    {{- $volumes = concat $patch.spec.volumes $volumes }}
+    {{- $_ := merge $template.metadata $patch.metadata }}
+    {{- $_ := set $pod "priorityClassName" $patch.spec.priorityClassName }}
+    {{- $others = append $others (.Files.Get "overlays/gardener/control/shoot-access.yaml") }}
+    {{- if .Values.serviceMonitor.enabled }}
+      {{- /* From this, Gardener makes the network policies that let its Prometheus scrape. */}}
+      {{- $ports := list (dict "protocol" "TCP" "port" (first $container.ports).containerPort) | toJson }}
+      {{- $key := "networking.resources.gardener.cloud/from-all-scrape-targets-allowed-ports" }}
+      {{- $_ := set $service.metadata "annotations" (dict $key $ports) }}
+    {{- end }}
+  {{- end }}
+
+  {{- if .Values.recommendOnly }}
+    {{- $args = append $args "--recommend-only" }}
+    {{- $_ := set $deployment.spec "replicas" 1 }}
+  {{- end }}
+  {{- if not (kindIs "invalid" .Values.replicas) }}
+    {{- $_ := set $deployment.spec "replicas" .Values.replicas }}
+  {{- end }}
+
+  {{- $image := printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) }}
+  {{- $_ := set $container "image" (list $image .Values.image.digest | compact | join "@") }}
+  {{- $_ := set $container "args" (concat $container.args $args .Values.args) }}
+  {{- $_ := set $container "volumeMounts" (concat $mounts .Values.extraVolumeMounts) }}
+  {{- $_ := set $pod "volumes" (concat $volumes .Values.extraVolumes) }}
+  {{- if .Values.stateVolume }}
+    {{- $_ := set $pod.securityContext "fsGroup" $pod.securityContext.runAsGroup }}
+  {{- end }}
+  {{- range $key, $value := pick .Values "env" "resources" }}
+    {{- if $value }}{{ $_ := set $container $key $value }}{{ end }}
+  {{- end }}
+  {{- range $key, $value := pick .Values "priorityClassName" "nodeSelector" "tolerations" "affinity" "imagePullSecrets" }}
+    {{- if $value }}{{ $_ := set $pod $key $value }}{{ end }}
+  {{- end }}
+  {{- $_ := merge $template.metadata.labels .Values.podLabels }}
+  {{- with .Values.podAnnotations }}{{ $_ := set $template.metadata "annotations" . }}{{ end }}
+
+  {{- range $text := concat (list (toYaml $deployment) (toYaml $service)) $others }}
+    {{- include "shadowscale.objects" (dict "root" $ "text" $text "namespace" $.Release.Namespace "machines" $machines) }}
+  {{- end }}
+{{- end }}

@@ -1,0 +1,59 @@
+# single-cluster:   one cluster holds the nodes, machine-controller-manager and shadowscale.
+# gardener-control: the daemon, for the shoot's namespace in the seed.
+# gardener-target:  its roles, for the shoot.
+setup: single-cluster
+# One replica that publishes plans, with no right to write anything. Under Gardener, set it for both halves.
+recommendOnly: false
+
+image:
+  repository: shadowscale
+  tag: ""  # Default: the chart's appVersion.
+  digest: ""
+imagePullSecrets: []
+
+# The namespace of the MachineDeployments, in a single cluster. Under Gardener it is the release's.
+machinesNamespace: default
+# The Secret generic-token-kubeconfig-… in the shoot's namespace, for gardener-control.
+genericKubeconfig: generic-token-kubeconfig
+
+# More flags of `shadowscale run`, such as --max-price-total=40.
+args: []
+env: []
+# The keys of the ConfigMap kube-system/shadowscale. Leave it empty if the cluster's owner keeps that ConfigMap.
+settings: {}
+
+# Grants `patch` on pods, within an admission policy. It is left out on Kubernetes 1.29, which lacks those.
+exactHandOver: true
+# Installs the Reservation resource. An uninstall keeps it, with the Reservations.
+reservations: true
+
+# Where empty, these are as in base/daemon/deployment.yaml.
+replicas: null
+priorityClassName: ""
+resources: {}
+nodeSelector: {}
+tolerations: []
+affinity: {}
+podLabels: {}
+podAnnotations: {}
+# A volume source for the decision log and the history, such as {persistentVolumeClaim: {claimName: shadowscale}}.
+stateVolume: {}
+extraVolumes: []
+extraVolumeMounts: []
+
+# The daemon's port asks for no credentials, and shows the names of pods and nodes. Only these peers may reach it.
+networkPolicy:
+  enabled: true
+  from:
+    - namespaceSelector: {}
+      podSelector:
+        matchLabels: {app.kubernetes.io/name: prometheus}
+
+# Both need the Prometheus operator. The labels are those by which your Prometheus selects them.
+serviceMonitor:
+  enabled: false
+  labels: {}
+  interval: 30s
+alerts:
+  enabled: false
+  labels: {}
