@@ -92,6 +92,7 @@ def test_every_honoured_flag_changes_the_settings(flag, tmp_path):
     (tmp_path / "file").write_text("m5.large: 0.1")
     special = {"nodes": ["0:1:p"], "cloud-provider": ["mcm"], "consolidate": ["off"], "v": ["4"]}
     special |= {"mcm-version": ["v0.60.0"], "hand-over": ["nominate"], "disruption-window": ["Sat"]}
+    special |= {"cores-total": ["0:32"], "memory-total": ["0:64"], "gpu-total": ["nvidia-l4:0:8"]}
     plain, outcomes = translate([], {}), []
     for value in special.get(flag, [tmp_path / "file", "true", "false", "7s", "12s", "0.25", "77"]):
         try:

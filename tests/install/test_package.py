@@ -1,9 +1,13 @@
-"""The demo runs to its end outside the checkout, from a built wheel."""
+"""The demo runs to its end outside the checkout, from a built wheel, and the image's versions agree with it."""
 
 import re
 import site
 import sys
+import tomllib
 import venv
+
+import yaml
+from packaging.requirements import Requirement
 
 from tests.support import ROOT, execute
 
@@ -32,3 +36,12 @@ async def test_the_demo_runs_from_a_wheel(tmp_path):
     assert [pods for _, pods in (grown, busy, shrunk)] == ["18", "22", "6"]
     assert float(shrunk[0]) < float(grown[0]) < float(busy[0])
     assert not list((tmp_path / "tmp").iterdir())
+
+
+def test_the_images_pinned_versions_are_ones_that_the_project_allows():
+    lines = (ROOT / "image/requirements.txt").read_text().splitlines()
+    pinned = dict(line.split("==") for line in lines if not line.startswith("#"))
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    for needed in map(Requirement, project["dependencies"]):
+        assert pinned[needed.name] in needed.specifier, needed
+    assert yaml.safe_load((ROOT / "manifests/Chart.yaml").read_text())["appVersion"] == project["version"]
