@@ -14,6 +14,7 @@ from autoscaler.sandbox.mcm.terms import phase_of, replicas_of
 from autoscaler.sandbox.sandbox import Sandbox
 from autoscaler.sandbox.stores import is_deleting, name_of
 from autoscaler.sandbox.virtual.loop import running_clock
+from benchmarks.gangs import GANG_POOLS
 from benchmarks.invariants import is_replacing, pending_pods
 from benchmarks.moves import is_open
 from benchmarks.scenario import POOL_SETTINGS, POOLS, insist
@@ -29,7 +30,7 @@ OWN_POOLS: dict[str, Obj] = {
 MOST_CORES, MOST_PRICE = 72, 22.0
 ELASTIC_REPLICAS = 2
 
-_ALL_POOLS = POOLS | OWN_POOLS | {GPU_POOL: GPU_POOL_SETTINGS}
+_ALL_POOLS = POOLS | OWN_POOLS | GANG_POOLS | {GPU_POOL: GPU_POOL_SETTINGS}
 _MINUTE, _HOUR = 60, 3600
 # The longest pause after a failed try, and the timers of a first machine and of the rest, with as much to spare.
 _RETURN_TIME = 10 * _HOUR

@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from autoscaler.model.kinds import Obj, annotations_of, controller_of, get_path, key_of, labels_of
 from autoscaler.model.nodes import taints_of
 from autoscaler.model.times import format_time
-from autoscaler.sandbox.mcm.terms import PRIORITY, TRIGGER, phase_of, replicas_of
+from autoscaler.sandbox.mcm.terms import PRIORITY, TRIGGER, allowance, phase_of, replicas_of
 from autoscaler.sandbox.pods import workload_on
 from autoscaler.sandbox.sandbox import Sandbox
 from autoscaler.sandbox.stores import is_deleting, name_of
@@ -23,7 +23,7 @@ PROTECTED_APP = "precious"
 GUARDED_APP, GUARDED_MINIMUM = "guarded", 2
 
 _STATE = "shadowscale.dev/state"
-_TAINTS = ("ToBeDeletedByClusterAutoscaler", "DeletionCandidateOfClusterAutoscaler", "shadowscale-closed", "-held")
+_TAINTS = ("ToBeDeletedByClusterAutoscaler", "DeletionCandidateOfClusterAutoscaler", "shadowscale-")
 _MARKS = [f"shadowscale.dev/{name}" for name in ("awaiting-pods", "tainted", "former-priority", "unneeded-since")]
 
 
@@ -37,7 +37,7 @@ def leftovers(sandbox: Sandbox) -> list[str]:
         node = sandbox.world.node_of(machine)
         if not is_deleting(machine):
             marks = [key for obj in (machine, node or machine) for key in annotations_of(obj) if key in _MARKS]
-            marks += [taint["key"] for taint in taints_of(node or {}) if taint["key"].endswith(_TAINTS)]
+            marks += [taint["key"] for taint in taints_of(node or {}) if any(map(taint["key"].count, _TAINTS))]
             marks += [PRIORITY] if annotations_of(machine).get(PRIORITY, "3") != "3" else []
             found += [f"{mark} on {name_of(machine)}" for mark in marks]
     return found + [f"the replacement of {name_of(pool)}" for pool in sandbox.world.pools.all() if is_replacing(pool)]
@@ -64,6 +64,8 @@ class Invariants:
         """The pools whose freeze is the scenario's doing."""
         self.prepaid: dict[str, int] = {}
         """By pool. While it has no more machines than that, they may be empty."""
+        self.requested_pods = 0
+        """Those that a ProvisioningRequest asks room for. They wait like pending ones."""
         self._sandbox, self._world, self._staleness = sandbox, sandbox.world, staleness
         self._time = asyncio.get_running_loop().time
         self._pending = deque([(self._time(), 0)])
@@ -73,6 +75,8 @@ class Invariants:
         self._made_after_a_removal: set[str] = set()
         self._shrunk_by_us: dict[str, bool] = {}
         """By pool: whether its latest deletion was the daemon's."""
+        self._surge_then: dict[str, int] = {}
+        """By pool: its maxSurge at that deletion."""
 
     def watch(self) -> None:
         """Call it once the guarded pods run."""
@@ -117,7 +121,7 @@ class Invariants:
         coming = size - sum(self._world.node_of(machine) is not None for machine in machines)
         while len(self._pending) > 1 and self._pending[1][0] < self._time() - self._staleness:
             self._pending.popleft()
-        if coming > (waiting := max(count for _, count in self._pending)):
+        if coming > (waiting := max(count for _, count in self._pending) + self.requested_pods):
             self.report(f"pool {name} has {coming} machines on their way for {waiting} pods")
 
     def _check_deletions(self, machine: Obj) -> None:
@@ -125,6 +129,8 @@ class Invariants:
             # MCM drains and deletes these by itself, with whatever runs on them.
             is_mcms = record.phase == "Failed" or self._is_outdated(machine)
             self._shrunk_by_us[record.pool] = not is_mcms
+            if pool := self._world.pools.get(record.pool):
+                self._surge_then[record.pool] = allowance(pool, "maxSurge")
             if record.pods and not is_mcms:
                 self.report(f"{record.machine} was deleted from under {', '.join(record.pods)}")
 
@@ -147,7 +153,11 @@ class Invariants:
     def _check_freezes(self, _: Obj) -> None:
         for freeze in self._new("freezes"):
             if self._shrunk_by_us.get(freeze.pool) and freeze.pool not in self.frozen_by_hand:
-                self.report(f"removals made MCM freeze pool {freeze.pool}")
+                pool, surge = self._world.pools.objects[freeze.pool], self._surge_then[freeze.pool]
+                excess = len(self._sandbox.machines(freeze.pool)) - replicas_of(pool)
+                # Whoever lowers maxSurge while machines are leaving causes a freeze that we could not foresee.
+                if not (allowance(pool, "maxSurge") < surge and excess < surge + 2):
+                    self.report(f"removals made MCM freeze pool {freeze.pool}")
 
     async def check_rest(self, replicas: Mapping[str, int], quiet_time: float, patience: float) -> None:
         """With a steady load and no fault, a time must come when all is in order and nothing changes."""

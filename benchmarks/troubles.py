@@ -27,7 +27,7 @@ from autoscaler.sandbox.stores import name_of
 from autoscaler.sandbox.virtual.client import Request
 from autoscaler.sandbox.virtual.plane import VirtualControlPlane
 from autoscaler.sandbox.virtual.replica import Replica
-from benchmarks import buying
+from benchmarks import buying, gangs
 from benchmarks.invariants import pending_pods
 from benchmarks.moves import SOLO_APP, WINDOW, MoveChecks
 from benchmarks.scenario import POOL_SETTINGS, POOLS, Scenario, insist, pool_faults
@@ -55,6 +55,7 @@ class Week(Scenario):
         self._plane = plane
         self.buying = buying.BuyingChecks(sandbox, self.invariants.report)
         self._buying_troubles = buying.BuyingTroubles(sandbox, self.buying, self.random, self._add_load)
+        self._gang_troubles = gangs.GangTroubles(sandbox, self.invariants, self.random, self.buying.is_near_a_limit)
         self._waits = Waits(sandbox, self.invariants.report, self.buying.is_near_a_limit)
         self.moves = MoveChecks(sandbox, self.invariants.report)
         self._bursts = dict.fromkeys([*_PEAKS, GPU_APP], 0) | {ELASTIC_APP: buying.ELASTIC_REPLICAS}
@@ -68,7 +69,7 @@ class Week(Scenario):
         found: dict[str, Trouble] = {
             fault.partition("=")[0]: partial(self._pool_fault, fault) for fault in pool_faults(delay="8m")
         }
-        found |= self._buying_troubles.by_name()
+        found |= self._buying_troubles.by_name() | self._gang_troubles.by_name()
         return found | {
             "late-gpu": self._late_gpu,
             "not-ready": self._unready_pool,
@@ -123,6 +124,7 @@ class Week(Scenario):
         await box.add_pool(GPU_POOL, taints=[GPU_TAINT], **GPU_POOL_SETTINGS, **POOL_SETTINGS)
         await box.deploy(GPU_APP, 0, "2", extra={GPU: "1"}, tolerations=[{"key": GPU, "operator": "Exists"}])
         self._replicas[GPU_APP] = 0
+        await gangs.add_gang(box)
         await buying.add_elastic_app(box)
         self._replicas[ELASTIC_APP], self.invariants.prepaid[buying.COMMITTED] = buying.ELASTIC_REPLICAS, 1
         self.buying.watch()

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from autoscaler.model.kinds import Obj, key_of, labels_of
 from autoscaler.providers.state import ProviderSettings
 from autoscaler.sandbox.sandbox import Sandbox
+from benchmarks.gangs import GANG_APP
 from benchmarks.invariants import pending_pods
 from benchmarks.scenario import POOLS
 
@@ -64,6 +65,6 @@ class Waits:
         zones = {POOLS[pool]["zone"] for pool in healthy - {GPU_POOL}}
         if (app := labels_of(pod)["app"]) == GPU_APP:
             return GPU_POOL in healthy
-        if app == ELASTIC_APP:
-            return True
+        if app in (ELASTIC_APP, GANG_APP):  # A gang's own trouble sees to it that it is served.
+            return app == ELASTIC_APP
         return zones == {"a", "b"} if app == "spread" else bool(zones)
