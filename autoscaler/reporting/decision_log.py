@@ -24,7 +24,7 @@ _MOST_PODS = 100
 _REMOVED_BECAUSE = {
     "empty": "it was empty",
     "repack": "its pods fit on other nodes",
-    "replacement": "cheaper machines replaced it",
+    "replacement": "cheaper or preferred machines replaced it",
     "unready": "it stayed unready",
     "requested": "its annotation asked for that",
 }
@@ -105,13 +105,17 @@ def _keys(pods: list[Pod]) -> tuple[str, ...]:
 def _describe(it: journal.Event) -> tuple[str, dict[str, Any]] | None:
     match it:
         case journal.Bought():
-            purposes = {"minimum": "to reach its minimum", "replacement": "to replace dearer nodes"}
+            purposes = {"minimum": "to reach its minimum", "replacement": "to replace dearer or less preferred nodes"}
             why = purposes.get(it.purpose) or f"for {some([pod.key for pod in it.pods]) or 'reserved room'}"
             message = f"ordered {count(it.count, 'machine')} in pool {it.pool.name} {why}"
             return message, {"pool": it.pool.name, "pods": _keys(it.pods)}
         case journal.BackedOff():
             message = f"pool {it.pool.name} is not used until {format_time(it.until)}: {it.code}: {it.message}"
             return message, {"pool": it.pool.name, "pods": _keys(it.pods)}
+        case journal.GangBackedOff():
+            given_back = f"; gave back {some(it.nodes)}" if it.nodes else ""
+            message = f"nothing is bought for {it.gang} until {format_time(it.until)}: {it.message}{given_back}"
+            return message, {"pods": _keys(it.pods)}
         case journal.Withdrawn():
             return f"withdrew {some(it.machines)} from pool {it.pool.name}", {"pool": it.pool.name}
         case journal.Joined():

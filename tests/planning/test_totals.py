@@ -183,3 +183,11 @@ def test_a_replacement_stays_within_the_limits_while_it_overlaps_and_afterwards(
         two_sizes.pods("web", 1, "4", on=name, **away_from("web"))
     plan = two_sizes.plan(**limit, **REPLACE)
     assert (len(plan.remove), len(plan.create)) == (replaced, replaced)
+
+
+@pytest.mark.parametrize(("named", "machines", "warnings"), [("l4", 1, 0), ("nvidia.com/gpu", 1, 0), ("L4", 2, 1)])
+def test_a_gpu_type_that_no_pool_has_is_pointed_out(paper, named, machines, warnings):
+    paper.pool("gpu", gpus=1, labels={"gardener.cloud/accelerator": "l4"})
+    paper.pods("train", 2, extra={"nvidia.com/gpu": "1"})
+    plan = paper.plan(gpu_total={named: (0, 1)})
+    assert (len(plan.create), [each.object for each in plan.warnings]) == (machines, ["--gpu-total"] * warnings)

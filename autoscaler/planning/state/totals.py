@@ -15,7 +15,7 @@ from autoscaler.model.nodes import Node
 from autoscaler.model.options import Options
 from autoscaler.model.pools import MachineState, Pool
 from autoscaler.model.quantities import Resources, larger
-from autoscaler.model.reasons import Code, Reason
+from autoscaler.model.reasons import Code, Notice, Reason
 from autoscaler.planning.packing.problem import Allowance, Floats
 from autoscaler.planning.state.commitments import added_machines, hourly_price
 
@@ -86,6 +86,14 @@ class ClusterTotals:
                 self._of_node[name] = self._amounts(node.allocatable | node.capacity, node.labels)
         self._staying = self.of_nodes(name for name in nodes if name not in leaving)
         return total + self.of_nodes(nodes)
+
+    def unmatched_gpu_types(self) -> Iterator[Notice]:
+        """A misspelt type, or pools that lack the label, would leave GPUs without a limit in silence."""
+        has_gpus = any(pool.capacity.get(GPU) for pool in self._pools.values())
+        for index, limit in enumerate(self.limits):
+            if has_gpus and limit.gpu_type != GPU and not any(each[index] for each in self._of_machine.values()):
+                message = f"no pool has {limit.unit}; the type {GPU} stands for all GPUs"
+                yield Notice(limit.flag, message)
 
     def _amounts(self, capacity: Resources, labels: Mapping[str, str]) -> Floats:
         return np.array([limit.amount(capacity, labels) for limit in self.limits])
