@@ -120,3 +120,12 @@ async def test_nodes_that_were_bought_during_a_shortage_return_to_any_cheaper_po
 def test_a_utilization_threshold_keeps_the_other_nodes(fallen):
     fallen.pool("spot", **SPOT)
     assert {why.reason for why in fallen.plan(utilization_threshold=0.5).kept.values()} == {"NotUnderutilized"}
+
+
+def test_a_node_that_is_asked_to_go_and_whose_pods_fit_on_no_other_returns_like_the_rest(paper):
+    paper.pool("fallback")
+    paper.pool("better", **SPOT)
+    paper.node("fallback", "n1")["metadata"]["annotations"] = {"shadowscale.dev/remove": "true"}
+    paper.pods("web", 2, "2", on="n1")
+    plan = paper.plan()
+    assert (bought(plan), [old.node for old in plan.remove]) == ({"better": 1}, ["n1"])

@@ -33,7 +33,7 @@ def replaceable(consolidation: Consolidation, among: Collection[str]) -> list[Si
     loads = {
         node.name: sum(map(pod_size, pods)) / (cluster.pools[node.pool].price or 1e-9)
         for node in kept
-        if node.name in among and node.phase is NodePhase.READY and not node.api_node.is_removal_requested
+        if node.name in among and node.phase is NodePhase.READY
         if (pods := reschedulable_pods(node, cluster))
     }
     return [consolidation.nodes[name] for name in sorted(loads, key=loads.__getitem__)]

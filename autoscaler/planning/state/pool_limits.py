@@ -14,6 +14,7 @@ from autoscaler.planning.state.commitments import added_price
 from autoscaler.planning.state.sim_nodes import NodePhase, SimNode, SimNodes
 
 _MOST_NAMED = 6
+_ONE_NODE = np.ones(1)
 
 
 def abridged(parts: Sequence[str]) -> list[str]:
@@ -68,8 +69,11 @@ class PoolLimits:
         for count, is_prepaid in ((prepaid, True), (most - prepaid, False)):
             if count > 0:
                 price = 0.0 if is_prepaid else pool.price
-                uses = np.append(1.0, self._cluster.totals.of_machine(name, price))
-                permitted = min(count, int(Allowance(uses[None], left).permits()[0]))
+                if self._cluster.totals.limits:
+                    uses = np.append(1.0, self._cluster.totals.of_machine(name, price))
+                    permitted = min(count, int(Allowance(uses[None], left).permits()[0]))
+                else:  # The same, at a tenth of the cost.
+                    uses, permitted = _ONE_NODE, min(count, int(left[0]))
                 yield Offer(name, permitted, price, pool.priority, is_prepaid, uses)
                 left = left - permitted * uses
 

@@ -113,7 +113,7 @@ class ClusterTotals:
 
     def above_maximum(self, added: Floats, left: Floats) -> list[Reason]:
         """The limits that do not have that much left."""
-        permits = Allowance(np.diag(added), left).permits()
+        permits = Allowance(np.diag(added), left).permits() if self.limits else ()
         return [
             Reason(Code.LIMIT_REACHED, f"the cluster would exceed its maximum of {_words(limit.most, limit)}")
             for limit, count in zip(self.limits, permits, strict=True)
