@@ -22,6 +22,7 @@ from tests.daemon.harness import (
     tidy,
     watch_fewest_ready,
 )
+from tests.paper import away_from
 from tests.support import eventually
 from tests.virtual.support import in_virtual_time
 from tests.virtual.test_controllers import MINUTE, replica
@@ -198,3 +199,22 @@ async def test_a_node_that_is_over_half_full_must_be_unneeded_for_longer(sandbox
     async with replica(sandbox, options=Options(eviction_cost=cost), lease=LEASE):
         await sandbox.wait_for_pool("p", 1, timeout=5 * HOUR)
     assert sandbox.history.evictions[0].at - started == pytest.approx(minutes * MINUTE, abs=30)
+
+
+@in_virtual_time
+async def test_a_pod_whose_successor_has_a_node_needs_no_second_one_and_restarts_no_timer(sandbox):
+    """While it waits for that successor, its only other place would be the node that is to go next."""
+    first, second, *staying = await node_names(sandbox, "p", 4)
+    for index, name in enumerate(staying):
+        await pin(sandbox, f"pinned-{index}", name)
+    closed = (second, staying[1])
+    for name in closed:
+        await sandbox.target.patch(kinds.NODE, None, name, {"spec": {"unschedulable": True}})
+    await sandbox.deploy("pair", 2, "100m", annotations=SLOW, **away_from("pair"))
+    await sandbox.wait_for_pods("pair", 2)
+    for name in closed:
+        await sandbox.target.patch(kinds.NODE, None, name, {"spec": {"unschedulable": False}})
+    await deploy_on(sandbox, "web", second)
+    async with replica(sandbox):
+        await asyncio.sleep(40 * MINUTE)
+    assert deleted_nodes(sandbox) == [first, second]

@@ -4,6 +4,8 @@ from collections import Counter, deque
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from msgspec.structs import replace
+
 from autoscaler.controllers import replacement
 from autoscaler.controllers.commands import Command, Executor, StartDrain
 from autoscaler.controllers.drains import Drain, Drains, Phase
@@ -106,6 +108,7 @@ class ScaleDownController(Controller):
             being_placed = self._pods_being_placed()
             snapshot, due = self.index.snapshot(withheld=being_placed | self.drains.successors())
             self._credit_budgets(snapshot)
+            self._end_succeeded_pods(snapshot)
             now, was_draining = snapshot.taken_at, bool(self.drains.active)
             progress, avoided = replacement.find_replacement(inventory, snapshot), replacement.avoided(inventory, now)
             self.eligibility.check_cluster()
@@ -155,6 +158,13 @@ class ScaleDownController(Controller):
             if not get_path(budget, "status", "disruptionsAllowed"):
                 status = budget.get("status", {}) | {"disruptionsAllowed": 1}
                 snapshot.objects[kinds.BUDGET][key] = budget | {"status": status}
+
+    def _end_succeeded_pods(self, snapshot: Snapshot) -> None:
+        """A pod that runs on beside its successor needs no place of its own. Finding one might keep another node."""
+        pods = snapshot.pods
+        for move in (move for drain in self.drains.active for move in drain.moves.active if move.is_surge):
+            if (pod := pods.get(move.pod.key)) and move.successor in pods and pods[move.successor].node:
+                pods[pod.key] = replace(pod, deleted=pod.deleted or snapshot.taken_at)
 
     def _forget_finished(self, to_go: set[str], now: float) -> None:
         drains = self.drains
