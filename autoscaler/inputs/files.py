@@ -11,9 +11,10 @@ from typing import Any, BinaryIO
 
 import msgspec
 
-from autoscaler.inputs import whatif
 from autoscaler.inputs.documents import read_documents
 from autoscaler.inputs.text import STDIN, Broken, Part, name_of, opened
+from autoscaler.inputs.whatif import expansion, other_kinds
+from autoscaler.inputs.whatif.new_pods import admit_written_pods
 from autoscaler.model import kinds
 from autoscaler.model.errors import InputError
 from autoscaler.model.kinds import Kind, Obj, get_path
@@ -65,7 +66,7 @@ def write_snapshot(snapshot: Snapshot, file: BinaryIO) -> None:
 
 
 def read_files(paths: Iterable[Path], base: Snapshot | None = None) -> Snapshot:
-    """Lay the files over `base`, in order, and give the workloads in them that have no pods the pods they would get."""
+    """Lay the files over `base`, in order, and give the workloads in them the pods that they would have."""
     loader, files = _Loader(Snapshot() if base is None else base.copy()), [f for path in paths for f in _files(path)]
     with _no_collection():
         for path in files:
@@ -73,8 +74,8 @@ def read_files(paths: Iterable[Path], base: Snapshot | None = None) -> Snapshot:
                 loader.read(read_documents(data), name_of(path))
     if not loader.found_any:
         raise InputError(f"{', '.join(map(name_of, files)) or 'the input'}: no Kubernetes objects in it")
-    whatif.admit_written_pods(loader.snapshot)
-    whatif.expand(loader.snapshot, loader.proposed)
+    admit_written_pods(loader.snapshot)
+    expansion.expand(loader.snapshot, loader.proposed, loader.ranges)
     return loader.snapshot
 
 
@@ -109,7 +110,8 @@ class _Loader:
     def __init__(self, snapshot: Snapshot) -> None:
         self.snapshot = snapshot
         self.found_any = False
-        self.proposed: list[tuple[Kind, str]] = []
+        self.ranges: list[other_kinds.ReplicaRange] = []
+        self.proposed: list[expansion.Manifest] = []
         """Workloads from outside saved snapshots. One in a snapshot that has no pods is not going to get any."""
         self._file = ""
 
@@ -147,24 +149,45 @@ class _Loader:
         for item in (*untyped, *(Part(item, line) for item in items)):
             self._take(implied | item.value if isinstance(item.value, dict) else item.value, item.line)
 
-    def _add(self, obj: Obj, line: int) -> None:
+    def _add(self, obj: Obj, line: int, shown_as: str = "") -> None:
         if (kind := kinds.kind_of(obj)) is None:
-            if meant := _misspelt(obj["apiVersion"], obj["kind"]):
-                given = f"{obj['apiVersion']} {obj['kind']!r}"
-                message = f"skipped {given}; did you mean {meant.api_version} {meant.name}?"
-                self.snapshot.notices += (Notice(f"{self._file}:{line}", message),)
+            try:
+                self._add_other_kind(obj, line)
+            except InputError as error:
+                self._warn(f"{obj['kind']} {other_kinds.key_in_file(obj)}", f"{error} ({self._file}:{line})")
             return
         meta = obj.get("metadata")
         if isinstance(meta, dict) and not meta.get("name") and meta.get("generateName"):
             obj = obj | {"metadata": meta | {"name": f"{meta['generateName']}{line}"}}
+        is_workload = kind in expansion.WORKLOADS
+        former = self.snapshot.of(kind).get(other_kinds.key_in_file(obj)) if is_workload else None
         self.snapshot.add(obj, kind)
-        if self.snapshot.rejected or kind in whatif.WORKLOADS:
-            scope = f"{get_path(obj, 'metadata', 'namespace') or 'default'}/" if kind.namespaced else ""
-            key = f"{scope}{get_path(obj, 'metadata', 'name', default='(unnamed)')}"
+        if self.snapshot.rejected or is_workload:
+            key = other_kinds.key_in_file(obj) if kind.namespaced else other_kinds.key_in_file(obj).partition("/")[2]
             if why := self.snapshot.rejected.get((kind, key)):
                 self.snapshot.rejected[kind, key] = Rejected(f"{why.cause} ({self._file}:{line})", why.node)
-            elif kind in whatif.WORKLOADS:
-                self.proposed.append((kind, key))
+            elif is_workload:
+                former = None if not former or other_kinds.is_new(former) else former
+                self.proposed.append(expansion.Manifest(kind, key, former, shown_as))
+
+    def _add_other_kind(self, obj: Obj, line: int) -> None:
+        """One that a cluster's dump holds has done its work already, and its pods are in the dump too."""
+        if meant := _misspelt(obj["apiVersion"], obj["kind"]):
+            given = f"{obj['apiVersion']} {obj['kind']!r}"
+            self._warn(f"{self._file}:{line}", f"skipped {given}; did you mean {meant.api_version} {meant.name}?")
+        elif other_kinds.is_of_kind(obj, "autoscaling", other_kinds.AUTOSCALER):
+            limits = other_kinds.replica_range(obj)
+            if other_kinds.is_new(obj) or other_kinds.has_raised_minimum(obj, limits):
+                self.ranges.append(limits)
+        elif not other_kinds.is_new(obj):
+            return
+        elif other_kinds.is_of_kind(obj, "batch", other_kinds.CRON_JOB):
+            self._add(other_kinds.next_job(obj), line, other_kinds.CRON_JOB)
+        elif other_kinds.may_start_pods(obj):
+            self._warn(f"{obj['kind']} {other_kinds.key_in_file(obj)}", expansion.CANNOT_EXPAND)
+
+    def _warn(self, subject: str, message: str) -> None:
+        self.snapshot.notices += (Notice(subject, message),)
 
     def _restore(self, fields: Any, line: int) -> None:
         version = get_path(fields, "version")

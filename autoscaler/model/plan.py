@@ -17,6 +17,25 @@ class _PlanValue(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     pass
 
 
+class PricedChange(_PlanValue, frozen=True, kw_only=True):
+    workload: str
+    before: int
+    after: int
+    """How many pods it has."""
+    is_reshaped: bool
+    """Whether they are replaced by pods that ask for something else."""
+    pending: int
+
+
+class WhatIfPrice(_PlanValue, frozen=True, kw_only=True):
+    """What the manifests among the input files add to the plan without them."""
+
+    per_hour: float
+    machines: int
+    estimated: bool
+    workloads: list[PricedChange]
+
+
 class PoolChange(_PlanValue, frozen=True, kw_only=True):
     observed: int
     target: int
@@ -76,6 +95,8 @@ class Plan(_PlanValue, frozen=True, kw_only=True):
     """Like `placements`, for the placeholder pods of unused reserved room."""
     unreserved: dict[str, Reason] = {}
     """Like `unplaced`, for those placeholders."""
+    what_if: WhatIfPrice | msgspec.UnsetType = msgspec.UNSET
+    """Only `shadowscale plan` sets it, if its files change a workload."""
 
     def to_json(self) -> bytes:
         return msgspec.json.encode(self)

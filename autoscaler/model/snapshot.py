@@ -4,7 +4,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from autoscaler.model import kinds, schemas
 from autoscaler.model.errors import InputError
@@ -30,6 +30,7 @@ class Snapshot:
     rejected: dict[tuple[Kind, str], "Rejected"] = field(default_factory=dict)
     notices: tuple[Notice, ...] = ()
     """Warnings from loading."""
+    what_if: "WhatIf | None" = field(default=None, repr=False, compare=False)
 
     def of(self, kind: Kind) -> Mapping[str, Obj]:
         if kind is kinds.NODE:
@@ -107,6 +108,25 @@ def _without_idle_template(kind: Kind, obj: Obj) -> Obj:
     if kind is kinds.REPLICA_SET and get_path(obj, "spec", "replicas") == 0:
         return obj | {"spec": {name: value for name, value in obj["spec"].items() if name != "template"}}
     return obj
+
+
+class WorkloadChange(NamedTuple):
+    kind: str
+    key: str
+    before: int
+    after: int
+    """How many pods it has."""
+    pending: list[str]
+    """The keys of those that it adds, and that have no node yet."""
+    is_reshaped: bool = False
+    """Whether its pods are replaced, because they are to ask for something else."""
+
+
+class WhatIf(NamedTuple):
+    """What the manifests among the input files have changed in a snapshot."""
+
+    without: Snapshot
+    changes: list[WorkloadChange]
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
-from autoscaler.model.plan import Plan
+from autoscaler.model.plan import Plan, WhatIfPrice
 from autoscaler.model.pools import Pool
 from autoscaler.model.reasons import Reason
 from autoscaler.model.snapshot import Snapshot
@@ -47,14 +47,20 @@ def plan_text(plan: Plan, snapshot: Snapshot, pools: Sequence[Pool], what_if: Se
     )
 
 
-def what_if_text(plan: Plan, without: Plan, imagined: Mapping[str, Sequence[str]]) -> list[str]:
-    """`imagined` holds the pods of each new workload, and `without` is the plan that lacks them."""
-    machines = len(plan.create) - len(plan.remove) - len(without.create) + len(without.remove)
-    extra = price(plan.cost.after - without.cost.after, estimated=plan.cost.estimated)
-    lines = [f"What-if: the new workloads add {count(machines, 'machine')} and {extra} per hour"]
-    for workload, pods in imagined.items():
-        pending = sum(pod in plan.unplaced for pod in pods)
-        lines.append(f"  {workload}: {count(len(pods), 'pod')}" + (f", {pending:,} left pending" * bool(pending)))
+def what_if_text(what_if: WhatIfPrice) -> list[str]:
+    saves, machines = what_if.per_hour < 0, what_if.machines
+    verb = "save" if saves else "add"
+    amount = f"{price(abs(what_if.per_hour), estimated=what_if.estimated)} per hour"
+    if machines * what_if.per_hour < 0 or (machines < 0 and not saves):  # Machines of another size take their place.
+        effect = f"{verb} {amount}, with {count(abs(machines), 'machine')} {'more' if machines > 0 else 'fewer'}"
+    else:
+        effect = f"{verb} {count(abs(machines), 'machine')} and {amount}"
+    subject = "the changes" if any(each.before for each in what_if.workloads) else "the new workloads"
+    lines = [f"What-if: {subject} {effect}"]
+    for each in what_if.workloads:
+        was = f"{each.before:,} -> " if each.before not in (0, each.after) else ""
+        notes = [" of a new template" * each.is_reshaped, f", {each.pending:,} left pending" * bool(each.pending)]
+        lines.append(f"  {each.workload}: {was}{count(each.after, 'pod')}{''.join(notes)}")
     return _cut(lines)
 
 

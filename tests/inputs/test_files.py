@@ -156,7 +156,7 @@ def test_a_malformed_object_is_set_aside_with_its_place(tmp_path, content):
     ],
 )
 def test_a_misspelt_kind_is_not_skipped_in_silence(tmp_path, api_version, kind, meant):
-    snapshot = read_files([saved(tmp_path, json.dumps(POD | {"apiVersion": api_version, "kind": kind}))])
+    snapshot = read_files([saved(tmp_path, json.dumps(POD | {"apiVersion": api_version, "kind": kind, "spec": {}}))])
     assert [notice.message.partition("did you mean ")[2] for notice in snapshot.notices] == [f"{meant}?"] * bool(meant)
 
 

@@ -1,11 +1,10 @@
-"""Which pods and claims a workload is given when it has none yet."""
+"""Which pods and claims a workload in the files is given."""
 
 import json
 
 import pytest
 
 from autoscaler.inputs.files import read_files, write_snapshot
-from autoscaler.inputs.whatif import imagined_pods
 from autoscaler.model import kinds
 from autoscaler.model.pods import Owner
 from autoscaler.sandbox.builders import make, pod_template, workload
@@ -20,6 +19,10 @@ def load(tmp_path):
         return read_files([tmp_path / "input"])
 
     return load
+
+
+def imagined_pods(snapshot):
+    return {f"{each.kind} {each.key}": each.pending for each in snapshot.what_if.changes} if snapshot.what_if else {}
 
 
 def job(status=None, **spec):
@@ -52,17 +55,53 @@ def test_a_workload_gets_as_many_pods_as_its_controller_would_start(load, obj, c
 
 
 @pytest.mark.parametrize(
-    ("kind", "child"),
+    ("kind", "owner"),
     [
-        (kinds.DEPLOYMENT, make(kinds.REPLICA_SET, "web-1", meta=owned(kinds.DEPLOYMENT, "web"))),
-        (kinds.DEPLOYMENT, make(kinds.POD, "x", meta=owned(kinds.REPLICA_SET, "web-1", {"pod-template-hash": "1"}))),
-        (kinds.STATEFUL_SET, make(kinds.POD, "web-0", meta=owned(kinds.STATEFUL_SET, "web"))),
+        (kinds.DEPLOYMENT, owned(kinds.REPLICA_SET, "web-1", {"pod-template-hash": "1"})),
+        (kinds.STATEFUL_SET, owned(kinds.STATEFUL_SET, "web")),
     ],
 )
-def test_a_workload_that_has_started_gets_none_and_its_author_is_told(load, kind, child):
-    snapshot = load(workload(kind, TEMPLATE, 3), child)
+def test_a_workload_that_runs_like_this_already_gets_none_and_its_author_is_told(load, kind, owner):
+    snapshot = load(workload(kind, TEMPLATE, 1), make(kinds.POD, "web-0", meta=owner, spec=TEMPLATE["spec"]))
     assert not imagined_pods(snapshot)
     assert [(n.object, "adds no pods" in n.message) for n in snapshot.notices] == [(f"{kind.name} default/web", True)]
+
+
+def other(api_version, kind, uid=None, **spec):
+    return {"apiVersion": api_version, "kind": kind, "metadata": {"name": "web", "uid": uid}, "spec": spec}
+
+
+@pytest.mark.parametrize(("settings", "count"), [({}, 3), ({"uid": "u"}, 0), ({"suspend": True}, 0)])
+def test_a_new_cron_job_gets_the_pods_of_one_run(load, settings, count):
+    snapshot = load(other("batch/v1", "CronJob", jobTemplate={"spec": job(parallelism=3)["spec"]}, **settings))
+    assert (len(snapshot.pods), list(imagined_pods(snapshot))) == (count, ["CronJob default/web"] * bool(count))
+
+
+@pytest.mark.parametrize(("replicas", "count"), [(None, 4), (6, 6), (20, 8)])
+def test_an_autoscaler_keeps_a_workload_within_its_range(load, replicas, count):
+    limits = {"scaleTargetRef": {"kind": "Deployment", "name": "web"}, "minReplicas": 4, "maxReplicas": 8}
+    autoscaler = other("autoscaling/v2", "HorizontalPodAutoscaler", **limits)
+    assert len(load(autoscaler, workload(kinds.DEPLOYMENT, TEMPLATE, replicas)).pods) == count
+
+
+@pytest.mark.parametrize(
+    ("obj", "message"),
+    [
+        (other("argoproj.io/v1alpha1", "Rollout", template=TEMPLATE), "may start pods"),
+        (other("kafka.example.com/v1", "Kafka", brokers={"replicas": 3}), "may start pods"),
+        (workload(kinds.REPLICA_SET, TEMPLATE, 2), "may start pods"),
+        (other("argoproj.io/v1alpha1", "Rollout", uid="u", template=TEMPLATE), None),
+        (other("cert-manager.io/v1", "Certificate", secretName="web"), None),
+        (other("batch/v1", "CronJob", schedule="@daily"), "spec.jobTemplate.spec: missing"),
+        (
+            other("autoscaling/v2", "HorizontalPodAutoscaler", scaleTargetRef={"kind": "Deployment", "name": "x"}),
+            "not found",
+        ),
+        (other("autoscaling/v2", "HorizontalPodAutoscaler", minReplicas="2"), "spec.scaleTargetRef: expected"),
+    ],
+)
+def test_what_may_start_pods_and_cannot_be_expanded_gets_a_warning(load, obj, message):
+    assert [message in notice.message for notice in load(obj).notices] == [True] * bool(message)
 
 
 def test_a_saved_snapshot_gains_no_pods(load, tmp_path):

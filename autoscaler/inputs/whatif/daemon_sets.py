@@ -1,0 +1,51 @@
+"""Starts a new or changed DaemonSet on the nodes that are there. New nodes get it from their templates."""
+
+from autoscaler.inputs.whatif.new_pods import MARK, template_of
+from autoscaler.model import kinds
+from autoscaler.model.admission import admit
+from autoscaler.model.kinds import Obj
+from autoscaler.model.nodes import Node
+from autoscaler.model.pods import Owner, Pod
+from autoscaler.model.quantities import Resources, total
+from autoscaler.model.selectors import tolerates, wants_node
+from autoscaler.model.snapshot import Snapshot
+
+
+def start_everywhere(snapshot: Snapshot, daemon_set: Obj) -> list[str]:
+    """Returns the keys of its pods. Where a node is full, other pods make way, and so become pending."""
+    namespace, name = daemon_set["metadata"]["namespace"], daemon_set["metadata"]["name"]
+    owner = Owner(kinds.DAEMON_SET.api_version, kinds.DAEMON_SET.name, name, f"{MARK}-{namespace}-{name}")
+    template = admit(snapshot, template_of(daemon_set), namespace, name, owner).template
+    for pod in list(snapshot.pods.values()):
+        if (its := pod.template.owner) and (pod.template.namespace, its.kind, its.name) == (
+            namespace,
+            owner.kind,
+            name,
+        ):
+            del snapshot.pods[pod.key]
+    pods_on, keys = snapshot.pods_by_node(), []
+    for node in snapshot.nodes.values():
+        lasting = [taint for taint in node.taints if not taint.get("key", "").startswith("node.kubernetes.io/")]
+        if not (wants_node(template.spec, node.name, node.labels) and tolerates(template.spec, lasting)):
+            continue
+        if (displaced := _making_way(node, pods_on[node.name], template.requests)) is not None:
+            snapshot.pods |= {pod.key: Pod(pod.key, pod.uid, pod.template, created=pod.created) for pod in displaced}
+            keys.append(key := f"{namespace}/{name}-{MARK}-{node.name}")
+            snapshot.pods[key] = Pod(key, key, template, node=node.name, phase="Running", ready=True)
+    return keys
+
+
+def _making_way(node: Node, pods: list[Pod], requests: Resources) -> list[Pod] | None:
+    """The smallest pods that have to go so that there is that much room. None if there cannot be."""
+    used = total([requests, *(pod.template.requests for pod in pods)])
+    lacking = {name: used[name] - node.allocatable.get(name, 0) for name in requests}
+    movable = [pod for pod in pods if pod.template.owner and not (pod.template.is_daemon or pod.deleted)]
+    going: list[Pod] = []
+    for name in requests:
+        while lacking[name] > 0:
+            sizes = [(pod.template.requests.get(name, 0), pod.key, pod) for pod in movable if pod not in going]
+            if not (useful := sorted(each for each in sizes if each[0])):
+                return None
+            going.append(pod := next((each for each in useful if each[0] >= lacking[name]), useful[-1])[2])
+            lacking = {each: amount - pod.template.requests.get(each, 0) for each, amount in lacking.items()}
+    return going

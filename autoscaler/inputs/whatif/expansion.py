@@ -1,0 +1,155 @@
+"""Gives each workload in the files the pods that it would have, and notes the difference in the snapshot."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from autoscaler.inputs.whatif.daemon_sets import start_everywhere
+from autoscaler.inputs.whatif.new_pods import add_pods, template_of, warn
+from autoscaler.inputs.whatif.other_kinds import ReplicaRange, is_new
+from autoscaler.inputs.whatif.running import Running, find_running
+from autoscaler.model import kinds
+from autoscaler.model.errors import InputError
+from autoscaler.model.kinds import Kind, Obj, controller_of, get_path
+from autoscaler.model.snapshot import Rejected, Snapshot, WhatIf, WorkloadChange
+
+_SCALABLE = (kinds.DEPLOYMENT, kinds.STATEFUL_SET)
+_NOT_EXPANDED = (kinds.REPLICA_SET, kinds.REPLICATION_CONTROLLER)
+WORKLOADS = (*_SCALABLE, kinds.JOB, kinds.DAEMON_SET, *_NOT_EXPANDED)
+MAX_PODS = 500_000
+CANNOT_EXPAND = "it may start pods that the plan cannot foresee; describe them as a Deployment or a Job"
+
+
+class Manifest(NamedTuple):
+    """A workload that a file holds. It is in the snapshot by now."""
+
+    kind: Kind
+    key: str
+    former: Obj | None = None
+    """The same workload as the cluster has it, if we know."""
+    shown_as: str = ""
+    """The kind that the user wrote, if it is another."""
+
+
+def expand(snapshot: Snapshot, manifests: Sequence[Manifest], ranges: Sequence[ReplicaRange]) -> None:
+    if not (manifests or ranges):
+        return
+    expansion, latest = _Expansion(snapshot, ranges), dict[tuple[Kind, str], Manifest]()
+    for manifest in manifests:
+        earlier = latest.get(manifest[:2], manifest)
+        latest[manifest[:2]] = manifest._replace(former=manifest.former or earlier.former)
+    for limits in ranges:
+        if kind := next((kind for kind in _SCALABLE if kind.name == limits.kind), None):
+            latest.setdefault((kind, limits.key), Manifest(kind, limits.key, snapshot.of(kind).get(limits.key)))
+    # A DaemonSet comes last, since it may have to displace some of the pods that the others leave.
+    for manifest in sorted(latest.values(), key=lambda each: each.kind is kinds.DAEMON_SET):
+        try:
+            expansion.apply(manifest)
+        except InputError as error:
+            snapshot.rejected[manifest[:2]] = Rejected(str(error))
+    if expansion.changes:
+        earlier_changes = snapshot.what_if.changes if snapshot.what_if else []
+        snapshot.what_if = WhatIf(expansion.without, [*earlier_changes, *expansion.changes])
+
+
+class _Expansion:
+    def __init__(self, snapshot: Snapshot, ranges: Sequence[ReplicaRange]) -> None:
+        self.without = (snapshot.what_if.without if snapshot.what_if else snapshot).copy()
+        self.changes: list[WorkloadChange] = []
+        self._snapshot, self._running = snapshot, find_running(snapshot)
+        self._ranges = {(limits.kind, limits.key): limits for limits in ranges}
+        self._room = MAX_PODS
+
+    def apply(self, manifest: Manifest) -> None:
+        kind, key, former, _ = manifest
+        workload, running = self._snapshot.of(kind).get(key), self._running.get((kind.name, key))
+        if workload is None:
+            return self._scale_unseen(manifest, running)
+        # MCM's own Deployment runs in another cluster.
+        if "deletionTimestamp" in workload["metadata"] or workload["metadata"]["name"] == "machine-controller-manager":
+            return None
+        if former:
+            self.without.objects[kind][key] = former
+        if kind is kinds.DAEMON_SET:
+            return self._daemon_set(manifest, workload, running)
+        if kind in _NOT_EXPANDED:
+            if is_new(workload) and not (running or controller_of(workload)) and _count(kind, workload):
+                warn(self._snapshot, kind, key, CANNOT_EXPAND)
+            return None
+        if running is None:
+            count = self._within_limits(manifest, _count(kind, workload), is_new=is_new(workload))
+            return self._note(manifest, 0, count, add_pods(self._snapshot, kind, workload, range(count)))
+        return self._change(manifest, workload, running)
+
+    def _change(self, manifest: Manifest, workload: Obj, running: Running) -> None:
+        kind, key, former, _ = manifest
+        snapshot = self._snapshot
+        # The pods of a StatefulSet in a dump may lag behind it, so that they alone do not show an edit.
+        can_tell = is_new(workload) or former or running.replica_sets
+        before = running.replicas(former) if can_tell else _count(kind, workload)
+        count = self._within_limits(manifest, get_path(workload, "spec", "replicas", default=before), is_new=False)
+        has_template = get_path(workload, "spec", "template", "spec", "containers")
+        is_same = not (can_tell and has_template) or running.is_like(workload, former, snapshot)
+        if kind is kinds.JOB or (is_same and count == before):
+            if is_new(workload):
+                warn(snapshot, kind, key, "it already runs in the cluster, and this manifest adds no pods")
+            return
+        staying = running.dispensable_first(kind)[::-1][: count if is_same else 0]
+        for ending in {pod.key for pod in running.pods} - {pod.key for pod in staying}:
+            del snapshot.pods[ending]
+        added = add_pods(snapshot, kind, workload, range(len(staying), count), next(iter(staying), None))
+        self._note(manifest, before, count, added, is_reshaped=not is_same)
+
+    def _scale_unseen(self, manifest: Manifest, running: Running | None) -> None:
+        """An autoscaler's Deployment, of which a snapshot holds only the ReplicaSets and pods."""
+        namespace, _, name = manifest.key.partition("/")
+        if manifest[:2] in self._snapshot.rejected:
+            return
+        if not (running and running.pods):
+            warn(self._snapshot, manifest.kind, manifest.key, "a HorizontalPodAutoscaler names it, but it is not found")
+            return
+        template = running.pods[0].template
+        spec = {"template": {"metadata": {"labels": template.labels}, "spec": template.spec}}
+        before = running.replicas(None)
+        if (count := self._within_limits(manifest, before, is_new=False)) > before:
+            workload = {"metadata": {"namespace": namespace, "name": name}, "spec": spec}
+            added = add_pods(self._snapshot, manifest.kind, workload, range(before, count), running.pods[0])
+            self._note(manifest, before, count, added)
+
+    def _daemon_set(self, manifest: Manifest, workload: Obj, running: Running | None) -> None:
+        if not (is_new(workload) or manifest.former):
+            return
+        template_of(workload)
+        if (running or manifest.former) and (running or Running()).is_like(workload, manifest.former, self._snapshot):
+            return
+        if not manifest.former:
+            self.without.discard(kinds.DAEMON_SET, manifest.key)
+        added = start_everywhere(self._snapshot, workload)
+        change = WorkloadChange(
+            kinds.DAEMON_SET.name, manifest.key, len(running.pods) if running else 0, len(added), []
+        )
+        self.changes.append(change._replace(is_reshaped=bool(running)))
+
+    def _within_limits(self, manifest: Manifest, count: int, *, is_new: bool) -> int:
+        """An autoscaler leaves a running workload alone that has been scaled to 0."""
+        if (limits := self._ranges.get((manifest.kind.name, manifest.key))) and count >= (0 if is_new else 1):
+            count = min(max(count, limits.least), limits.most)
+        if not 0 <= count <= self._room:
+            raise InputError(f"spec: {count} pods are out of range; all workloads together may add {MAX_PODS}")
+        return count
+
+    def _note(
+        self, manifest: Manifest, before: int, after: int, added: list[str], *, is_reshaped: bool = False
+    ) -> None:
+        self._room -= len(added)
+        if before or after:
+            kind = manifest.shown_as or manifest.kind.name
+            self.changes.append(WorkloadChange(kind, manifest.key, before, after, added, is_reshaped))
+
+
+def _count(kind: Kind, workload: Obj) -> int:
+    spec = workload.get("spec", {})
+    if kind is not kinds.JOB:
+        return int(spec.get("replicas", 1))
+    ended = any(kinds.condition_of(workload, end).get("status") == "True" for end in ("Complete", "Failed"))
+    parallelism = spec.get("parallelism", 1)
+    return 0 if ended or spec.get("suspend") else int(min(parallelism, spec.get("completions", parallelism)))

@@ -1,0 +1,84 @@
+"""What a workload runs already, to set a manifest of it against."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from autoscaler.model import kinds
+from autoscaler.model.admission import admit
+from autoscaler.model.kinds import Kind, Obj, annotations_of, controller_of, get_path
+from autoscaler.model.marks import TEMPLATE_HASH
+from autoscaler.model.pods import Pod, PodTemplate
+from autoscaler.model.selectors import required_node_terms
+from autoscaler.model.snapshot import Snapshot
+
+_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+
+
+@dataclass
+class Running:
+    pods: list[Pod] = field(default_factory=list)
+    """Less those that have ended or are ending."""
+    replica_sets: list[Obj] = field(default_factory=list)
+
+    def replicas(self, former: Obj | None) -> int:
+        """How many it is meant to have. `former` is the workload as the cluster has it, if we know."""
+        if former:
+            return int(get_path(former, "spec", "replicas", default=1))
+        active = [each for each in self.replica_sets if get_path(each, "spec", "replicas")]
+        noted = {annotations_of(each).get("deployment.kubernetes.io/desired-replicas", "") for each in active}
+        if numbers := [int(text) for text in noted if text.isdecimal() and len(text) < 11]:
+            return max(numbers)
+        return sum(each["spec"]["replicas"] for each in active) or len(self.pods)
+
+    def is_like(self, workload: Obj, former: Obj | None, snapshot: Snapshot) -> bool:
+        """Whether the workload's template asks of a node just what the present one does."""
+
+        def admitted(owner: Obj) -> PodTemplate:
+            return admit(snapshot, owner["spec"]["template"], workload["metadata"]["namespace"], "pod", None).template
+
+        owners = [former] if former else self.replica_sets
+        present = [admitted(each) for each in owners if get_path(each, "spec", "template", "spec", "containers")]
+        present = present or list({pod.template for pod in self.pods})
+        return not present or _demands(admitted(workload)) in map(_demands, present)
+
+    def dispensable_first(self, kind: Kind) -> list[Pod]:
+        if kind is kinds.STATEFUL_SET:
+            return sorted(self.pods, key=lambda pod: (len(pod.key), pod.key), reverse=True)
+        return sorted(self.pods, key=lambda pod: (bool(pod.node), pod.ready, -pod.created, pod.key))
+
+
+def _demands(template: PodTemplate) -> list[object]:
+    spec = template.spec
+    containers = (*spec.get("initContainers", ()), *spec.get("containers", ()))
+    spreads = spec.get("topologySpreadConstraints", ())
+    return [
+        *(template.requests, template.priority, spec.get("nodeSelector", {})),
+        [] if template.is_daemon else required_node_terms(spec),
+        *(get_path(spec, "affinity", kind, _REQUIRED) for kind in ("podAffinity", "podAntiAffinity")),
+        [[each.get(name) for name in ("topologyKey", "maxSkew", "whenUnsatisfiable")] for each in spreads],
+        [port for container in containers for port in container.get("ports", ())],
+        [each for each in spec.get("tolerations", ()) if not each.get("key", "").startswith("node.kubernetes.io/")],
+    ]
+
+
+def find_running(snapshot: Snapshot) -> dict[tuple[str, str], Running]:
+    """By the kind and key of each controller of a pod or ReplicaSet."""
+    found: defaultdict[tuple[str, str], Running] = defaultdict(Running)
+    deployment_of = {}
+    for key, replica_set in snapshot.of(kinds.REPLICA_SET).items():
+        if reference := controller_of(replica_set):
+            owner = reference.get("kind", ""), f"{replica_set['metadata']['namespace']}/{reference.get('name')}"
+            deployment_of[key] = owner
+            found[owner].replica_sets.append(replica_set)
+    for pod in snapshot.pods.values():
+        if not (owned_by := pod.template.owner):
+            continue
+        key = f"{pod.template.namespace}/{owned_by.name}"
+        owners = [(owned_by.kind, key)]
+        if owned_by.kind == kinds.REPLICA_SET.name and key in deployment_of:
+            owners.append(deployment_of[key])
+        elif suffix := pod.template.labels.get(TEMPLATE_HASH):  # The files need not hold the ReplicaSet.
+            owners.append((kinds.DEPLOYMENT.name, key.removesuffix(f"-{suffix}")))
+        for each in owners:
+            found[each].pods += [] if pod.deleted or pod.is_finished else [pod]
+    return dict(found)
