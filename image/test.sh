@@ -12,6 +12,7 @@ export BUILDAH_ISOLATION=chroot CONTAINERS_STORAGE_CONF="$work/storage.conf"
 as_image() {
     container="$(buildah from scratch)"
     buildah copy --quiet "$container" "$1" "$2"
+    buildah config --env SSL_CERT_FILE=/etc/ssl/certs/ca-certificates.crt "$container"
     buildah commit --quiet --rm "$container" "$3" >/dev/null
 }
 

@@ -1,14 +1,16 @@
 """`shadowscale explain` and `shadowscale compare`."""
 
+from contextlib import ExitStack
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from autoscaler.cli.flags import Clusters, Files
+from autoscaler.cli.flags import Clusters, Files, with_given
 from autoscaler.model.errors import InputError
 from autoscaler.model.options import Options
+from autoscaler.model.reasons import Notice
 
 if TYPE_CHECKING:
     from autoscaler.model.plan import Plan
@@ -38,16 +40,30 @@ def explain(
     address: Address = "",
     clusters: Clusters,
     options: Options,
+    context: typer.Context,
 ) -> None:
     """Say why a pod is pending, or why a node came, stays or went."""
     import asyncio
 
     from autoscaler.cli.inputs import read_input
-    from autoscaler.cli.records import read_decisions, read_plan
+    from autoscaler.cli.records import read_decisions, read_plan, read_settings
+    from autoscaler.settings.config_map import configured
+    from autoscaler.settings.exported import imported
 
     log = read_decisions(state_dir, address)
     current = read_plan(address) if address else None
-    print(asyncio.run(_explain(subject, name, read_input(files, clusters), options, current, log)))
+    settings, snapshot = read_settings(address) if address else None, read_input(files, clusters)
+    with ExitStack() as stack:
+        if settings:
+            options = with_given(stack.enter_context(imported(settings, address))[0], options, context)
+        else:
+            snapshot, options = configured(snapshot, options)
+        if address and not settings:
+            snapshot.notices += (Notice(address, "this daemon does not tell its settings; pass its planning flags"),)
+        elif settings and settings.calls_extenders and not options.call_extenders:
+            message = "this daemon calls extenders; pass its --scheduler-config and --call-extenders to do so too"
+            snapshot.notices += (Notice(address, message),)
+        print(asyncio.run(_explain(subject, name, snapshot, options, current, log)))
 
 
 def compare(
@@ -78,9 +94,7 @@ async def _explain(
     from autoscaler.planning.planner import Planner
     from autoscaler.reporting import explanation
     from autoscaler.reporting.table import NO_POOLS, paragraphs, warning_lines
-    from autoscaler.settings.config_map import configured
 
-    snapshot, options = configured(snapshot, options)
     pools, notices = pools_of(snapshot, options)
     is_pod = subject is Subject.POD
     name = explanation.find_pod(name, snapshot, log) if is_pod else explanation.find_node(name, snapshot, pools, log)

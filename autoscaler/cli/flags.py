@@ -10,7 +10,7 @@ import math
 import re
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -100,6 +100,18 @@ def build_options(
         binaries=binaries,
         **_read(RULES, rules).groups["options"],
     )
+
+
+def with_given(others: Options, ours: Options, context: typer.Context) -> Options:
+    """Those of another process, with what our own command line sets laid over them."""
+    sources = {name: context.get_parameter_source(name) for name in context.params}
+    flags = [name.replace("_", "-") for name, source in sources.items() if source and source.name != "DEFAULT"]
+    names = (RULES[flag].field if flag in RULES else "pool-limits" if flag == "nodes" else flag for flag in flags)
+    given = {name: getattr(ours, name) for each in names if hasattr(ours, name := each.replace("-", "_"))}
+    merged: dict[str, Any] = {
+        name: {**getattr(others, name), **value} for name, value in given.items() if isinstance(value, dict)
+    }
+    return replace(others, **given | merged)
 
 
 def build_timers(**timers: str | None) -> Values:

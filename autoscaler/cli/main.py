@@ -13,6 +13,7 @@ from autoscaler.cli.doctor import doctor
 from autoscaler.cli.explain import compare, explain
 from autoscaler.cli.flags import FlagCommand, spread
 from autoscaler.cli.plan import plan, snapshot
+from autoscaler.cli.replay import replay
 from autoscaler.cli.run import run
 from autoscaler.model.errors import InputError, ShadowscaleError
 from autoscaler.model.words import printable
@@ -39,8 +40,8 @@ def _root(
 
 _MORE_FLAGS = "More flags, under the names that cluster-autoscaler gives them, are in docs/configuration.md."
 
-for _command in (demo, plan, run, explain, compare, snapshot, doctor, cleanup):
-    app.command(cls=FlagCommand, epilog=_MORE_FLAGS if _command in (plan, run, explain, doctor) else None)(
+for _command in (demo, plan, run, explain, compare, replay, snapshot, doctor, cleanup):
+    app.command(cls=FlagCommand, epilog=_MORE_FLAGS if _command in (plan, run, explain, replay, doctor) else None)(
         spread(_command)
     )
 app.add_typer(sandbox.app, name="sandbox")

@@ -44,27 +44,24 @@ def snapshot(*, files: Files = None, clusters: Clusters) -> None:
 
 
 async def _render(cluster: "Snapshot", options: Options, output: PlanFormat) -> bytes:
-    from autoscaler.inputs.whatif import imagined_pods
+    from msgspec.structs import replace
+
     from autoscaler.library.api import pools_of
+    from autoscaler.library.what_if import price_what_if
     from autoscaler.planning.planner import Planner
     from autoscaler.reporting.table import plan_text, what_if_text
     from autoscaler.settings.config_map import configured
 
     cluster, options = configured(cluster, options)
     pools, notices = pools_of(cluster, options)
-    what_if = []
     async with Planner(options) as planner:
         made = await planner.plan(cluster, pools, notices)
-        if output is PlanFormat.JSON:
-            return made.to_json()
-        if imagined := imagined_pods(cluster):
-            without = cluster.copy()
-            for pods in imagined.values():
-                for key in pods:
-                    del without.pods[key]
-            what_if = what_if_text(made, await planner.plan(without, pools), imagined)
+        priced = cluster.what_if and await price_what_if(planner, cluster, cluster.what_if, pools)
+    if output is PlanFormat.JSON:
+        return (replace(made, what_if=priced) if priced else made).to_json()
+    what_if = what_if_text(priced) if priced else []
     if output is PlanFormat.HTML:
-        from autoscaler.reporting.page import page
+        from autoscaler.reporting.page.plan import page
 
         return page(made, cluster, pools, what_if)
     return plan_text(made, cluster, pools, what_if).encode()

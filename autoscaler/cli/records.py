@@ -4,10 +4,13 @@ import sys
 from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 
+import msgspec
+
 from autoscaler.model.errors import ClusterError, InputError
 from autoscaler.model.plan import Plan
 from autoscaler.model.words import printable
 from autoscaler.reporting.decisions import CURRENT, Decision, parse_log, read_log
+from autoscaler.settings.exported import ExportedSettings
 
 
 def read_decisions(state_dir: Path | None, address: str) -> list[Decision]:
@@ -38,7 +41,16 @@ def read_plan(address: str) -> Plan | None:
     return Plan.from_json(body) if body else None
 
 
-def _get(address: str, path: str) -> bytes | None:
+def read_settings(address: str) -> ExportedSettings | None:
+    """None for a daemon of the first release, which does not serve them."""
+    try:
+        body = _get(address, "/settings", may_lack=True)
+        return msgspec.json.decode(body, type=ExportedSettings) if body else None
+    except msgspec.DecodeError as error:
+        raise ClusterError(f"{address}/settings: {error}; is this a shadowscale daemon?") from None
+
+
+def _get(address: str, path: str, *, may_lack: bool = False) -> bytes | None:
     host, _, port = address.removeprefix("http://").rstrip("/").rpartition(":")
     if not (port.isdecimal() and int(port) < 2**16) or "/" in host:
         raise InputError(f"--address: {address!r} is not HOST:PORT (such as 127.0.0.1:8085)")
@@ -46,7 +58,7 @@ def _get(address: str, path: str) -> bytes | None:
         connection = HTTPConnection(host.strip("[]") or "127.0.0.1", int(port), timeout=30)
         connection.request("GET", path, headers={"Connection": "close"})
         with connection.getresponse() as response:
-            if response.status not in (200, 503):
+            if response.status not in (200, 503) and not (may_lack and response.status == 404):
                 raise ClusterError(f"{address}{path} answered {response.status}; is this a shadowscale daemon?")
             return response.read() if response.status == 200 else None
     except (OSError, HTTPException, UnicodeError) as error:

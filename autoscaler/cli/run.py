@@ -31,7 +31,7 @@ def run(
     options: Options,
     address: Annotated[str, _daemon("HOST:PORT", "For health, metrics and the report.")] = Settings.address,
     recommend_only: Annotated[bool, _daemon(None, "Publish plans and change nothing.", "--recommend-only")] = False,
-    state_dir: Annotated[Path | None, _daemon("DIR", "Keep the decision log here.")] = None,
+    state_dir: Annotated[Path | None, _daemon("DIR", "Keep the decision log and the history here.")] = None,
     log_level: Annotated[Level, typer.Option(hidden=True)] = Level.INFO,
     *,
     timers: Values,

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from autoscaler.model.plan import Plan, Purchase, Removal, size_changes
 from autoscaler.model.pools import MachineState
-from autoscaler.model.reasons import Reason
+from autoscaler.model.reasons import Code, Reason
 from autoscaler.planning.state.commitments import hourly_price
 from autoscaler.reporting.journal import Journal, Planned
 
@@ -33,7 +33,8 @@ class LatestPlans:
             if (pod := planned.snapshot.pods.get(key)) and pod.is_pending:
                 pods_on[node].append(key)
         self.scale_up, self.pods_planned_on = planned, dict(pods_on)
-        self._publish(_with_removals(planned, self._scale_down) if self._scale_down else planned)
+        without_bound = replace(planned, plan=replace(planned.plan, cost=replace(planned.plan.cost, bound=0.0)))
+        self._publish(_with_removals(planned, self._scale_down) if self._scale_down else without_bound)
 
     def set_scale_down(self, planned: Planned, waiting: Mapping[str, Reason], *, is_partial: bool) -> None:
         """`waiting` says why some of the plan's removals are not due. A partial plan lacks some pending pods."""
@@ -55,7 +56,10 @@ class LatestPlans:
 
 
 def _with_removals(scale_up: Planned, scale_down: Planned) -> Planned:
-    """A scale-up plan examines no node for removal. So it gets what still holds of the last scale-down plan."""
+    """A scale-up plan examines no node for removal. So it gets what still holds of the last scale-down plan.
+
+    That includes the bound: its own takes every node as given, and so would call any cluster as cheap as can be.
+    """
     plan, older, nodes = scale_up.plan, scale_down.plan, scale_up.snapshot.nodes
     running = {m.node for pool in scale_up.pools for m in pool.machines if m.state is MachineState.RUNNING}
     unused = running.difference(plan.placements.values(), plan.reserved.values())
@@ -63,7 +67,12 @@ def _with_removals(scale_up: Planned, scale_down: Planned) -> Planned:
     upcoming, going = {*older.arriving, *plan.arriving}, {removal.node for removal in remove}
     kept = plan.kept | {node: reason for node, reason in older.kept.items() if node in nodes and node not in upcoming}
     kept = {node: reason for node, reason in kept.items() if node not in going}
-    merged = replace(_restated(scale_up, plan.create, remove), kept=kept)
+    pods, leaving = scale_up.snapshot.pods, going | {name for name, why in kept.items() if why.reason is Code.LEAVING}
+    moves = {
+        key: to for key, to in older.placements.items() if key in pods and pods[key].node in leaving and to in nodes
+    }
+    merged = replace(_restated(scale_up, plan.create, remove), kept=kept, placements=moves | plan.placements)
+    merged = replace(merged, cost=replace(merged.cost, bound=min(merged.cost.bound, older.cost.bound)))
     return replace(scale_up, plan=merged, unneeded=scale_down.unneeded.intersection(nodes))
 
 

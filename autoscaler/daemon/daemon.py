@@ -43,6 +43,8 @@ from autoscaler.model.clock import Clock
 from autoscaler.model.errors import ClusterError
 from autoscaler.providers.protocol import DaemonProvider
 from autoscaler.reporting.events import EventWriter
+from autoscaler.reporting.history.recorder import HistoryRecorder
+from autoscaler.reporting.history.store import HistoryStore
 from autoscaler.reporting.journal import Journal, Leading
 from autoscaler.reporting.status import StatusWriter
 
@@ -60,6 +62,7 @@ class Daemon:
     planners: Planners
     open_provider: Callable[[ExitStack], DaemonProvider]
     """Makes the provider for one term. What it has to close goes on the stack."""
+    history: HistoryStore | None = None
     journal: Journal = field(default_factory=Journal)
     features: Features = field(default_factory=Features)
 
@@ -126,6 +129,11 @@ class Daemon:
                 executor, writers = RecordingExecutor(), []
 
             # fmt: off
+            if self.history:
+                writers.append(HistoryRecorder(
+                    clock=clock, cache=cache, provider=provider, store=self.history, options=options, timing=timing,
+                    provider_settings=settings.provider,
+                ))
             eligibility = Eligibility(
                 cache=cache, index=index, provider=provider, plans=plans, drains=drains, brakes=self.brakes,
                 options=options, timing=timing,

@@ -10,12 +10,14 @@ from prometheus_client import generate_latest
 from autoscaler.controllers.scaledown.controller import ScaleDownController
 from autoscaler.controllers.scaleup.controller import ScaleUpController
 from autoscaler.daemon.daemon import Daemon
+from autoscaler.daemon.live_page import LivePage
 from autoscaler.model.times import format_time
 from autoscaler.reporting.decision_log import DecisionLog
+from autoscaler.reporting.history.store import HistoryStore
 from autoscaler.reporting.journal import Planned
 from autoscaler.reporting.metrics import Counters, Gauges
-from autoscaler.reporting.page import page
 from autoscaler.reporting.recommendations import Recorder
+from autoscaler.settings.exported import export
 
 PLAN_LIFETIME = 60.0
 _PLANNING = (ScaleUpController.activity, ScaleDownController.activity)
@@ -29,6 +31,8 @@ def make_app(daemon: Daemon) -> web.Application:
             web.get("/", routes.page),
             web.get("/plan", routes.plan),
             web.get("/decisions", routes.decisions),
+            web.get("/history", routes.history),
+            web.get("/settings", routes.settings),
             web.get("/metrics", routes.metrics),
             web.get("/readyz", routes.ready),
             web.get("/healthz", routes.live),
@@ -49,8 +53,10 @@ def make_app(daemon: Daemon) -> web.Application:
 class _Routes:
     def __init__(self, daemon: Daemon) -> None:
         self._daemon, self._settings, self._started = daemon, daemon.settings, daemon.clock.monotonic()
-        self._drawing = asyncio.Lock()  # A large page takes seconds, and many at once would starve the planner.
+        self._packing = asyncio.Lock()
         self.log = DecisionLog(daemon.settings.state_dir, clock=daemon.clock)
+        self._history = daemon.history = HistoryStore(daemon.settings.state_dir)
+        self._page = LivePage(daemon, self.log, self._history)
         counters = Counters(daemon.clock)
         self._registry = counters.registry
         self._registry.register(
@@ -70,13 +76,12 @@ class _Routes:
         daemon.journal.subscribe(self.log.note)
         daemon.journal.subscribe(counters.note)
 
-    async def page(self, _: web.Request) -> web.Response:
-        async with self._drawing:
-            latest, decisions = self._latest(), list(self.log.recent)
-            notes = ["Recommend-only: nothing on this page is applied."] if self._settings.recommend_only else []
-            notes += [f"{name}: {message}" for name, message in self._daemon.brakes.on.items()]
-            body = await asyncio.to_thread(page, latest.plan, latest.snapshot, latest.pools, notes, decisions)
-        return web.Response(body=body, content_type="text/html", charset="utf-8", headers=_HEADERS)
+    async def page(self, request: web.Request) -> web.Response:
+        if "since" in request.query:
+            body = await self._page.update(request.query["since"])
+            return web.Response(body=body, content_type="application/json", headers=_HEADERS)
+        status, body = 200 if self._daemon.plans.published else 503, await self._page.whole()
+        return web.Response(status=status, body=body, content_type="text/html", charset="utf-8", headers=_HEADERS)
 
     async def plan(self, _: web.Request) -> web.Response:
         """A plan is made again only after a change, so it holds until a round is under way or has failed."""
@@ -91,6 +96,16 @@ class _Routes:
     async def decisions(self, _: web.Request) -> web.Response:
         body = await asyncio.to_thread(self.log.everything)
         return web.Response(body=body, content_type="application/jsonl", headers=_HEADERS)
+
+    async def history(self, _: web.Request) -> web.Response:
+        async with self._packing:
+            body = await asyncio.to_thread(self._history.everything)
+        return web.Response(body=body, content_type="application/gzip", headers=_HEADERS)
+
+    async def settings(self, _: web.Request) -> web.Response:
+        live = self._daemon.live_settings
+        body = msgspec.json.encode(export(live.options, live.timing, self._settings.provider))
+        return web.Response(body=body, content_type="application/json", headers=_HEADERS)
 
     async def metrics(self, _: web.Request) -> web.Response:
         headers = {"Content-Type": "text/plain; version=0.0.4; charset=utf-8"}

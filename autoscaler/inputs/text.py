@@ -55,7 +55,7 @@ def _utf8(file: BinaryIO) -> bytes:
     if os.fstat(file.fileno()).st_size > MAX_BYTES:
         raise too_large
     chunk = file.read(2**20)
-    encoding = _encoding(chunk)
+    encoding = encoding_of(chunk)
     decoder, text, size = codecs.getincrementaldecoder(encoding)(), BytesIO(), 0
     while True:
         if (size := size + len(chunk)) > MAX_BYTES:
@@ -74,7 +74,7 @@ def _utf8(file: BinaryIO) -> bytes:
         chunk = file.read(2**20)
 
 
-def _encoding(start: bytes) -> str:
+def encoding_of(start: bytes) -> str:
     if start.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
         return "utf-32"
     if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):

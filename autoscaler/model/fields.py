@@ -199,7 +199,9 @@ _BODIES: dict[Kind, dict[str, Any]] = {
         "status": _of(startTime=str, conditions=_CONDITIONS, failed=_INT32),
     },
     kinds.BUDGET: {
-        "spec": _of(selector=_SELECTOR, unhealthyPodEvictionPolicy=str),
+        "spec": _of(
+            selector=_SELECTOR, unhealthyPodEvictionPolicy=str, minAvailable=int | str, maxUnavailable=int | str
+        ),
         "status": _of(observedGeneration=int, disruptionsAllowed=int, currentHealthy=int, desiredHealthy=int),
     },
     kinds.PRIORITY_CLASS: {"value": _INT32, "globalDefault": bool, "preemptionPolicy": str},

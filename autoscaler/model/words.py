@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 
 from autoscaler.model.plan import Cost, Plan
+from autoscaler.model.reasons import Code
 
 # Control characters, and the marks that reorder text.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -29,7 +30,13 @@ def price(value: float, *, estimated: bool = False, sign: str = "") -> str:
 
 def headline(plan: Plan) -> str:
     steps = [f"{verb} {count(len(m), 'machine')}" for verb, m in (("buy", plan.create), ("remove", plan.remove)) if m]
-    text = " and ".join(steps).capitalize() or "No machine changes"
+    draining = sum(why.reason is Code.LEAVING for why in plan.kept.values())
+    parts = [
+        " and ".join(steps),
+        *([f"{count(len(plan.arriving), 'machine')} on the way"] if plan.arriving else []),
+        *([f"{count(draining, 'node')} leaving"] if draining else []),
+    ]
+    text = "; ".join(filter(None, parts)).capitalize() or "No machine changes"
     stay = "stays" if len(plan.unplaced) == 1 else "stay"
     return f"{text}; {count(len(plan.unplaced), 'pod')} {stay} pending" if plan.unplaced else text
 

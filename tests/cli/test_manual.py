@@ -15,9 +15,12 @@ from autoscaler.model.plan import PLAN_VERSION, Plan
 from autoscaler.model.reasons import Code
 from autoscaler.providers.mcm.annotations import GARDENER
 from autoscaler.providers.state import STATE_VERSION
+from autoscaler.replay.report import REPLAY_VERSION, Replay
 from autoscaler.reporting.comparison import COMPARISON_VERSION, Comparison
 from autoscaler.reporting.decisions import LOG_VERSION, Decision
+from autoscaler.reporting.history.entries import HISTORY_VERSION, Entry
 from autoscaler.settings.config_map import SETTINGS_VERSION
+from autoscaler.settings.exported import EXPORT_VERSION
 from autoscaler.settings.flags import RULES
 
 ROOT = Path(__file__).parents[2]
@@ -51,7 +54,7 @@ def commands(command=None, name=""):
 
 
 def test_each_command_is_listed_with_its_flags():
-    titles = ("Cluster", "Planning", "Rules", "Daemon")
+    titles = ("Cluster", "Planning", "Rules", "Daemon", "Timers")
     groups = {title.lower(): first_cells(section(CONFIGURATION, title)) for title in titles}
     listed = {}
     for name, cell in re.findall(r"^\| `([a-z ]+)` \| (.*) \|", CONFIGURATION.partition("## Flags")[0], re.MULTILINE):
@@ -96,9 +99,11 @@ def test_each_annotation_is_listed():
 def test_each_format_is_listed_with_its_version_and_keys():
     versions = {"Snapshot": SNAPSHOT_VERSION, "Plan": PLAN_VERSION, "Decision log": LOG_VERSION}
     versions |= {"Comparison": COMPARISON_VERSION, "Pool state": STATE_VERSION, "Settings": SETTINGS_VERSION}
+    versions |= {"History": HISTORY_VERSION, "Replay": REPLAY_VERSION, "Exported settings": EXPORT_VERSION}
     listed = re.findall(r"^\| ([\w ]+) \| (\d+) \|", section(FORMATS, "Versions"), re.MULTILINE)
     assert {name: int(version) for name, version in listed} == versions
-    for title, value in (("Plan", Plan), ("Decision log", Decision), ("Comparison", Comparison)):
+    values = {"Plan": Plan, "Decision log": Decision, "Comparison": Comparison, "History": Entry, "Replay": Replay}
+    for title, value in values.items():
         keys = {field.encode_name for field in msgspec.structs.fields(value)}
         assert first_cells(section(FORMATS, title)) == keys - {"version"}
 

@@ -38,3 +38,11 @@ async def test_a_decision_log():
         *SHADOWSCALE, "explain", "node", "small-1", f"-f{FOLDER}/snapshot.json", f"--state-dir={FOLDER}"
     )
     assert "in pool small for default/old" in explained.stdout and "because it was empty" in explained.stdout
+
+
+async def test_a_history():
+    done = await execute(*SHADOWSCALE, "replay", f"--history={FOLDER}/history.jsonl", "-ojson")
+    result = json.loads(done.stdout)
+    assert (result["warnings"], result["pods"]["total"], result["pods"]["neverRan"]) == ([], 14, 0)
+    assert (round(result["cost"]["paid"]), round(result["cost"]["total"])) == (24, 24)
+    assert "unneeded for 1h" in result["assumptions"][0]

@@ -1,13 +1,10 @@
 """The report page, in a real browser."""
 
 import json
-import os
-import shutil
-from contextlib import asynccontextmanager
 
 import pytest
 from msgspec.structs import replace
-from playwright.async_api import async_playwright, expect
+from playwright.async_api import expect
 
 from autoscaler.model import kinds
 from autoscaler.model.plan import Cost, Plan, PoolChange, Purchase, Removal
@@ -15,34 +12,15 @@ from autoscaler.model.pools import Machine, MachineState, Pool
 from autoscaler.model.reasons import Code, Notice, Reason
 from autoscaler.model.snapshot import Snapshot
 from autoscaler.reporting.decisions import Decision
-from autoscaler.reporting.page import page
+from autoscaler.reporting.page.plan import page
 from autoscaler.sandbox.builders import make, pod_template, pool, workload
 from autoscaler.sandbox.daemon_process import SHADOWSCALE
-from tests.support import eventually, execute
+from tests.reporting.browser import needs_browser, opened
+from tests.support import ROOT, execute
 
-BROWSER = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
 MARKUP = "</script><!--<script>document.title='owned'</script><img src=x onerror=\"document.title='owned'\">&amp;{0}"
 
-pytestmark = pytest.mark.skipif(
-    not BROWSER and not os.environ.get("CI"), reason="needs chromium or google-chrome on PATH"
-)
-expect.set_options(timeout=60_000)
-
-
-@asynccontextmanager
-async def opened(url):
-    """The page, which must ask for nothing but itself and log no error."""
-    assert BROWSER, "CI must have chromium on PATH"
-    async with async_playwright() as playwright:
-        browser = await playwright.chromium.launch(executable_path=BROWSER)
-        tab, asked, errors = await browser.new_page(), [], []
-        tab.on("request", lambda request: asked.append(request.url))
-        tab.on("pageerror", lambda error: errors.append(error))
-        tab.on("console", lambda message: errors.append(message.text))
-        await tab.goto(url, timeout=120_000)
-        yield tab
-        await browser.close()
-    assert (asked, errors) == ([url], [])
+pytestmark = needs_browser
 
 
 def saved(folder, content):
@@ -94,7 +72,7 @@ async def test_nodes_are_drawn_to_scale_and_all_cluster_text_stays_text(tmp_path
     pools = [pool_of(MARKUP, ["old", MARKUP], zone=MARKUP, no_growth=Reason(Code.BACKED_OFF, MARKUP))]
     log = [Decision(version=1, at=0, event=MARKUP, message=MARKUP)]
     async with opened(saved(tmp_path, page(plan, snapshot, pools, [MARKUP], log))) as tab:
-        for part in (".note", "#holds", "#pending", "#warnings", "#pools", "#decisions", ".node >> nth=1"):
+        for part in (".note", "#holds", "#pending", "#warnings", "#pools", "#decisions", "#moves", ".node >> nth=1"):
             await expect(tab.locator(part)).to_contain_text(MARKUP)
         await expect(tab.locator(".card").first).to_contain_text("25.0 % above the lower bound of ~0.80")
         removed, kept = await tab.locator(".node").all()
@@ -104,7 +82,7 @@ async def test_nodes_are_drawn_to_scale_and_all_cluster_text_stays_text(tmp_path
             widths = [(await part.bounding_box())["width"] for part in await bar.locator("i").all()]
             assert widths == pytest.approx([share * (await bar.bounding_box())["width"] for share in shares], abs=1)
         await kept.locator("summary").click()
-        await expect(kept.locator("li")).to_contain_text([MARKUP, MARKUP, "default/mover"])
+        await expect(kept.locator("li")).to_contain_text([MARKUP, MARKUP, "gained from old"])
         assert await tab.locator("img").count() == 0 and "owned" not in await tab.title()
 
 
@@ -121,8 +99,14 @@ async def test_any_of_5000_nodes_and_150000_pods_can_be_found(tmp_path):
         await expect(rows).to_have_count(40)
         await tab.get_by_role("button", name="Show more (4,961 left)").click()
         await expect(rows).to_have_count(80)
+        await expect(rows.nth(40).locator("summary")).to_be_focused()
         await tab.locator("canvas").click(position={"x": 1, "y": 100})
-        await expect(rows.first.locator("li")).to_have_count(60)
+        await expect(rows).to_have_count(81)
+        await expect(rows.last.locator("li")).to_have_count(60)
+        await expect(rows.last).to_be_in_viewport()
+        for query, first in (("node-432", "node-432"), ("M-NODE-77", "node-77")):
+            await tab.get_by_role("searchbox").fill(query)
+            await expect(rows.first.locator("summary b").first).to_have_text(first)
         await tab.get_by_role("searchbox").fill("NODE-4321.29")
         await expect(rows.locator("summary")).to_contain_text(["node-4321"])
         await tab.get_by_role("searchbox").fill("")
@@ -130,19 +114,62 @@ async def test_any_of_5000_nodes_and_150000_pods_can_be_found(tmp_path):
         await expect(rows).to_have_count(1)
 
 
-async def test_the_daemon_serves_it_with_backoffs_and_recent_decisions(sandbox, start_daemon):
-    await sandbox.add_pool("p", fault="stock-out")
-    daemon = await start_daemon("--batch-window=200ms", "--scan-interval=500ms")
-    await sandbox.deploy("web", 1, "3")
+@pytest.fixture
+def changing(tmp_path):
+    """A pool that gets two machines, loses two and has one being drained."""
+    snapshot, names = Snapshot(), ["old-1", "old-2", "draining", "stays"]
+    for obj in (*map(node, names), pod("mover", "old-1"), pod("newcomer")):
+        snapshot.add(obj)
+    long = "0/4 nodes are available: " + "node(s)-had-an-untolerated-taint " * 4
+    plan = Plan(
+        create=[Purchase(pool="p", node=f"p-new-{n}", purpose="replacement") for n in (1, 2)],
+        remove=[Removal(pool="p", machine=f"m-{name}", node=name, cause="replacement") for name in names[:2]],
+        placements={"default/mover": "p-new-1", "default/newcomer": "stays"},
+        unplaced={f"default/stuck-{n}": Reason(Code.UNSCHEDULABLE, long) for n in range(20, 0, -1)},
+        kept={"draining": Reason(Code.LEAVING, "its removal is under way")},
+        cost=Cost(before=4, after=4, bound=2),
+    )
+    return saved(tmp_path, page(plan, snapshot, [pool_of("p", names)]))
 
-    async def backed_off():
-        return (
-            '"holds":[{"reason":"BackedOff"' in (await daemon.get("/"))[1]
-            and "BackedOff" in (await daemon.get("/decisions"))[1]
-        )
 
-    await eventually(backed_off)
-    async with opened(daemon.url + "/") as tab:
-        await expect(tab.locator("#holds")).to_contain_text("ResourceExhausted")
-        await expect(tab.locator("#decisions")).to_contain_text("ordered 1 machine in pool p")
-        assert (await tab.request.post(daemon.url + "/plan")).status == 405
+async def test_moves_drains_and_both_directions_of_a_pool_are_shown_and_found(changing):
+    async with opened(changing) as tab:
+        await expect(tab.locator("h1")).to_contain_text("1 node leaving")
+        await expect(tab.locator(".card").first).to_contain_text("4.00 → 3.00")
+        await expect(tab.locator("#pools td").last).to_have_text("4 → 3 +2 \N{MINUS SIGN}3")
+        await expect(tab.locator(".node", has_text="draining").locator(".badge")).to_have_text("Draining")
+        routes = [(await row.inner_text()).split() for row in await tab.locator("#moves tbody tr").all()]
+        assert [(words[0], *words[-2:]) for words in routes] == [
+            ("default/mover", "old-1", "p-new-1"),
+            ("default/newcomer", "Pending", "stays"),
+        ]
+        await tab.get_by_role("searchbox").fill("stuck-1")
+        await expect(tab.locator("#pending summary")).to_have_text("default/stuck-1 and 10 more")
+        await tab.get_by_role("searchbox").fill("untolerated")
+        await expect(tab.locator("section h2")).to_have_text(["Pods that stay pending 20", "Nodes 6"])
+
+
+async def test_on_a_phone_no_cell_is_out_of_sight(changing):
+    async with opened(changing) as tab:
+        await tab.set_viewport_size({"width": 390, "height": 800})
+        boxes = [await cell.bounding_box() for cell in await tab.locator("td > div").all()]
+        assert len(boxes) > 10 and max(box["x"] + box["width"] for box in boxes) <= 390
+        assert await tab.evaluate("document.documentElement.scrollWidth") == 390
+
+
+@pytest.mark.parametrize(("pools", "words"), [([], "shadowscale.dev/max-size"), ([pool_of("p", [])], "has no nodes")])
+async def test_an_unmanaged_or_empty_cluster_says_so(tmp_path, pools, words):
+    async with opened(saved(tmp_path, page(Plan(), Snapshot(), pools))) as tab:
+        await expect(tab.locator(".note")).to_contain_text(words)
+
+
+async def test_the_readmes_replay_gives_a_page_with_curves(tmp_path):
+    [command] = [
+        line for line in (ROOT / "README.md").read_text().splitlines() if "shadowscale replay --history ex" in line
+    ]
+    done = await execute(*SHADOWSCALE, *command.split()[1:], "-ohtml", cwd=ROOT)
+    async with opened(saved(tmp_path, done.stdout.encode())) as tab:
+        await expect(tab.locator("h1")).to_have_text("Replay of 2.0 days")
+        await expect(tab.locator("#findings")).to_contain_text("Of 46 pods, all ran")
+        await tab.locator("#pods svg").hover()
+        await expect(tab.locator("#pods .legend")).to_contain_text("Running 8")

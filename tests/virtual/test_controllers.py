@@ -184,3 +184,18 @@ async def test_an_unexpected_error_in_one_write_leaves_no_other_running():
     with pytest.raises(ZeroDivisionError):
         await for_each([0, 1, 2], write)
     assert (done, len(asyncio.all_tasks())) == ([1, 0.5], 1)
+
+
+@in_virtual_time
+async def test_a_plan_for_a_pending_pod_keeps_the_moves_and_the_bound_of_the_last_whole_one(sandbox):
+    await sandbox.add_pool("p", replicas=2)
+    await sandbox.deploy("web", 2, "500m")
+    await sandbox.wait_for_pods("web", 2)
+    async with replica(sandbox, recommend_only=True) as daemon:
+        await asyncio.sleep(35 * MINUTE)
+        whole, published = daemon.daemon.plans.published.plan, []
+        daemon.daemon.journal.subscribe(lambda event: published.append(getattr(event, "plan", None)))
+        await sandbox.deploy("huge", 1, "99")
+        quick = await eventually(lambda: next((plan for plan in published if plan and plan.unplaced), None))
+    assert len(whole.placements) == 1 and whole.cost.bound < 0.5
+    assert (quick.placements, quick.remove, quick.cost) == (whole.placements, whole.remove, whole.cost)

@@ -1,7 +1,7 @@
 """What the report page draws: each node's room, and the pods in it before and after the plan."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 from autoscaler.model.kinds import GPU, Obj
@@ -10,6 +10,7 @@ from autoscaler.model.plan import Plan
 from autoscaler.model.pods import Pod, PodTemplate
 from autoscaler.model.pools import Pool
 from autoscaler.model.quantities import Resources
+from autoscaler.model.reasons import Code
 from autoscaler.model.snapshot import Snapshot
 from autoscaler.planning.state.cluster_state import ClusterState
 from autoscaler.planning.state.reservations import placeholders
@@ -44,7 +45,7 @@ def draw(plan: Plan, snapshot: Snapshot, pools: Sequence[Pool]) -> Obj:
             incoming[node].append(moving)
 
     real = snapshot.nodes
-    pool_of = {m.node: pool.name for pool in pools for m in pool.machines if m.node in real}
+    machines = {m.node or m.name: (pool.name, m.name) for pool in pools for m in pool.machines}
     coming = plan.arriving | {new.node: new.pool for new in plan.create}
     templates = ClusterState(snapshot, pools, Options(), (), {}).templates if coming else {}
     blank = {
@@ -54,25 +55,35 @@ def draw(plan: Plan, snapshot: Snapshot, pools: Sequence[Pool]) -> Obj:
     causes = removed | {new.node: new.purpose for new in plan.create}
     catalogue, nodes = _Catalogue(), []
     for name in dict.fromkeys([*real, *coming]):
-        pool = pool_of.get(name) or coming.get(name, "")
+        pool, machine = machines.get(name, (coming.get(name, ""), ""))
         room, staying = (real[name].allocatable, before[name]) if name in real else blank.get(pool, ({}, []))
+        fate = _fate(name, plan, removed, coming) or ("filled" if incoming[name] else "kept")
         after = [pod for pod in staying if pod.key not in moves] + incoming[name]
-        fate = (
-            "removed" if name in removed else "arriving" if name in plan.arriving else "new" if name in coming else ""
-        )
         nodes.append(
             {
                 "name": name,
+                "machine": machine,
                 "pool": pool,
-                "fate": fate or ("filled" if incoming[name] else "kept"),
+                "fate": fate,
                 "cause": causes.get(name, ""),
                 "why": plan.kept.get(name),
                 "room": _drawn(room),
                 "before": catalogue.refer(before[name]) if name in real else None,
-                "after": None if name in removed else catalogue.refer(after),
+                "after": None if fate in ("removed", "leaving") else catalogue.refer(after),
             }
         )
-    return {"nodes": nodes, "pods": catalogue.pods, "shapes": list(map(_drawn_template, catalogue.templates))}
+    placed = ((snapshot.pods[key], node) for key, node in plan.placements.items() if key in snapshot.pods)
+    routes = [[*catalogue.refer([pod]), pod.node, node] for pod, node in placed]
+    shapes = list(map(_drawn_template, catalogue.templates))
+    return {"nodes": nodes, "pods": catalogue.pods, "shapes": shapes, "moves": routes}
+
+
+def _fate(name: str, plan: Plan, removed: Collection[str], coming: Collection[str]) -> str:
+    if name in removed:
+        return "removed"
+    if name in plan.kept and plan.kept[name].reason is Code.LEAVING:
+        return "leaving"
+    return "arriving" if name in plan.arriving else "new" if name in coming else ""
 
 
 def _drawn(resources: Resources) -> list[int]:

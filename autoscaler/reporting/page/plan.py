@@ -1,88 +1,79 @@
-"""The report page: one file that loads nothing else.
+"""The page of one plan: what `plan -o html` writes, and the daemon serves."""
 
-Cluster text travels as JSON, and the script puts it into the page only as text. The content security policy allows
-no script or style but our own, in case that ever slips.
-"""
-
-import base64
-import hashlib
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from importlib.resources import files
 
-import msgspec
+from msgspec.structs import replace
 
 from autoscaler.model.kinds import Obj
 from autoscaler.model.plan import Plan
-from autoscaler.model.pools import Pool
-from autoscaler.model.reasons import Reason
+from autoscaler.model.pools import MachineState, Pool
+from autoscaler.model.reasons import Code, Reason
 from autoscaler.model.snapshot import Snapshot
 from autoscaler.model.times import format_time
 from autoscaler.model.words import against_bound, headline, price
+from autoscaler.planning.state.commitments import hourly_price
 from autoscaler.reporting.decisions import Decision
-from autoscaler.reporting.drawing import draw
+from autoscaler.reporting.page.drawing import draw
+from autoscaler.reporting.page.frame import framed
+from autoscaler.reporting.table import NO_POOLS
 
+SCRIPTS = ("view.js", "nodes.js", "plan.js")
 _MOST_DECISIONS = 200
-
-_FRAME = """<!doctype html>
-<html lang="en">
-<meta charset="utf-8">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; img-src data:; style-src {}; script-src {}">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<link rel="icon" href="data:,">
-<title>shadowscale report</title>
-<style>{}</style>
-<main><noscript>This report needs JavaScript. The same plan is available as JSON.</noscript></main>
-<script type="application/json" id="report">{}</script>
-<script>{}</script>
-</html>"""
 
 
 def page(
     plan: Plan, snapshot: Snapshot, pools: Sequence[Pool], notes: Sequence[str] = (), log: Sequence[Decision] = ()
 ) -> bytes:
+    return framed({"report": report_of(plan, snapshot, pools, log), "notes": notes}, *SCRIPTS)
+
+
+def report_of(plan: Plan, snapshot: Snapshot, pools: Sequence[Pool], log: Sequence[Decision] = ()) -> Obj:
+    # A machine that is being drained still counts in its pool's size, and in no plan's removals.
+    leaving = {node for node, why in plan.kept.items() if why.reason is Code.LEAVING}
+    draining = Counter(
+        pool.name for pool in pools for m in pool.machines if m.node in leaving and m.state is not MachineState.LEAVING
+    )
+    bought, removed = Counter(new.pool for new in plan.create), Counter(old.pool for old in plan.remove) + draining
     cost = plan.cost
+    if draining:
+        after = round(hourly_price(pools, {pool.name: bought[pool.name] - removed[pool.name] for pool in pools}), 6)
+        # The bound has paid for those machines too.
+        cost = replace(cost, after=after, bound=max(0.0, cost.bound - (cost.after - after)))
     amounts = {"before": cost.before, "after": cost.after, "bound": cost.bound}
-    report = {
+    decisions = [[format_time(each.at), each.event, each.plan, each.message] for each in reversed(log) if each.message]
+    return {
         "id": plan.id,
-        "headline": headline(plan),
+        "headline": headline(plan) if pools else "No pool is managed",
         "takenAt": format_time(snapshot.taken_at),
-        "notes": notes,
+        "problem": "" if pools and (snapshot.nodes or plan.create or plan.arriving) else _why_empty(pools),
         "cost": {name: [value, price(value, estimated=cost.estimated)] for name, value in amounts.items()},
         "costChange": price(cost.after - cost.before, sign="+"),
         "againstBound": against_bound(cost),
         "estimated": cost.estimated,
-        "placed": sum(key in snapshot.pods and not snapshot.pods[key].node for key in plan.placements),
-        "moved": sum(key in snapshot.pods and bool(snapshot.pods[key].node) for key in plan.placements),
-        "pools": [_pool(pool, plan) for pool in pools],
+        "pools": [_pool(pool, bought[pool.name], removed[pool.name]) for pool in pools],
         "pending": _grouped(plan.unplaced),
         "unreserved": _grouped(plan.unreserved),
         "warnings": plan.warnings,
-        "decisions": [[format_time(d.at), d.event, d.plan, d.message] for d in reversed(log) if d.message][
-            :_MOST_DECISIONS
-        ],
+        "decisions": decisions[:_MOST_DECISIONS],
         **draw(plan, snapshot, pools),
     }
-    style, script = (
-        files("autoscaler.reporting").joinpath(name).read_text("utf-8") for name in ("page.css", "page.js")
-    )
-    data = msgspec.json.encode(report).replace(b"<", rb"\u003c").decode()
-    return _FRAME.format(_hash(style), _hash(script), style, data, script).encode()
 
 
-def _hash(source: str) -> str:
-    return f"'sha256-{base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()}'"
+def _why_empty(pools: Sequence[Pool]) -> str:
+    return "The cluster has no nodes, and none is to be bought." if pools else NO_POOLS
 
 
-def _pool(pool: Pool, plan: Plan) -> Obj:
-    change = plan.pools.get(pool.name)
+def _pool(pool: Pool, bought: int, removed: int) -> Obj:
     return {
         "name": pool.name,
         "type": pool.instance_type,
         "zone": pool.zone,
         "price": price(pool.price, estimated=pool.price_is_estimate),
         "limits": [pool.min_size, pool.max_size],
-        "size": [change.observed, change.target] if change else [pool.size, pool.size],
+        "size": pool.size,
+        "bought": bought,
+        "removed": removed,
         "holds": list(dict.fromkeys(filter(None, (pool.no_growth, pool.no_shrink)))),
     }
 

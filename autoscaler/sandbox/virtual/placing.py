@@ -21,8 +21,8 @@ def nomination_of(pod: Obj) -> str:
 class Placer:
     """Its calls block, and all belong on one thread that runs no event loop."""
 
-    def __init__(self, binary: Binary, config: SchedulerConfig) -> None:
-        self._scheduler = Scheduler(binary, config, Options(), threading.Event())
+    def __init__(self, binary: Binary, config: SchedulerConfig, options: Options) -> None:
+        self._scheduler = Scheduler(binary, config, options, threading.Event())
         self._shown: dict[str, tuple[object, str]] = {}
         """By uid: what mattered of a pod when it was shown on a node, and its key in the scheduler's view."""
 

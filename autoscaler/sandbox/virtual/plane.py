@@ -2,35 +2,33 @@
 
 import asyncio
 import math
-from pathlib import Path
 from typing import Self
 
 from autoscaler.model.errors import ClusterError
+from autoscaler.model.options import Options
 from autoscaler.sandbox.virtual.client import VirtualServer
 from autoscaler.sandbox.virtual.controllers import ControllerManager
 from autoscaler.sandbox.virtual.loop import VirtualLoop
 from autoscaler.sandbox.virtual.scheduling import SchedulingQueue
 from autoscaler.sandbox.world import Pace
-from autoscaler.shadow.config import SchedulerConfig
 from autoscaler.toolchain.binaries import locate
 
 
 class VirtualControlPlane:
     """Make it on a `VirtualLoop`. With `split`, MCM's objects live in a second API server, as under Gardener."""
 
-    def __init__(
-        self, *, minor: str = "", split: bool = False, seed: int = 0, scheduler_config: Path | None = None
-    ) -> None:
-        loop = asyncio.get_running_loop()
+    def __init__(self, *, minor: str = "", split: bool = False, seed: int = 0, options: Options | None = None) -> None:
+        """Of the `options`, only those count that choose and configure the scheduler."""
+        loop, options = asyncio.get_running_loop(), options or Options()
         if not isinstance(loop, VirtualLoop):
             raise RuntimeError("a VirtualControlPlane needs a VirtualLoop; start it with virtual.loop.run")
-        binary = locate("kube-scheduler", minor)
+        binary = locate("kube-scheduler", minor, options.binaries)
         self.loop, self.clock, self.minor = loop, loop.clock, binary.minor
         self.target = VirtualServer(self.clock, self.minor, f"target {seed}")
         self.control = VirtualServer(self.clock, self.minor, f"control {seed}") if split else self.target
         self.servers = [self.target, self.control] if split else [self.target]
         self._controllers = ControllerManager(self.target)
-        self._scheduling = SchedulingQueue(self.target, binary, SchedulerConfig.load(scheduler_config))
+        self._scheduling = SchedulingQueue(self.target, binary, options)
         self._tasks: list[asyncio.Task[None]] = []
 
     async def __aenter__(self) -> Self:

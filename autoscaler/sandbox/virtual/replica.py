@@ -54,6 +54,11 @@ class Replica:
     async def __aexit__(self, *_: object) -> None:
         await self._stack.aclose()
 
+    def check(self) -> None:
+        """Raise what has ended the daemon, if anything has."""
+        if self._task.done():
+            self._task.result()
+
     async def kill(self) -> None:
         """Nothing more reaches the cluster, so the Lease is not given up either."""
         self.target.kill()

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 from autoscaler.model import kinds
 from autoscaler.model.kinds import Obj, condition_of, get_path, key_of, labels_of
+from autoscaler.model.options import Options
 from autoscaler.sandbox.stores import is_deleting
 from autoscaler.sandbox.virtual.admission import is_finished
 from autoscaler.sandbox.virtual.client import VirtualServer
@@ -34,10 +35,11 @@ class _Queued:
 
 
 class SchedulingQueue:
-    def __init__(self, server: VirtualServer, binary: Binary, config: SchedulerConfig) -> None:
+    def __init__(self, server: VirtualServer, binary: Binary, options: Options) -> None:
+        config = SchedulerConfig.load(options.scheduler_config)
         self._store, self._link = server.store, server.link
         self._profiles = config.schedulers
-        self._placer = Placer(binary, config)
+        self._placer = Placer(binary, config, options)
         self._thread = ThreadPoolExecutor(1, "kube-scheduler")
         self._queue: dict[str, _Queued] = {}
         self._changed = asyncio.Event()

@@ -110,7 +110,7 @@ def sync_replica_set(store: ObjectStore, replica_set: Obj) -> float | None:
         if refusal := _create_pod(store, replica_set, {}):
             break
     if missing < 0:
-        for pod in _most_dispensable_first(pods)[:-missing]:
+        for pod in most_dispensable_first(pods)[:-missing]:
             store.delete(kinds.POD, key_of(pod))
 
     ready = sum(map(is_healthy, pods))
@@ -133,7 +133,7 @@ def sync_ownership(store: ObjectStore, pod: Obj) -> None:
             return
 
 
-def _most_dispensable_first(pods: list[Obj]) -> list[Obj]:
+def most_dispensable_first(pods: list[Obj]) -> list[Obj]:
     on_node = Counter(pod["spec"].get("nodeName") for pod in pods)
 
     def worth(pod: Obj) -> tuple[int, ...]:

@@ -1,0 +1,148 @@
+"""What a replay found: as a value that is also its JSON form, and as text."""
+
+from collections.abc import Sequence
+
+import msgspec
+
+from autoscaler.model.times import format_duration, format_time
+from autoscaler.model.words import count, price, some
+from autoscaler.replay.player import Player
+from autoscaler.replay.source import Recording
+from autoscaler.reporting.table import columns, paragraphs
+
+REPLAY_VERSION = 1
+HOURS_IN_A_MONTH = 730
+
+
+class _Section(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
+    pass
+
+
+class Amounts(_Section, frozen=True, kw_only=True):
+    total: float
+    paid: float | None
+    """None for a CSV file, which does not say."""
+    bound: float
+
+
+class ReplayCost(Amounts, frozen=True, kw_only=True):
+    per_month: Amounts
+    estimated: bool
+
+
+class Waited(_Section, frozen=True, kw_only=True):
+    median: float | None
+    p90: float | None
+    worst: float | None
+
+
+class ReplayedPods(_Section, frozen=True, kw_only=True):
+    total: int
+    never_ran: int
+    never_ran_examples: list[str]
+    seconds_waited: Waited
+
+
+class Curves(_Section, frozen=True, kw_only=True):
+    """Means over equal steps of time. None is a gap in the history."""
+
+    cost: list[float | None]
+    paid: list[float | None]
+    bound: list[float | None]
+    machines: list[float | None]
+    running: list[float | None]
+    waiting: list[float | None]
+
+
+class Replay(_Section, frozen=True, kw_only=True):
+    version: int
+    start: str | None
+    """None if the file's times are seconds from no date."""
+    seconds: float
+    seconds_recorded: float
+    cost: ReplayCost
+    evictions: int
+    machines_bought: int
+    pods: ReplayedPods
+    curves: Curves
+    assumptions: list[str]
+    warnings: list[str]
+
+
+def summarise(player: Player, recording: Recording, assumptions: Sequence[str], warnings: Sequence[str]) -> Replay:
+    meter, (never_ran, examples) = player.meter, player.pods.never_ran()
+
+    def amounts(factor: float) -> Amounts:
+        total, paid, bound = (round(meter.hours(name) * factor, 6) for name in ("cost", "paid", "bound"))
+        return Amounts(total=total, paid=None if recording.is_csv else paid, bound=bound)
+
+    median, p90, worst = map(player.pods.waits.quantile, (0.5, 0.9, 1))
+    curves = {name: meter.curve(name) for name in Curves.__struct_fields__}
+    return Replay(
+        version=REPLAY_VERSION,
+        start=format_time(recording.start) if recording.has_dates else None,
+        seconds=round(recording.end - recording.start, 1),
+        seconds_recorded=round(meter.hours() * 3600, 1),
+        cost=ReplayCost(
+            **msgspec.structs.asdict(amounts(1)),
+            per_month=amounts(HOURS_IN_A_MONTH / meter.hours() if meter.hours() else 0),
+            estimated=any(pool.price_is_estimate for pool in player.pools.values()),
+        ),
+        evictions=player.evictions,
+        machines_bought=player.bought,
+        pods=ReplayedPods(
+            total=player.pods.total,
+            never_ran=never_ran,
+            never_ran_examples=examples,
+            seconds_waited=Waited(median=median, p90=p90, worst=worst),
+        ),
+        curves=Curves(**curves | ({"paid": []} if recording.is_csv else {})),
+        assumptions=list(assumptions),
+        warnings=list(warnings),
+    )
+
+
+def title(replay: Replay) -> str:
+    span = f"{replay.seconds / 86400:.1f} days" if replay.seconds >= 2 * 86400 else format_duration(replay.seconds)
+    gaps = replay.seconds - replay.seconds_recorded
+    since = f" from {replay.start}" if replay.start else ""
+    return f"Replay of {span}{since}" + (f", less {format_duration(gaps)} that were not recorded" if gaps >= 1 else "")
+
+
+def cost_rows(replay: Replay) -> list[tuple[str, str, str, str]]:
+    cost, month = replay.cost, replay.cost.per_month
+
+    def row(name: str, total: float | None, monthly: float | None) -> list[tuple[str, str, str, str]]:
+        if total is None or monthly is None:
+            return []
+        gap = cost.total / total - 1 if total and name != "shadowscale" else None
+        against = "" if gap is None else f"{abs(gap) * 100:.1f} % {'less' if gap < 0 else 'more'}"
+        return [(name, price(total, estimated=cost.estimated), price(monthly, estimated=cost.estimated), against)]
+
+    return [
+        *row("shadowscale", cost.total, month.total),
+        *row("Paid", cost.paid, month.paid),
+        *row("Lower bound", cost.bound, month.bound),
+    ]
+
+
+def findings(replay: Replay) -> list[str]:
+    pods, waited = replay.pods, replay.pods.seconds_waited
+    lines = [f"{count(replay.machines_bought, 'machine')} bought, and {count(replay.evictions, 'eviction')}."]
+    if waited.median is not None:
+        median, p90, worst = (format_duration(each or 0) for each in (waited.median, waited.p90, waited.worst))
+        lines.append(f"Pods waited {median} at the median, {p90} at the 90th percentile and {worst} at worst.")
+    if pods.never_ran:
+        ending = f"{pods.never_ran:,} never ran, and so cost nothing, such as {some(pods.never_ran_examples[:3])}"
+        return [*lines, f"Of {count(pods.total, 'pod')}, {ending}."]
+    return [*lines, f"Of {count(pods.total, 'pod')}, all ran."]
+
+
+def replay_text(replay: Replay) -> str:
+    estimated = ["~ marks an estimate from machine size. Pass --prices."] if replay.cost.estimated else []
+    return paragraphs(
+        [title(replay)],
+        [*columns([("COST", "TOTAL", "PER MONTH", "SHADOWSCALE COSTS"), *cost_rows(replay)], (1, 2)), *estimated],
+        findings(replay),
+        ["Assumed", *(f"  {line}" for line in replay.assumptions)],
+    )

@@ -1,0 +1,70 @@
+"""Puts together what a replay tries, and says what it assumes."""
+
+from collections.abc import Mapping
+
+from msgspec.structs import replace
+
+from autoscaler.daemon.settings import Settings
+from autoscaler.library.api import pools_of
+from autoscaler.model import kinds
+from autoscaler.model.errors import InputError
+from autoscaler.model.snapshot import Snapshot
+from autoscaler.model.times import format_duration
+from autoscaler.model.words import some
+from autoscaler.replay.pace import pace_of
+from autoscaler.replay.player import Trial
+from autoscaler.replay.source import Recording, Warnings
+from autoscaler.reporting.history import surroundings
+from autoscaler.reporting.table import NO_POOLS
+
+_ALWAYS = (
+    "The cloud always delivers. A machine is paid for by the second, from its order until it is gone.",
+    "A pod ends when it did in the history, however long it has waited. No pod preempts another.",
+    "The lower bound pours the pods that ran into fractions of machines, which come and go at once.",
+)
+_OF_A_CSV = "Rows of one workload and size move as a Deployment's pods do. The others stay where they start."
+_OF_A_DAEMON = (
+    "Deployments have the default strategy, and the pods of Jobs are not moved. Volumes only keep pods in their zones."
+)
+
+
+def prepare(
+    recording: Recording,
+    files: Snapshot | None,
+    settings: Settings,
+    prices: Mapping[str, float],
+    boot_time: float | None,
+    warnings: Warnings,
+) -> tuple[Trial, list[str]]:
+    pools, objects = [], {}
+    if files:
+        found, notices = pools_of(files, settings.options)
+        for notice in notices:
+            warnings.add(f"{notice.object}: {notice.message}")
+        for (kind, key), rejected in files.rejected.items():
+            warnings.add(f"{kind.name} {key}: {rejected.cause}")
+        objects = {name: obj for name, obj in surroundings.objects_in(files) if obj["kind"] == kinds.DAEMON_SET.name}
+        if not found and (recording.is_csv or not objects):
+            raise InputError(f"-f: {' '.join([NO_POOLS, *warnings[-3:]])}")
+        pools = [
+            replace(surroundings.as_seen(pool, surroundings.example_of(pool, files)), size=pool.size) for pool in found
+        ]
+    elif recording.is_csv:
+        raise InputError(f"{recording.name} names no pools; pass MachineDeployments and their MachineClasses with -f")
+
+    pace, in_words = pace_of(recording.took, boot_time)
+    unneeded, after_add = map(format_duration, (settings.timing.unneeded_time, settings.timing.delay_after_add))
+    assumptions = [
+        f"--consolidate is {settings.options.consolidate}. A node goes once it has been unneeded for "
+        f"{unneeded}, and its pool has not grown for {after_add}.",
+        in_words,
+        *_ALWAYS,
+        _OF_A_CSV if recording.is_csv else _OF_A_DAEMON,
+    ]
+    if pools and not recording.is_csv:
+        assumptions.append(
+            f"The pools are the history's, with these added or changed: {some([p.name for p in pools])}."
+        )
+    if recording.settings.calls_extenders:
+        assumptions.append("The scheduler's extenders are not called.")
+    return Trial(settings=settings, pace=pace, pools=pools, objects=objects, prices=prices), assumptions

@@ -1,0 +1,1 @@
+"""The daemon's record of the load and of what the cluster cost, which `replay` plays again."""

@@ -1,0 +1,34 @@
+// Draws what a replay found.
+
+const { replay, title, rows, findings } = embedded;
+const start = replay.start ? Date.parse(replay.start) / 1000 : 0;
+const [unit, unitName] = replay.seconds > 2 * 86400 ? [86400, "day"] : replay.seconds > 7200 ? [3600, "hour"] : [60, "minute"];
+const spellTime = replay.start ? dateSpeller(replay.seconds) : (seconds) => `${unitName} ${number(Math.round((10 * seconds) / unit) / 10)}`;
+
+function curves(id, heading, ...lines) {
+  const timed = (values) => values.map((value, at) => [start + (at * replay.seconds) / values.length, value]);
+  const series = lines.map(([name, key, tone]) => ({ name, tone, points: timed(replay.curves[key]) }));
+  return section(id, heading, null, chart(heading, series.filter(({ points }) => points.length), start, start + replay.seconds, spellTime));
+}
+
+function costCard([name, total, monthly, against]) {
+  return card(name, total, el("p", `${monthly} a month`), against && el("p.soft", `shadowscale costs ${against}`));
+}
+
+const listed = (id, heading, lines) => lines.length > 0 && section(id, heading, null, el("ul", lines.map((line) => el("li", line))));
+
+document.title = `${title} · shadowscale`;
+document.querySelector("main").replaceWith(
+  el(
+    "main",
+    el("p.soft", "shadowscale"),
+    el("h1", title),
+    el("div.cards.even", rows.map(costCard)),
+    listed("findings", "Pods and machines", findings),
+    curves("cost", "Price per hour", ["shadowscale", "cost", "filled"], ["Paid", "paid", "arriving"], ["Lower bound", "bound", "new"]),
+    curves("machines", "Machines", ["Machines", "machines", "filled"]),
+    curves("pods", "Pods", ["Running", "running", "new"], ["Waiting", "waiting", "removed"]),
+    listed("assumptions", "Assumed", replay.assumptions),
+    listed("warnings", "Warnings", replay.warnings),
+  ),
+);
