@@ -2,6 +2,8 @@
 
 import pytest
 
+from autoscaler.model.options import Options
+from autoscaler.planning.planner import Pacing, Planner
 from tests.paper import PINNED, away_from
 
 
@@ -48,3 +50,13 @@ def test_pods_under_different_rules_may_share_hosts(paper):
         with_own_labels(paper.pods(app, 3, "100m", **away_from(app)))
     cost = paper.plan().cost
     assert (cost.bound, cost.after) == (3, 9)
+
+
+async def test_a_drain_under_way_leaves_the_bound_as_it_was(paper):
+    paper.pool("p")
+    for name in ("n1", "n2"):
+        paper.node("p", name)
+        paper.pods("web", 1, on=name)
+    async with Planner(Options()) as planner:
+        plan = await planner.plan(*paper.inputs(), pacing=Pacing(leaving={"n1"}))
+    assert plan.cost.bound == 0.5

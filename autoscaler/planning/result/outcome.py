@@ -9,6 +9,7 @@ from typing import Literal
 from msgspec.structs import replace
 
 from autoscaler.model.plan import Cost, Plan, PoolChange, Purchase, Removal, size_changes
+from autoscaler.model.pools import MachineState
 from autoscaler.model.reasons import Notice, Reason
 from autoscaler.planning.result.bound import price_bound
 from autoscaler.planning.scaledown.removal_rules import reschedulable_pods
@@ -96,7 +97,9 @@ class Outcome:
         cluster = self.cluster
         before = hourly_price(cluster.pools.values(), {})
         after = hourly_price(cluster.pools.values(), change)
-        bound = price_bound(cluster, self.required, self.scaled_up, self.movable)
+        machines = {name: cluster.machines[name][1] for name in cluster.leaving if name in cluster.machines}
+        draining = {name for name, machine in machines.items() if machine.state is not MachineState.LEAVING}
+        bound = price_bound(cluster, self.required, self.scaled_up, {*self.movable, *(draining & self.required.keys())})
         estimated = any(p.price_is_estimate and (p.size or p.prepaid or change[p.name]) for p in cluster.pools.values())
         return Cost(
             before=round(before, 6), after=round(after, 6), bound=round(min(bound, after), 6), estimated=estimated

@@ -9,7 +9,7 @@ function svg(tag, attributes, ...children) {
 
 function roundedUp(value) {
   const unit = 10 ** Math.floor(Math.log10(value || 1));
-  return [1, 2, 3, 4, 6, 8, 10].find((step) => step * unit >= value) * unit;
+  return [1, 1.2, 1.6, 2, 3, 4, 5, 6, 8, 10].find((step) => step * unit >= value) * unit;
 }
 
 /** The date and time in UTC, with seconds only where the span is short. */

@@ -38,8 +38,7 @@ def report_of(plan: Plan, snapshot: Snapshot, pools: Sequence[Pool], log: Sequen
     cost = plan.cost
     if draining:
         after = round(hourly_price(pools, {pool.name: bought[pool.name] - removed[pool.name] for pool in pools}), 6)
-        # The bound has paid for those machines too.
-        cost = replace(cost, after=after, bound=max(0.0, cost.bound - (cost.after - after)))
+        cost = replace(cost, after=after, bound=min(cost.bound, after))
     amounts = {"before": cost.before, "after": cost.after, "bound": cost.bound}
     decisions = [[format_time(each.at), each.event, each.plan, each.message] for each in reversed(log) if each.message]
     return {
