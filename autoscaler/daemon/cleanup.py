@@ -20,7 +20,7 @@ from autoscaler.model.marks import (
     TAINTED,
     TEMPLATE_HASH,
 )
-from autoscaler.model.nodes import has_taint
+from autoscaler.model.nodes import REMOVE_ANNOTATION, has_taint
 from autoscaler.model.pods import Pod
 from autoscaler.model.snapshot import Snapshot
 from autoscaler.planning.state.workloads import would_be_adopted
@@ -46,6 +46,8 @@ async def clean_up(target: Client, provider: DaemonProvider, say: Callable[[str]
         if TAINTED in annotations_of(node) and node["metadata"]["name"] not in deleting:
             set_taints(node, (), "", now=0)
         release(node)
+        if AWAITING_PODS in annotations_of(node):  # A gang has given it back, since it never had a pod.
+            annotate(node, {REMOVE_ANNOTATION: None})
         annotate(node, dict.fromkeys(NODE_ANNOTATIONS))
 
     await for_each(marked, lambda name: edit_node(target, name, unmark))

@@ -183,14 +183,17 @@ class Gauges(Collector):
         yield _gauge(f"{_CA}unneeded_nodes_count", "Nodes that could go.", len(planned.unneeded))
 
         nodes = planned.snapshot.nodes.values()
-        for resource, unit, scale in (("cpu", "cores", 1000), ("memory", "bytes", 1)):
+        memory_total = [2**30 * gib for gib in self.options().memory_total or (0, 0)]
+        for resource, unit, scale, (low, high) in (
+            ("cpu", "cores", 1000, self.options().cores_total or (0, 0)),
+            ("memory", "bytes", 1, memory_total),
+        ):
             present = sum(node.capacity.get(resource, 0) for node in nodes)
-            limits = {
-                "minimum": sum(pool.min_size * pool.capacity[resource] for pool in pools) / scale,
-                "maximum": sum(pool.max_size * pool.capacity[resource] for pool in pools) / scale,
-            }
+            least = sum(pool.min_size * pool.capacity[resource] for pool in pools) / scale
+            largest = sum(pool.max_size * pool.capacity[resource] for pool in pools) / scale
+            limits = {"minimum": max(least, low), "maximum": min(largest, high or largest)}
             yield _gauge(f"{_CA}cluster_{resource}_current_{unit}", "Capacity of all nodes.", present / scale)
-            yield _gauge(f"{_CA}{resource}_limits_{unit}", "Capacity at the pools' limits.", limits, "direction")
+            yield _gauge(f"{_CA}{resource}_limits_{unit}", "Capacity at the limits.", limits, "direction")
 
         healthy = {name: is_healthy(counts, self.options()) for name, counts in node_counts.pools.items()}
         for name, text, values in (

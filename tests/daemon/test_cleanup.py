@@ -5,7 +5,18 @@ from autoscaler.model.kinds import annotations_of
 from autoscaler.model.marks import DRAIN_TAINT
 from autoscaler.model.nodes import has_taint
 from benchmarks.invariants import leftovers
-from tests.daemon.harness import QUICK, SHRINK, deleted_nodes, free_the_lease, held, node_names, pin, resizes, tidy
+from tests.daemon.harness import (
+    QUICK,
+    SHRINK,
+    annotate_node,
+    deleted_nodes,
+    free_the_lease,
+    held,
+    node_names,
+    pin,
+    resizes,
+    tidy,
+)
 from tests.support import eventually, shadowscale
 
 
@@ -27,7 +38,8 @@ async def test_cleanup_in_the_middle_of_a_purchase(sandbox, start_daemon):
     assert "is still running" in done.stderr
 
     daemon.kill()
-    assert held(sandbox)
+    [node] = held(sandbox)
+    await annotate_node(sandbox, node, {"shadowscale.dev/remove": "true"})  # As when a gang gives it back.
     done = await shadowscale(sandbox, "cleanup")
     assert done.returncode == 0, done.stderr
     await tidy(sandbox)

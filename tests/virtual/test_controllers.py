@@ -12,6 +12,7 @@ from autoscaler.daemon.settings import Settings
 from autoscaler.kube.client import ApiError
 from autoscaler.kube.writes import for_each
 from autoscaler.model import kinds
+from autoscaler.model.options import Options
 from autoscaler.reporting import journal
 from autoscaler.sandbox.virtual.replica import Replica
 from tests.daemon.harness import node_names, pin, refused, resizes
@@ -199,3 +200,18 @@ async def test_a_plan_for_a_pending_pod_keeps_the_moves_and_the_bound_of_the_las
         quick = await eventually(lambda: next((plan for plan in published if plan and plan.unplaced), None))
     assert len(whole.placements) == 1 and whole.cost.bound < 0.5
     assert (quick.placements, quick.remove, quick.cost) == (whole.placements, whole.remove, whole.cost)
+
+
+@in_virtual_time
+async def test_the_metrics_of_the_limits_follow_the_clusters_totals(sandbox):
+    await sandbox.add_pool("p", high=10)
+    async with replica(sandbox, options=Options(cores_total=(2, 32))) as leader:
+        app = make_app(leader.daemon)
+        await asyncio.sleep(MINUTE)
+        lines = (await get(app, "/metrics"))[1].splitlines()
+    assert [float(line.split()[-1]) for line in lines if "_limits_" in line and "#" not in line] == [
+        2,
+        32,
+        0,
+        160 * 2**30,
+    ]

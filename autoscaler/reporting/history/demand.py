@@ -4,6 +4,7 @@ What an autoscaler does must not show in these counts. So a pod that is evicted 
 there, and one that runs beside its successor is not counted twice.
 """
 
+import sys
 from collections import Counter, defaultdict
 from weakref import WeakKeyDictionary
 
@@ -55,6 +56,7 @@ class DemandTracker:
         if new:
             shape, reference = self._shape(new), new.template.owner
             owner = f"{new.template.namespace}/{reference.name}" if reference and shape[1].moves_as else new.key
+            owner = sys.intern(owner)  # One text for all of its pods.
             self._owner_of[key], self._pods[owner][key], self._examples[owner] = owner, shape, new.template
             self._changed_at.setdefault(owner, now)
 
