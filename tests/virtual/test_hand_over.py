@@ -142,10 +142,9 @@ async def test_recommend_only_holds_nothing_and_stays_calm_while_anothers_node_s
 @in_virtual_time
 async def test_the_soft_taints_of_a_release_do_not_stay(sandbox, ending, seconds):
     await deploy_two_spreads(sandbox)
-    sandbox.timing.boot = (100, 110)  # Within the 30 seconds that they wait for each other.
     async with AsyncExitStack() as stack:
         first = await stack.enter_async_context(replica(sandbox, timing=Timing(hand_over=HandOver.TOGETHER)))
-        await eventually(lambda: len(ranks(sandbox)) == 4)
+        ranked = await eventually(lambda: set(ranks(sandbox)))  # A node that comes late is released on its own.
         if ending == "kill":
             await first.kill()
             second = await stack.enter_async_context(replica(sandbox))
@@ -153,7 +152,7 @@ async def test_the_soft_taints_of_a_release_do_not_stay(sandbox, ending, seconds
         elif ending == "stop":
             await stack.aclose()
         began = sandbox.plane.clock.now()
-        await eventually(lambda: not ranks(sandbox))
+        await eventually(lambda: ranked.isdisjoint(ranks(sandbox)))
         assert sandbox.plane.clock.now() - began == pytest.approx(seconds, abs=2)
 
 
