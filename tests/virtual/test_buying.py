@@ -9,6 +9,7 @@ import pytest
 from autoscaler.controllers.scaledown.price_history import PriceHistory
 from autoscaler.daemon.settings import Settings
 from autoscaler.kube.lease import LeaseSettings
+from autoscaler.model import kinds
 from autoscaler.model.kinds import PREFIX
 from autoscaler.model.options import Consolidate, Options
 from autoscaler.model.plan import Purchase
@@ -135,6 +136,33 @@ async def test_a_price_that_dips_just_as_a_pools_delay_ends_moves_nothing(sandbo
         await set_price(sandbox, "b", 1.25)
         await asyncio.sleep(HOUR)
     assert purchases(sandbox) == [("a", 1)]
+
+
+@pytest.mark.parametrize("absence", ["no leader", "a stale cache"])
+@in_virtual_time
+async def test_a_price_has_not_held_while_nobody_watched_it(sandbox, absence):
+    [node] = await node_names(sandbox, "a", 1)
+    await deploy_on(sandbox, "web", node, cpu="3")
+    await sandbox.add_pool("b", price=0.8)
+    sandbox.history.clear()
+    async with AsyncExitStack() as stack:
+        leader = await stack.enter_async_context(replica(sandbox, consolidate=Consolidate.REPLACE))
+        await asyncio.sleep(25 * MINUTE)
+        watch = leader.daemon.cache.watches[kinds.MACHINE]
+        if absence == "no leader":
+            await leader.kill()
+        watch.problem = "cut"
+        await set_price(sandbox, "b", 1.25)
+        await asyncio.sleep(20 * MINUTE)
+        await set_price(sandbox, "b", 0.8)
+        await asyncio.sleep(1)
+        watch.problem = ""
+        if absence == "no leader":
+            await free_the_lease(sandbox)
+            await stack.enter_async_context(replica(sandbox, consolidate=Consolidate.REPLACE))
+        await asyncio.sleep(29 * MINUTE)
+        assert purchases(sandbox) == []
+        await eventually(lambda: purchases(sandbox) == [("b", 1)], timeout=2 * MINUTE)
 
 
 @in_virtual_time

@@ -128,7 +128,9 @@ class ScaleDownController(Controller):
         self.eligibility.update_timers(plan, snapshot.nodes, now)
         objections = self._objections({removal.node: removal.cause for removal in plan.remove}, snapshot, now)
         self._prices.record(inventory.pools.values(), now)
-        objections |= self._unsettled_prices(plan, inventory, now)
+        for name, unsettled in self._unsettled_prices(plan, inventory, now).items():
+            if name not in objections or objections[name].until < unsettled.until:
+                objections[name] = unsettled
         waiting = _with_replacement({name: each.reason for name, each in objections.items()}, plan, progress)
         self._forget_finished({*_to_go(plan), *pacing.leaving}, now)
         pools, seconds = list(inventory.pools.values()), self.clock.monotonic() - started
@@ -198,7 +200,7 @@ class ScaleDownController(Controller):
         until = self._prices.settles_at(added_machines(inventory.pools, size_changes(purchases, removals)), least_time)
         if now >= until:
             return {}
-        message = f"prices have changed lately; it is replaced at {format_time(until)} if the saving lasts"
+        message = f"prices have yet to be seen to hold; it is replaced at {format_time(until)} if the saving lasts"
         return {each.node: Objection(Reason(Code.NOT_UNNEEDED_LONG_ENOUGH, message), until) for each in removals}
 
     def _start_drain(self, plan: Plan, snapshot: Snapshot) -> Iterator[Command]:

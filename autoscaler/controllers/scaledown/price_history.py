@@ -4,17 +4,25 @@ from collections import deque
 from collections.abc import Iterable, Mapping
 from itertools import groupby, pairwise
 
+from autoscaler.controllers.runtime.runner import RESYNC
+from autoscaler.model.clock import NEVER
 from autoscaler.model.pools import Pool
 
 _MEMORY = 8 * 3600.0
+# Prices are recorded at each plan. A longer gap means that we were not leading, or could not see the cluster.
+_LONGEST_GAP = RESYNC + 60
 
 
 class PriceHistory:
     def __init__(self) -> None:
         self._tables: deque[tuple[float, dict[str, float]]] = deque()
         """From when on the pools had which prices. The first may have held for longer than it says."""
+        self._watched_since = self._last_seen = -NEVER
 
     def record(self, pools: Iterable[Pool], now: float) -> None:
+        if now > self._last_seen + _LONGEST_GAP:
+            self._watched_since = now
+        self._last_seen = now
         prices = {pool.name: pool.price for pool in pools}
         if not self._tables or prices != self._tables[-1][1]:
             self._tables.append((now, prices))
@@ -24,7 +32,7 @@ class PriceHistory:
     def settles_at(self, changes: Mapping[str, int], least_time: float) -> float:
         """When a saving from paying for that many more or fewer machines of each pool can be trusted.
 
-        It has to last for `least_time`, and for twice as long as any spell for which prices lately favoured one side.
+        We must see it last for `least_time`, and twice as long as any spell in which prices lately favoured one side.
         """
         latest = self._tables[-1][1]
 
@@ -32,6 +40,5 @@ class PriceHistory:
             return sum(count * table[1].get(name, latest[name]) for name, count in changes.items()) < 0
 
         turns = [next(spell)[0] for _, spell in groupby(self._tables, saves)][1:]
-        if not turns:
-            return 0.0
-        return turns[-1] + max([least_time, *(2 * (end - start) for start, end in pairwise(turns))])
+        wait = max([least_time, *(2 * (end - start) for start, end in pairwise(turns))])
+        return max(self._watched_since + least_time, max(turns, default=-NEVER) + wait)
