@@ -62,7 +62,8 @@ async def check(container, folder):
 
 
 def is_the_daemon(process):
-    return process.cmdline()[1:2] == ["./cluster-autoscaler"]
+    program, *arguments = process.cmdline() or [""]
+    return Path(program).name.startswith("python") and any(each.endswith("/cluster-autoscaler") for each in arguments)
 
 
 if __name__ == "__main__":
