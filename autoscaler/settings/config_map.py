@@ -78,8 +78,9 @@ class Overrides:
         """Lays them over what the flags gave. The notes are about the limits that they may not loosen."""
         given, notes = dict(self.groups["options"]), []
         if "prices" in given:  # A limit on the price would mean nothing if the prices could be lowered.
-            lower, upper = options.prices, given["prices"]
-            given["prices"] = {**upper, **lower} if options.max_price_total else {**lower, **upper}
+            fixed = set(map(_instance_type, options.prices)) if options.max_price_total else set()
+            allowed = {key: price for key, price in given["prices"].items() if _instance_type(key) not in fixed}
+            given["prices"] = {**options.prices, **allowed}
         for name, tighten in _LIMITS.items():
             if name in given and (limit := getattr(options, name)):
                 asked, given[name] = given[name], tighten(limit, given[name])
@@ -93,12 +94,17 @@ class Overrides:
         return replace(options, **given), timing, notes
 
 
+def _instance_type(price_key: str) -> str:
+    return price_key.partition("/")[0]
+
+
 def _lower(limit: float, asked: float) -> float:
-    return min(limit, asked or limit)
+    """Of two maximums, for which 0 is no limit."""
+    return min(limit or asked, asked or limit)
 
 
 def _narrower(limit: tuple[int, int], asked: tuple[int, int]) -> tuple[int, int]:
-    most = max(limit[0], min(limit[1], asked[1]))
+    most = max(limit[0], int(_lower(limit[1], asked[1])))
     return min(max(limit[0], asked[0]), most), most
 
 

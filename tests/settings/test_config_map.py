@@ -57,6 +57,9 @@ def test_it_counts_over_the_flags_and_is_kept_in_a_snapshot(tmp_path):
         ("max_price_total", 2.5, "3", 2.5, True),
         ("cores_total", (8, 32), "16:24", (16, 24), False),
         ("cores_total", (8, 32), "0:64", (8, 32), True),
+        ("cores_total", (0, 32), "0:0", (0, 32), True),
+        ("cores_total", (0, 0), "8:32", (8, 32), False),
+        ("gpu_total", {"a": (0, 4)}, "a:0:0", {"a": (0, 4)}, True),
         ("memory_total", (8, 32), "40:64", (32, 32), True),
         ("memory_total", (8, 32), "0:4", (8, 8), True),
         ("gpu_total", {"a": (0, 4), "b": (0, 1)}, "a:0:8, c:0:2", {"a": (0, 4), "b": (0, 1), "c": (0, 2)}, True),
@@ -68,8 +71,10 @@ def test_it_tightens_the_limit_of_a_flag_and_never_loosens_it(name, flag, text, 
     assert (getattr(options, name), bool(notes)) == (applies, is_noted)
 
 
-def test_its_prices_do_not_get_round_the_limit_on_the_price():
-    plan = paper_with(prices="{c4m16: 0.01, c8m16: 0.01}").plan(prices={"c4m16": 1, "c8m16": 3}, max_price_total=2)
+@pytest.mark.parametrize("price", ["0.01", "{on-demand: 0.01}", "{a: 0.01}"])
+def test_its_prices_do_not_get_round_the_limit_on_the_price(price):
+    paper = paper_with(prices=f"c4m16: {price}\nc8m16: {price}")
+    plan = paper.plan(prices={"c4m16": 1, "c8m16": 3}, max_price_total=2)
     assert bought(plan) == {"small": 2}
 
 
