@@ -29,7 +29,7 @@ _FLAGS = [
 async def _build(sandbox, paper, scheduler):
     """Each pod is created on its node, and then adopted by its ReplicaSet."""
     snapshot = paper.snapshot()
-    nodes = {name: kinds.labels_of(node)[builders.POOL_LABEL] for name, node in snapshot.of(kinds.NODE).items()}
+    nodes = {name: kinds.labels_of(node)[kinds.POOL_LABEL] for name, node in snapshot.of(kinds.NODE).items()}
     for app, size in workloads.DAEMONS.items():
         await sandbox.apply(builders.workload(kinds.DAEMON_SET, builders.pod_template(app, *size)))
     sizes, real = Counter(nodes.values()), {}

@@ -6,14 +6,14 @@ from collections import Counter
 
 import autoscaler
 from autoscaler.model import kinds
-from autoscaler.model.kinds import CA_PREFIX, HOST, ZONE
+from autoscaler.model.kinds import CA_PREFIX, HOST, POOL_LABEL, ZONE
 from autoscaler.model.options import Options
 from autoscaler.model.quantities import format_resources, parse_resources
 from autoscaler.model.snapshot import Snapshot
 from autoscaler.model.times import format_time
 from autoscaler.providers.mcm.inventory import read_pools
 from autoscaler.sandbox import builders
-from autoscaler.sandbox.builders import POOL_LABEL, make
+from autoscaler.sandbox.builders import make
 
 PINNED = {CA_PREFIX + "safe-to-evict": "false"}
 DRIVER = "disk.example.com"

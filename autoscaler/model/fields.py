@@ -178,7 +178,7 @@ _BODIES: dict[Kind, dict[str, Any]] = {
     kinds.POD_TEMPLATE: {"template": TEMPLATE},
     kinds.PROVISIONING_REQUEST: {
         "spec": dict[str, Any],
-        "status": _of(conditions=_list(type=str, status=str, reason=str, message=str, lastTransitionTime=str)),
+        "status": _of(conditions=_CONDITIONS),
     },
     kinds.JOB: {
         "spec": _of(

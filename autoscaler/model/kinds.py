@@ -11,6 +11,9 @@ DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
 ZONE = "topology.kubernetes.io/zone"
 HOST = "kubernetes.io/hostname"
 GPU = "nvidia.com/gpu"
+POOL_LABEL = "worker.gardener.cloud/pool"
+VERSION_LABEL = "worker.gardener.cloud/kubernetes-version"
+"""Gardener's kube-proxy selects on this label, which no pool declares."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,6 +10,7 @@ from autoscaler.model.kinds import GPU
 from autoscaler.model.pools import Pool
 from autoscaler.model.quantities import Resources
 from autoscaler.model.reasons import Notice
+from autoscaler.model.words import some
 
 # Per hour, in the proportions of the large clouds' on-demand prices.
 _UNIT_PRICES = {"cpu": 0.033 / 1000, "memory": 0.0045 / 2**30, GPU: 0.7}
@@ -38,17 +39,14 @@ def price_warnings(pools: Sequence[Pool], prices: Mapping[str, float], types: Co
     """`types` are the instance types of all machine classes, managed or not."""
     estimated = [pool.name for pool in pools if pool.price_is_estimate]
     if estimated and len(estimated) < len(pools):
-        message = f"no price is given for pool {_some(estimated)}; it is estimated from the other pools' prices"
+        message = (
+            f"no price is given for pool {some(estimated, _MOST_NAMED)}; it is estimated from the other pools' prices"
+        )
         yield Notice("prices", message)
     parts = [key.split("/") for key in prices.keys() - set(types)]
     used = {pool.instance_type for pool in pools}
     zones = {name for first, *rest in parts for name in rest if first in used and not as_capacity_type(name)}
     if unknown := sorted(zones - {pool.zone for pool in pools}):
-        yield Notice("--prices", f"no pool is in the zone {_some(unknown)}")
+        yield Notice("--prices", f"no pool is in the zone {some(unknown, _MOST_NAMED)}")
     if unmatched := sorted({first for first, *_ in parts} - set(types)):
-        yield Notice("--prices", f"no MachineClass has the instance type {_some(unmatched)}")
-
-
-def _some(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
-    return ", ".join(names[:_MOST_NAMED]) + more
+        yield Notice("--prices", f"no MachineClass has the instance type {some(unmatched, _MOST_NAMED)}")

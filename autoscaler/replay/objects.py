@@ -37,7 +37,7 @@ def put_pool(store: ObjectStore, namespace: str, recorded: RecordedPool, size: i
         replicas=size,
         surge=recorded.max_surge,
         taints=pool.taints,
-        labels={key: value for key, value in pool.labels.items() if key == builders.POOL_LABEL},
+        labels={key: value for key, value in pool.labels.items() if key == kinds.POOL_LABEL},
         annotations={GARDENER + key: value for key, value in gardeners.items()},
         priority=pool.priority,
         prepaid=pool.prepaid,

@@ -24,9 +24,11 @@ class Warnings(list[str]):
     left_out = 0
 
     def add(self, message: str) -> None:
+        if message in self:
+            return
         if len(self) >= _MOST_WARNINGS:
             self.left_out += 1
-        elif message not in self:
+        else:
             self.append(message)
 
     def lines(self) -> list[str]:
@@ -61,7 +63,7 @@ def open_recording(paths: Sequence[Path], warnings: Warnings) -> Iterator[Record
                 Recording(name=name, entries=table.entries, start=start, end=end, has_dates=has_dates, is_csv=True)
             )
     else:
-        yield _checked(_surveyed(name, paths, warnings))
+        yield _checked(_read_through(name, paths, warnings))
 
 
 def _is_recorded(path: Path) -> bool:
@@ -71,7 +73,7 @@ def _is_recorded(path: Path) -> bool:
     return first.removeprefix(b"\xef\xbb\xbf").lstrip().startswith(b"{")
 
 
-def _surveyed(name: str, paths: Sequence[Path], warnings: Warnings) -> Recording:
+def _read_through(name: str, paths: Sequence[Path], warnings: Warnings) -> Recording:
     def begins(segment: Path) -> float:
         return next((entry.at for entry in read_entries([segment], lambda _: None)), 0.0)
 

@@ -8,7 +8,6 @@ from autoscaler.sandbox.faults import FAULT
 from autoscaler.sandbox.pods import CONTROL_HOST
 from autoscaler.sandbox.stand_ins import MCM
 
-POOL_LABEL = "worker.gardener.cloud/pool"
 GPU_TAINT = {"key": GPU, "value": "present", "effect": "NoSchedule"}
 
 
@@ -46,7 +45,10 @@ def pool(
     ours = {"min_size": low, "max_size": high, "price": price, **ours}
     notes = {PREFIX + key.replace("_", "-"): str(value) for key, value in ours.items() if value is not None}
     notes |= {**({FAULT: fault} if fault else {}), **(annotations or {})}
-    node = {"metadata": {"labels": {POOL_LABEL: name, **(labels or {})}}, "spec": {"taints": taints} if taints else {}}
+    node = {
+        "metadata": {"labels": {kinds.POOL_LABEL: name, **(labels or {})}},
+        "spec": {"taints": taints} if taints else {},
+    }
     spec = {
         **({"replicas": replicas} if replicas else {}),
         "selector": {"matchLabels": {"name": name}},

@@ -163,7 +163,7 @@ async def annotate_node(sandbox, node, annotations):
     await sandbox.target.patch(kinds.NODE, None, node, {"metadata": {"annotations": annotations}})
 
 
-async def ledger(sandbox, pool):
+async def pool_state(sandbox, pool):
     return json.loads(annotations_of(await sandbox.pool(pool)).get("shadowscale.dev/state", "{}"))
 
 

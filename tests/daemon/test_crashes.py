@@ -15,10 +15,10 @@ from tests.daemon.harness import (
     deploy_on,
     deploy_tight_pack,
     free_the_lease,
-    ledger,
     node_names,
     open_nodes,
     pin,
+    pool_state,
     ready,
     refused,
     resizes,
@@ -140,7 +140,7 @@ async def test_a_withdrawal(sandbox, relay, crash_after, write):
     await tidy(sandbox)
     assert sorted(resizes(sandbox)) == [("dear", 0, 1), ("p", 1, 2), ("p", 2, 1)]
     assert deleted_nodes(sandbox) == [""]
-    assert (await ledger(sandbox, "p"))["backoff"]["failures"] == 1
+    assert (await pool_state(sandbox, "p"))["backoff"]["failures"] == 1
     if not write:
         assert set(WITHDRAWAL) <= set(relay.writes()[:5])
 

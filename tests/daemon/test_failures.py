@@ -10,10 +10,10 @@ from tests.daemon.harness import (
     QUICK,
     deleted_nodes,
     events,
-    ledger,
     logged,
     node_names,
     pin,
+    pool_state,
     refused,
     resizes,
     tidy,
@@ -39,7 +39,7 @@ async def test_a_stock_out_is_served_by_another_pool_and_remembered_over_a_resta
     told = [event for event in await events(sandbox, "FailedScaleUp", "Pod") if "pool cheap" in event["message"]]
     assert sorted(event["involvedObject"]["name"] for event in told) == sorted(map(name_of, sandbox.pods("web")))
     assert all("ResourceExhausted: Cloud provider message" in event["message"] for event in told)
-    backoff = (await ledger(sandbox, "cheap"))["backoff"]
+    backoff = (await pool_state(sandbox, "cheap"))["backoff"]
     assert backoff["failures"] == 1
     assert 239 < backoff["until"] - backoff["at"] < 301
 
@@ -83,7 +83,7 @@ async def test_the_only_pool_is_tried_again_after_ever_longer_pauses(sandbox, st
     await sandbox.deploy("web", 1, "3")
     daemon = await start_daemon(*QUICK, "--initial-node-group-backoff-duration=2s")
     await eventually(lambda: len(logged(daemon, "withdrawn")) >= 2)
-    backoff = (await ledger(sandbox, "p"))["backoff"]
+    backoff = (await pool_state(sandbox, "p"))["backoff"]
     await sandbox.set_fault("p", "")
     await sandbox.wait_for_pods("web", 1)
     assert backoff["failures"] >= 2

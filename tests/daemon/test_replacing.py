@@ -18,9 +18,9 @@ from tests.daemon.harness import (
     deleted_nodes,
     deploy_on,
     free_the_lease,
-    ledger,
     logged,
     node_names,
+    pool_state,
     resizes,
     tidy,
 )
@@ -44,7 +44,7 @@ async def test_three_nodes_become_two_cheaper_ones_although_the_leader_dies(sand
     daemon = await start_daemon(*REPLACE)
     await eventually(lambda: sandbox.sizes()["cheap"])
     daemon.kill()
-    assert sorted((await ledger(sandbox, "cheap"))["replacement"]["nodes"]) == sorted(old)
+    assert sorted((await pool_state(sandbox, "cheap"))["replacement"]["nodes"]) == sorted(old)
     await free_the_lease(sandbox)
     daemon = await start_daemon(*REPLACE)
     await eventually(lambda: sandbox.history.evictions)
@@ -135,7 +135,7 @@ async def test_a_node_that_cannot_be_drained_is_the_only_one_that_is_not_replace
     relay.before = forbid
     daemon = await start_relayed(*REPLACE, "--max-pod-eviction-time=1s", "--scale-down-unused-time=1s")
     await eventually(lambda: logged(daemon, "replacement ended"))
-    assert (await ledger(sandbox, "dear"))["drainBackoff"]["nodes"] == [stuck]
+    assert (await pool_state(sandbox, "dear"))["drainBackoff"]["nodes"] == [stuck]
     await sandbox.wait_for_pool("cheap", 0)
     await sandbox.target.delete(kinds.BUDGET, "default", "stuck")
     await annotate_node(sandbox, other, {CA_PREFIX + "scale-down-disabled": None})

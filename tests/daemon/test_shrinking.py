@@ -21,10 +21,10 @@ from tests.daemon.harness import (
     deploy_on,
     events,
     kept_for,
-    ledger,
     logged,
     node_names,
     pin,
+    pool_state,
     resizes,
     tidy,
 )
@@ -248,4 +248,4 @@ async def test_a_tainted_idle_node_is_given_back_to_a_pending_pod(sandbox, start
     [pod] = await sandbox.wait_for_pods("web", 1)
     await tidy(sandbox)
     assert (pod["spec"]["nodeName"], resizes(sandbox)) == (victim, [])
-    assert await ledger(sandbox, "p") == {}, "giving a node back takes no write of the pool state"
+    assert await pool_state(sandbox, "p") == {}, "giving a node back takes no write of the pool state"

@@ -16,10 +16,10 @@ from tests.daemon.harness import (
     annotate_node,
     deleted_nodes,
     deploy_on,
-    ledger,
     logged,
     node_names,
     pin,
+    pool_state,
     refused,
     resizes,
     tidy,
@@ -105,7 +105,7 @@ async def test_a_purchase_is_finished(sandbox, take_over):
     await tidy(sandbox)
     assert (resizes(sandbox), sandbox.history.created, deleted_nodes(sandbox)) == ([], [], [])
     assert [annotations_of(machine)["shadowscale.dev/plan"] for machine in sandbox.machines()] == [PLAN, PLAN]
-    assert "backoff" not in await ledger(sandbox, "p")
+    assert "backoff" not in await pool_state(sandbox, "p")
 
 
 async def test_a_drain_is_finished(sandbox, take_over):

@@ -3,9 +3,8 @@
 import pytest
 
 from autoscaler.model import kinds
-from autoscaler.model.kinds import CA_PREFIX, GPU, HOST, ZONE
+from autoscaler.model.kinds import CA_PREFIX, GPU, HOST, POOL_LABEL, ZONE
 from autoscaler.model.marks import DRAIN_TAINT
-from autoscaler.sandbox.builders import POOL_LABEL
 from tests.paper import DAY, DRIVER, PINNED, bought
 
 DISK = "ephemeral-storage"

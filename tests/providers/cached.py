@@ -87,7 +87,7 @@ def node(name, instance="", **meta):
 
 
 def kube_proxy(pool, version):
-    selector = {builders.POOL_LABEL: pool, "worker.gardener.cloud/kubernetes-version": version}
+    selector = {kinds.POOL_LABEL: pool, "worker.gardener.cloud/kubernetes-version": version}
     return builders.workload(kinds.DAEMON_SET, builders.pod_template(f"proxy-{pool}", nodeSelector=selector))
 
 

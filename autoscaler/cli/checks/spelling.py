@@ -7,13 +7,13 @@ from functools import cache
 from autoscaler.cli.checks.findings import Finding
 from autoscaler.kube.client import Client
 from autoscaler.model import kinds
-from autoscaler.model.kinds import CA_PREFIX, PREFIX, Kind, annotations_of, key_of
-from autoscaler.model.nodes import REMOVE_ANNOTATION
+from autoscaler.model.kinds import CA_PREFIX, DO_NOT_DISRUPT, PREFIX, Kind, annotations_of, key_of
+from autoscaler.model.nodes import REMOVE_ANNOTATION, SCALE_DOWN_DISABLED
 from autoscaler.model.words import some
 from autoscaler.planning.state.gangs import ALL_OR_NOTHING
+from autoscaler.planning.state.workloads import SURGE
 from autoscaler.providers.mcm.annotations import PARSERS, pool_annotations
 
-_DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
 _POD_KEYS = (
     "safe-to-evict",
     "safe-to-evict-local-volumes",
@@ -23,8 +23,8 @@ _POD_KEYS = (
 )
 _KEYS = {
     kinds.MACHINE_DEPLOYMENT: list(PARSERS),
-    kinds.NODE: [REMOVE_ANNOTATION, _DO_NOT_DISRUPT, CA_PREFIX + "scale-down-disabled"],
-    kinds.POD: [_DO_NOT_DISRUPT, ALL_OR_NOTHING, *(CA_PREFIX + key for key in _POD_KEYS)],
+    kinds.NODE: [REMOVE_ANNOTATION, DO_NOT_DISRUPT, SCALE_DOWN_DISABLED],
+    kinds.POD: [DO_NOT_DISRUPT, ALL_OR_NOTHING, SURGE, *(CA_PREFIX + key for key in _POD_KEYS)],
 }
 
 

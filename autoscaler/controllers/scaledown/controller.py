@@ -108,7 +108,7 @@ class ScaleDownController(Controller):
             being_placed = self._pods_being_placed()
             snapshot, due = self.index.snapshot(withheld=being_placed | self.drains.successors())
             self._credit_budgets(snapshot)
-            self._end_succeeded_pods(snapshot)
+            self._end_replaced_pods(snapshot)
             now, was_draining = snapshot.taken_at, bool(self.drains.active)
             progress, avoided = replacement.find_replacement(inventory, snapshot), replacement.avoided(inventory, now)
             self.eligibility.check_cluster()
@@ -161,7 +161,7 @@ class ScaleDownController(Controller):
                 status = budget.get("status", {}) | {"disruptionsAllowed": 1}
                 snapshot.objects[kinds.BUDGET][key] = budget | {"status": status}
 
-    def _end_succeeded_pods(self, snapshot: Snapshot) -> None:
+    def _end_replaced_pods(self, snapshot: Snapshot) -> None:
         """A pod that runs on beside its successor needs no place of its own. Finding one might keep another node."""
         pods = snapshot.pods
         for move in (move for drain in self.drains.active for move in drain.moves.active if move.is_surge):

@@ -5,14 +5,12 @@ from collections import Counter
 from collections.abc import Collection, Iterator
 
 from autoscaler.model import kinds
-from autoscaler.model.kinds import HOST, ZONE, Obj, get_path
+from autoscaler.model.kinds import HOST, VERSION_LABEL, ZONE, Obj, get_path
 from autoscaler.model.nodes import is_passing_taint
 from autoscaler.model.pools import Pool
 from autoscaler.planning.state.siblings import Sibling, Siblings
 from autoscaler.planning.state.sim_nodes import SimNode
 
-VERSION_LABEL = "worker.gardener.cloud/kubernetes-version"
-"""Gardener's kube-proxy selects on this label, which no pool declares."""
 # MCM keeps a pool's other labels applied. These come from the kubelet or the cloud, and the pool only guesses them.
 _REPORTED_LABELS = {
     *("kubernetes.io/os", "kubernetes.io/arch", "node.kubernetes.io/instance-type"),

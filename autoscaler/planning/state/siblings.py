@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from statistics import median_low
 
+from autoscaler.model.kinds import POOL_LABEL
 from autoscaler.model.pools import Pool
 from autoscaler.planning.state.sim_nodes import SimNode
 
-_WORKER_POOL = "worker.gardener.cloud/pool"
 _SAMPLE = 10
 # Machines that were ordered together are made within this many seconds, and none of them is newer than the others.
 _ONE_ORDER = 60
@@ -91,7 +91,7 @@ def find_siblings(pools: Sequence[Pool], by_pool: Mapping[str, Sequence[Sibling]
 
 
 def _same_worker_pool(pool: Pool, other: Pool) -> bool:
-    same_name = _WORKER_POOL in pool.labels and pool.labels[_WORKER_POOL] == other.labels.get(_WORKER_POOL)
+    same_name = POOL_LABEL in pool.labels and pool.labels[POOL_LABEL] == other.labels.get(POOL_LABEL)
     return same_name and all(pool.capacity.get(name) == other.capacity.get(name) for name in ("cpu", "memory"))
 
 

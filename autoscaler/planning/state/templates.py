@@ -13,7 +13,7 @@ from autoscaler.model.quantities import Resources, format_quantity
 from autoscaler.model.reasons import Notice
 from autoscaler.planning.state.daemons import Daemons
 from autoscaler.planning.state.devices import MACHINE_RESOURCES, NodeObjects, new_devices, slices_of
-from autoscaler.planning.state.labels import VERSION_LABEL, gained_taints, new_labels, per_node_keys
+from autoscaler.planning.state.labels import gained_taints, new_labels, per_node_keys
 from autoscaler.planning.state.local_storage import LocalStorage
 from autoscaler.planning.state.siblings import Sibling, Siblings, find_siblings
 from autoscaler.planning.state.sim_nodes import NodePhase, SimNode
@@ -60,7 +60,7 @@ def build_templates(
     """`by_pool` has each pool's own nodes, newest first."""
     templates, notices = {}, []
     examples = [own[0].node for own in by_pool.values() if own]
-    version = {key: value for node in examples for key, value in node.labels.items() if key == VERSION_LABEL}
+    version = {key: value for node in examples for key, value in node.labels.items() if key == kinds.VERSION_LABEL}
     found = find_siblings(pools, by_pool)
     for pool in pools:
         name, siblings = f"{pool.name}-template", found[pool.name]

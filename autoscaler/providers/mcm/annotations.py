@@ -10,11 +10,11 @@ import msgspec
 from autoscaler.model.capacity_types import CAPACITY_TYPE, parse_capacity_type
 from autoscaler.model.errors import InputError
 from autoscaler.model.kinds import PREFIX, Obj, annotations_of, get_path
+from autoscaler.model.options import MAX_PRICE
 from autoscaler.model.quantities import Resources, parse_resources
 from autoscaler.model.times import parse_duration
 
 GARDENER = "autoscaler.gardener.cloud/"
-_HIGHEST_PRICE = 1e12
 _Parsed = TypeVar("_Parsed")
 
 
@@ -65,8 +65,8 @@ def _number(text: str) -> float:
 
 
 def _price(text: str) -> float:
-    if (price := _number(text)) > _HIGHEST_PRICE:
-        raise InputError(f"{text[:40]!r} is above the highest price of {_HIGHEST_PRICE:g}")
+    if (price := _number(text)) > MAX_PRICE:
+        raise InputError(f"{text[:40]!r} is above the highest price of {MAX_PRICE:g}")
     return price
 
 

@@ -10,7 +10,7 @@ import yaml
 from autoscaler.model import kinds, marks
 from autoscaler.model.capacity_types import capacity_type_of, find_price
 from autoscaler.model.errors import InputError
-from autoscaler.model.kinds import GPU, PREFIX, ZONE, Obj, get_path
+from autoscaler.model.kinds import GPU, POOL_LABEL, PREFIX, VERSION_LABEL, ZONE, Obj, get_path
 from autoscaler.model.options import Options
 from autoscaler.model.pools import Pool
 from autoscaler.model.quantities import Resources, format_quantity, parse_resources
@@ -25,8 +25,6 @@ from autoscaler.providers.protocol import PoolStatus
 # Gardener's kubelet reserves 80m and 1Gi, and evicts at 100Mi of memory and 5 % of the disk.
 _RESERVED = {"cpu": 80, "memory": 1124 * 2**20}
 _DISK = "ephemeral-storage"
-_POOL_LABEL = "worker.gardener.cloud/pool"
-_VERSION_LABEL = "worker.gardener.cloud/kubernetes-version"
 
 
 @dataclass(frozen=True)
@@ -46,8 +44,8 @@ def read_hints(snapshot: Snapshot) -> PoolHints:
     versions: dict[str, list[str]] = {}
     for daemon in snapshot.of(kinds.DAEMON_SET).values():
         selector = get_path(daemon, "spec", "template", "spec", "nodeSelector", default={})
-        if _VERSION_LABEL in selector:
-            versions.setdefault(selector.get(_POOL_LABEL, ""), []).append(selector[_VERSION_LABEL])
+        if VERSION_LABEL in selector:
+            versions.setdefault(selector.get(POOL_LABEL, ""), []).append(selector[VERSION_LABEL])
     text = get_path(snapshot.of(kinds.CONFIG_MAP).get(PRIORITY_CONFIG_MAP), "data", "priorities", default="")
     try:
         # The base loader leaves every scalar a string, so a pool may be called 010 or no.
@@ -169,8 +167,8 @@ def _labels(view: MachineDeploymentView, hardware: objects.Hardware, hints: Pool
     ):
         if value := given.get(key, value):
             labels[key] = labels[old_key] = value
-    if _POOL_LABEL in given and (versions := hints.versions.get(given[_POOL_LABEL])):
-        labels[_VERSION_LABEL] = max(versions, key=lambda version: [int(n) for n in re.findall(r"\d+", version)])
+    if POOL_LABEL in given and (versions := hints.versions.get(given[POOL_LABEL])):
+        labels[VERSION_LABEL] = max(versions, key=lambda version: [int(n) for n in re.findall(r"\d+", version)])
     return labels | given
 
 

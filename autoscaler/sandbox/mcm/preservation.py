@@ -10,7 +10,7 @@ from autoscaler.sandbox.world import World
 _DURATION = 96 * 3600
 
 
-def _wish(world: World, machine: Obj) -> str:
+def _request(world: World, machine: Obj) -> str:
     if not release(world.mcm_version).preserves:
         return ""
     node = world.node_of(machine)
@@ -26,20 +26,20 @@ async def claim_preservation(world: World, machine: Obj) -> tuple[Obj, str]:
     pool = world.pool_of(machine)
     places = get_path(world.pools.get(pool), "spec", "autoPreserveFailedMachineMax", default=0)
     taken = sum(annotations_of(m).get(PRESERVE) == "auto-preserved" for m in world.machines_of(pool))
-    if release(world.mcm_version).preserves and not _wish(world, machine) and taken < places:
+    if release(world.mcm_version).preserves and not _request(world, machine) and taken < places:
         machine = await world.machines.patch(machine, {"metadata": {"annotations": {PRESERVE: "auto-preserved"}}})
-    wanted = _wish(world, machine) in ("now", "when-failed", "auto-preserved")
+    wanted = _request(world, machine) in ("now", "when-failed", "auto-preserved")
     return machine, expiry_of(machine) or (_new_expiry() if wanted else "")
 
 
 async def sync_preservation(world: World, machine: Obj) -> float | None:
-    wish, failed = _wish(world, machine), phase_of(machine) == "Failed"
+    request, failed = _request(world, machine), phase_of(machine) == "Failed"
     if not expiry_of(machine):
-        if wish != "now":
+        if request != "now":
             return None
         machine = await world.machines.set_status(machine, {"currentStatus": {"preserveExpiryTime": _new_expiry()}})
     left = world.left(machine, "preserved", _DURATION)
-    goes_on = left and (wish == "now" or (failed and wish in ("when-failed", "auto-preserved")))
+    goes_on = left and (request == "now" or (failed and request in ("when-failed", "auto-preserved")))
     notes: Obj = (
         dict.fromkeys(SCALE_DOWN_DISABLED, "true") if goes_on else dict.fromkeys([*SCALE_DOWN_DISABLED, PRESERVE])
     )
