@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import os
 
 import pytest
@@ -13,6 +14,9 @@ from tests.support import SharedPlane
 
 # A test that asks for a Kubernetes version that does not exist should not ask the internet.
 os.environ["SHADOWSCALE_RELEASES"] = "off"
+# Four control planes share the cores, and need less CPU with one thread each and more memory.
+os.environ |= {"GOGC": "300", "GOMAXPROCS": "1"}
+gc.set_threshold(20_000)  # As in the daemon, whose code runs in this process in virtual time.
 
 
 def _shared(folder, **settings):

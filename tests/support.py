@@ -65,12 +65,11 @@ class SharedPlane:
 
 
 async def _everything(client):
-    async def listed(kind):
+    found = []
+    for kind in _EMPTIED:
         with suppress(ApiError):  # Not served.
-            return [(kind, obj) for obj in await client.list(kind)]
-        return []
-
-    return [found for objects in await asyncio.gather(*map(listed, _EMPTIED)) for found in objects]
+            found += [(kind, obj) for obj in await client.list(kind)]
+    return found
 
 
 def _is_permanent(kind, obj):
@@ -89,8 +88,8 @@ async def _sweep(client, original):
     """Delete whatever a test has added. True when there was nothing left."""
     found = await _everything(client)
     found = [(k, obj) for k, obj in found if obj["metadata"]["uid"] not in original and not _is_permanent(k, obj)]
-    for kind in _EMPTIED:
-        await asyncio.gather(*(_remove(client, kind, obj) for found_kind, obj in found if found_kind is kind))
+    for kind, obj in found:  # One at a time: a TLS handshake for each would cost more than many a test.
+        await _remove(client, kind, obj)
     return not found
 
 
@@ -111,6 +110,13 @@ async def steadily(check, seconds=2.0):
         result = check()
         assert await result if inspect.isawaitable(result) else result
         await asyncio.sleep(0.05)
+
+
+def sample(cases, *, quick):
+    """For `parametrize`. The cases at the positions `quick` always run, and the others are marked `exhaustive`."""
+    cases = [case if isinstance(case, tuple) else (case,) for case in cases]
+    assert quick and max(quick) < len(cases)
+    return [pytest.param(*case, marks=() if at in quick else pytest.mark.exhaustive) for at, case in enumerate(cases)]
 
 
 def require(program, purpose):

@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import json
+import os
 import random
 import secrets
 import shlex
@@ -193,8 +194,9 @@ class ControlPlane:
 
     def _start(self, name: str, program: str, flags: dict[str, object]) -> None:
         argv = [str(self._binaries[program].path), *(f"--{flag}={value}" for flag, value in flags.items())]
-        # An empty environment, so that no proxy, ETCD_* or in-cluster variable of ours reaches them.
-        self._children[name] = spawn(argv, self._state / f"{name}.log", {})
+        # Only Go's tuning, so that no proxy, ETCD_* or in-cluster variable of ours reaches them.
+        environment = {key: os.environ[key] for key in ("GOGC", "GOMAXPROCS") if key in os.environ}
+        self._children[name] = spawn(argv, self._state / f"{name}.log", environment)
 
     def _kill(self, *names: str) -> None:
         # The data is thrown away, and a polite stop can take an API server a minute.

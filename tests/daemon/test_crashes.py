@@ -25,7 +25,7 @@ from tests.daemon.harness import (
     run_tight_pack,
     tidy,
 )
-from tests.support import eventually
+from tests.support import eventually, sample
 
 PURCHASE = ("machinedeployments 1", "nodes 1", "machines 1", "pods 1", "nodes 2", "nodes 3")
 """Order, hold, link to the plan, admit, release and unmark."""
@@ -55,7 +55,10 @@ def crash_after(sandbox, relay, start_relayed, start_daemon):
 
 @pytest.mark.parametrize(
     ("way", "write"),
-    [*(("exact", write) for write in (None, *PURCHASE)), ("together", NOMINATION), ("nominate", NOMINATION)],
+    sample(
+        [*(("exact", write) for write in (None, *PURCHASE)), ("together", NOMINATION), ("nominate", NOMINATION)],
+        quick=[0, 1, 4],
+    ),
 )
 async def test_a_purchase(sandbox, relay, crash_after, way, write):
     sandbox.timing.startup = 3600  # Until the pod is steered, however slow this machine is.
@@ -77,7 +80,7 @@ async def test_a_purchase(sandbox, relay, crash_after, way, write):
         assert set(relay.writes()) == set(PURCHASE)
 
 
-@pytest.mark.parametrize("write", ["nodes 1", "pods 1", "pods 5"])
+@pytest.mark.parametrize("write", sample(["nodes 1", "pods 1", "pods 5"], quick=[2]))
 async def test_a_tight_pack(sandbox, crash_after, write):
     await deploy_tight_pack(sandbox)
     sandbox.timing.startup = 3600
@@ -89,7 +92,7 @@ async def test_a_tight_pack(sandbox, crash_after, write):
     assert resizes(sandbox) == [("p", 0, 5)]
 
 
-@pytest.mark.parametrize("write", ["nodes 1", "pods 1", "pods 2"])
+@pytest.mark.parametrize("write", sample(["nodes 1", "pods 1", "pods 2"], quick=[1]))
 async def test_a_replacement(sandbox, crash_after, write):
     """After the hold, the detachment, and the successor's toleration."""
     [old] = await node_names(sandbox, "dear", 1, price=4)
@@ -103,6 +106,7 @@ async def test_a_replacement(sandbox, crash_after, write):
     assert (resizes(sandbox), deleted_nodes(sandbox)) == ([("cheap", 0, 1), ("dear", 1, 0)], [old])
 
 
+@pytest.mark.exhaustive
 async def test_purchases_from_a_commitment_and_up_to_a_limit(sandbox, crash_after):
     """After the first of two orders. tests/virtual/test_buying.py tries every write of this and the next story."""
     await sandbox.add_pool("committed", price=2, prepaid=2)
@@ -115,6 +119,7 @@ async def test_purchases_from_a_commitment_and_up_to_a_limit(sandbox, crash_afte
     assert sorted(resizes(sandbox)) == [("cheap", 0, 1), ("committed", 0, 2)]
 
 
+@pytest.mark.exhaustive
 async def test_a_return_to_a_dearer_pool_of_higher_priority(sandbox, crash_after):
     [old] = await node_names(sandbox, "fallback", 1)
     await deploy_on(sandbox, "web", old, cpu="3")
@@ -127,7 +132,7 @@ async def test_a_return_to_a_dearer_pool_of_higher_priority(sandbox, crash_after
     assert (resizes(sandbox), deleted_nodes(sandbox)) == ([("preferred", 0, 1), ("fallback", 1, 0)], [old])
 
 
-@pytest.mark.parametrize("write", [None, *WITHDRAWAL])
+@pytest.mark.parametrize("write", sample([None, *WITHDRAWAL], quick=[0, 3]))
 async def test_a_withdrawal(sandbox, relay, crash_after, write):
     [home] = await node_names(sandbox, "p", 1)
     await pin(sandbox, "precious", home, "4")
@@ -145,7 +150,7 @@ async def test_a_withdrawal(sandbox, relay, crash_after, write):
         assert set(WITHDRAWAL) <= set(relay.writes()[:5])
 
 
-@pytest.mark.parametrize("write", [None, *REMOVAL])
+@pytest.mark.parametrize("write", sample([None, *REMOVAL], quick=[0, 2, 4]))
 async def test_a_removal(sandbox, relay, crash_after, write):
     home, victim = await node_names(sandbox, "p", 2)
     await pin(sandbox, "precious", home)

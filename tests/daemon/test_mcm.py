@@ -7,7 +7,7 @@ from autoscaler.model.kinds import annotations_of
 from autoscaler.sandbox import gardener
 from autoscaler.sandbox.mcm.terms import REVISION_HISTORY, is_frozen
 from tests.daemon.harness import QUICK, SHRINK, deleted_nodes, logged, node_names, pin, resizes, tidy
-from tests.support import eventually, name_of, shadowscale
+from tests.support import eventually, name_of, sample, shadowscale
 
 
 def history_length(sandbox, pool):
@@ -15,7 +15,7 @@ def history_length(sandbox, pool):
     return annotations_of(machine_set).get(REVISION_HISTORY, "").count(",")
 
 
-@pytest.mark.parametrize("version", ["v0.60.2", "v0.62.1"])
+@pytest.mark.parametrize("version", sample(["v0.60.2", "v0.62.1"], quick=[1]))
 async def test_removals_make_no_throw_away_machine_and_no_freeze(sandbox, start_daemon, version):
     await sandbox.set_mcm_version(version)
     home, *idle = await node_names(sandbox, "p", 4, surge=0)
@@ -44,7 +44,7 @@ async def test_many_failed_machines_are_withdrawn_without_a_freeze(sandbox, star
     assert (len(sandbox.history.created), sandbox.history.freezes) == (5, [])
 
 
-@pytest.mark.parametrize("version", ["v0.60.2", "v0.62.1"])
+@pytest.mark.parametrize("version", sample(["v0.60.2", "v0.62.1"], quick=[1]))
 async def test_a_drained_machine_goes_although_somebody_raised_the_size_before_mcm_looked(
     sandbox, start_daemon, version
 ):

@@ -11,7 +11,7 @@ from autoscaler.model.kinds import HOST, ZONE, get_path, key_of
 from autoscaler.sandbox import builders
 from tests.daemon.harness import QUICK, logged, refused, tidy
 from tests.paper import away_from, near, spread
-from tests.support import eventually, name_of
+from tests.support import eventually, name_of, sample
 
 
 def random_rule(rng, app, earlier):
@@ -22,7 +22,7 @@ def random_rule(rng, app, earlier):
     return rng.choice(rules)
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", sample(range(6), quick=[0, 1]))
 async def test_every_pod_that_a_random_plan_placed_runs_on_its_planned_node(sandbox, start_daemon, seed):
     rng, sandbox.timing.straggle = random.Random(seed), 4
     sandbox.world.random.seed(seed)

@@ -24,7 +24,7 @@ from tests.daemon.harness import (
     resizes,
     tidy,
 )
-from tests.support import eventually, steadily
+from tests.support import eventually, sample, steadily
 
 REPLACE = (*SHRINK, "--consolidate=replace")
 
@@ -61,7 +61,7 @@ async def test_three_nodes_become_two_cheaper_ones_although_the_leader_dies(sand
     assert len(admitted(sandbox)) == 6
 
 
-@pytest.mark.parametrize("way", ["exact", "nominate", "gardener"])
+@pytest.mark.parametrize("way", sample(["exact", "nominate", "gardener"], quick=[0, 2]))
 async def test_successors_fill_the_new_nodes_exactly_in_each_way_of_handing_over(sandbox, start_daemon, way):
     old = await node_names(sandbox, "dear", 4, price=2, surge=4)
     for node, (app, count, cpu) in zip(old, [("a", 2, "1"), ("b", 1, "4"), ("c", 1, "3"), ("d", 1, "3")], strict=True):

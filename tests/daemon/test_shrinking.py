@@ -28,7 +28,7 @@ from tests.daemon.harness import (
     resizes,
     tidy,
 )
-from tests.support import eventually, name_of, steadily
+from tests.support import eventually, name_of, sample, steadily
 
 SLOW_DELETE = "slow-delete=2s"
 
@@ -65,7 +65,7 @@ async def test_a_repack_evicts_within_its_budget_and_buys_nothing_afterwards(san
     assert not logged(daemon, "failed")
 
 
-@pytest.mark.parametrize("version", ["v0.60.2", "v0.61.2", "v0.61.3", "v0.62.1"])
+@pytest.mark.parametrize("version", sample(["v0.60.2", "v0.61.2", "v0.61.3", "v0.62.1"], quick=[0, 3]))
 async def test_each_release_of_mcm_deletes_the_named_machine(sandbox, start_daemon, version):
     await sandbox.set_mcm_version(version)
     _, victim = await home_and_victim(sandbox)
@@ -162,7 +162,7 @@ async def test_a_deletion_that_takes_long_is_decremented_once_and_never_freezes_
     assert resizes(sandbox) == [("p", 3, 2), ("p", 2, 1)]
 
 
-@pytest.mark.parametrize("version", ["v0.60.2", "v0.61.2", "v0.62.1"])
+@pytest.mark.parametrize("version", sample(["v0.60.2", "v0.61.2", "v0.62.1"], quick=[0]))
 async def test_shrinking_then_growing_while_mcm_is_silently_stopped_strands_nothing(sandbox, start_daemon, version):
     await sandbox.set_mcm_version(version)  # Each would keep the drained machine if it never saw the lower size.
     home, victim = await home_and_victim(sandbox)

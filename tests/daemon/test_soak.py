@@ -5,6 +5,7 @@ import pytest
 from benchmarks.soak import Soak
 
 
+@pytest.mark.exhaustive
 @pytest.mark.timeout(600)
 async def test_every_promise_is_kept_through_load_changes_and_faults(sandbox, daemons):
     soak = Soak(sandbox, seed=1)

@@ -14,7 +14,7 @@ from autoscaler.sandbox.sandbox import Sandbox
 from autoscaler.sandbox.virtual.plane import VirtualControlPlane
 from tests.daemon.harness import events, held, refused, resizes, tidy
 from tests.gangs.samples import GANG, bound, consuming, reaches, request, serve_requests, watch_most_bound
-from tests.support import eventually
+from tests.support import eventually, sample
 from tests.virtual.support import in_virtual_time
 from tests.virtual.test_controllers import MINUTE, replica
 
@@ -72,7 +72,7 @@ async def test_another_pool_makes_up_for_one_that_runs_out(sandbox):
     assert sandbox.sizes() == {"cheap": 3, "dear": 1}
 
 
-@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("way", sample(WAYS, quick=[0]))
 @in_virtual_time
 async def test_without_one_the_machines_are_given_back_ever_less_often_until_there_are_enough(sandbox, way):
     await sandbox.add_pool("p", fault="quota=5")
@@ -217,7 +217,7 @@ async def play(story, fatal_write):
         return is_dead.is_set()
 
 
-@pytest.mark.parametrize("story", [a_gang_is_served, a_gang_gives_back, a_request_is_served])
+@pytest.mark.parametrize("story", sample([a_gang_is_served, a_gang_gives_back, a_request_is_served], quick=[0]))
 @in_virtual_time
 async def test_a_kill_after_each_write(story):
     write = 1

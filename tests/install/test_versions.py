@@ -1,5 +1,7 @@
 """The oldest Kubernetes that we support works, and another scheduler than the cluster's is reported."""
 
+import pytest
+
 from autoscaler.sandbox.control_plane import ControlPlane
 from autoscaler.sandbox.daemon_process import DaemonProcess
 from autoscaler.sandbox.sandbox import Sandbox
@@ -10,6 +12,7 @@ from tests.support import shadowscale
 MISMATCH = "shadowscale_scheduler_version_mismatch"
 
 
+@pytest.mark.exhaustive
 async def test_the_oldest_minor_end_to_end(tmp_path, daemons):
     async with ControlPlane(tmp_path, minor=OLDEST) as plane, Sandbox(plane) as sandbox:
         assert await sandbox.target.version() == OLDEST

@@ -70,7 +70,6 @@ async def test_the_examples_pass_a_strict_type_check(tmp_path):
         "-m",
         "mypy",
         "--follow-imports=silent",
-        f"--cache-dir={tmp_path}/cache",
         *tmp_path.glob("*.py"),
         cwd=Path(__file__).parents[2],
     )

@@ -8,6 +8,7 @@ from autoscaler.model.options import Consolidate
 from autoscaler.model.reasons import Code
 from benchmarks import workloads
 from tests.paper import bought, removed, selector, spread
+from tests.support import sample
 
 IGNORE = {"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget"}]}
 FAIL_ON_ERROR = {"action": "FailJob", "onExitCodes": {"operator": "NotIn", "values": [0, 42]}}
@@ -97,7 +98,7 @@ def test_the_clusters_window_or_budget_stops_moves_and_empty_nodes_still_go(home
     assert words in plan.kept["n1"].message
 
 
-@pytest.mark.parametrize("mode", [Consolidate.REPACK, Consolidate.REPLACE])
+@pytest.mark.parametrize("mode", sample([Consolidate.REPACK, Consolidate.REPLACE], quick=[0]))
 def test_one_input_gives_one_plan_in_which_no_pod_lands_on_a_node_that_goes(mode):
     paper = workloads.generate("fragmented", 2, 0.25)
     for index in range(0, 30, 3):

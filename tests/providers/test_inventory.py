@@ -24,6 +24,7 @@ from tests.providers.cached import (
     node,
     priorities,
 )
+from tests.support import sample
 
 # Reading a pool always parses these two, so they count how many pools were read.
 ONE_POOL = {"MachineDeployment": 1, "MachineClass": 1}
@@ -180,7 +181,7 @@ def test_an_unusable_pool_is_not_read_again_until_it_changes(cluster, parsed):
     assert list(cluster.provider.inventory().pools) == ["a", "b", "c"]
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", sample(range(6), quick=[0, 1]))
 def test_after_any_changes_it_equals_one_that_is_read_from_scratch(seed):
     rng, cluster = random.Random(seed), CachedCluster(pool_limits={"c": (0, 9)}, prices={"c8m16": 2})
     for name in RandomChanges.POOLS:

@@ -7,7 +7,7 @@ import pytest
 from autoscaler.model.kinds import annotations_of, condition_of
 from autoscaler.model.times import format_time
 from autoscaler.sandbox.mcm.terms import REVISION_HISTORY, STAMP, TRIGGER, UNFREEZE, is_frozen, phase_of, replicas_of
-from tests.support import eventually, name_of, steadily
+from tests.support import eventually, name_of, sample, steadily
 
 NOW, EARLIER = format_time(time.time()), format_time(time.time() - 3600)
 
@@ -34,13 +34,16 @@ async def remove_the_younger_of_two(sandbox, version, entry, stamp=NOW, surge=1)
 
 @pytest.mark.parametrize(
     ("version", "entry", "stamp", "share", "extra"),
-    [
-        ("v0.60.2", "{}", NOW, 0, 1),
-        ("v0.61.3", "{}~" + NOW, NOW, 1, 0),
-        ("v0.62.1", "{}~" + NOW, NOW, 1, 1),
-        ("v0.62.1", "{}~" + NOW, NOW, 0, 0),
-        ("v0.62.1", "{}~" + NOW, EARLIER, 1, 0),
-    ],
+    sample(
+        [
+            ("v0.60.2", "{}", NOW, 0, 1),
+            ("v0.61.3", "{}~" + NOW, NOW, 1, 0),
+            ("v0.62.1", "{}~" + NOW, NOW, 1, 1),
+            ("v0.62.1", "{}~" + NOW, NOW, 0, 0),
+            ("v0.62.1", "{}~" + NOW, EARLIER, 1, 0),
+        ],
+        quick=[0, 3],
+    ),
     ids=lambda value: str(value).replace(NOW, "T").replace(EARLIER, "earlier"),
 )
 async def test_a_named_removal_can_make_a_throw_away_machine(sandbox, version, entry, stamp, share, extra):

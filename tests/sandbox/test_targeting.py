@@ -8,7 +8,7 @@ from autoscaler.model import kinds
 from autoscaler.model.kinds import annotations_of
 from autoscaler.model.times import format_time
 from autoscaler.sandbox.mcm.terms import MARKED, PRESERVE, PRIORITY, STAMP, TRIGGER, expiry_of, phase_of
-from tests.support import eventually, name_of, steadily
+from tests.support import eventually, name_of, sample, steadily
 
 NOW, EARLIER = format_time(time.time()), format_time(time.time() - 3600)
 
@@ -49,19 +49,22 @@ async def test_a_bare_decrement_takes_the_oldest_machine_whatever_runs_on_it(san
 
 @pytest.mark.parametrize(
     ("version", "entry", "hits"),
-    [
-        ("v0.55.1", "{}", False),
-        ("v0.56.0", "{}", True),
-        ("v0.60.2", "{}", True),
-        ("v0.61.2", "{}", True),
-        ("v0.61.2", "{}~" + NOW, False),
-        ("v0.61.3", "{}~" + NOW, True),
-        ("v0.62.1", "{}", True),
-        ("v0.62.1", "ghost~" + NOW + ",{}~" + NOW, True),
-        ("v0.62.1", "{}~yesterday", False),
-        ("v0.62.1", "{}~" + NOW + "~" + NOW, False),
-        ("v0.62.1", "ghost, {}", False),
-    ],
+    sample(
+        [
+            ("v0.55.1", "{}", False),
+            ("v0.56.0", "{}", True),
+            ("v0.60.2", "{}", True),
+            ("v0.61.2", "{}", True),
+            ("v0.61.2", "{}~" + NOW, False),
+            ("v0.61.3", "{}~" + NOW, True),
+            ("v0.62.1", "{}", True),
+            ("v0.62.1", "ghost~" + NOW + ",{}~" + NOW, True),
+            ("v0.62.1", "{}~yesterday", False),
+            ("v0.62.1", "{}~" + NOW + "~" + NOW, False),
+            ("v0.62.1", "ghost, {}", False),
+        ],
+        quick=[2, 4, 7],
+    ),
     ids=lambda value: str(value).replace(NOW, "T"),
 )
 async def test_an_entry_that_the_release_cannot_read_costs_the_oldest_machine(sandbox, version, entry, hits):
@@ -77,13 +80,16 @@ async def test_an_entry_that_the_release_cannot_read_costs_the_oldest_machine(sa
 
 @pytest.mark.parametrize(
     ("version", "entry", "stamp", "goes"),
-    [
-        ("v0.57.0", "{}", NOW, False),
-        ("v0.60.2", "{}", NOW, True),
-        ("v0.61.2", "{}", NOW, False),
-        ("v0.62.1", "{}~" + NOW, NOW, True),
-        ("v0.62.1", "{}~" + NOW, EARLIER, False),
-    ],
+    sample(
+        [
+            ("v0.57.0", "{}", NOW, False),
+            ("v0.60.2", "{}", NOW, True),
+            ("v0.61.2", "{}", NOW, False),
+            ("v0.62.1", "{}~" + NOW, NOW, True),
+            ("v0.62.1", "{}~" + NOW, EARLIER, False),
+        ],
+        quick=[1, 4],
+    ),
     ids=lambda value: str(value).replace(NOW, "T").replace(EARLIER, "earlier"),
 )
 async def test_down_and_up_again_while_mcm_is_stopped(sandbox, version, entry, stamp, goes):

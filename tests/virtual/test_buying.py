@@ -19,7 +19,7 @@ from benchmarks import buying
 from benchmarks.invariants import leftovers
 from benchmarks.waits import ELASTIC_APP
 from tests.daemon.harness import deleted_nodes, deploy_on, free_the_lease, node_names, pin, ready, resizes
-from tests.support import eventually
+from tests.support import eventually, sample
 from tests.virtual.support import in_virtual_time
 
 MINUTE, HOUR = 60, 3600
@@ -62,8 +62,8 @@ async def returned(sandbox, pods=3, timeout=8 * HOUR):
     await sandbox.wait_for_pods("web", pods)
 
 
-@pytest.mark.parametrize("better", BETTER)
-@pytest.mark.parametrize("mode", [Consolidate.REPACK, Consolidate.REPLACE])
+@pytest.mark.parametrize("better", sample(BETTER, quick=[0, 1]))
+@pytest.mark.parametrize("mode", sample([Consolidate.REPACK, Consolidate.REPLACE], quick=[0]))
 @in_virtual_time
 async def test_one_machine_is_tried_until_it_comes_and_then_the_rest_follow(sandbox, better, mode):
     async with replica(sandbox, consolidate=mode, utilization_threshold=0.5):
@@ -112,12 +112,13 @@ async def moves_under_a_wobble(sandbox, period):
     return moves
 
 
-@pytest.mark.parametrize(("period", "moves"), [(20 * MINUTE, 0), (2 * HOUR, 1)])
+@pytest.mark.parametrize(("period", "moves"), sample([(20 * MINUTE, 0), (2 * HOUR, 1)], quick=[0]))
 @in_virtual_time
 async def test_pods_follow_a_price_that_lasts_and_not_one_that_wobbles(sandbox, period, moves):
     assert await moves_under_a_wobble(sandbox, period) == moves
 
 
+@pytest.mark.exhaustive
 @in_virtual_time
 async def test_without_the_history_of_prices_they_would_follow_each_slow_swing(sandbox, monkeypatch):
     monkeypatch.setattr(PriceHistory, "settles_at", lambda *_: 0)
@@ -243,7 +244,9 @@ async def killed_after(sandbox, story, number, writes):
         successor.cancel()
 
 
-@pytest.mark.parametrize("story", [buy_up_to_the_limits, shrink_to_the_commitment_and_the_minimum, return_to_spot])
+@pytest.mark.parametrize(
+    "story", sample([buy_up_to_the_limits, shrink_to_the_commitment_and_the_minimum, return_to_spot], quick=[0, 1])
+)
 def test_a_kill_after_any_write_changes_nothing_in_the_end(story):
     for number in itertools.count(1):
         killed_after(story=story, number=number, writes=(writes := []))

@@ -23,7 +23,7 @@ from tests.daemon.harness import (
     watch_fewest_ready,
 )
 from tests.paper import away_from
-from tests.support import eventually
+from tests.support import eventually, sample
 from tests.virtual.support import in_virtual_time
 from tests.virtual.test_controllers import MINUTE, replica
 
@@ -74,7 +74,9 @@ async def test_a_window_that_closes_lets_the_move_end_and_starts_no_other(sandbo
         )
 
 
-@pytest.mark.parametrize(("cluster", "pool", "most"), [("", None, 4), ("", "2", 2), ("50%", None, 3), ("1", "3", 1)])
+@pytest.mark.parametrize(
+    ("cluster", "pool", "most"), sample([("", None, 4), ("", "2", 2), ("50%", None, 3), ("1", "3", 1)], quick=[0, 3])
+)
 @in_virtual_time
 async def test_budgets_limit_the_nodes_that_are_drained_at_once(sandbox, cluster, pool, most):
     await one_app_on_each(sandbox, 5, disruption_budget=pool)
