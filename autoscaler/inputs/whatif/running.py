@@ -70,15 +70,18 @@ def find_running(snapshot: Snapshot) -> dict[tuple[str, str], Running]:
             owner = reference.get("kind", ""), f"{replica_set['metadata']['namespace']}/{reference.get('name')}"
             deployment_of[key] = owner
             found[owner].replica_sets.append(replica_set)
+    by_template: defaultdict[PodTemplate, list[Pod]] = defaultdict(list)
     for pod in snapshot.pods.values():
-        if not (owned_by := pod.template.owner):
+        by_template[pod.template].append(pod)
+    for template, pods in by_template.items():
+        if not (owned_by := template.owner):
             continue
-        key = f"{pod.template.namespace}/{owned_by.name}"
+        key = f"{template.namespace}/{owned_by.name}"
         owners = [(owned_by.kind, key)]
         if owned_by.kind == kinds.REPLICA_SET.name and key in deployment_of:
             owners.append(deployment_of[key])
-        elif suffix := pod.template.labels.get(TEMPLATE_HASH):  # The files need not hold the ReplicaSet.
+        elif suffix := template.labels.get(TEMPLATE_HASH):  # The files need not hold the ReplicaSet.
             owners.append((kinds.DEPLOYMENT.name, key.removesuffix(f"-{suffix}")))
         for each in owners:
-            found[each].pods += [] if pod.deleted or pod.is_finished else [pod]
+            found[each].pods += [pod for pod in pods if not (pod.deleted or pod.is_finished)]
     return dict(found)
