@@ -144,6 +144,11 @@ class ReleaseNodes(Command):
     nodes: Collection[str]
     ranks: Mapping[str, int] = field(default_factory=dict)
     """How many soft taints each is left with, if any."""
+    in_rank_order: bool = False
+    """Open the lowest ranks first, because the scheduler starts as soon as it sees one node open.
+
+    Not for nodes with nominations: a pod that is tried before its node is open loses its room.
+    """
 
 
 @dataclass(frozen=True)

@@ -170,14 +170,14 @@ class ClusterExecutor:
         def edit(node: Obj) -> None:
             release(node, it.ranks.get(node["metadata"]["name"], 0))
 
-        if written := await edit_together(self.target, it.nodes, edit):
+        if written := await edit_together(self.target, it.nodes, edit, it.ranks if it.in_rank_order else {}):
             self.journal.record(Released(nodes=[node["metadata"]["name"] for node in written]))
         for node in written:
             await self._wait_for_node(node)
 
     @_apply.register
     async def _unrank_nodes(self, it: commands.UnrankNodes) -> None:
-        for node in await edit_together(self.target, it.nodes, unrank):
+        for node in await edit_together(self.target, it.nodes, unrank, turns={}):
             await self._wait_for_node(node)
 
     @_apply.register

@@ -2,7 +2,9 @@
 
 import asyncio
 import copy
+from collections import defaultdict
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
+from functools import partial
 from typing import TypeVar
 
 from autoscaler.kube.client import ApiError, Client
@@ -83,8 +85,13 @@ async def edit_node(client: Client, name: str, edit: Callable[[Obj], None]) -> O
     raise ClusterError(f"Node {name} kept changing")
 
 
-async def edit_together(client: Client, names: Iterable[str], edit: Callable[[Obj], None]) -> list[Obj]:
-    """Reads all Nodes first, so that the writes follow one another closely. Returns those that it has changed."""
+async def edit_together(
+    client: Client, names: Iterable[str], edit: Callable[[Obj], None], turns: Mapping[str, int]
+) -> list[Obj]:
+    """Reads all Nodes first, so that the writes follow one another closely. Returns those that it has changed.
+
+    A Node is written only after all those with a lower turn. One that is not in `turns` has turn 0.
+    """
 
     async def read(name: str) -> Obj | None:
         try:
@@ -102,8 +109,13 @@ async def edit_together(client: Client, names: Iterable[str], edit: Callable[[Ob
                 return await edit_node(client, node["metadata"]["name"], edit)
             raise
 
-    edited = [changed for node in await for_each(names, read) if node and (changed := _edited(node, edit))]
-    return [node for node in await for_each(edited, write, at_once=_TOGETHER) if node]
+    by_turn: defaultdict[int, list[Obj]] = defaultdict(list)
+    for node in await for_each(names, read):
+        if node and (changed := _edited(node, edit)):
+            by_turn[turns.get(node["metadata"]["name"], 0)].append(changed)
+    write_all = partial(for_each, act=write, at_once=_TOGETHER)
+    written = await for_each((by_turn[turn] for turn in sorted(by_turn)), write_all, at_once=1)
+    return [node for nodes in written for node in nodes if node]
 
 
 def _edited(node: Obj, edit: Callable[[Obj], None]) -> Obj | None:

@@ -225,17 +225,38 @@ async def test_pods_whose_toleration_admission_refuses_are_nominated_and_doctor_
 async def test_without_tolerations_small_pods_of_a_spread_leave_the_room_of_large_ones_alone(sandbox, start_daemon):
     await deploy_two_spreads(sandbox)
     sandbox.timing.startup = 3600
-    await start_daemon(*QUICK, "--hand-over=together")
-
-    def nominations():
-        return sorted(filter(None, (pod["status"].get("nominatedNodeName") for pod in sandbox.pods())))
-
-    await eventually(lambda: len(held(sandbox)) == 4 and nominations() == sorted(held(sandbox)))
+    daemon = await start_daemon(*QUICK, "--hand-over=together")
+    await eventually(lambda: len(held(sandbox)) == 4)
+    opened = {}  # Their ranks, in the order in which they open.
+    sandbox.world.nodes.listeners.append(lambda _: opened.update(ranks(sandbox)))
     open_nodes(sandbox)
     await sandbox.wait_for_pods("small", 8)
     await sandbox.wait_for_pods("large", 4)
-    assert ranks(sandbox) == dict.fromkeys(homes(sandbox, "small"), 1) | dict.fromkeys(homes(sandbox, "large"), 2)
+    assert opened == dict.fromkeys(homes(sandbox, "small"), 1) | dict.fromkeys(homes(sandbox, "large"), 2)
+    assert list(opened.values()) == [1, 1, 2, 2]
     assert set(sandbox.sizes().values()) == {1}
+    assert not logged(daemon, "nominated")
+
+
+async def test_without_tolerations_a_node_with_other_pods_too_gets_one_nomination_from_a_spread(sandbox, start_daemon):
+    for zone in "ab":
+        await sandbox.add_pool(zone, zone=zone, reserved=WHOLE)
+        await sandbox.deploy(f"in-{zone}", 1, "1", nodeSelector={ZONE: zone})
+        await refused(sandbox, f"in-{zone}", 1)
+    await sandbox.deploy("web", 6, "1", **spread("web"))
+    await refused(sandbox, "web", 6)
+    sandbox.timing.startup = 3600
+    await start_daemon(*QUICK, "--hand-over=together")
+
+    def nominations(*apps):
+        pods = (pod for app in apps for pod in sandbox.pods(app))
+        return sorted(filter(None, (pod["status"].get("nominatedNodeName") for pod in pods)))
+
+    await eventually(lambda: len(held(sandbox)) == 2)
+    await eventually(lambda: nominations("web") == nominations("in-a", "in-b") == sorted(held(sandbox)))
+    open_nodes(sandbox)
+    for app, count in {"web": 6, "in-a": 1, "in-b": 1}.items():
+        await sandbox.wait_for_pods(app, count)
 
 
 async def test_a_pod_that_an_old_scheduler_overlooks_is_retried_and_costs_its_pool_nothing(tmp_path, daemons):

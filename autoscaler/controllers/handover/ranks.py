@@ -23,6 +23,16 @@ from autoscaler.providers.prices import estimate
 from autoscaler.reporting.journal import Event
 
 
+def rely_on_ranks(waiting: Iterable[tuple[Pod, str]]) -> bool:
+    """Whether each of these pods shares its planned node with another of its spread.
+
+    Nominations could then keep half of the room at most. And one whose pod is not tried first counts against the others
+    of its spread, and drives them to other nodes. So none is made.
+    """
+    counts = Counter((pod.template, node) for pod, node in waiting if node)
+    return all(count > 1 and has_spread(template) for (template, _), count in counts.items())
+
+
 def rank_nodes(waiting: Iterable[tuple[Pod, str]]) -> dict[str, int]:
     """Takes pods with their planned nodes. Of those of one spread on one node, all but one have no nomination."""
     largest: dict[str, float] = {}

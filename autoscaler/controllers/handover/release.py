@@ -9,7 +9,7 @@ from autoscaler.controllers.destinations import Destinations
 from autoscaler.controllers.drains import Drains, Phase
 from autoscaler.controllers.gangs import Gangs
 from autoscaler.controllers.handover.admission import Refusals
-from autoscaler.controllers.handover.ranks import rank_nodes
+from autoscaler.controllers.handover.ranks import rank_nodes, rely_on_ranks
 from autoscaler.controllers.handover.spread_nominations import are_nominated
 from autoscaler.controllers.index import ClusterIndex
 from autoscaler.controllers.plans import LatestPlans
@@ -86,8 +86,9 @@ class ReleaseController(Controller):
         # By its provision deadline such a node is given back. It stays closed for as long again, to be removed.
         due |= {name: self._provision_deadline(name, inventory) + self.provision_time for name in set_aside}
         if names := [name for name, moment in due.items() if moment <= now]:
-            ranks = rank_nodes(each for each in waiting if not self.refusals.can_admit(each.pod))
-            await self.executor.execute(ReleaseNodes(names, ranks))
+            unadmitted = [each for each in waiting if not self.refusals.can_admit(each.pod)]
+            ranks = rank_nodes(unadmitted)
+            await self.executor.execute(ReleaseNodes(names, ranks, in_rank_order=rely_on_ranks(unadmitted)))
             return now + 1
         return min([*due.values(), NEVER if is_fresh or not due else now + 1])
 

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from functools import cache
 
 from autoscaler.controllers.destinations import Destinations
+from autoscaler.controllers.handover.ranks import rely_on_ranks
 from autoscaler.controllers.handover.spreads import Placed, count_placed, has_spread, in_spread_order, main_spread
 from autoscaler.controllers.index import ClusterIndex
 from autoscaler.kube.cache import ClusterCache
@@ -21,7 +22,7 @@ from autoscaler.model.pods import Pod, PodTemplate
 def are_nominated(waiting: Collection[tuple[Pod, str]]) -> bool:
     """Whether these pods, each with its planned node, have all the nominations that they are going to get."""
     nominated = {(pod.template, pod.nominated) for pod, _ in waiting}
-    return all(
+    return rely_on_ranks(waiting) or all(
         (pod.template, node) in nominated if has_spread(pod.template) else pod.nominated == node
         for pod, node in waiting
     )
@@ -45,6 +46,7 @@ class SpreadNominations:
         self._chosen &= spreads.keys()
         incomplete = {live.pods[key].template for key in self.destinations.without_node()} if spreads else set()
         placed = cache(lambda: count_placed(live))
+        by_rank = rely_on_ranks((live.pods[key], node) for key, node in places.items())
         for template, pods in spreads.items():
             is_held = any(places[pod.key] in self.index.held for pod in pods)
             if not (is_held or template in self._chosen):
@@ -55,7 +57,7 @@ class SpreadNominations:
                 wanted |= {pod.key: pod.nominated for pod in pods if pod.nominated}
             elif template not in incomplete:
                 self._chosen.add(template)
-                wanted |= self._one_to_a_node(pods, places, placed)
+                wanted |= {} if by_rank else self._one_to_a_node(pods, places, placed)
         return wanted
 
     def _one_to_a_node(
