@@ -61,12 +61,12 @@ async def refused(sandbox, app, count):
     await eventually(all_refused, f"{count} unschedulable pods of {app}")
 
 
-async def deploy_tight_pack(sandbox):
+async def deploy_tight_pack(sandbox, **spec_by_app):
     sandbox.timing.straggle = 3
     await sandbox.add_pool("p", reserved=WHOLE)
     await sandbox.add_pool("dear", cpu=8, price=3, reserved=WHOLE)
     for app, (count, cpu) in TIGHT.items():
-        await sandbox.deploy(app, count, cpu)
+        await sandbox.deploy(app, count, cpu, **spec_by_app.get(app, {}))
         await refused(sandbox, app, count)
 
 

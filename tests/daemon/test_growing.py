@@ -8,6 +8,7 @@ import pytest
 from autoscaler.model import kinds
 from autoscaler.model.kinds import ZONE, annotations_of, labels_of
 from autoscaler.sandbox import gardener
+from autoscaler.sandbox.cloud import STARTUP_TAINT
 from tests.daemon.harness import (
     QUICK,
     SHRINK,
@@ -17,6 +18,7 @@ from tests.daemon.harness import (
     events,
     logged,
     node_names,
+    open_nodes,
     refused,
     resizes,
     run_tight_pack,
@@ -50,7 +52,12 @@ async def test_a_tight_pack_runs_on_exactly_the_planned_machines_under_gardeners
 
 
 async def test_without_nominations_the_same_pack_strands_pods_which_are_planned_again(sandbox, start_daemon):
-    await deploy_tight_pack(sandbox)
+    # The scheduler takes pods in any order, and a lucky one fits. So the small ones go first, and prefer each other.
+    beside_small = {"topologyKey": kinds.HOST, "labelSelector": {"matchLabels": {"app": "small"}}}
+    preferred = {"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "podAffinityTerm": beside_small}]}
+    early = {"tolerations": [STARTUP_TAINT], "affinity": {"podAffinity": preferred}}
+    sandbox.timing.startup = 3600
+    await deploy_tight_pack(sandbox, small=early)
     all_but_pods = [
         {"apiGroups": ["*"], "resources": ["*"], "verbs": ["get", "list", "watch"]},
         {"apiGroups": ["*"], "resources": ["nodes", "leases", "events", "configmaps"], "verbs": ["create", "update"]},
@@ -58,6 +65,8 @@ async def test_without_nominations_the_same_pack_strands_pods_which_are_planned_
     daemon = await start_daemon(
         *QUICK, "--hand-over=nominate", target=await sandbox.grant("no-nominations", {None: all_but_pods})
     )
+    await sandbox.wait_for_pods("small", 3)
+    open_nodes(sandbox)
     await run_tight_pack(sandbox)
     assert resizes(sandbox)[0] == ("p", 0, 5)
     assert sum(sandbox.sizes().values()) > 5
