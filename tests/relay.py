@@ -124,8 +124,8 @@ class Relay:
     async def _handle(self, request):
         call = Call(request.method, _resource(request.path), request.rel_url, await request.text())
         self.calls.append(call)
-        generation = self._generation
         await self.before(call)
+        generation = self._generation
         if (instead := await self.answers.get(call.resource, _nothing)(call)) is not None:
             call.status = instead.status
             return instead

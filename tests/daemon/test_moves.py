@@ -175,3 +175,19 @@ async def test_a_window_that_cannot_be_read_stops_moves_but_not_the_removal_of_e
     assert "disruption-window" in daemon.log
     await sandbox.patch_pool("p", {"metadata": {"annotations": {PREFIX + "disruption-window": "Mon-Sun"}}})
     await sandbox.wait_for_pool("p", 1)
+
+
+async def test_an_evicted_pod_is_not_reattached_because_the_watch_lags(sandbox, relay, start_relayed):
+    await victim_with(sandbox, web=(1, {}))
+
+    async def lag(call):
+        if call.scales and call.resource == "pods/eviction":
+            relay.silence_open_watches()
+
+    def pod_writes():
+        return [call.resource for call in relay.calls if call.scales and call.resource.startswith("pods")]
+
+    relay.before = lag
+    daemon = await start_relayed(*SHRINK)
+    await eventually(lambda: any(entry["phase"] == "emptying" for entry in logged(daemon, "drain progressed")))
+    await steadily(lambda: pod_writes() == ["pods", "pods/eviction"], 1)

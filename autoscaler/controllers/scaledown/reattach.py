@@ -4,7 +4,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from autoscaler.controllers.commands import Evict, Executor, Reattach, finish_in_time
-from autoscaler.controllers.drains import Drains
+from autoscaler.controllers.drains import Drains, Phase
 from autoscaler.controllers.index import ClusterIndex
 from autoscaler.controllers.runtime.runner import Controller
 from autoscaler.kube.cache import Change, ClusterCache
@@ -36,6 +36,11 @@ class ReattachController(Controller):
     async def reconcile(self, now: float) -> float:
         moving = {move.pod.key for drain in self.drains.active for move in drain.moves.active}
         evicted = {pod.key for drain in self.drains.active for pod in drain.moves.evicted.values()}
+        # The pods of these nodes have been evicted too, though the cache may not show it yet.
+        emptied = {name for name, drain in self.drains.by_node().items() if drain.phase >= Phase.EMPTYING}
+        evicted |= {
+            key for key in self.index.detached if (pod := self.cache.live.pods.get(key)) and pod.node in emptied
+        }
         await for_each(self.index.detached - moving - evicted, self._give_back)
         return now + _RETRY if self.index.detached else NEVER
 
