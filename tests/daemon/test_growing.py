@@ -24,6 +24,7 @@ from tests.daemon.harness import (
     run_tight_pack,
     tidy,
 )
+from tests.paper import selector, spread
 from tests.support import eventually, name_of, steadily
 
 
@@ -53,7 +54,7 @@ async def test_a_tight_pack_runs_on_exactly_the_planned_machines_under_gardeners
 
 async def test_without_nominations_the_same_pack_strands_pods_which_are_planned_again(sandbox, start_daemon):
     # The scheduler takes pods in any order, and a lucky one fits. So the small ones go first, and prefer each other.
-    beside_small = {"topologyKey": kinds.HOST, "labelSelector": {"matchLabels": {"app": "small"}}}
+    beside_small = {"topologyKey": kinds.HOST, "labelSelector": selector("small")}
     preferred = {"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "podAffinityTerm": beside_small}]}
     early = {"tolerations": [STARTUP_TAINT], "affinity": {"podAffinity": preferred}}
     sandbox.timing.startup = 3600
@@ -76,11 +77,6 @@ async def test_without_nominations_the_same_pack_strands_pods_which_are_planned_
     assert not logged(daemon, "held")
 
 
-def zone_spread(**more):
-    rule = {"maxSkew": 1, "topologyKey": ZONE, "whenUnsatisfiable": "DoNotSchedule"}
-    return {"topologySpreadConstraints": [rule | {"labelSelector": {"matchLabels": {"app": "web"}}} | more]}
-
-
 def pods_by_zone(sandbox):
     zones = {name_of(node): labels_of(node)[ZONE] for node in sandbox.nodes()}
     return Counter(zones[pod["spec"]["nodeName"]] for pod in sandbox.pods("web"))
@@ -90,7 +86,7 @@ def pods_by_zone(sandbox):
 async def test_a_spread_whose_zones_arrive_at_different_times_is_bought_once(sandbox, start_daemon, rule):
     for zone, fault in (("a", ""), ("b", "slow-boot=3s"), ("c", "slow-boot=6s")):
         await sandbox.add_pool(zone, zone=zone, fault=fault)
-    await sandbox.deploy("web", 6, "500m", **zone_spread(**rule))
+    await sandbox.deploy("web", 6, "500m", **spread("web", **rule))
     await refused(sandbox, "web", 6)
     await start_daemon(*QUICK)
     await sandbox.wait_for_pods("web", 6)
@@ -102,7 +98,7 @@ async def test_a_spread_whose_zones_arrive_at_different_times_is_bought_once(san
 async def test_without_a_hold_a_machine_whose_pods_all_went_to_an_earlier_zone_is_released_early(sandbox, start_daemon):
     await sandbox.add_pool("a", zone="a")
     await sandbox.add_pool("b", zone="b", fault="slow-boot=8s")
-    await sandbox.deploy("web", 4, "500m", **zone_spread())
+    await sandbox.deploy("web", 4, "500m", **spread("web"))
     await refused(sandbox, "web", 4)
     daemon = await start_daemon(
         *QUICK, "--hand-over=nominate", "--scale-down-unused-time=1s", "--node-delete-delay-after-taint=300ms"

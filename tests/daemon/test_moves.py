@@ -185,6 +185,7 @@ async def test_an_evicted_pod_is_not_reattached_because_the_watch_lags(sandbox, 
             relay.silence_open_watches()
 
     def pod_writes():
+        """Unlike `relay.writes`, also those that failed: the pod may be gone already."""
         return [call.resource for call in relay.calls if call.scales and call.resource.startswith("pods")]
 
     relay.before = lag
