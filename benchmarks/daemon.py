@@ -13,7 +13,7 @@ from autoscaler.planning.planner import IDLE_SECONDS
 from autoscaler.sandbox import builders
 from autoscaler.sandbox.waiting import eventually
 from benchmarks.clusters import fresh_sandbox, running_daemon
-from tests.relay import Relay
+from benchmarks.relay import Relay
 
 HEADINGS = [
     *("Nodes", "Pods", "To the patch, median", "Worst", "First, scheduler cold", "Slowest /healthz"),

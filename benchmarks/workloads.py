@@ -3,7 +3,7 @@
 import random
 
 from autoscaler.model.kinds import ZONE
-from tests.paper import Paper, away_from, spread
+from benchmarks.paper import Paper, away_from, spread
 
 ZONES = "abc"
 # GiB for each core, and the price of a core with its memory for an hour.

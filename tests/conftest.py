@@ -9,7 +9,7 @@ import pytest
 
 from autoscaler.sandbox.control_plane import ControlPlane
 from autoscaler.sandbox.daemon_process import DaemonProcess
-from tests.relay import Relay
+from benchmarks.relay import Relay
 from tests.support import SharedPlane
 
 # A test that asks for a Kubernetes version that does not exist should not ask the internet.

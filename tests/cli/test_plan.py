@@ -13,7 +13,7 @@ from autoscaler.model import kinds
 from autoscaler.sandbox import gardener
 from autoscaler.sandbox.builders import make, pod_template, pool, workload
 from autoscaler.sandbox.daemon_process import SHADOWSCALE
-from tests.paper import Paper
+from benchmarks.paper import Paper
 from tests.support import eventually, execute, kubectl, name_of, shadowscale
 
 WEB = workload(kinds.DEPLOYMENT, pod_template("web", "3"), 2)

@@ -10,7 +10,7 @@ from autoscaler.model.marks import HELD_TAINT, RANK_TAINTS
 from autoscaler.model.nodes import has_taint, taints_of
 from autoscaler.sandbox.builders import make, pod_template
 from benchmarks.invariants import leftovers
-from tests.paper import spread
+from benchmarks.paper import spread
 from tests.support import eventually, name_of
 
 QUICK = ("--batch-window=300ms", "--scan-interval=500ms", "--log-level=debug")

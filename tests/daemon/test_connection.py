@@ -4,8 +4,8 @@ import asyncio
 import json
 
 from autoscaler.model import kinds
+from benchmarks.relay import Relay, write_kubeconfig
 from tests.daemon.harness import QUICK, SHRINK, deleted_nodes, kept_for, logged, node_names
-from tests.relay import Relay, write_kubeconfig
 from tests.support import SHADOWSCALE, eventually, execute
 
 

@@ -9,6 +9,7 @@ from autoscaler.model import kinds
 from autoscaler.model.kinds import ZONE, annotations_of, labels_of
 from autoscaler.sandbox import gardener
 from autoscaler.sandbox.cloud import STARTUP_TAINT
+from benchmarks.paper import selector, spread
 from tests.daemon.harness import (
     QUICK,
     SHRINK,
@@ -24,7 +25,6 @@ from tests.daemon.harness import (
     run_tight_pack,
     tidy,
 )
-from tests.paper import selector, spread
 from tests.support import eventually, name_of, steadily
 
 

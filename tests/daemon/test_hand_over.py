@@ -13,6 +13,7 @@ from autoscaler.sandbox.control_plane import ControlPlane
 from autoscaler.sandbox.daemon_process import DaemonProcess
 from autoscaler.sandbox.sandbox import Sandbox
 from autoscaler.toolchain.binaries import OLDEST
+from benchmarks.paper import spread
 from tests.daemon.harness import (
     QUICK,
     WHOLE,
@@ -31,7 +32,6 @@ from tests.daemon.harness import (
     run_tight_pack,
     tidy,
 )
-from tests.paper import spread
 from tests.support import eventually, name_of, shadowscale, steadily
 
 

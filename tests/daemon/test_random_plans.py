@@ -9,8 +9,8 @@ import pytest
 from autoscaler.model import kinds
 from autoscaler.model.kinds import HOST, ZONE, get_path, key_of
 from autoscaler.sandbox import builders
+from benchmarks.paper import away_from, near, spread
 from tests.daemon.harness import QUICK, logged, refused, tidy
-from tests.paper import away_from, near, spread
 from tests.support import eventually, name_of, sample
 
 

@@ -5,8 +5,8 @@ import pytest
 from autoscaler.model import kinds
 from autoscaler.model.times import format_time
 from autoscaler.planning.state.provisioning_requests import CHECK_CAPACITY
+from benchmarks.paper import Paper, bought, removed
 from tests.gangs.samples import GANG, consuming, request
-from tests.paper import Paper, bought, removed
 
 
 @pytest.fixture

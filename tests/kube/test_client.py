@@ -16,7 +16,7 @@ from autoscaler.kube.client import ApiError, Client
 from autoscaler.model import kinds
 from autoscaler.model.errors import ClusterError, InputError
 from autoscaler.sandbox.builders import make
-from tests.relay import Relay, write_kubeconfig
+from benchmarks.relay import Relay, write_kubeconfig
 from tests.support import eventually, name_of
 
 

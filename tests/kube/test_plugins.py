@@ -16,7 +16,7 @@ from aiohttp.test_utils import RawTestServer
 from autoscaler.kube import credentials, plugins
 from autoscaler.kube.client import Client
 from autoscaler.model.errors import ClusterError, InputError
-from tests.relay import write_kubeconfig
+from benchmarks.relay import write_kubeconfig
 from tests.support import eventually, execute, is_alive
 
 VERSION = "client.authentication.k8s.io/v1"

@@ -13,7 +13,7 @@ from autoscaler.kube.proxies import proxy_for
 from autoscaler.model import kinds
 from autoscaler.model.errors import ClusterError, InputError
 from autoscaler.sandbox.control_plane import free_port
-from tests.relay import Relay, write_kubeconfig
+from benchmarks.relay import Relay, write_kubeconfig
 
 
 @pytest.fixture(autouse=True)

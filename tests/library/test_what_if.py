@@ -12,8 +12,8 @@ from autoscaler.model.options import Consolidate, Options
 from autoscaler.planning.planner import Planner
 from autoscaler.reporting.table import what_if_text
 from autoscaler.sandbox.builders import pod_template, workload
+from benchmarks.paper import Paper
 from benchmarks.workloads import generate
-from tests.paper import Paper
 from tests.support import shadowscale
 
 

@@ -18,7 +18,7 @@ from autoscaler.shadow.api import SERVED
 from autoscaler.shadow.config import SchedulerConfig
 from autoscaler.shadow.scheduler import Scheduler
 from autoscaler.toolchain.binaries import locate
-from tests.paper import Paper, bought
+from benchmarks.paper import Paper, bought
 
 TIME = "2026-12-24T10:13:35Z"
 ODD = [

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.paper import Paper
+from benchmarks.paper import Paper
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ import pytest
 
 from autoscaler.model.options import Options
 from autoscaler.planning.planner import Pacing, Planner
-from tests.paper import PINNED, away_from
+from benchmarks.paper import PINNED, away_from
 
 
 def with_own_labels(pods):

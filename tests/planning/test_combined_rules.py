@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 
 from autoscaler.model.kinds import HOST, ZONE
-from tests.paper import away_from, bought, spread
+from benchmarks.paper import away_from, bought, spread
 
 CAPACITY = "example.com/capacity-type"
 NOT_OURS = {"key": "app", "operator": "NotIn", "values": ["tenant"]}

@@ -3,7 +3,7 @@
 import pytest
 
 from autoscaler.model.options import Consolidate
-from tests.paper import away_from, bought, near, removed
+from benchmarks.paper import away_from, bought, near, removed
 
 
 @pytest.fixture

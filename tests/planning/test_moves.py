@@ -7,7 +7,7 @@ from autoscaler.model.kinds import ZONE
 from autoscaler.model.options import Consolidate
 from autoscaler.model.reasons import Code
 from benchmarks import workloads
-from tests.paper import bought, removed, selector, spread
+from benchmarks.paper import bought, removed, selector, spread
 from tests.support import sample
 
 IGNORE = {"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget"}]}

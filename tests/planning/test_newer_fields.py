@@ -6,7 +6,7 @@ from autoscaler.model.options import Options
 from autoscaler.planning.scaleup.pod_classes import classify
 from autoscaler.planning.simulation.manifests import pod_manifest, without_size_and_neighbours
 from autoscaler.planning.state.cluster_state import ClusterState
-from tests.paper import bought
+from benchmarks.paper import bought
 
 RESTART_ALL = [{"action": "RestartAllContainers"}]
 

@@ -9,8 +9,8 @@ import autoscaler
 from autoscaler.model import kinds
 from autoscaler.model.options import Options
 from autoscaler.sandbox import builders
-from tests.paper import bought
-from tests.relay import Relay
+from benchmarks.paper import bought
+from benchmarks.relay import Relay
 from tests.support import eventually
 
 

@@ -5,7 +5,7 @@ import pytest
 import autoscaler
 from autoscaler.model import kinds
 from autoscaler.model.outages import note_outage
-from tests.paper import removed
+from benchmarks.paper import removed
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from autoscaler.model.kinds import ZONE
 from autoscaler.model.options import Options
 from autoscaler.model.reasons import Code, Reason
 from autoscaler.planning.planner import Planner
-from tests.paper import away_from
+from benchmarks.paper import away_from
 
 SOLD_OUT = Reason(Code.BACKED_OFF, "pool small is backed off after ResourceExhausted: sold out")
 

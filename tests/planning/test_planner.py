@@ -20,7 +20,7 @@ from autoscaler.planning.scaleup import proposal
 from autoscaler.planning.scaleup.stored_packing import load_of
 from autoscaler.planning.simulation import deadline
 from autoscaler.shadow import scheduler
-from tests.paper import PINNED, away_from, bought, removed
+from benchmarks.paper import PINNED, away_from, bought, removed
 from tests.support import eventually
 
 

@@ -3,7 +3,7 @@
 import pytest
 
 from autoscaler.model.options import Consolidate
-from tests.paper import away_from, bought, removed, spread
+from benchmarks.paper import away_from, bought, removed, spread
 
 REPLACE = {"consolidate": Consolidate.REPLACE}
 

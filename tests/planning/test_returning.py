@@ -5,7 +5,7 @@ import pytest
 from autoscaler.model.options import Consolidate, Options
 from autoscaler.planning.planner import Pacing, Planner
 from autoscaler.planning.state.fallbacks import Shortage
-from tests.paper import DAY, PINNED, bought, removed
+from benchmarks.paper import DAY, PINNED, bought, removed
 
 SPOT = {"price": 0.4, "capacity_type": "spot"}
 BETTER = {"spot": SPOT, "preferred": {"price": 2, "priority": 1}}

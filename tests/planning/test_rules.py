@@ -7,7 +7,7 @@ import pytest
 from autoscaler.model import kinds
 from autoscaler.model.kinds import HOST, ZONE
 from autoscaler.model.reasons import Code
-from tests.paper import DRIVER, away_from, bought, near, spread
+from benchmarks.paper import DRIVER, away_from, bought, near, spread
 
 
 def all_placed(paper, **options):

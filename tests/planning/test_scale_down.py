@@ -7,7 +7,7 @@ from autoscaler.model.kinds import CA_PREFIX, HOST, ZONE
 from autoscaler.model.nodes import REMOVE_ANNOTATION
 from autoscaler.model.options import Consolidate
 from autoscaler.model.reasons import Code
-from tests.paper import away_from, bought, removed, spread
+from benchmarks.paper import away_from, bought, removed, spread
 
 SAFE = CA_PREFIX + "safe-to-evict"
 SCRATCH = [{"name": "scratch", "emptyDir": {}}]

@@ -10,7 +10,7 @@ from autoscaler.model.nodes import GARDENER_STARTUP_TAINT
 from autoscaler.model.reasons import Code
 from autoscaler.model.times import format_time
 from autoscaler.sandbox.builders import GPU_TAINT
-from tests.paper import bought
+from benchmarks.paper import bought
 
 STARTING = [{"key": GARDENER_STARTUP_TAINT, "effect": "NoSchedule"}]
 

@@ -16,7 +16,7 @@ from autoscaler.planning.state.pool_limits import PoolLimits
 from autoscaler.shadow.config import SchedulerConfig
 from autoscaler.shadow.scheduler import Scheduler
 from autoscaler.toolchain.binaries import locate
-from tests.paper import Paper, away_from, spread
+from benchmarks.paper import Paper, away_from, spread
 
 APPS = {
     "small": {"cpu": "500m"},

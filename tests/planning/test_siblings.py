@@ -5,7 +5,7 @@ import pytest
 from autoscaler.model import kinds
 from autoscaler.model.kinds import CA_PREFIX, GPU, HOST, POOL_LABEL, ZONE
 from autoscaler.model.marks import DRAIN_TAINT
-from tests.paper import DAY, DRIVER, PINNED, bought
+from benchmarks.paper import DAY, DRIVER, PINNED, bought
 
 DISK = "ephemeral-storage"
 MIG = "nvidia.com/mig-1g.5gb"

@@ -10,7 +10,7 @@ from autoscaler.model.reasons import Code
 from autoscaler.planning.planner import Pacing, Planner
 from autoscaler.sandbox.builders import pod_template
 from autoscaler.shadow.view import ShadowView
-from tests.paper import DRIVER, PINNED, away_from, bought, removed, selector
+from benchmarks.paper import DRIVER, PINNED, away_from, bought, removed, selector
 
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 REVISION = "deployment.kubernetes.io/revision"

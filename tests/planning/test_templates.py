@@ -3,7 +3,7 @@
 import pytest
 
 from autoscaler.model import kinds
-from tests.paper import bought
+from benchmarks.paper import bought
 
 TEAM = {"key": "team", "value": "x", "effect": "NoSchedule"}
 

@@ -5,7 +5,7 @@ import pytest
 from autoscaler.model import kinds
 from autoscaler.model.kinds import GPU, HOST
 from autoscaler.model.options import Consolidate
-from tests.paper import away_from, bought, removed, spread
+from benchmarks.paper import away_from, bought, removed, spread
 
 GPU_LABEL = "nvidia.com/gpu.product"
 REPLACE = {"consolidate": Consolidate.REPLACE}

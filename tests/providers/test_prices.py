@@ -4,7 +4,7 @@ import pytest
 
 from autoscaler.inputs.prices import PriceFile
 from autoscaler.model.errors import InputError
-from tests.paper import Paper, bought
+from benchmarks.paper import Paper, bought
 
 PRICES = """
 c4m16:

@@ -19,7 +19,7 @@ from autoscaler.sandbox.sandbox import Sandbox
 from autoscaler.sandbox.virtual.loop import run
 from autoscaler.sandbox.virtual.plane import VirtualControlPlane
 from autoscaler.sandbox.virtual.replica import Replica
-from tests.paper import away_from
+from benchmarks.paper import away_from
 from tests.replay.support import replayed, run_replay
 from tests.support import eventually, shadowscale
 from tests.virtual.support import in_virtual_time

@@ -13,8 +13,8 @@ from autoscaler.model.options import Options
 from autoscaler.reporting import journal
 from autoscaler.sandbox.builders import make
 from autoscaler.settings.config_map import KEYS, read_overrides
+from benchmarks.paper import Paper, bought
 from tests.daemon.harness import QUICK, events, logged, node_names, pin, published, refused, resizes
-from tests.paper import Paper, bought
 from tests.support import eventually, shadowscale
 from tests.virtual.support import in_virtual_time
 from tests.virtual.test_controllers import MINUTE, replica

@@ -12,7 +12,7 @@ from autoscaler.model.options import Options
 from autoscaler.shadow.config import API_VERSION, SchedulerConfig
 from autoscaler.shadow.scheduler import Scheduler
 from autoscaler.toolchain.binaries import locate
-from tests.paper import DRIVER, Paper, bought, spread
+from benchmarks.paper import DRIVER, Paper, bought, spread
 
 HEADER = {"apiVersion": API_VERSION, "kind": "KubeSchedulerConfiguration"}
 

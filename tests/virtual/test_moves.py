@@ -10,6 +10,7 @@ from autoscaler.model import kinds
 from autoscaler.model.options import Consolidate, Options
 from autoscaler.reporting import journal
 from autoscaler.sandbox.faults import FAULT
+from benchmarks.paper import away_from
 from benchmarks.troubles import LEASE
 from tests.daemon.harness import (
     EVICT_FIRST,
@@ -22,7 +23,6 @@ from tests.daemon.harness import (
     tidy,
     watch_fewest_ready,
 )
-from tests.paper import away_from
 from tests.support import eventually, sample
 from tests.virtual.support import in_virtual_time
 from tests.virtual.test_controllers import MINUTE, replica
