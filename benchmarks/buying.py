@@ -12,8 +12,8 @@ from autoscaler.model.nodes import REMOVE_ANNOTATION, is_ready
 from autoscaler.model.quantities import parse_resources
 from autoscaler.sandbox.mcm.terms import phase_of, replicas_of
 from autoscaler.sandbox.sandbox import Sandbox
-from autoscaler.sandbox.stores import is_deleting, name_of
-from autoscaler.sandbox.virtual.loop import running_clock
+from autoscaler.virtual.loop import running_clock
+from autoscaler.virtual.objects import is_deleting, name_of
 from benchmarks.gangs import GANG_POOLS
 from benchmarks.invariants import is_replacing, pending_pods
 from benchmarks.moves import is_open

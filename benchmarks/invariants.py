@@ -14,10 +14,10 @@ from autoscaler.model.times import format_time
 from autoscaler.sandbox.mcm.terms import PRIORITY, TRIGGER, allowance, phase_of, replicas_of
 from autoscaler.sandbox.pods import workload_on
 from autoscaler.sandbox.sandbox import Sandbox
-from autoscaler.sandbox.stores import is_deleting, name_of
-from autoscaler.sandbox.virtual.loop import running_clock
 from autoscaler.sandbox.waiting import eventually
 from autoscaler.sandbox.world import owner_name
+from autoscaler.virtual.loop import running_clock
+from autoscaler.virtual.objects import is_deleting, name_of
 
 PROTECTED_APP = "precious"
 GUARDED_APP, GUARDED_MINIMUM = "guarded", 2

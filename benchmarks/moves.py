@@ -9,8 +9,8 @@ from autoscaler.model.kinds import Obj, annotations_of, condition_of, get_path, 
 from autoscaler.model.marks import DETACHED, DRAIN_TAINT
 from autoscaler.model.nodes import REMOVE_ANNOTATION, has_taint, is_ready
 from autoscaler.sandbox.sandbox import Sandbox
-from autoscaler.sandbox.stores import is_deleting
-from autoscaler.sandbox.virtual.loop import running_clock
+from autoscaler.virtual.loop import running_clock
+from autoscaler.virtual.objects import is_deleting
 
 SOLO_APP = "solo"
 WINDOW = "Mon-Fri 18:00-08:00 Europe/Berlin; Sat,Sun 03:00-24:00"

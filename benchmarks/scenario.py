@@ -14,7 +14,7 @@ from autoscaler.model.kinds import CA_PREFIX, ZONE, Obj, get_path
 from autoscaler.sandbox.builders import make
 from autoscaler.sandbox.faults import FAULT
 from autoscaler.sandbox.sandbox import Sandbox
-from autoscaler.sandbox.stores import name_of
+from autoscaler.virtual.objects import name_of
 from benchmarks.invariants import GUARDED_APP, GUARDED_MINIMUM, PROTECTED_APP, Invariants
 
 POOLS: dict[str, Obj] = {

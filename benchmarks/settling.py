@@ -9,8 +9,8 @@ import autoscaler
 from autoscaler.model import kinds
 from autoscaler.model.options import Consolidate, Options
 from autoscaler.sandbox import builders
-from autoscaler.sandbox.stores import name_of
 from autoscaler.sandbox.waiting import eventually
+from autoscaler.virtual.objects import name_of
 from benchmarks import workloads
 from benchmarks.clusters import fresh_sandbox, running_daemon
 

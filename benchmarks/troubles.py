@@ -22,11 +22,11 @@ from autoscaler.sandbox import gardener
 from autoscaler.sandbox.builders import GPU_TAINT, make, pod_template, workload
 from autoscaler.sandbox.faults import FAULT
 from autoscaler.sandbox.mcm.terms import UPDATE_RESULT
+from autoscaler.sandbox.replica import Replica
 from autoscaler.sandbox.sandbox import Sandbox
-from autoscaler.sandbox.stores import name_of
-from autoscaler.sandbox.virtual.client import Request
-from autoscaler.sandbox.virtual.plane import VirtualControlPlane
-from autoscaler.sandbox.virtual.replica import Replica
+from autoscaler.virtual.client import Request
+from autoscaler.virtual.objects import name_of
+from autoscaler.virtual.plane import VirtualControlPlane
 from benchmarks import buying, gangs
 from benchmarks.invariants import pending_pods
 from benchmarks.moves import SOLO_APP, WINDOW, MoveChecks

@@ -23,8 +23,8 @@ import structlog
 from autoscaler.model.clock import Clock
 from autoscaler.model.times import format_time
 from autoscaler.sandbox.sandbox import Sandbox
-from autoscaler.sandbox.virtual.loop import run
-from autoscaler.sandbox.virtual.plane import VirtualControlPlane
+from autoscaler.virtual.loop import run
+from autoscaler.virtual.plane import VirtualControlPlane
 from benchmarks.moves import START
 from benchmarks.troubles import Week
 

@@ -18,8 +18,8 @@ from autoscaler.model.kinds import Kind
 from autoscaler.sandbox import sandbox as box
 from autoscaler.sandbox.crds import CRD, DEFINITIONS
 from autoscaler.sandbox.daemon_process import SHADOWSCALE
-from autoscaler.sandbox.stores import name_of
 from autoscaler.sandbox.waiting import eventually
+from autoscaler.virtual.objects import name_of
 
 __all__ = ["SHADOWSCALE", "eventually", "name_of"]  # Passed on, so that tests need one import.
 

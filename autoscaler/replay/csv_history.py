@@ -20,7 +20,7 @@ from autoscaler.model.kinds import GPU
 from autoscaler.model.quantities import format_resources, parse_quantity
 from autoscaler.model.times import parse_time
 from autoscaler.reporting.history.entries import Entry, PodCount, Shape
-from autoscaler.sandbox.virtual.loop import START
+from autoscaler.virtual.loop import START
 
 MOST_ROWS = 1_000_000
 MOST_BYTES = 256 * 2**20

@@ -11,8 +11,8 @@ from autoscaler.model.quantities import format_resources
 from autoscaler.providers.mcm.annotations import GARDENER
 from autoscaler.reporting.history.entries import RecordedPool
 from autoscaler.sandbox import builders
-from autoscaler.sandbox.builders import make
-from autoscaler.sandbox.virtual.store import ObjectStore, merged
+from autoscaler.virtual.objects import make
+from autoscaler.virtual.store import ObjectStore, merged
 
 _READY = {"conditions": [{"type": "Ready", "status": "True"}]}
 _KINDS = (kinds.NAMESPACE, kinds.DAEMON_SET, kinds.BUDGET, kinds.NODE)

@@ -27,12 +27,12 @@ from autoscaler.replay.pods import PodPlayer
 from autoscaler.replay.source import Recording, Warnings
 from autoscaler.reporting import journal
 from autoscaler.reporting.history.entries import HEARTBEAT, Entry, RecordedPool, Shape
+from autoscaler.sandbox.replica import Replica
 from autoscaler.sandbox.sandbox import Sandbox
-from autoscaler.sandbox.stores import name_of
-from autoscaler.sandbox.virtual.loop import run
-from autoscaler.sandbox.virtual.plane import VirtualControlPlane
-from autoscaler.sandbox.virtual.replica import Replica
 from autoscaler.sandbox.world import Pace
+from autoscaler.virtual.loop import run
+from autoscaler.virtual.objects import name_of
+from autoscaler.virtual.plane import VirtualControlPlane
 
 _WARM_UP = 300.0
 # There is no rival, and a renewal every two seconds would take much of the run's time.

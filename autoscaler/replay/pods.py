@@ -18,10 +18,9 @@ from autoscaler.model.snapshot import Snapshot
 from autoscaler.replay.meter import Durations
 from autoscaler.replay.objects import runnable
 from autoscaler.reporting.history.entries import PodCount, Shape
-from autoscaler.sandbox.builders import make
-from autoscaler.sandbox.stores import is_deleting
-from autoscaler.sandbox.virtual import workloads
-from autoscaler.sandbox.virtual.store import ObjectStore, Write, merged
+from autoscaler.virtual import workloads
+from autoscaler.virtual.objects import is_deleting, make
+from autoscaler.virtual.store import ObjectStore, Write, merged
 
 _GROUP = f"replay.{PREFIX}group"
 _ONE_AT_A_TIME = {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": 0, "maxUnavailable": 1}}

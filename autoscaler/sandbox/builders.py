@@ -7,13 +7,9 @@ from autoscaler.model.kinds import GPU, PREFIX, Kind, Obj
 from autoscaler.sandbox.faults import FAULT
 from autoscaler.sandbox.pods import CONTROL_HOST
 from autoscaler.sandbox.stand_ins import MCM
+from autoscaler.virtual.objects import make
 
 GPU_TAINT = {"key": GPU, "value": "present", "effect": "NoSchedule"}
-
-
-def make(kind: Kind, name: str, namespace: str | None = None, *, meta: Obj | None = None, **body: object) -> Obj:
-    metadata = {"name": name, **({"namespace": namespace} if namespace else {}), **(meta or {})}
-    return {"apiVersion": kind.api_version, "kind": kind.name, "metadata": metadata, **body}
 
 
 def pool(

@@ -9,8 +9,8 @@ from autoscaler.model.nodes import GARDENER_STARTUP_TAINT, taints_of
 from autoscaler.model.quantities import Resources, format_resources, parse_resources
 from autoscaler.sandbox.faults import faults_of
 from autoscaler.sandbox.mcm.terms import UPDATE_RESULT, now
-from autoscaler.sandbox.stores import name_of
 from autoscaler.sandbox.world import Vm, World
+from autoscaler.virtual.objects import name_of
 
 DISK_DRIVER = "disk.sandbox.shadowscale.dev"
 STARTUP_TAINT = {"key": GARDENER_STARTUP_TAINT, "effect": "NoSchedule"}

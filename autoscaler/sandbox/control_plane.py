@@ -20,10 +20,10 @@ from filelock import FileLock, Timeout
 
 from autoscaler.kube.client import Client
 from autoscaler.model.errors import ClusterError, InputError, ToolchainError
-from autoscaler.sandbox.crds import CRD, DEFINITIONS
-from autoscaler.sandbox.world import Pace
+from autoscaler.sandbox.crds import DEFINITIONS
 from autoscaler.toolchain.binaries import locate
 from autoscaler.toolchain.children import spawn
+from autoscaler.virtual.objects import CRD
 
 # No node lifecycle controller: it would need a heartbeat from every simulated node.
 _CONTROLLERS = (
@@ -169,10 +169,6 @@ class ControlPlane:
     def _unpublish(self) -> None:
         for path in self._published:
             path.unlink(missing_ok=True)
-
-    def default_timing(self) -> Pace:
-        """Far quicker than a cloud, because these seconds are real."""
-        return Pace()
 
     def check(self) -> None:
         """Raise if one of the programs has ended."""

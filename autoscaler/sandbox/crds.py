@@ -9,8 +9,7 @@ from autoscaler.model.kinds import (
     Kind,
     Obj,
 )
-
-CRD = Kind("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions", namespaced=False)
+from autoscaler.virtual.objects import CRD
 
 _SCALABLE = {"status": {}, "scale": {"specReplicasPath": ".spec.replicas", "statusReplicasPath": ".status.replicas"}}
 _COUNTS = [("Desired", "integer", ".spec.replicas"), ("Ready", "integer", ".status.readyReplicas")]

@@ -6,9 +6,9 @@ from pathlib import Path
 from autoscaler.model import kinds
 from autoscaler.model.kinds import Obj, get_path
 from autoscaler.model.nodes import GARDENER_STARTUP_TAINT
-from autoscaler.sandbox.builders import make
 from autoscaler.sandbox.mcm.terms import SELECTED, replicas_of
 from autoscaler.sandbox.sandbox import Sandbox
+from autoscaler.virtual.objects import make
 
 Limits = Mapping[str, tuple[int, int]]
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from autoscaler.model.kinds import Obj, condition_of, get_path, key_of, labels_of
 from autoscaler.sandbox.mcm.terms import is_frozen, phase_of, replicas_of
 from autoscaler.sandbox.pods import workload_on
-from autoscaler.sandbox.stores import is_deleting, name_of
-from autoscaler.sandbox.virtual.loop import running_clock
 from autoscaler.sandbox.world import World, owner_name
+from autoscaler.virtual.loop import running_clock
+from autoscaler.virtual.objects import is_deleting, name_of
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,8 +4,8 @@ from autoscaler.model.kinds import Obj, condition_of, controller_of, get_path
 from autoscaler.model.nodes import is_ready
 from autoscaler.sandbox.faults import faults_of
 from autoscaler.sandbox.mcm.terms import now
-from autoscaler.sandbox.stores import is_deleting
 from autoscaler.sandbox.world import World, drawn_for
+from autoscaler.virtual.objects import is_deleting
 
 CONTROL_HOST = "sandbox-control-plane"
 """Where MCM's own pod runs in a single cluster. It is not a Node."""

@@ -10,18 +10,17 @@ from autoscaler.model import kinds
 from autoscaler.model.errors import InputError
 from autoscaler.model.kinds import Kind, Obj, annotations_of, condition_of, get_path, labels_of
 from autoscaler.sandbox import builders
-from autoscaler.sandbox.builders import make
 from autoscaler.sandbox.control_plane import ControlPlane
 from autoscaler.sandbox.faults import FAULT, parse_faults
 from autoscaler.sandbox.history import History
 from autoscaler.sandbox.mcm.terms import REVISION, REVISION_HISTORY, phase_of, release, replicas_of
 from autoscaler.sandbox.pods import CONTROL_HOST
 from autoscaler.sandbox.stand_ins import MCM, StandIns
-from autoscaler.sandbox.stores import is_deleting, name_of
-from autoscaler.sandbox.virtual.plane import VirtualControlPlane
 from autoscaler.sandbox.volumes import DEFAULT_CLASS
 from autoscaler.sandbox.waiting import eventually
-from autoscaler.sandbox.world import NEWEST_MCM, Pace, World
+from autoscaler.sandbox.world import NEWEST_MCM, Pace, World, real_cloud_pace
+from autoscaler.virtual.objects import is_deleting, make, name_of
+from autoscaler.virtual.plane import VirtualControlPlane
 
 NAMESPACE = "machines"
 
@@ -47,7 +46,7 @@ class Sandbox:
         seed: int = 0,
     ) -> None:
         self.plane, self.namespace = plane, namespace
-        self.timing = timing or plane.default_timing()
+        self.timing = timing or (real_cloud_pace() if isinstance(plane, VirtualControlPlane) else Pace())
         self.target, self.control = plane.target.connect(), plane.control.connect()
         self.world = World(self.target, self.control, namespace, self.timing, seed)
         self.world.mcm_version = mcm_version

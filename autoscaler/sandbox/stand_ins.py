@@ -13,9 +13,9 @@ from autoscaler.sandbox.mcm.deployments import sync_deployment
 from autoscaler.sandbox.mcm.machines import sync_machine
 from autoscaler.sandbox.mcm.sets import sync_set
 from autoscaler.sandbox.mcm.terms import release, replicas_of
-from autoscaler.sandbox.steps import WorkQueue
-from autoscaler.sandbox.stores import name_of
 from autoscaler.sandbox.world import World, owner_name
+from autoscaler.virtual.objects import name_of
+from autoscaler.virtual.work_queue import WorkQueue
 
 MCM = "machine-controller-manager"
 

@@ -7,14 +7,7 @@ from autoscaler.kube.client import ApiError, Client
 from autoscaler.kube.sources import Source
 from autoscaler.kube.watch import Watch
 from autoscaler.model.kinds import Kind, Obj, key_of
-
-
-def name_of(obj: Obj) -> str:
-    return str(obj["metadata"]["name"])
-
-
-def is_deleting(obj: Obj) -> bool:
-    return "deletionTimestamp" in obj["metadata"]
+from autoscaler.virtual.objects import name_of
 
 
 def _version(obj: Obj) -> int:

@@ -2,8 +2,8 @@
 
 from autoscaler.model.kinds import ZONE, Obj, annotations_of, get_path, labels_of
 from autoscaler.sandbox.cloud import DISK_DRIVER
-from autoscaler.sandbox.stores import is_deleting
 from autoscaler.sandbox.world import World
+from autoscaler.virtual.objects import is_deleting
 
 DEFAULT_CLASS = {
     "apiVersion": "storage.k8s.io/v1",

@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-from autoscaler.sandbox.virtual.loop import is_virtual
+from autoscaler.virtual.loop import is_virtual
 
 _PAUSE = 0.05
 

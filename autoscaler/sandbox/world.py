@@ -1,5 +1,6 @@
 """What all the stand-ins share: the objects, the simulated cloud's machines, the clock and the pace."""
 
+import asyncio
 import random
 import zlib
 from collections import defaultdict
@@ -9,7 +10,6 @@ from autoscaler.kube.client import Client
 from autoscaler.model import kinds
 from autoscaler.model.kinds import Obj, controller_of, get_path
 from autoscaler.sandbox.faults import Faults, faults_of
-from autoscaler.sandbox.steps import SkippingClock
 from autoscaler.sandbox.stores import Store
 
 NEWEST_MCM = "v0.62.1"
@@ -43,6 +43,13 @@ class Pace:
     """A pause after each write by which a MachineDeployment reaches its MachineSet. The set is free to act in it."""
 
 
+def real_cloud_pace() -> Pace:
+    """The pace for virtual time, where waiting costs nothing."""
+    return Pace(
+        create=5, boot=(100, 200), startup=25, straggle=60, devices=20, delete=20, delete_spread=20, pod_start=(2, 10)
+    )
+
+
 @dataclass(kw_only=True)
 class Vm:
     """A machine in the cloud. It boots and runs whether MCM is up or not."""
@@ -60,6 +67,19 @@ class Vm:
     registered: float | None = None
     started: bool = False
     updating_since: float | None = None
+
+
+class SkippingClock:
+    """Runs with the event loop, and can skip. It decides timeouts only: the timestamps in objects do not skip."""
+
+    def __init__(self) -> None:
+        self.skipped = 0.0
+
+    def now(self) -> float:
+        return asyncio.get_running_loop().time() + self.skipped
+
+    def left(self, since: float, duration: float) -> float:
+        return max(0.0, since + duration - self.now())
 
 
 def owner_name(obj: Obj) -> str:

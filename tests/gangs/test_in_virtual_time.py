@@ -11,7 +11,7 @@ from autoscaler.model.options import Consolidate, Options
 from autoscaler.planning.state.provisioning_requests import CHECK_CAPACITY
 from autoscaler.reporting import journal
 from autoscaler.sandbox.sandbox import Sandbox
-from autoscaler.sandbox.virtual.plane import VirtualControlPlane
+from autoscaler.virtual.plane import VirtualControlPlane
 from tests.daemon.harness import events, held, refused, resizes, tidy
 from tests.gangs.samples import GANG, bound, consuming, reaches, request, serve_requests, watch_most_bound
 from tests.support import eventually, sample

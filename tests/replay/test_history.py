@@ -15,10 +15,10 @@ from autoscaler.model.options import Consolidate, Options
 from autoscaler.reporting.history.entries import Entry, PodCount, read_entries, segments_in
 from autoscaler.reporting.history.store import HistoryStore
 from autoscaler.sandbox import builders
+from autoscaler.sandbox.replica import Replica
 from autoscaler.sandbox.sandbox import Sandbox
-from autoscaler.sandbox.virtual.loop import run
-from autoscaler.sandbox.virtual.plane import VirtualControlPlane
-from autoscaler.sandbox.virtual.replica import Replica
+from autoscaler.virtual.loop import run
+from autoscaler.virtual.plane import VirtualControlPlane
 from benchmarks.paper import away_from
 from tests.replay.support import replayed, run_replay
 from tests.support import eventually, shadowscale

@@ -4,8 +4,8 @@ import functools
 import inspect
 
 from autoscaler.sandbox.sandbox import Sandbox
-from autoscaler.sandbox.virtual.loop import run
-from autoscaler.sandbox.virtual.plane import VirtualControlPlane
+from autoscaler.virtual.loop import run
+from autoscaler.virtual.plane import VirtualControlPlane
 
 
 def in_virtual_time(test):

@@ -14,7 +14,7 @@ from autoscaler.model.kinds import PREFIX
 from autoscaler.model.options import Consolidate, Options
 from autoscaler.model.plan import Purchase
 from autoscaler.providers.protocol import Refused
-from autoscaler.sandbox.virtual.replica import Replica
+from autoscaler.sandbox.replica import Replica
 from benchmarks import buying
 from benchmarks.invariants import leftovers
 from benchmarks.waits import ELASTIC_APP

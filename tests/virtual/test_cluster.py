@@ -8,9 +8,9 @@ from autoscaler.model.times import parse_time
 from autoscaler.sandbox.builders import make, pod_template, workload
 from autoscaler.sandbox.mcm.terms import phase_of
 from autoscaler.sandbox.sandbox import Sandbox
-from autoscaler.sandbox.virtual.budgets import is_healthy
-from autoscaler.sandbox.virtual.loop import START, run
-from autoscaler.sandbox.virtual.plane import VirtualControlPlane
+from autoscaler.virtual.budgets import is_healthy
+from autoscaler.virtual.loop import START, run
+from autoscaler.virtual.plane import VirtualControlPlane
 from tests.daemon.harness import WHOLE, budget, deploy_on, node_names, pin, refused
 from tests.support import ROOT, eventually, name_of
 from tests.virtual.support import in_virtual_time

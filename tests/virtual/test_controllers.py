@@ -14,7 +14,7 @@ from autoscaler.kube.writes import for_each
 from autoscaler.model import kinds
 from autoscaler.model.options import Options
 from autoscaler.reporting import journal
-from autoscaler.sandbox.virtual.replica import Replica
+from autoscaler.sandbox.replica import Replica
 from tests.daemon.harness import node_names, pin, refused, resizes
 from tests.support import eventually, name_of
 from tests.virtual.support import in_virtual_time

@@ -7,7 +7,7 @@ from autoscaler.kube.client import ApiError
 from autoscaler.model import kinds
 from autoscaler.model.errors import ClusterError
 from autoscaler.sandbox.builders import make, pod_template
-from autoscaler.sandbox.virtual.replica import Replica
+from autoscaler.sandbox.replica import Replica
 from tests.support import eventually, name_of
 from tests.virtual.support import in_virtual_time
 

@@ -4,8 +4,8 @@ import time
 
 import pytest
 
-from autoscaler.sandbox.virtual.loop import run, running_clock
-from autoscaler.sandbox.virtual.plane import VirtualControlPlane
+from autoscaler.virtual.loop import run, running_clock
+from autoscaler.virtual.plane import VirtualControlPlane
 from tests.support import eventually
 from tests.virtual.support import in_virtual_time
 

@@ -7,9 +7,9 @@ from autoscaler.model import kinds
 from autoscaler.model.kinds import condition_of, get_path, labels_of
 from autoscaler.sandbox.builders import make, pod_template
 from autoscaler.sandbox.sandbox import Sandbox
-from autoscaler.sandbox.virtual.loop import run
-from autoscaler.sandbox.virtual.plane import VirtualControlPlane
 from autoscaler.sandbox.world import Pace
+from autoscaler.virtual.loop import run
+from autoscaler.virtual.plane import VirtualControlPlane
 from tests.daemon.harness import budget, node_names, refused
 from tests.support import eventually, name_of
 

@@ -8,7 +8,7 @@ from autoscaler.model.kinds import annotations_of
 from autoscaler.model.options import Consolidate, Options
 from autoscaler.reporting import journal
 from autoscaler.sandbox.builders import make
-from autoscaler.sandbox.virtual.replica import Replica
+from autoscaler.sandbox.replica import Replica
 from tests.daemon.harness import EVICT_FIRST, annotate_node, deleted_nodes, deploy_on, node_names, pin, resizes
 from tests.support import eventually, name_of
 from tests.virtual.support import in_virtual_time

@@ -6,8 +6,8 @@ import pytest
 
 from autoscaler.model.kinds import CA_PREFIX
 from autoscaler.providers.mcm import removal
-from autoscaler.sandbox.virtual.loop import run
-from autoscaler.sandbox.virtual.replica import Replica
+from autoscaler.sandbox.replica import Replica
+from autoscaler.virtual.loop import run
 from benchmarks.invariants import PROTECTED_APP, Invariants
 from benchmarks.moves import START
 from benchmarks.week import play

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from autoscaler.sandbox.virtual.replica import Replica
+from autoscaler.sandbox.replica import Replica
 from tests.daemon.harness import deleted_nodes
 from tests.support import eventually
 from tests.virtual.support import in_virtual_time

@@ -16,7 +16,7 @@ from autoscaler.model.quantities import parse_quantity
 from autoscaler.model.words import count
 from autoscaler.sandbox.mcm.terms import phase_of
 from autoscaler.sandbox.sandbox import Sandbox
-from autoscaler.sandbox.stores import name_of
+from autoscaler.virtual.objects import name_of
 
 _BAR = 10
 _STATES = {

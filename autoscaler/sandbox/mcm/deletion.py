@@ -7,8 +7,8 @@ from autoscaler.sandbox import cloud
 from autoscaler.sandbox.mcm import terms
 from autoscaler.sandbox.mcm.phases import report, timeout
 from autoscaler.sandbox.pods import workload_on
-from autoscaler.sandbox.stores import is_deleting, name_of
 from autoscaler.sandbox.world import World, drawn_for
+from autoscaler.virtual.objects import is_deleting, name_of
 
 _FORCE_WHEN_UNREADY_FOR = 300
 _STUCK = "a disruption budget refuses an eviction"

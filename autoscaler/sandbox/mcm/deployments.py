@@ -11,8 +11,8 @@ from autoscaler.sandbox.mcm import gaps, in_place, revisions, terms
 from autoscaler.sandbox.mcm.status import pool_status
 from autoscaler.sandbox.mcm.terms import allowance, expiry_of, phase_of, replicas_of
 from autoscaler.sandbox.mcm.trigger import mark_listed
-from autoscaler.sandbox.stores import is_deleting, name_of
 from autoscaler.sandbox.world import World
+from autoscaler.virtual.objects import is_deleting, name_of
 
 _HASH = "machine-template-hash"
 

@@ -9,8 +9,8 @@ import asyncio
 from autoscaler.model.kinds import Obj
 from autoscaler.sandbox.mcm.sets import next_change
 from autoscaler.sandbox.mcm.terms import phase_of, release
-from autoscaler.sandbox.stores import is_deleting, name_of
 from autoscaler.sandbox.world import World, owner_name
+from autoscaler.virtual.objects import is_deleting, name_of
 
 _LONGEST = 10.0  # Reached only when a step is paused, or its writes fail.
 

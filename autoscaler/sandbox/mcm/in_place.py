@@ -5,8 +5,8 @@ from autoscaler.model.nodes import taints_of
 from autoscaler.sandbox import cloud
 from autoscaler.sandbox.mcm import terms
 from autoscaler.sandbox.mcm.terms import CANDIDATE, SELECTED, UPDATE_RESULT, allowance, phase_of, replicas_of
-from autoscaler.sandbox.stores import is_deleting, name_of
 from autoscaler.sandbox.world import World
+from autoscaler.virtual.objects import is_deleting, name_of
 
 
 def is_in_place(pool: Obj) -> bool:

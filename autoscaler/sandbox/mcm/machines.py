@@ -11,8 +11,8 @@ from autoscaler.sandbox.mcm.phases import report, timeout
 from autoscaler.sandbox.mcm.preservation import claim_preservation, sync_preservation
 from autoscaler.sandbox.mcm.terms import expiry_of, phase_of
 from autoscaler.sandbox.mcm.updating import UNCHECKED_PHASES, follow_update
-from autoscaler.sandbox.stores import is_deleting, name_of
 from autoscaler.sandbox.world import World
+from autoscaler.virtual.objects import is_deleting, name_of
 
 _LAST_APPLIED = "node.machine.sapcloud.io/last-applied-anno-labels-taints"
 _BAD_CONDITIONS = ("KernelDeadlock", "ReadonlyFilesystem", "DiskPressure", "NetworkUnavailable")

@@ -4,8 +4,8 @@ from autoscaler.model.kinds import Obj, annotations_of, get_path
 from autoscaler.model.times import format_time
 from autoscaler.sandbox.mcm.deletion import drain, set_node_condition
 from autoscaler.sandbox.mcm.terms import PRESERVE, SCALE_DOWN_DISABLED, expiry_of, phase_of, release
-from autoscaler.sandbox.virtual.loop import running_clock
 from autoscaler.sandbox.world import World
+from autoscaler.virtual.loop import running_clock
 
 _DURATION = 96 * 3600
 

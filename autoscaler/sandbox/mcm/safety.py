@@ -2,8 +2,9 @@
 
 from autoscaler.model.kinds import Obj, annotations_of
 from autoscaler.sandbox.mcm.terms import UNFREEZE, allowance, is_frozen, replicas_of
-from autoscaler.sandbox.stores import Store, name_of
+from autoscaler.sandbox.stores import Store
 from autoscaler.sandbox.world import World, owner_name
+from autoscaler.virtual.objects import name_of
 
 ALL_POOLS = "all pools"
 """The step's only key."""

@@ -9,8 +9,8 @@ from autoscaler.sandbox.mcm import terms
 from autoscaler.sandbox.mcm.status import set_status
 from autoscaler.sandbox.mcm.terms import MARKED, PRIORITY, Release, expiry_of, phase_of, replicas_of
 from autoscaler.sandbox.mcm.trigger import RFC_3339
-from autoscaler.sandbox.stores import is_deleting, name_of
 from autoscaler.sandbox.world import World, owner_name
+from autoscaler.virtual.objects import is_deleting, name_of
 
 _MOST_PER_PASS = 100
 _PHASE_RANKS = {"Failed": 1, "CrashLoopBackOff": 2, "Unknown": 3, "Pending": 4, "Available": 5, "Running": 6}

@@ -2,8 +2,8 @@
 
 from autoscaler.model.kinds import Obj, condition_of, get_path
 from autoscaler.sandbox.mcm.terms import allowance, expiry_of, is_frozen, now, phase_of, replicas_of
-from autoscaler.sandbox.stores import name_of
 from autoscaler.sandbox.world import World, owner_name
+from autoscaler.virtual.objects import name_of
 
 
 def set_status(machine_set: Obj, machines: list[Obj]) -> Obj:

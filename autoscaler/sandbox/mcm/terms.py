@@ -8,7 +8,7 @@ from autoscaler.model.errors import InputError
 from autoscaler.model.kinds import CA_PREFIX, Obj, get_path
 from autoscaler.model.times import format_time
 from autoscaler.sandbox.stores import Store
-from autoscaler.sandbox.virtual.loop import running_clock
+from autoscaler.virtual.loop import running_clock
 
 TRIGGER = "node.machine.sapcloud.io/trigger-deletion-by-mcm"
 STAMP = "machine.sapcloud.io/last-deployment-replica-change-by-scaler-time"

@@ -4,8 +4,8 @@ import re
 
 from autoscaler.model.kinds import Obj, annotations_of
 from autoscaler.sandbox.mcm.terms import MARKED, PRIORITY, STAMP, TRIGGER, now, phase_of, release
-from autoscaler.sandbox.stores import is_deleting
 from autoscaler.sandbox.world import World
+from autoscaler.virtual.objects import is_deleting
 
 RFC_3339 = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]\d\d:\d\d)")
 

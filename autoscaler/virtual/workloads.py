@@ -12,10 +12,10 @@ from autoscaler.model.kinds import Obj, annotations_of, condition_of, controller
 from autoscaler.model.marks import TEMPLATE_HASH
 from autoscaler.model.nodes import taints_of
 from autoscaler.model.selectors import required_node_terms, selects, tolerates, wants_node
-from autoscaler.sandbox.stores import is_deleting, name_of
-from autoscaler.sandbox.virtual.admission import is_finished
-from autoscaler.sandbox.virtual.budgets import count_of, is_healthy
-from autoscaler.sandbox.virtual.store import ObjectStore, merged
+from autoscaler.virtual.admission import is_finished
+from autoscaler.virtual.budgets import count_of, is_healthy
+from autoscaler.virtual.objects import is_deleting, name_of
+from autoscaler.virtual.store import ObjectStore, merged
 
 _RETRY_REFUSED = 30.0
 _DAEMON_HASH = "controller-revision-hash"

@@ -15,7 +15,7 @@ from autoscaler.model import kinds
 from autoscaler.model.clock import Clock
 from autoscaler.model.kinds import Kind, Obj, annotations_of, get_path, key_of
 from autoscaler.model.times import format_time, parse_time
-from autoscaler.sandbox.virtual import admission
+from autoscaler.virtual import admission
 
 _CHANGES_KEPT = 200
 """Of each kind, for watches that resume."""

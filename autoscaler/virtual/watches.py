@@ -8,7 +8,7 @@ import msgspec
 
 from autoscaler.model.errors import ClusterError
 from autoscaler.model.kinds import Kind, Obj
-from autoscaler.sandbox.virtual.store import Write
+from autoscaler.virtual.store import Write
 
 
 class OpenWatch:

@@ -7,8 +7,8 @@ from autoscaler.kube.client import ApiError
 from autoscaler.model import kinds
 from autoscaler.model.kinds import Obj, condition_of, controller_of, get_path, key_of, labels_of
 from autoscaler.model.selectors import selects
-from autoscaler.sandbox.stores import is_deleting
-from autoscaler.sandbox.virtual.store import ObjectStore
+from autoscaler.virtual.objects import is_deleting
+from autoscaler.virtual.store import ObjectStore
 
 
 def is_healthy(pod: Obj) -> bool:

@@ -1,4 +1,4 @@
-"""The control plane of the in-memory cluster, to give to a `Sandbox`."""
+"""The control plane of the in-memory cluster: API servers, controllers and the scheduler's queue."""
 
 import asyncio
 import math
@@ -6,16 +6,15 @@ from typing import Self
 
 from autoscaler.model.errors import ClusterError
 from autoscaler.model.options import Options
-from autoscaler.sandbox.virtual.client import VirtualServer
-from autoscaler.sandbox.virtual.controllers import ControllerManager
-from autoscaler.sandbox.virtual.loop import VirtualLoop
-from autoscaler.sandbox.virtual.scheduling import SchedulingQueue
-from autoscaler.sandbox.world import Pace
 from autoscaler.toolchain.binaries import locate
+from autoscaler.virtual.client import VirtualServer
+from autoscaler.virtual.controllers import ControllerManager
+from autoscaler.virtual.loop import VirtualLoop
+from autoscaler.virtual.scheduling import SchedulingQueue
 
 
 class VirtualControlPlane:
-    """Make it on a `VirtualLoop`. With `split`, MCM's objects live in a second API server, as under Gardener."""
+    """Make it on a `VirtualLoop`. With `split`, a second API server holds the provider's objects."""
 
     def __init__(self, *, minor: str = "", split: bool = False, seed: int = 0, options: Options | None = None) -> None:
         """Of the `options`, only those count that choose and configure the scheduler."""
@@ -44,19 +43,6 @@ class VirtualControlPlane:
                 task.cancel()
             self._scheduling.close()
             await asyncio.gather(*self._tasks, return_exceptions=True)
-
-    def default_timing(self) -> Pace:
-        """A real cloud's pace, which costs nothing here."""
-        return Pace(
-            create=5,
-            boot=(100, 200),
-            startup=25,
-            straggle=60,
-            devices=20,
-            delete=20,
-            delete_spread=20,
-            pod_start=(2, 10),
-        )
 
     def check(self) -> None:
         """Raise if the scheduler or a controller has failed."""

@@ -13,11 +13,11 @@ from autoscaler.kube.pod_writes import JSON_PATCH
 from autoscaler.model import kinds
 from autoscaler.model.clock import Clock
 from autoscaler.model.kinds import Kind, Obj, get_path, key_of
-from autoscaler.sandbox.crds import CRD
-from autoscaler.sandbox.virtual import budgets
-from autoscaler.sandbox.virtual.queries import matcher
-from autoscaler.sandbox.virtual.store import ObjectStore, Write, merged
-from autoscaler.sandbox.virtual.watches import OpenWatch
+from autoscaler.virtual import budgets
+from autoscaler.virtual.objects import CRD
+from autoscaler.virtual.queries import matcher
+from autoscaler.virtual.store import ObjectStore, Write, merged
+from autoscaler.virtual.watches import OpenWatch
 
 _BOOKMARK_PERIOD = 60
 _KNOWN = [kind for kind in vars(kinds).values() if isinstance(kind, Kind) and kind is not kinds.SETTINGS_MAP]

@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterable
 
 from autoscaler.model import kinds
 from autoscaler.model.kinds import Kind, Obj, controller_of, get_path, key_of, labels_of
-from autoscaler.sandbox.steps import WorkQueue
-from autoscaler.sandbox.stores import is_deleting, name_of
-from autoscaler.sandbox.virtual import budgets, workloads
-from autoscaler.sandbox.virtual.admission import is_finished
-from autoscaler.sandbox.virtual.client import VirtualServer
-from autoscaler.sandbox.virtual.store import ObjectStore, Write, owner_uids
+from autoscaler.virtual import budgets, workloads
+from autoscaler.virtual.admission import is_finished
+from autoscaler.virtual.client import VirtualServer
+from autoscaler.virtual.objects import is_deleting, name_of
+from autoscaler.virtual.store import ObjectStore, Write, owner_uids
+from autoscaler.virtual.work_queue import WorkQueue
 
 
 def _bind_volume(store: ObjectStore, volume: Obj) -> None:

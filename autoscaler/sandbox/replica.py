@@ -11,8 +11,8 @@ from autoscaler.daemon.serve import open_daemon
 from autoscaler.daemon.settings import Settings
 from autoscaler.planning.planner import Planner
 from autoscaler.reporting.journal import Event, Leading, Planned
-from autoscaler.sandbox.virtual.loop import PROCESS
-from autoscaler.sandbox.virtual.plane import VirtualControlPlane
+from autoscaler.virtual.loop import PROCESS
+from autoscaler.virtual.plane import VirtualControlPlane
 
 _E = TypeVar("_E", bound=Event)
 _MOST_EVENTS = 10_000

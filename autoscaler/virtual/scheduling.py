@@ -11,15 +11,15 @@ from dataclasses import dataclass
 from autoscaler.model import kinds
 from autoscaler.model.kinds import Obj, condition_of, get_path, key_of, labels_of
 from autoscaler.model.options import Options
-from autoscaler.sandbox.stores import is_deleting
-from autoscaler.sandbox.virtual.admission import is_finished
-from autoscaler.sandbox.virtual.client import VirtualServer
-from autoscaler.sandbox.virtual.placing import Placer, nomination_of
-from autoscaler.sandbox.virtual.store import Write, merged
 from autoscaler.shadow.api import SERVED
 from autoscaler.shadow.config import SchedulerConfig
 from autoscaler.shadow.scheduler import Verdict
 from autoscaler.toolchain.binaries import Binary
+from autoscaler.virtual.admission import is_finished
+from autoscaler.virtual.client import VirtualServer
+from autoscaler.virtual.objects import is_deleting
+from autoscaler.virtual.placing import Placer, nomination_of
+from autoscaler.virtual.store import Write, merged
 
 _LAG = 0.05
 _LONGEST_BACKOFF = 10.0

@@ -6,12 +6,12 @@ from collections.abc import Mapping
 from autoscaler.model import kinds
 from autoscaler.model.kinds import Kind, Obj, get_path, key_of, labels_of
 from autoscaler.model.options import Options
-from autoscaler.sandbox.stores import is_deleting, name_of
-from autoscaler.sandbox.virtual.admission import is_finished
 from autoscaler.shadow.api import SERVED
 from autoscaler.shadow.config import SchedulerConfig
 from autoscaler.shadow.scheduler import Scheduler, Verdict
 from autoscaler.toolchain.binaries import Binary
+from autoscaler.virtual.admission import is_finished
+from autoscaler.virtual.objects import is_deleting, name_of
 
 
 def nomination_of(pod: Obj) -> str:

@@ -14,8 +14,8 @@ from autoscaler.kube.client import ApiError, Client, Params
 from autoscaler.model.clock import Clock
 from autoscaler.model.errors import ClusterError
 from autoscaler.model.kinds import Obj
-from autoscaler.sandbox.virtual.server import MemoryApi, Route
-from autoscaler.sandbox.virtual.watches import OpenWatch
+from autoscaler.virtual.server import MemoryApi, Route
+from autoscaler.virtual.watches import OpenWatch
 
 _LATENCY = 0.002
 """Virtual seconds. Without any, a caller that retries at once would keep time from passing."""

@@ -1,4 +1,4 @@
-"""Work queues that a test can pause or slow down, and a clock that it can push forward."""
+"""The work queue of a simulated controller. A test can pause it or slow it down."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -12,19 +12,6 @@ _log = structlog.get_logger()
 
 Act = Callable[[str], Awaitable[float | None]]
 """Brings one object in order, and returns the seconds after which to look again, if it should."""
-
-
-class SkippingClock:
-    """Runs with the event loop, and can skip. It decides timeouts only: the timestamps in objects do not skip."""
-
-    def __init__(self) -> None:
-        self.skipped = 0.0
-
-    def now(self) -> float:
-        return asyncio.get_running_loop().time() + self.skipped
-
-    def left(self, since: float, duration: float) -> float:
-        return max(0.0, since + duration - self.now())
 
 
 class WorkQueue:
@@ -102,7 +89,7 @@ class WorkQueue:
             return 0.05 if status == 409 else 0.5
         except InputError as error:
             self._complain(key, error)
-        except Exception as error:  # MCM's kinds have no schema here, so any shape of object can arrive.
+        except Exception as error:  # Custom kinds have no schema here, so any shape of object can arrive.
             self.crashes.append(f"{self.name} {key}: {error!r}")
             self._complain(key, InputError(f"it is malformed: {error!r}"))
         return None
