@@ -10,7 +10,7 @@ import itertools
 import re
 import socket
 import ssl
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 from typing import Any, Self, TypedDict, cast
@@ -40,10 +40,14 @@ class _Page(TypedDict, total=False):
 class ApiError(ClusterError):
     """The API server answered, and refused."""
 
-    def __init__(self, status: int, message: str, *, reason: str = "", retry_after: float = 0.0) -> None:
+    def __init__(
+        self, status: int, message: str, *, reason: str = "", causes: Iterable[str] = (), retry_after: float = 0.0
+    ) -> None:
         super().__init__(message)
         self.status = status
         self.reason = reason
+        self.causes = tuple(causes)
+        """The reasons of the Status's `details.causes`, such as `DisruptionBudget`."""
         self.retry_after = retry_after
 
 
@@ -127,15 +131,17 @@ class Client:
     async def delete(
         self, kind: Kind, namespace: str | None, name: str, *, uid: str = "", grace_period: int | None = None
     ) -> Obj:
-        return await self.request("DELETE", kind.path(namespace, name), _delete_options(uid, grace_period))
+        return await self.request("DELETE", kind.path(namespace, name), _delete_options(grace_period, uid=uid))
 
-    async def evict(self, namespace: str, name: str, *, uid: str = "", grace_period: int | None = None) -> None:
-        """Status 429 means that a disruption budget forbids it for now, and is raised at once."""
+    async def evict(
+        self, namespace: str, name: str, *, uid: str = "", resource_version: str = "", grace_period: int | None = None
+    ) -> None:
+        """Status 429 is raised at once, since a disruption budget may be its cause."""
         eviction = {
             "apiVersion": "policy/v1",
             "kind": "Eviction",
             "metadata": {"namespace": namespace, "name": name},
-            "deleteOptions": _delete_options(uid, grace_period),
+            "deleteOptions": _delete_options(grace_period, uid=uid, resourceVersion=resource_version),
         }
         await self.request("POST", _path(kinds.POD, namespace, name, "eviction"), eviction, attempts=1)
 
@@ -264,8 +270,9 @@ def _path(kind: Kind, namespace: str | None, name: str, subresource: str) -> str
     return kind.path(namespace, name) + (f"/{subresource}" if subresource else "")
 
 
-def _delete_options(uid: str, grace_period: int | None) -> Obj:
-    options: Obj = {"preconditions": {"uid": uid}} if uid else {}
+def _delete_options(grace_period: int | None, **preconditions: str) -> Obj:
+    given = {name: value for name, value in preconditions.items() if value}
+    options: Obj = {"preconditions": given} if given else {}
     return options if grace_period is None else options | {"gracePeriodSeconds": grace_period}
 
 
@@ -294,5 +301,6 @@ async def _refusal(method: str, path: str, response: aiohttp.ClientResponse) -> 
         response.status,
         f"{method} {path}: {response.status} {status.get('message') or response.reason}",
         reason=str(status.get("reason", "")),
+        causes=[str(get_path(cause, "reason")) for cause in get_path(status, "details", "causes", default=())],
         retry_after=float(wait) if wait.isdecimal() else 0.0,
     )
