@@ -3,7 +3,7 @@
 import asyncio
 import copy
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
 from functools import partial
 from typing import TypeVar
 
@@ -20,10 +20,18 @@ _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
 
+class SeveralErrors(ClusterError):
+    """More than one of the requests that were sent together failed."""
+
+    def __init__(self, errors: Sequence[ClusterError]) -> None:
+        super().__init__("; ".join(dict.fromkeys(map(str, errors))))
+        self.errors = errors
+
+
 async def for_each(
     items: Iterable[_Item], act: Callable[[_Item], Awaitable[_Result]], at_once: int = AT_ONCE
 ) -> list[_Result]:
-    """A few at a time. One item's error does not stop the rest; the first is raised when all have ended."""
+    """A few at a time. One item's error does not stop the rest; all errors are raised when all have ended."""
     queue, results, errors = list(items)[::-1], [], []
 
     async def work() -> None:
@@ -37,8 +45,17 @@ async def for_each(
         for _ in range(min(at_once, len(queue))):
             tasks.create_task(work())
     if errors:
-        raise errors[0]
+        raise _as_one(errors)
     return results
+
+
+def _as_one(errors: Sequence[Exception]) -> Exception:
+    if len(errors) == 1:
+        return errors[0]
+    failed_requests = [error for error in errors if isinstance(error, ClusterError)]
+    if len(failed_requests) == len(errors):
+        return SeveralErrors(failed_requests)
+    return ExceptionGroup("; ".join(map(repr, errors)), errors)
 
 
 def annotate(node: Obj, annotations: Mapping[str, str | None]) -> None:
