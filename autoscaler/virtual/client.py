@@ -178,7 +178,8 @@ class VirtualClient(Client):
         try:
             result, request.status = serve(), 200
         except ApiError as error:
-            result = ApiError(error.status, f"{action}: {error.status} {error}", reason=error.reason)
+            message = f"{action}: {error.status} {error}"
+            result = ApiError(error.status, message, reason=error.reason, causes=error.causes)
             request.status = error.status
         for link in reversed(self._links):
             if await link.loses_answer(request):

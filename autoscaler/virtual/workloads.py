@@ -12,6 +12,7 @@ from autoscaler.model.kinds import Obj, annotations_of, condition_of, controller
 from autoscaler.model.marks import TEMPLATE_HASH
 from autoscaler.model.nodes import taints_of
 from autoscaler.model.selectors import required_node_terms, selects, tolerates, wants_node
+from autoscaler.model.times import parse_time
 from autoscaler.virtual.admission import is_finished
 from autoscaler.virtual.budgets import count_of, is_healthy
 from autoscaler.virtual.objects import is_deleting, name_of
@@ -55,8 +56,15 @@ def _is_active(pod: Obj) -> bool:
     return not is_deleting(pod) and not is_finished(pod)
 
 
-def _ready(replica_set: Obj) -> int:
-    return int(get_path(replica_set, "status", "readyReplicas", default=0))
+def _count(replica_set: Obj, field: str) -> int:
+    return int(get_path(replica_set, "status", field, default=0))
+
+
+def available_from(pod: Obj, min_ready: float) -> float:
+    """The moment from which a pod that is Ready has been so for its workload's `minReadySeconds`."""
+    if not min_ready:
+        return -math.inf
+    return parse_time(condition_of(pod, "Ready")["lastTransitionTime"]) + min_ready
 
 
 def _counts(owner: Obj, **counts: int) -> Obj:
@@ -79,8 +87,9 @@ def sync_deployment(store: ObjectStore, deployment: Obj) -> None:
 
     notes = {"desired-replicas": wanted, "max-replicas": wanted + surge if wanted else 0}
     meta = {"annotations": {f"deployment.kubernetes.io/{name}": str(count) for name, count in notes.items()}}
-    store.patch(kinds.REPLICA_SET, key_of(current), {"metadata": meta, "spec": {"replicas": size}})
-    spare = old_size + min(size, _ready(current)) - (wanted - unavailable)
+    changes = {"replicas": size, "minReadySeconds": spec.get("minReadySeconds") or None}
+    store.patch(kinds.REPLICA_SET, key_of(current), {"metadata": meta, "spec": changes})
+    spare = old_size + min(size, _count(current, "availableReplicas")) - (wanted - unavailable)
     for replica_set in old.values():
         if cut := max(0, min(spare, replica_set["spec"]["replicas"])):
             spare -= cut
@@ -89,9 +98,9 @@ def sync_deployment(store: ObjectStore, deployment: Obj) -> None:
         elif not replica_set["spec"]["replicas"] and not store.dependents(replica_set):
             store.delete(kinds.REPLICA_SET, key_of(replica_set))
 
-    sizes = [get_path(found, "status", "replicas", default=0) for found in (current, *old.values())]
-    ready = sum(map(_ready, (current, *old.values())))
-    counts = {"replicas": sum(sizes), "updatedReplicas": sizes[0], "readyReplicas": ready, "availableReplicas": ready}
+    counts = {"updatedReplicas": _count(current, "replicas")}
+    for field in ("replicas", "readyReplicas", "availableReplicas"):
+        counts[field] = sum(_count(found, field) for found in (current, *old.values()))
     store.set_status(kinds.DEPLOYMENT, deployment, _counts(deployment, **counts))
 
 
@@ -113,12 +122,17 @@ def sync_replica_set(store: ObjectStore, replica_set: Obj) -> float | None:
         for pod in most_dispensable_first(pods)[:-missing]:
             store.delete(kinds.POD, key_of(pod))
 
-    ready = sum(map(is_healthy, pods))
-    status = _counts(replica_set, readyReplicas=ready, availableReplicas=ready) | {"replicas": len(pods)}
+    ready, now = list(filter(is_healthy, pods)), store.clock.now()
+    moments = [available_from(pod, replica_set["spec"].get("minReadySeconds", 0)) for pod in ready]
+    waits = [moment - now for moment in moments if moment > now]
+    status = _counts(replica_set, readyReplicas=len(ready), availableReplicas=len(ready) - len(waits))
+    status["replicas"] = len(pods)
     failure = {"type": "ReplicaFailure", "status": "True", "reason": "FailedCreate", "message": refusal}
     status["conditions"] = [condition_of(replica_set, "ReplicaFailure") or failure] if refusal else None
     store.set_status(kinds.REPLICA_SET, replica_set, status)
-    return _RETRY_REFUSED if refusal else None
+    if refusal:
+        waits.append(_RETRY_REFUSED)
+    return min(waits, default=None)
 
 
 def sync_ownership(store: ObjectStore, pod: Obj) -> None:

@@ -25,13 +25,13 @@ class Script:
         try:
             answer = await request
         except ApiError as error:
-            self.answers[what] = error.status, error.reason
+            self.answers[what] = error.status, error.reason, "DisruptionBudget" in error.causes
             return None
         self.answers[what] = part(answer) if part else "accepted"
         return answer
 
     async def play(self):
-        for part in (self.writes, self.lists_and_watches, self.deletions, self.pods):
+        for part in (self.writes, self.lists_and_watches, self.deletions, self.preconditions, self.pods):
             await part()
         return self.answers
 
@@ -91,9 +91,42 @@ class Script:
         await ask("gone", client.get(SET, "default", "a"))
         await ask("delete again", client.delete(SET, "default", "a"))
 
-    async def pods(self):
+    async def preconditions(self):
         sandbox, client, ask = self.sandbox, self.client, self.ask
         await node_names(sandbox, "p", 1)
+        await sandbox.deploy("api", 2, "100m")
+        await sandbox.deploy("job", 1, "100m")
+        [job] = await sandbox.wait_for_pods("job", 1)
+        await ask("evict by another uid", client.evict("default", name_of(job), uid="other"))
+        await ask("evict by an old version", client.evict("default", name_of(job), resource_version="1"))
+        await ask("not evicted", client.get(kinds.POD, "default", name_of(job)), ending)
+        uid, version = job["metadata"]["uid"], job["metadata"]["resourceVersion"]
+        await ask("evict by version", client.evict("default", name_of(job), uid=uid, resource_version=version))
+
+        one, two = map(name_of, await sandbox.wait_for_pods("api", 2))
+        await budget(sandbox, "api", minAvailable=1)
+
+        async def healthy_are(count):
+            status = (await client.get(kinds.BUDGET, "default", "api")).get("status", {})
+            return status.get("currentHealthy") == count and status
+
+        await eventually(lambda: healthy_are(2))
+        await ask("conflict under a budget", client.evict("default", one, resource_version="1"))
+        status = await eventually(lambda: healthy_are(1))
+        self.answers["charged all the same"] = status["disruptionsAllowed"], list(status["disruptedPods"]) == [one]
+        await ask("evict after the conflict", client.evict("default", one))
+        await ask("the budget comes before the precondition", client.evict("default", two, uid="other"))
+
+        await client.patch(kinds.DEPLOYMENT, "default", "api", {"spec": {"minReadySeconds": 500}})
+
+        async def ready_but_unavailable():
+            status = (await client.get(kinds.DEPLOYMENT, "default", "api"))["status"]
+            return "availableReplicas" not in status and status["readyReplicas"]
+
+        self.answers["ready but unavailable"] = await eventually(ready_but_unavailable)
+
+    async def pods(self):
+        sandbox, client, ask = self.sandbox, self.client, self.ask
         await sandbox.deploy("web", 2, annotations={"sandbox.shadowscale.dev/fault": "slow-stop=30s"})
         one, two = map(name_of, await sandbox.wait_for_pods("web", 2))
         await sandbox.deploy("huge", 1, "9")
@@ -145,5 +178,7 @@ async def test_the_real_api_server_and_the_one_in_memory_give_the_same_answers(s
             return await Script(virtual).play()
 
     real = await Script(sandbox).play()
-    assert real["evict beyond the budget"] == (429, "TooManyRequests")
+    assert real["evict beyond the budget"] == real["evict after the conflict"] == (429, "TooManyRequests", True)
+    assert real["evict by an old version"] == real["evict by another uid"] == (409, "Conflict", False)
+    assert real["evict by version"] == "accepted"
     assert await asyncio.to_thread(run, in_memory()) == real
