@@ -23,6 +23,7 @@ from autoscaler.model.marks import (
 from autoscaler.model.nodes import REMOVE_ANNOTATION, has_taint
 from autoscaler.model.pods import Pod
 from autoscaler.model.snapshot import Snapshot
+from autoscaler.model.workloads import parse_workload
 from autoscaler.planning.state.workloads import would_be_adopted
 from autoscaler.providers.protocol import DaemonProvider
 
@@ -94,7 +95,8 @@ async def _give_back_detached_pods(target: Client) -> list[str]:
             read.add(obj, POD)
 
     async def give_back(pod: Pod) -> None:
-        if would_be_adopted(pod, await target.list(REPLICA_SET, pod.template.namespace)):
+        listed = await target.list(REPLICA_SET, pod.template.namespace)
+        if would_be_adopted(pod, (parse_workload(REPLICA_SET, each) for each in listed)):
             await reattach(target, pod)
         else:
             await target.evict(pod.template.namespace, pod.name, uid=pod.uid)

@@ -21,6 +21,7 @@ from autoscaler.model.kinds import Kind, Obj, get_path
 from autoscaler.model.reasons import Notice
 from autoscaler.model.snapshot import Rejected, Snapshot
 from autoscaler.model.times import format_time, parse_time
+from autoscaler.model.workloads import WORKLOAD_KINDS
 
 SNAPSHOT_VERSION = 1
 _HEADER_KEY = "shadowscale"
@@ -159,15 +160,15 @@ class _Loader:
         meta = obj.get("metadata")
         if isinstance(meta, dict) and not meta.get("name") and meta.get("generateName"):
             obj = obj | {"metadata": meta | {"name": f"{meta['generateName']}{line}"}}
-        is_workload = kind in expansion.WORKLOADS
-        former = self.snapshot.of(kind).get(other_kinds.key_in_file(obj)) if is_workload else None
+        is_workload = kind in WORKLOAD_KINDS
+        former = self.snapshot.workloads[kind].get(other_kinds.key_in_file(obj)) if is_workload else None
         self.snapshot.add(obj, kind)
         if self.snapshot.rejected or is_workload:
             key = other_kinds.key_in_file(obj) if kind.namespaced else other_kinds.key_in_file(obj).partition("/")[2]
             if why := self.snapshot.rejected.get((kind, key)):
                 self.snapshot.rejected[kind, key] = Rejected(f"{why.cause} ({self._file}:{line})", why.node)
             elif is_workload:
-                former = None if not former or other_kinds.is_new(former) else former
+                former = former if former and former.uid else None
                 self.proposed.append(expansion.Manifest(kind, key, former, shown_as))
 
     def _add_other_kind(self, obj: Obj, line: int) -> None:

@@ -17,23 +17,24 @@ from autoscaler.model.clock import Clock
 from autoscaler.model.errors import ClusterError
 from autoscaler.model.kinds import Kind, Obj, key_of
 from autoscaler.model.nodes import Node
+from autoscaler.model.objects import TypedObject
 from autoscaler.model.outages import note_outage, outage_key
 from autoscaler.model.pods import Pod
-from autoscaler.model.snapshot import Snapshot
+from autoscaler.model.snapshot import Snapshot, Value
 
 _log = structlog.get_logger()
 
 
 class Change(NamedTuple):
-    """`old` and `new` are Pods, Nodes, or trimmed objects of any other kind. None means absent or malformed.
+    """`old` and `new` are the object as a snapshot holds it. None means absent or malformed.
 
     Both are None, too, when the outage of an optional kind begins or ends.
     """
 
     kind: Kind
     key: str
-    old: Pod | Node | Obj | None
-    new: Pod | Node | Obj | None
+    old: Value | None
+    new: Value | None
 
 
 class ClusterCache:
@@ -160,18 +161,13 @@ class ClusterCache:
             await asyncio.sleep(5)
             self._reconnected.set()
 
-    def _value(self, kind: Kind, key: str) -> Pod | Node | Obj | None:
-        if kind is kinds.NODE:
-            return self.live.nodes.get(key)
-        return self.live.pods.get(key) if kind is kinds.POD else self.live.of(kind).get(key)
-
     def _apply(self, kind: Kind, key: str, obj: Obj | None) -> None:
-        old, was_rejected = self._value(kind, key), self.live.rejected.get((kind, key))
+        old, was_rejected = self.live.get(kind, key), self.live.rejected.get((kind, key))
         if obj is None:
             self.live.discard(kind, key)
         else:
             self.live.add(obj, kind)
-        new = self._value(kind, key)
+        new = self.live.get(kind, key)
         if _content(old) != _content(new) or was_rejected != self.live.rejected.get((kind, key)):
             self.tell(Change(kind, key, old, new))
 
@@ -184,8 +180,8 @@ class ClusterCache:
                 _log.exception("a subscriber failed", kind=change.kind.name, key=change.key)
 
 
-def _content(value: Pod | Node | Obj | None) -> object:
-    if isinstance(value, Node):
+def _content(value: Value | None) -> object:
+    if isinstance(value, Node | TypedObject):
         return _content(value.obj)
     if isinstance(value, Pod):
         return msgspec.structs.replace(value, resource_version="")

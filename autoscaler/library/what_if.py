@@ -78,11 +78,12 @@ def _after(plan: Plan, cluster: Snapshot, pools: Sequence[Pool]) -> tuple[Snapsh
 def _changed(settled: Snapshot, cluster: Snapshot, what_if: WhatIf) -> Snapshot:
     """`settled`, with the changes that turned `what_if.without` into `cluster`."""
     changed = settled.copy()
+    changed.workloads, changed.budgets, changed.claims = cluster.workloads, cluster.budgets, cluster.claims
     changed.objects = cluster.objects
     for key in what_if.without.pods.keys() - cluster.pods.keys():
         changed.pods.pop(key, None)
     for change in what_if.changes:
         changed.pods |= {key: cluster.pods[key] for key in change.pending if key in cluster.pods}
         if change.kind == kinds.DAEMON_SET.name:
-            start_everywhere(changed, cluster.objects[kinds.DAEMON_SET][change.key])
+            start_everywhere(changed, cluster.workloads[kinds.DAEMON_SET][change.key])
     return changed

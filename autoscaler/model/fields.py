@@ -164,7 +164,10 @@ _BODIES: dict[Kind, dict[str, Any]] = {
     },
     kinds.REPLICATION_CONTROLLER: {"spec": _of(replicas=_INT32, selector=_TEXTS, template=TEMPLATE)},
     kinds.REPLICA_SET: {"spec": _of(**_WORKLOAD)},
-    kinds.DEPLOYMENT: {"spec": _of(**_WORKLOAD), "status": _of(replicas=_INT32, availableReplicas=int)},
+    kinds.DEPLOYMENT: {
+        "spec": _of(**_WORKLOAD, strategy=_of(type=str, rollingUpdate=_of(maxUnavailable=int | str))),
+        "status": _of(replicas=_INT32, availableReplicas=int),
+    },
     kinds.DAEMON_SET: {
         "spec": _of(selector=_SELECTOR, template=TEMPLATE),
         "status": _of(
@@ -204,6 +207,7 @@ _BODIES: dict[Kind, dict[str, Any]] = {
         ),
         "status": _of(observedGeneration=int, disruptionsAllowed=int, currentHealthy=int, desiredHealthy=int),
     },
+    kinds.QUOTA: {"status": _of(hard=_QUANTITIES, used=_QUANTITIES)},
     kinds.PRIORITY_CLASS: {"value": _INT32, "globalDefault": bool, "preemptionPolicy": str},
     kinds.RUNTIME_CLASS: {
         "overhead": _of(podFixed=_QUANTITIES),

@@ -96,6 +96,13 @@ def key_of(obj: Obj) -> str:
     return f"{meta['namespace']}/{meta['name']}" if meta.get("namespace") else str(meta["name"])
 
 
+def key_as_written(kind: Kind, obj: Obj) -> str:
+    """`key_of` for an object that has not been checked, and may lack a name."""
+    scope = f"{get_path(obj, 'metadata', 'namespace', default='default')}/" if kind.namespaced else ""
+    key = f"{scope}{get_path(obj, 'metadata', 'name', default='(unnamed)')}"
+    return key.encode(errors="backslashreplace").decode()  # A lone surrogate could not be written as JSON.
+
+
 def get_path(obj: Any, *path: str, default: Any = None) -> Any:
     """The value at `path`, or `default` where a step is missing or null."""
     for step in path:

@@ -7,11 +7,17 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from autoscaler.model import kinds, schemas
+from autoscaler.model.budgets import Budget, budget_from
+from autoscaler.model.claims import Claim, claim_from
 from autoscaler.model.errors import InputError
 from autoscaler.model.kinds import Kind, Obj, get_path
 from autoscaler.model.nodes import Node, node_from
 from autoscaler.model.pods import Pod, pod_from
 from autoscaler.model.reasons import Notice
+from autoscaler.model.workloads import WORKLOAD_KINDS, Workload, workload_from
+
+Value = Pod | Node | Workload | Budget | Claim | Obj
+"""An object as a snapshot holds it: typed if its kind has a type, and else trimmed."""
 
 
 @dataclass
@@ -23,6 +29,12 @@ class Snapshot:
     """Such as `1.34`. Empty when unknown."""
     pods: dict[str, Pod] = field(default_factory=dict, repr=False)
     nodes: dict[str, Node] = field(default_factory=dict, repr=False)
+    workloads: dict[Kind, dict[str, Workload]] = field(
+        default_factory=lambda: {kind: {} for kind in WORKLOAD_KINDS}, repr=False
+    )
+    """Each of the WORKLOAD_KINDS has an entry."""
+    budgets: dict[str, Budget] = field(default_factory=dict, repr=False)
+    claims: dict[str, Claim] = field(default_factory=dict, repr=False)
     objects: dict[Kind, dict[str, Obj]] = field(default_factory=dict, repr=False)
     """Everything else, by kind and then by `key_of`."""
     unreadable: set[Kind] = field(default_factory=set)
@@ -33,9 +45,26 @@ class Snapshot:
     what_if: "WhatIf | None" = field(default=None, repr=False, compare=False)
 
     def of(self, kind: Kind) -> Mapping[str, Obj]:
+        """The trimmed objects of any kind but Pod. For a typed kind they are gathered anew, so call it in no loop."""
+        if kind is kinds.POD or (typed := self._typed(kind)) is None:
+            return self.objects.get(kind, {})
+        return {key: value.obj for key, value in typed.items()}
+
+    def get(self, kind: Kind, key: str) -> Value | None:
+        typed = self._typed(kind)
+        return (self.objects.get(kind, {}) if typed is None else typed).get(key)
+
+    def _typed(self, kind: Kind) -> dict[str, Any] | None:
+        """Where the values of that kind are kept, if it has a type."""
+        if kind is kinds.POD:
+            return self.pods
         if kind is kinds.NODE:
-            return {name: node.obj for name, node in self.nodes.items()}
-        return self.objects.get(kind, {})
+            return self.nodes
+        if kind is kinds.BUDGET:
+            return self.budgets
+        if kind is kinds.CLAIM:
+            return self.claims
+        return self.workloads.get(kind)
 
     def at(self, now: float) -> "Snapshot":
         """The same objects, to be judged at another time. It is no copy."""
@@ -51,23 +80,19 @@ class Snapshot:
         try:
             trimmed = schemas.trim(kind, _without_idle_template(kind, obj))
             key = kinds.key_of(trimmed)
-            if kind is kinds.POD:
-                self.pods[key] = pod_from(trimmed)
-            elif kind is kinds.NODE:
-                self.nodes[key] = node_from(trimmed)
+            if (typed := self._typed(kind)) is not None:
+                typed[key] = _parse(kind, trimmed)
             elif kind is not kinds.CONFIG_MAP or key == PRIORITY_CONFIG_MAP:
                 self.objects.setdefault(kind, {})[key] = trimmed
             self.rejected.pop((kind, key), None)
         except InputError as error:
-            scope = f"{get_path(obj, 'metadata', 'namespace', default='default')}/" if kind.namespaced else ""
-            key = f"{scope}{get_path(obj, 'metadata', 'name', default='(unnamed)')}"
-            key = key.encode(errors="backslashreplace").decode()  # A lone surrogate could not be written as JSON.
+            key = kinds.key_as_written(kind, obj)
             self.discard(kind, key)
             self.rejected[kind, key] = Rejected(str(error), str(get_path(obj, "spec", "nodeName", default="")))
 
     def discard(self, kind: Kind, key: str) -> None:
-        typed: dict[Kind, dict[str, Any]] = {kinds.POD: self.pods, kinds.NODE: self.nodes}
-        typed.get(kind, self.objects.get(kind, {})).pop(key, None)
+        typed = self._typed(kind)
+        (self.objects.get(kind, {}) if typed is None else typed).pop(key, None)
         self.rejected.pop((kind, key), None)
 
     def copy(self) -> "Snapshot":
@@ -76,6 +101,9 @@ class Snapshot:
             self,
             pods=dict(self.pods),
             nodes=dict(self.nodes),
+            workloads={kind: dict(workloads) for kind, workloads in self.workloads.items()},
+            budgets=dict(self.budgets),
+            claims=dict(self.claims),
             objects={kind: dict(objects) for kind, objects in self.objects.items()},
             unreadable=set(self.unreadable),
             rejected=dict(self.rejected),
@@ -85,8 +113,8 @@ class Snapshot:
         """Every readable object, in a form that `add` takes back."""
         for objects in self.objects.values():
             yield from objects.values()
-        for node in self.nodes.values():
-            yield node.obj
+        for kind in (*WORKLOAD_KINDS, kinds.BUDGET, kinds.CLAIM, kinds.NODE):
+            yield from self.of(kind).values()
         for pod in self.pods.values():
             yield pod.to_object()
 
@@ -97,6 +125,18 @@ class Snapshot:
             if pod.node and not pod.is_finished:
                 result[pod.node].append(pod)
         return result
+
+
+def _parse(kind: Kind, trimmed: Obj) -> Value:
+    if kind is kinds.POD:
+        return pod_from(trimmed)
+    if kind is kinds.NODE:
+        return node_from(trimmed)
+    if kind is kinds.BUDGET:
+        return budget_from(trimmed)
+    if kind is kinds.CLAIM:
+        return claim_from(trimmed)
+    return workload_from(kind, trimmed) if kind in WORKLOAD_KINDS else trimmed
 
 
 def _is_named(obj: Obj, key: str) -> bool:

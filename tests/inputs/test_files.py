@@ -64,7 +64,7 @@ def test_every_form_gives_the_same_snapshot(tmp_path, form):
     snapshot = read_files([saved(tmp_path, FORMS[form])])
     assert snapshot.pods["default/web"].template.requests == {"cpu": 500, "memory": 129_000_000, "pods": 1}
     assert (snapshot.nodes, snapshot.rejected) == (expected.nodes, {})
-    assert (snapshot.pods, snapshot.objects) == (expected.pods, expected.objects)
+    assert list(snapshot.items()) == list(expected.items())
 
 
 def test_a_folder_is_read_whole_but_for_hidden_and_other_files(tmp_path):

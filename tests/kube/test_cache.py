@@ -57,12 +57,7 @@ async def test_under_gardeners_role_the_cache_equals_a_fresh_read_of_two_cluster
         async def agrees():
             async with sources.connect(target, control, sandbox.namespace) as connected:
                 read = await read_snapshot(*connected)
-            return (read.pods, read.nodes, read.objects, read.unreadable) == (
-                cache.live.pods,
-                cache.live.nodes,
-                cache.live.objects,
-                cache.live.unreadable,
-            )
+            return read.at(0) == cache.live.at(0)
 
         await eventually(agrees)
         snapshot = cache.snapshot()

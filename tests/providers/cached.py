@@ -180,7 +180,7 @@ class RandomChanges:
 
     def _delete(self):
         live = self.cluster.cache.live
-        present = [(kind, key) for kind, objs in live.objects.items() for key in objs]
+        present = [(kind, key) for kind, objs in (live.objects | live.workloads).items() for key in objs]
         kind, key = self.rng.choice(present + [(kinds.NODE, name) for name in live.nodes])
         self.cluster.delete(kind, key)
 

@@ -53,8 +53,8 @@ def test_no_pod_overtakes_an_attach_limit(scheduler):
     paper.storage_class()
     mount = paper.claim("data")
     snapshot = paper.snapshot()
-    for kind, objects in (snapshot.objects | {kinds.NODE: snapshot.of(kinds.NODE)}).items():
-        scheduler.view.mirror(kind, objects)
+    for kind in (*snapshot.objects, kinds.CLAIM, kinds.NODE):
+        scheduler.view.mirror(kind, snapshot.of(kind))
     for count in (0, 1) * 20:
         driver = {"name": "disk.example.com", "allocatable": {"count": count}}
         scheduler.view.put(kinds.CSI_NODE, {"metadata": {"name": "n1"}, "spec": {"drivers": [driver]}})
@@ -66,8 +66,9 @@ def test_no_pod_overtakes_a_storage_capacity(scheduler):
     paper.storage_class()
     paper.add(kinds.CSI_DRIVER, DRIVER, spec={"storageCapacity": True})
     mount = paper.claim("data")
-    for kind, objects in paper.snapshot().objects.items():
-        scheduler.view.mirror(kind, objects)
+    snapshot = paper.snapshot()
+    for kind in (*snapshot.objects, kinds.CLAIM):
+        scheduler.view.mirror(kind, snapshot.of(kind))
     scheduler.view.put(kinds.NODE, node("n1"))
     for size, fits in (("2Gi", True), ("1Mi", False), ("2Gi", True)):
         capacity = {"storageClassName": "disk", "nodeTopology": {}, "capacity": size}

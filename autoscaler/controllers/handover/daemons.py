@@ -1,10 +1,11 @@
 """The DaemonSets that a new node cannot do without, and that the held taint would keep off it."""
 
 from autoscaler.model import kinds, marks
-from autoscaler.model.kinds import Obj, get_path, labels_of
+from autoscaler.model.kinds import Obj, get_path
 from autoscaler.model.nodes import Node, is_passing_taint
 from autoscaler.model.selectors import tolerates, wants_node
 from autoscaler.model.snapshot import Snapshot
+from autoscaler.model.workloads import Workload
 
 _CRITICAL_LABEL = "node.gardener.cloud/critical-component"
 # The kubelet's folders in which CSI drivers, DRA drivers and device plugins register.
@@ -20,13 +21,12 @@ def shut_out_daemons(snapshot: Snapshot, node: Node, *, awaits_devices: bool) ->
     """
     lasting = [taint for taint in node.taints if not is_passing_taint(taint)]
     found = set()
-    for key, daemon_set in snapshot.of(kinds.DAEMON_SET).items():
-        template = get_path(daemon_set, "spec", "template", default={})
-        spec = template.get("spec", {})
-        if tolerates(spec, [_HELD]) or not tolerates(spec, lasting) or "deletionTimestamp" in daemon_set["metadata"]:
+    for key, daemon_set in snapshot.workloads[kinds.DAEMON_SET].items():
+        spec = daemon_set.pod_spec
+        if tolerates(spec, [_HELD]) or not tolerates(spec, lasting) or daemon_set.is_deleting:
             continue
         if wants_node(spec, node.name, node.labels):
-            is_needed = awaits_devices or _is_plugin(spec) or _is_critical(daemon_set, template)
+            is_needed = awaits_devices or _is_plugin(spec) or _is_critical(daemon_set)
         else:
             is_needed = awaits_devices and _is_plugin(spec)
         if is_needed:
@@ -34,9 +34,9 @@ def shut_out_daemons(snapshot: Snapshot, node: Node, *, awaits_devices: bool) ->
     return found
 
 
-def _is_critical(daemon_set: Obj, template: Obj) -> bool:
-    is_labelled = "true" in (labels_of(daemon_set).get(_CRITICAL_LABEL), labels_of(template).get(_CRITICAL_LABEL))
-    return is_labelled or get_path(template, "spec", "priorityClassName") == "system-node-critical"
+def _is_critical(daemon_set: Workload) -> bool:
+    is_labelled = "true" in (daemon_set.labels.get(_CRITICAL_LABEL), daemon_set.pod_labels.get(_CRITICAL_LABEL))
+    return is_labelled or daemon_set.pod_spec.get("priorityClassName") == "system-node-critical"
 
 
 def _is_plugin(spec: Obj) -> bool:

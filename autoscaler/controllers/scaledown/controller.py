@@ -17,9 +17,7 @@ from autoscaler.controllers.scaledown.eligibility import Eligibility, Objection,
 from autoscaler.controllers.scaledown.price_history import PriceHistory
 from autoscaler.controllers.timing import Timing
 from autoscaler.kube.cache import Change
-from autoscaler.model import kinds
 from autoscaler.model.clock import NEVER, Clock, next_after
-from autoscaler.model.kinds import get_path
 from autoscaler.model.nodes import Node
 from autoscaler.model.options import Options
 from autoscaler.model.plan import Plan, Removal, size_changes
@@ -156,10 +154,8 @@ class ScaleDownController(Controller):
         moved = [pod for drain in self.drains.active for pod in drain.moves.evicted.values()]
         budgets = Budgets(snapshot) if moved else None
         for key in {key for pod in moved if budgets for key in budgets.covering(pod.template)}:
-            budget = snapshot.objects[kinds.BUDGET][key]
-            if not get_path(budget, "status", "disruptionsAllowed"):
-                status = budget.get("status", {}) | {"disruptionsAllowed": 1}
-                snapshot.objects[kinds.BUDGET][key] = budget | {"status": status}
+            if not snapshot.budgets[key].disruptions_allowed:
+                snapshot.budgets[key] = snapshot.budgets[key].with_allowed(1)
 
     def _end_replaced_pods(self, snapshot: Snapshot) -> None:
         """A pod that runs on beside its successor needs no place of its own. Finding one might keep another node."""

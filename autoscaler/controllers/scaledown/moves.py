@@ -18,7 +18,6 @@ from autoscaler.kube.client import ApiError, Client
 from autoscaler.model import kinds
 from autoscaler.model.clock import NEVER
 from autoscaler.model.errors import ClusterError
-from autoscaler.model.kinds import condition_of, get_path
 from autoscaler.model.options import Options
 from autoscaler.model.pods import Pod
 from autoscaler.model.reasons import Code, Reason
@@ -26,7 +25,7 @@ from autoscaler.planning.state.constraints import constraints_of
 from autoscaler.planning.state.drainability import Budgets, blocker, has_opted_in, pinned
 from autoscaler.planning.state.move_limits import allowed_at_once, why_no_moves
 from autoscaler.planning.state.volumes import claim_keys
-from autoscaler.planning.state.workloads import controller, controller_kind, noted_replicas, workload_of
+from autoscaler.planning.state.workloads import controller, controller_kind, workload_of
 from autoscaler.providers.protocol import DaemonProvider
 
 # The longest waits, in seconds.
@@ -235,15 +234,14 @@ class Mover:
         if not (own := controller(move.pod.template, live)):
             return kind is None or kind in live.unreadable
         if kind is kinds.JOB:
-            has_ended = any(condition_of(own, name).get("status") == "True" for name in ("Complete", "Failed"))
-            return not (has_ended or get_path(own, "spec", "suspend"))
+            return not (own.has_ended or own.is_suspended)
         # A detached pod names its owner until the ReplicaSet's controller has run, which may be down.
         leaving = {each.pod.uid for each in drain.moves.active}
         siblings = (pod for key in drain.moves.siblings[move.workload] if (pod := live.pods[key]).uid not in leaving)
         count = sum(
             pod.template.owner == move.pod.template.owner and not (pod.deleted or pod.is_finished) for pod in siblings
         )
-        return bool(count < get_path(own, "spec", "replicas", default=1))
+        return count < own.replicas
 
     def _surplus(self, drain: Drain, pod: Pod) -> int:
         """The workload's ready pods less those that it should have. A successor counts only once its move has ended."""
@@ -252,7 +250,7 @@ class Mover:
         active = [move for move in moves.active if move.workload == workload]
         if not own or _controller_kind(pod) is kinds.JOB:
             return -len(active)
-        desired = noted_replicas(own, "desired") or get_path(own, "spec", "replicas", default=1)
+        desired = own.desired_replicas or own.replicas
         not_counted = {key for move in active for key in (move.successor, move.pod.key)}
         siblings = (live.pods[key] for key in moves.siblings[workload] - not_counted)
         ready = sum(each.ready and not each.deleted and each.uid not in moves.evicted for each in siblings)

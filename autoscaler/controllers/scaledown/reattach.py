@@ -50,7 +50,7 @@ class ReattachController(Controller):
     async def _give_back(self, key: str) -> None:
         if not (pod := self.cache.live.pods.get(key)):
             return
-        if would_be_adopted(pod, self.cache.live.of(kinds.REPLICA_SET).values()):
+        if would_be_adopted(pod, self.cache.live.workloads[kinds.REPLICA_SET].values()):
             await self.executor.execute(Reattach(pod))
             return
         # No drain waits for it, so it keeps its whole grace period, as it would have if deleted with its ReplicaSet.

@@ -3,25 +3,22 @@
 from autoscaler.inputs.whatif.new_pods import MARK, template_of
 from autoscaler.model import kinds
 from autoscaler.model.admission import admit
-from autoscaler.model.kinds import Obj
 from autoscaler.model.nodes import Node
 from autoscaler.model.pods import Owner, Pod
 from autoscaler.model.quantities import Resources, total
 from autoscaler.model.selectors import tolerates, wants_node
 from autoscaler.model.snapshot import Snapshot
+from autoscaler.model.workloads import Workload
 
 
-def start_everywhere(snapshot: Snapshot, daemon_set: Obj) -> list[str]:
+def start_everywhere(snapshot: Snapshot, daemon_set: Workload) -> list[str]:
     """Returns the keys of its pods. Where a node is full, other pods make way, and so become pending."""
-    namespace, name = daemon_set["metadata"]["namespace"], daemon_set["metadata"]["name"]
+    namespace, name = daemon_set.namespace, daemon_set.name
     owner = Owner(kinds.DAEMON_SET.api_version, kinds.DAEMON_SET.name, name, f"{MARK}-{namespace}-{name}")
     template = admit(snapshot, template_of(daemon_set), namespace, name, owner).template
     for pod in list(snapshot.pods.values()):
-        if (its := pod.template.owner) and (pod.template.namespace, its.kind, its.name) == (
-            namespace,
-            owner.kind,
-            name,
-        ):
+        its_owner = pod.template.owner
+        if its_owner and pod.template.namespace == namespace and (its_owner.kind, its_owner.name) == (owner.kind, name):
             del snapshot.pods[pod.key]
     pods_on, keys = snapshot.pods_by_node(), []
     for node in snapshot.nodes.values():

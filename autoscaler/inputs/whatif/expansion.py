@@ -5,16 +5,16 @@ from typing import NamedTuple
 
 from autoscaler.inputs.whatif.daemon_sets import start_everywhere
 from autoscaler.inputs.whatif.new_pods import add_pods, template_of, warn
-from autoscaler.inputs.whatif.other_kinds import ReplicaRange, is_new
+from autoscaler.inputs.whatif.other_kinds import ReplicaRange
 from autoscaler.inputs.whatif.running import Running, find_running
 from autoscaler.model import kinds
 from autoscaler.model.errors import InputError
-from autoscaler.model.kinds import Kind, Obj, controller_of, get_path
+from autoscaler.model.kinds import Kind
 from autoscaler.model.snapshot import Rejected, Snapshot, WhatIf, WorkloadChange
+from autoscaler.model.workloads import Workload, workload_from
 
 _SCALABLE = (kinds.DEPLOYMENT, kinds.STATEFUL_SET)
 _NOT_EXPANDED = (kinds.REPLICA_SET, kinds.REPLICATION_CONTROLLER)
-WORKLOADS = (*_SCALABLE, kinds.JOB, kinds.DAEMON_SET, *_NOT_EXPANDED)
 MAX_PODS = 500_000
 CANNOT_EXPAND = "it may start pods that the plan cannot foresee; describe them as a Deployment or a Job"
 
@@ -24,7 +24,7 @@ class Manifest(NamedTuple):
 
     kind: Kind
     key: str
-    former: Obj | None = None
+    former: Workload | None = None
     """The same workload as the cluster has it, if we know."""
     shown_as: str = ""
     """The kind that the user wrote, if it is another."""
@@ -39,7 +39,7 @@ def expand(snapshot: Snapshot, manifests: Sequence[Manifest], ranges: Sequence[R
         latest[manifest[:2]] = manifest._replace(former=manifest.former or earlier.former)
     for limits in ranges:
         if kind := next((kind for kind in _SCALABLE if kind.name == limits.kind), None):
-            latest.setdefault((kind, limits.key), Manifest(kind, limits.key, snapshot.of(kind).get(limits.key)))
+            latest.setdefault((kind, limits.key), Manifest(kind, limits.key, snapshot.workloads[kind].get(limits.key)))
     # A DaemonSet comes last, since it may have to displace some of the pods that the others leave.
     for manifest in sorted(latest.values(), key=lambda each: each.kind is kinds.DAEMON_SET):
         try:
@@ -61,42 +61,42 @@ class _Expansion:
 
     def apply(self, manifest: Manifest) -> None:
         kind, key, former, _ = manifest
-        workload, running = self._snapshot.of(kind).get(key), self._running.get((kind.name, key))
+        workload, running = self._snapshot.workloads[kind].get(key), self._running.get((kind.name, key))
         if workload is None:
             return self._scale_unseen(manifest, running)
         # MCM's own Deployment runs in another cluster.
-        if "deletionTimestamp" in workload["metadata"] or workload["metadata"]["name"] == "machine-controller-manager":
+        if workload.is_deleting or workload.name == "machine-controller-manager":
             return None
         if former:
-            self.without.objects[kind][key] = former
+            self.without.workloads[kind][key] = former
         if kind is kinds.DAEMON_SET:
             return self._daemon_set(manifest, workload, running)
         if kind in _NOT_EXPANDED:
-            if is_new(workload) and not (running or controller_of(workload)) and _count(kind, workload):
+            if not (workload.uid or running or workload.parent) and _count(workload):
                 warn(self._snapshot, kind, key, CANNOT_EXPAND)
             return None
         if running is None:
-            count = self._within_limits(manifest, _count(kind, workload), is_new=is_new(workload))
-            return self._note(manifest, 0, count, add_pods(self._snapshot, kind, workload, range(count)))
+            count = self._within_limits(manifest, _count(workload), is_new=not workload.uid)
+            return self._note(manifest, 0, count, add_pods(self._snapshot, workload, range(count)))
         return self._change(manifest, workload, running)
 
-    def _change(self, manifest: Manifest, workload: Obj, running: Running) -> None:
+    def _change(self, manifest: Manifest, workload: Workload, running: Running) -> None:
         kind, key, former, _ = manifest
         snapshot = self._snapshot
         # The pods of a StatefulSet in a dump may lag behind it, so that they alone do not show an edit.
-        can_tell = is_new(workload) or former or running.replica_sets
-        before = running.replicas(former) if can_tell else _count(kind, workload)
-        count = self._within_limits(manifest, get_path(workload, "spec", "replicas", default=before), is_new=False)
-        has_template = get_path(workload, "spec", "template", "spec", "containers")
+        can_tell = not workload.uid or former or running.replica_sets
+        before = running.replicas(former) if can_tell else _count(workload)
+        count = self._within_limits(manifest, workload.replicas if workload.states_replicas else before, is_new=False)
+        has_template = workload.pod_spec.get("containers")
         is_same = not (can_tell and has_template) or running.is_like(workload, former, snapshot)
         if kind is kinds.JOB or (is_same and count == before):
-            if is_new(workload):
+            if not workload.uid:
                 warn(snapshot, kind, key, "it already runs in the cluster, and this manifest adds no pods")
             return
         staying = running.dispensable_first(kind)[::-1][: count if is_same else 0]
         for ending in {pod.key for pod in running.pods} - {pod.key for pod in staying}:
             del snapshot.pods[ending]
-        added = add_pods(snapshot, kind, workload, range(len(staying), count), next(iter(staying), None))
+        added = add_pods(snapshot, workload, range(len(staying), count), next(iter(staying), None))
         self._note(manifest, before, count, added, is_reshaped=not is_same)
 
     def _scale_unseen(self, manifest: Manifest, running: Running | None) -> None:
@@ -111,12 +111,12 @@ class _Expansion:
         spec = {"template": {"metadata": {"labels": template.labels}, "spec": template.spec}}
         before = running.replicas(None)
         if (count := self._within_limits(manifest, before, is_new=False)) > before:
-            workload = {"metadata": {"namespace": namespace, "name": name}, "spec": spec}
-            added = add_pods(self._snapshot, manifest.kind, workload, range(before, count), running.pods[0])
+            workload = workload_from(manifest.kind, {"metadata": {"namespace": namespace, "name": name}, "spec": spec})
+            added = add_pods(self._snapshot, workload, range(before, count), running.pods[0])
             self._note(manifest, before, count, added)
 
-    def _daemon_set(self, manifest: Manifest, workload: Obj, running: Running | None) -> None:
-        if not (is_new(workload) or manifest.former):
+    def _daemon_set(self, manifest: Manifest, workload: Workload, running: Running | None) -> None:
+        if workload.uid and not manifest.former:
             return
         template_of(workload)
         if (running or manifest.former) and (running or Running()).is_like(workload, manifest.former, self._snapshot):
@@ -146,10 +146,6 @@ class _Expansion:
             self.changes.append(WorkloadChange(kind, manifest.key, before, after, added, is_reshaped))
 
 
-def _count(kind: Kind, workload: Obj) -> int:
-    spec = workload.get("spec", {})
-    if kind is not kinds.JOB:
-        return int(spec.get("replicas", 1))
-    ended = any(kinds.condition_of(workload, end).get("status") == "True" for end in ("Complete", "Failed"))
-    parallelism = spec.get("parallelism", 1)
-    return 0 if ended or spec.get("suspend") else int(min(parallelism, spec.get("completions", parallelism)))
+def _count(workload: Workload) -> int:
+    """How many pods its controller would make."""
+    return 0 if workload.has_ended or workload.is_suspended else workload.replicas

@@ -7,11 +7,12 @@ import msgspec
 from autoscaler.model import kinds
 from autoscaler.model.admission import admit, with_default_class
 from autoscaler.model.errors import InputError
-from autoscaler.model.kinds import Kind, Obj, get_path, key_of
+from autoscaler.model.kinds import Kind, Obj, get_path
 from autoscaler.model.marks import TEMPLATE_HASH
 from autoscaler.model.pods import Owner, Pod
 from autoscaler.model.reasons import Notice
 from autoscaler.model.snapshot import Snapshot
+from autoscaler.model.workloads import Workload
 
 MARK = "what-if"
 
@@ -27,24 +28,23 @@ def admit_written_pods(snapshot: Snapshot) -> None:
                 snapshot.pods[pod.key] = msgspec.structs.replace(pod, template=pod_template)
 
 
-def template_of(workload: Obj) -> Obj:
-    template: Obj = get_path(workload, "spec", "template", default={})
-    if not get_path(template, "spec", "containers"):
+def template_of(workload: Workload) -> Obj:
+    if not workload.pod_spec.get("containers"):
         raise InputError("spec.template.spec.containers: missing")
-    return template
+    return workload.template
 
 
-def add_pods(snapshot: Snapshot, kind: Kind, workload: Obj, numbers: range, like: Pod | None = None) -> list[str]:
+def add_pods(snapshot: Snapshot, workload: Workload, numbers: range, like: Pod | None = None) -> list[str]:
     """Returns their keys. A running pod to be `like` shows what webhooks make of the template."""
     if not numbers:
         return []
-    namespace, name = workload["metadata"]["namespace"], workload["metadata"]["name"]
+    kind, namespace, name = workload.kind, workload.namespace, workload.name
     template = template_of(workload)
-    has_claims = get_path(workload, "spec", "volumeClaimTemplates") or any(
+    has_claims = workload.claim_templates or any(
         "ephemeral" in volume or "persistentVolumeClaim" in volume for volume in template["spec"].get("volumes", ())
     )
     pod = Pod("", "", like.template) if like and not (has_claims or like.template.claim_statuses) else None
-    owner = Owner(kind.api_version, kind.name, name, workload["metadata"].get("uid", f"{MARK}-{namespace}-{name}"))
+    owner = Owner(kind.api_version, kind.name, name, workload.uid or f"{MARK}-{namespace}-{name}")
     if kind is kinds.DEPLOYMENT and not pod:
         owner = _add_replica_set(snapshot, workload, owner)
     labels = {kinds.DEPLOYMENT: {TEMPLATE_HASH: MARK}, kinds.JOB: _job_labels(name)}.get(kind, {})
@@ -57,7 +57,7 @@ def add_pods(snapshot: Snapshot, kind: Kind, workload: Obj, numbers: range, like
             pod_name += "x"
         uid = f"{MARK}-{namespace}-{pod_name}"
         if has_claims:
-            volumes = _volumes(snapshot, kind, workload, Owner("v1", "Pod", pod_name, uid))
+            volumes = _volumes(snapshot, workload, Owner("v1", "Pod", pod_name, uid))
             template = template | {"spec": template["spec"] | {"volumes": volumes}}
         if has_claims or pod is None:
             pod = admit(snapshot, template, namespace, pod_name, owner)
@@ -71,21 +71,21 @@ def _job_labels(name: str) -> dict[str, str]:
     return {"job-name": name, "batch.kubernetes.io/job-name": name}
 
 
-def _add_replica_set(snapshot: Snapshot, deployment: Obj, parent: Owner) -> Owner:
+def _add_replica_set(snapshot: Snapshot, deployment: Workload, parent: Owner) -> Owner:
     """The scheduler spreads pods by their ReplicaSet's selector."""
     owner = Owner(parent.api_version, "ReplicaSet", f"{parent.name}-{MARK}", f"{parent.uid}-set")
-    meta = {"namespace": deployment["metadata"]["namespace"], "name": owner.name, "uid": owner.uid}
+    meta: Obj = {"namespace": deployment.namespace, "name": owner.name, "uid": owner.uid}
     meta["ownerReferences"] = [parent.to_reference()]
-    snapshot.add({"metadata": meta, "spec": {"replicas": 1} | deployment["spec"]}, kinds.REPLICA_SET)
+    snapshot.add({"metadata": meta, "spec": {"replicas": 1} | deployment.obj["spec"]}, kinds.REPLICA_SET)
     return owner
 
 
-def _volumes(snapshot: Snapshot, kind: Kind, workload: Obj, pod: Owner) -> list[Obj]:
+def _volumes(snapshot: Snapshot, workload: Workload, pod: Owner) -> list[Obj]:
     """The pod's volumes. The claims that they need are added to the snapshot."""
-    namespace, spec = workload["metadata"]["namespace"], workload["spec"]
-    volumes = {volume.get("name", ""): volume for volume in get_path(spec, "template", "spec", "volumes", default=())}
+    namespace = workload.namespace
+    volumes = {volume.get("name", ""): volume for volume in workload.pod_spec.get("volumes", ())}
     specs: dict[str, Obj] = defaultdict(dict)
-    for claim in spec.get("volumeClaimTemplates", ()):
+    for claim in workload.claim_templates:
         name = get_path(claim, "metadata", "name", default="")
         volumes[name] = {"name": name, "persistentVolumeClaim": {"claimName": f"{name}-{pod.name}"}}
         specs[name] = {"metadata": {"name": f"{name}-{pod.name}"}, "spec": claim.get("spec", {})}
@@ -97,11 +97,12 @@ def _volumes(snapshot: Snapshot, kind: Kind, workload: Obj, pod: Owner) -> list[
                 "spec": get_path(volume, "ephemeral", "volumeClaimTemplate", "spec", default={}),
             }
         claim_name = get_path(specs[name], "metadata", "name") or get_path(volume, "persistentVolumeClaim", "claimName")
-        claim = snapshot.of(kinds.CLAIM).get(f"{namespace}/{claim_name}") or specs[name]
+        known = snapshot.claims.get(f"{namespace}/{claim_name}")
+        claim = known.obj if known else specs[name]
         if claim and "uid" not in claim["metadata"] and not _admit_claim(snapshot, claim, namespace):
             del volumes[name]
             message = f"volume {name} is made before its pod is placed, in a zone that the plan cannot foresee"
-            warn(snapshot, kind, key_of(workload), message)
+            warn(snapshot, workload.kind, workload.key, message)
     return list(volumes.values())
 
 

@@ -5,11 +5,12 @@ from dataclasses import dataclass, field
 
 from autoscaler.model import kinds
 from autoscaler.model.admission import admit
-from autoscaler.model.kinds import Kind, Obj, annotations_of, controller_of, get_path
+from autoscaler.model.kinds import Kind, get_path
 from autoscaler.model.marks import TEMPLATE_HASH
 from autoscaler.model.pods import Pod, PodTemplate
 from autoscaler.model.selectors import required_node_terms
 from autoscaler.model.snapshot import Snapshot
+from autoscaler.model.workloads import Workload
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
@@ -18,26 +19,25 @@ _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 class Running:
     pods: list[Pod] = field(default_factory=list)
     """Less those that have ended or are ending."""
-    replica_sets: list[Obj] = field(default_factory=list)
+    replica_sets: list[Workload] = field(default_factory=list)
 
-    def replicas(self, former: Obj | None) -> int:
+    def replicas(self, former: Workload | None) -> int:
         """How many it is meant to have. `former` is the workload as the cluster has it, if we know."""
         if former:
-            return int(get_path(former, "spec", "replicas", default=1))
-        active = [each for each in self.replica_sets if get_path(each, "spec", "replicas")]
-        noted = {annotations_of(each).get("deployment.kubernetes.io/desired-replicas", "") for each in active}
-        if numbers := [int(text) for text in noted if text.isdecimal() and len(text) < 11]:
-            return max(numbers)
-        return sum(each["spec"]["replicas"] for each in active) or len(self.pods)
+            return former.replicas
+        active = [each for each in self.replica_sets if each.states_replicas and each.replicas]
+        if noted := [each.desired_replicas for each in active if each.desired_replicas is not None]:
+            return max(noted)
+        return sum(each.replicas for each in active) or len(self.pods)
 
-    def is_like(self, workload: Obj, former: Obj | None, snapshot: Snapshot) -> bool:
+    def is_like(self, workload: Workload, former: Workload | None, snapshot: Snapshot) -> bool:
         """Whether the workload's template asks of a node just what the present one does."""
 
-        def admitted(owner: Obj) -> PodTemplate:
-            return admit(snapshot, owner["spec"]["template"], workload["metadata"]["namespace"], "pod", None).template
+        def admitted(owner: Workload) -> PodTemplate:
+            return admit(snapshot, owner.template, workload.namespace, "pod", None).template
 
         owners = [former] if former else self.replica_sets
-        present = [admitted(each) for each in owners if get_path(each, "spec", "template", "spec", "containers")]
+        present = [admitted(each) for each in owners if each.pod_spec.get("containers")]
         present = present or list({pod.template for pod in self.pods})
         return not present or _demands(admitted(workload)) in map(_demands, present)
 
@@ -65,9 +65,10 @@ def find_running(snapshot: Snapshot) -> dict[tuple[str, str], Running]:
     """By the kind and key of each controller of a pod or ReplicaSet."""
     found: defaultdict[tuple[str, str], Running] = defaultdict(Running)
     deployment_of = {}
-    for key, replica_set in snapshot.of(kinds.REPLICA_SET).items():
-        if reference := controller_of(replica_set):
-            owner = reference.get("kind", ""), f"{replica_set['metadata']['namespace']}/{reference.get('name')}"
+    for key, replica_set in snapshot.workloads[kinds.REPLICA_SET].items():
+        if replica_set.parent:
+            parent_kind, parent_name = replica_set.parent
+            owner = parent_kind, f"{replica_set.namespace}/{parent_name}"
             deployment_of[key] = owner
             found[owner].replica_sets.append(replica_set)
     by_template: defaultdict[PodTemplate, list[Pod]] = defaultdict(list)

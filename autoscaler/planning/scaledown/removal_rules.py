@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
-from autoscaler.model.kinds import GPU, key_of
+from autoscaler.model.kinds import GPU
 from autoscaler.model.options import Consolidate
 from autoscaler.model.outages import kept_by_outage
 from autoscaler.model.pods import Pod
@@ -157,7 +157,7 @@ class RemovalRules:
 
     def spend(self, spent: Spent, node: SimNode) -> Spent:
         """What is spent once this node has gone too."""
-        jobs = [key_of(job) for _, job in charged_jobs(self._valued(self.evicted(node)), self._cluster.snapshot)]
+        jobs = [job.key for _, job in charged_jobs(self._valued(self.evicted(node)), self._cluster.snapshot)]
         return Spent(
             spent.retries + Counter(jobs) if jobs else spent.retries,
             spent.machines + Counter([node.pool]),

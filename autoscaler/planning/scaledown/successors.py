@@ -11,16 +11,17 @@ from msgspec.structs import replace
 
 from autoscaler.model import kinds
 from autoscaler.model.admission import admit, with_default_class
-from autoscaler.model.kinds import Obj, annotations_of, get_path, key_of
+from autoscaler.model.claims import pending_claim
+from autoscaler.model.kinds import Obj, get_path
 from autoscaler.model.pods import Owner, Pod, PodTemplate, pod_from
 from autoscaler.model.quantities import format_quantity
 from autoscaler.model.snapshot import Snapshot
+from autoscaler.model.workloads import Workload
 from autoscaler.planning.scaledown.successor_spec import with_demands_of
 from autoscaler.planning.state.cluster_state import ClusterState
 from autoscaler.planning.state.volumes import claim_name
-from autoscaler.planning.state.workloads import controller, deployment_name
+from autoscaler.planning.state.workloads import controller
 
-_REVISION = "deployment.kubernetes.io/revision"
 # An ephemeral volume's claim is named after the volume. No real volume has a dot in its name.
 _NEW_CLAIM = ".successor"
 
@@ -45,16 +46,15 @@ class Successors:
         successor = replace(pod, template=pod_template)
         for volume in pod_template.spec.get("volumes", ()):
             if volume.get("name", "").endswith(_NEW_CLAIM):
-                meta = {"name": claim_name(successor, volume), "namespace": pod_template.namespace}
-                claim = {"metadata": meta, "spec": self._claim_spec(volume), "status": {"phase": "Pending"}}
-                self._claims.setdefault(key_of(claim), claim)
+                claim = pending_claim(pod_template.namespace, claim_name(successor, volume), self._claim_spec(volume))
+                self._claims.setdefault(claim.key, claim)
         return successor
 
     def fixed_node(self, pod: Pod) -> str:
         """The node that the pod's template names, if any. No scheduler has a say in where such a successor goes."""
         if pod.template not in self._fixed_nodes:
-            spec = get_path(controller(pod.template, self._snapshot), "spec", "template", "spec", default={})
-            self._fixed_nodes[pod.template] = spec.get("nodeName", "")
+            own = controller(pod.template, self._snapshot)
+            self._fixed_nodes[pod.template] = own.pod_spec.get("nodeName", "") if own else ""
         return self._fixed_nodes[pod.template]
 
     def _next_pod_template(self, pod: Pod) -> PodTemplate:
@@ -73,7 +73,7 @@ class Successors:
         if key not in self._admitted:
             own = controller(pod_template, self._snapshot)
             sources = [own, self._newest_version(own)] if own else []
-            templates = [template for source in sources if (template := get_path(source, "spec", "template", "spec"))]
+            templates = [source.pod_spec for source in sources if source and source.pod_spec]
             if len(templates) == 2 and templates[0] == templates[1]:
                 del templates[1]
             self._admitted[key] = [
@@ -82,15 +82,17 @@ class Successors:
             ]
         return self._admitted[key]
 
-    def _newest_version(self, replica_set: Obj) -> Obj | None:
-        """The Deployment above a ReplicaSet or, as Gardener's role cannot read that, its newest ReplicaSet."""
-        key = _deployment_of(replica_set)
-        return self._snapshot.of(kinds.DEPLOYMENT).get(key) or self._newest_sets.get(key)
+    def _newest_version(self, replica_set: Workload) -> Workload | None:
+        """The Deployment above a ReplicaSet or, as a live snapshot holds no Deployments, its newest ReplicaSet."""
+        key = f"{replica_set.namespace}/{replica_set.deployment_name}"
+        return self._snapshot.workloads[kinds.DEPLOYMENT].get(key) or self._newest_sets.get(key)
 
     @cached_property
-    def _newest_sets(self) -> dict[str, Obj]:
-        in_use = [one for one in self._snapshot.of(kinds.REPLICA_SET).values() if get_path(one, "spec", "template")]
-        return {key: one for one in sorted(in_use, key=_revision) if (key := _deployment_of(one))}
+    def _newest_sets(self) -> dict[str, Workload]:
+        """By the key of their Deployment."""
+        in_use = [one for one in self._snapshot.workloads[kinds.REPLICA_SET].values() if one.template]
+        in_use.sort(key=lambda one: one.revision or 0)
+        return {f"{one.namespace}/{one.deployment_name}": one for one in in_use if one.deployment_name}
 
     def _renewed(self, volume: Obj) -> Obj:
         """A generic ephemeral volume dies with its pod, and a new one is made where the successor lands.
@@ -119,14 +121,3 @@ def describe(successor: Pod, snapshot: Snapshot) -> str:
     if grown:
         return f"the successor of pod {successor.key} (its template asks for {' and '.join(sorted(grown))})"
     return f"pod {successor.key}"
-
-
-def _deployment_of(replica_set: Obj) -> str:
-    name = deployment_name(replica_set)
-    return name and f"{replica_set['metadata']['namespace']}/{name}"
-
-
-def _revision(replica_set: Obj) -> tuple[int, str]:
-    """Sorts whole numbers without parsing text that anyone may have edited."""
-    text = annotations_of(replica_set).get(_REVISION, "")
-    return len(text), text

@@ -160,7 +160,7 @@ class Simulator:
             view.mirror(kind, snapshot.of(kind) if self._with_devices else {})
         shared = {k: s for k, s in snapshot.of(kinds.RESOURCE_SLICE).items() if not get_path(s, "spec", "nodeName")}
         view.mirror(kinds.RESOURCE_SLICE, shared if self._with_devices else {})
-        view.mirror(kinds.CLAIM, cluster.volumes.claims)
+        view.mirror(kinds.CLAIM, {key: claim.obj for key, claim in cluster.volumes.claims.items()})
         namespaces = {
             name: {"metadata": {"name": name, "labels": labels}} for name, labels in cluster.namespaces.items()
         }
@@ -211,7 +211,7 @@ class Simulator:
         scheduler.remove_pod(key)
         if unbound := [claim for claim in claim_keys(pod) if self.cluster.volumes.is_unbound(claim)]:
             for claim in unbound:
-                view.put(kinds.CLAIM, self.cluster.volumes.claims[claim])
+                view.put(kinds.CLAIM, self.cluster.volumes.claims[claim].obj)
             for volume in list(view.of(kinds.VOLUME).values()):
                 if get_path(volume, "status", "phase") == "Available":
                     view.put(kinds.VOLUME, volume)

@@ -6,11 +6,11 @@ from collections.abc import Mapping, Sequence
 
 from autoscaler.model import kinds
 from autoscaler.model.admission import admit
-from autoscaler.model.kinds import Obj, get_path
 from autoscaler.model.nodes import Node
 from autoscaler.model.pods import Owner, Pod, PodTemplate
 from autoscaler.model.selectors import tolerates, wants_node
 from autoscaler.model.snapshot import Snapshot
+from autoscaler.model.workloads import Workload
 from autoscaler.planning.state.sim_nodes import fits
 
 
@@ -24,15 +24,14 @@ def daemon_name(pod: Pod) -> str:
 class Daemons:
     def __init__(self, snapshot: Snapshot, pods_by_node: Mapping[str, Sequence[Pod]]) -> None:
         self._pods_by_node = pods_by_node
-        self._daemon_sets = snapshot.of(kinds.DAEMON_SET)
+        self._daemon_sets = snapshot.workloads[kinds.DAEMON_SET]
         self._live: dict[str, dict[str, PodTemplate]] = {}
         self._declared: dict[str, PodTemplate] = {}
         for key, daemon_set in sorted(self._daemon_sets.items()):
-            meta = daemon_set["metadata"]
-            if "deletionTimestamp" not in meta:
-                owner = Owner("apps/v1", "DaemonSet", meta["name"], meta.get("uid", key))
-                template = get_path(daemon_set, "spec", "template", default={})
-                self._declared[key] = admit(snapshot, template, meta["namespace"], meta["name"], owner).template
+            if not daemon_set.is_deleting:
+                owner = Owner("apps/v1", "DaemonSet", daemon_set.name, daemon_set.uid or key)
+                pod = admit(snapshot, daemon_set.template, daemon_set.namespace, daemon_set.name, owner)
+                self._declared[key] = pod.template
 
     def beside(
         self, node: Node, *, siblings: Sequence[str] = (), newest: Sequence[str] = (), examples: Sequence[str] = ()
@@ -91,11 +90,9 @@ def _size(pod_template: PodTemplate) -> tuple[int, int]:
     return pod_template.requests.get("cpu", 0), pod_template.requests.get("memory", 0)
 
 
-def _is_rolling_out(daemon_set: Obj, live: PodTemplate) -> bool:
+def _is_rolling_out(daemon_set: Workload, live: PodTemplate) -> bool:
     """Whether the live pod may have been made from an earlier template."""
-    generation = daemon_set["metadata"].get("generation", 0)
-    if not (status := daemon_set.get("status")):
-        return live.labels.get("pod-template-generation", str(generation)) != str(generation)
-    pods = status.get("currentNumberScheduled", status.get("desiredNumberScheduled", 0))
-    is_seen = status.get("observedGeneration", generation) >= generation
-    return not is_seen or bool(status.get("updatedNumberScheduled", 0) < pods)
+    if daemon_set.is_rolled_out is not None:
+        return not daemon_set.is_rolled_out
+    generation = str(daemon_set.generation)
+    return live.labels.get("pod-template-generation", generation) != generation

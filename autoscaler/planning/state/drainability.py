@@ -5,13 +5,14 @@ from collections.abc import Iterable, Iterator
 
 from autoscaler.model import kinds
 from autoscaler.model.errors import InputError
-from autoscaler.model.kinds import CA_PREFIX, DO_NOT_DISRUPT, Obj, get_path, key_of
+from autoscaler.model.kinds import CA_PREFIX, DO_NOT_DISRUPT
 from autoscaler.model.options import Options
 from autoscaler.model.pods import Pod, PodTemplate
 from autoscaler.model.reasons import Code, Reason
 from autoscaler.model.selectors import selects
 from autoscaler.model.snapshot import Snapshot
 from autoscaler.model.times import parse_duration
+from autoscaler.model.workloads import Workload
 from autoscaler.planning.state.jobs import evictions_left, job_of
 from autoscaler.planning.state.sim_nodes import is_placeholder
 from autoscaler.planning.state.workloads import SURGE, controller_kind, surge_of
@@ -57,11 +58,11 @@ def _unfinished_job(pod: Pod, snapshot: Snapshot, options: Options) -> Reason | 
     return None if evictions_left(job, pod.template) else _would_fail(pod, job)
 
 
-def _would_fail(pod: Pod, job: Obj) -> Reason:
-    return Reason(Code.JOB, f"evicting pod {pod.key} would fail Job {job['metadata']['name']}, which has no retry left")
+def _would_fail(pod: Pod, job: Workload) -> Reason:
+    return Reason(Code.JOB, f"evicting pod {pod.key} would fail Job {job.name}, which has no retry left")
 
 
-def charged_jobs(pods: Iterable[Pod], snapshot: Snapshot) -> Iterator[tuple[Pod, Obj]]:
+def charged_jobs(pods: Iterable[Pod], snapshot: Snapshot) -> Iterator[tuple[Pod, Workload]]:
     """Each pod whose eviction costs its Job a retry that we have to count, with that Job."""
     for pod in pods:
         if (job := job_of(pod.template, snapshot)) and pod.template.annotations.get(_SAFE_TO_EVICT) != "true":
@@ -72,8 +73,8 @@ def job_refusal(spent: Counter[str], pods: Iterable[Pod], snapshot: Snapshot) ->
     """Why these evictions would fail a Job, on top of those that are `spent` by its key."""
     added: Counter[str] = Counter()
     for pod, job in charged_jobs(pods, snapshot):
-        added[key_of(job)] += 1
-        if spent[key_of(job)] + added[key_of(job)] > evictions_left(job, pod.template):
+        added[job.key] += 1
+        if spent[job.key] + added[job.key] > evictions_left(job, pod.template):
             return _would_fail(pod, job)
     return None
 
@@ -90,10 +91,10 @@ def _orphaned(pod: Pod, snapshot: Snapshot, options: Options) -> Reason | None:
     owner = pod.template.owner
     if owner is None or (kind := controller_kind(owner)) is None or kind in snapshot.unreadable:
         return None
-    controller = snapshot.of(kind).get(f"{pod.template.namespace}/{owner.name}")
+    controller = snapshot.workloads[kind].get(f"{pod.template.namespace}/{owner.name}")
     if controller is None:
         return Reason(Code.NOT_REPLICATED, f"pod {pod.key} belongs to {owner.kind} {owner.name}, which is not found")
-    if kind is not kinds.JOB and get_path(controller, "spec", "replicas", default=1) < options.min_replica_count:
+    if kind is not kinds.JOB and controller.replicas < options.min_replica_count:
         return Reason(Code.NOT_REPLICATED, f"pod {pod.key} has fewer than {options.min_replica_count} replicas")
     return None
 
@@ -132,26 +133,28 @@ class Budgets:
     """The cluster's disruption budgets. One that allows any disruption only paces a drain: its pods go in turn."""
 
     def __init__(self, snapshot: Snapshot) -> None:
-        self._snapshot, self._budgets = snapshot, snapshot.of(kinds.BUDGET)
+        self._snapshot, self._budgets = snapshot, snapshot.budgets
         self._by_namespace: defaultdict[str, list[str]] = defaultdict(list)
         for key, budget in self._budgets.items():
-            self._by_namespace[budget["metadata"]["namespace"]].append(key)
+            self._by_namespace[budget.namespace].append(key)
         self._broken = {key.partition("/")[0]: key for kind, key in snapshot.rejected if kind is kinds.BUDGET}
         self._are_hidden = kinds.BUDGET in snapshot.unreadable
         self._covering: dict[PodTemplate, list[str]] = {}
 
     def covering(self, template: PodTemplate) -> list[str]:
+        """The keys of the budgets that select these pods."""
         if template not in self._covering:
             keys = self._by_namespace[template.namespace]
-            self._covering[template] = [
-                k for k in keys if selects(get_path(self._budgets[k], "spec", "selector"), template.labels)
-            ]
+            self._covering[template] = [key for key in keys if selects(self._budgets[key].selector, template.labels)]
         return self._covering[template]
 
     def pinning(self, pod: Pod) -> str:
         """The budget that would refuse the pod's eviction now, if any."""
-        budgets = ((key, self._budgets[key]) for key in self.covering(pod.template))
-        return next((key for key, budget in budgets if _counts(pod, budget) and not _allowed(budget)), "")
+        for key in self.covering(pod.template):
+            budget = self._budgets[key]
+            if budget.is_charged_for(pod) and not budget.disruptions_allowed:
+                return key
+        return ""
 
     def refusal(self, pods: Iterable[Pod]) -> Reason | None:
         for pod in pods:
@@ -174,18 +177,3 @@ def has_opted_in(pod: Pod) -> bool:
 
 def pinned(pod: Pod, budget: str) -> Reason:
     return Reason(Code.BUDGET, f"evicting pod {pod.key} would exceed disruption budget {budget}, which allows 0")
-
-
-def _allowed(budget: Obj) -> int:
-    status = budget.get("status", {})
-    is_stale = status.get("observedGeneration", 0) < budget["metadata"].get("generation", 0)
-    return 0 if is_stale else int(status.get("disruptionsAllowed", 0))
-
-
-def _counts(pod: Pod, budget: Obj) -> bool:
-    """Whether the eviction API charges the budget for this pod."""
-    if pod.ready or pod.phase == "Pending":
-        return pod.phase != "Pending"
-    status = budget.get("status", {})
-    always = get_path(budget, "spec", "unhealthyPodEvictionPolicy") == "AlwaysAllow"
-    return not (always or status.get("currentHealthy", 0) >= status.get("desiredHealthy", 0) > 0)

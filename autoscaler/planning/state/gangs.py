@@ -7,7 +7,6 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from autoscaler.model import kinds
-from autoscaler.model.kinds import annotations_of, get_path
 from autoscaler.model.pods import Pod, PodTemplate
 from autoscaler.model.reasons import Notice
 from autoscaler.model.snapshot import Snapshot
@@ -38,10 +37,9 @@ class Gang:
         template = self.pods[0].template
         if snapshot.taken_at >= max(pod.created for pod in self.pods) + _BATCH_TIME:
             return False
-        spec = get_path(controller(template, snapshot), "spec", default={})
-        wanted = spec.get("replicas", spec.get("parallelism", 0))
+        workload = controller(template, snapshot)
         made = sum(pod.template.owner == template.owner for pod in snapshot.pods.values())
-        return bool(made < min(wanted, spec.get("completions", wanted)))
+        return workload is not None and made < workload.replicas
 
 
 def gang_of(template: PodTemplate, snapshot: Snapshot) -> Gang | None:
@@ -85,4 +83,4 @@ def _annotation(template: PodTemplate, snapshot: Snapshot) -> str:
     if ALL_OR_NOTHING in template.annotations:
         return template.annotations[ALL_OR_NOTHING]
     owner = controller(template, snapshot)
-    return annotations_of(owner).get(ALL_OR_NOTHING, "false") if owner else "false"
+    return owner.annotations.get(ALL_OR_NOTHING, "false") if owner else "false"

@@ -3,34 +3,36 @@
 import sys
 
 from autoscaler.model import kinds
-from autoscaler.model.kinds import Obj, get_path
+from autoscaler.model.kinds import Obj
 from autoscaler.model.pods import PodTemplate
 from autoscaler.model.schemas import INDEX_FAILURES
 from autoscaler.model.snapshot import Snapshot
+from autoscaler.model.workloads import Workload
 
 _DEFAULT_BACKOFF_LIMIT = 6
 # What a container exits with when it is told to stop, and when it is killed.
 _EXIT_CODES = {143, 137}
 
 
-def job_of(template: PodTemplate, snapshot: Snapshot) -> Obj | None:
+def job_of(template: PodTemplate, snapshot: Snapshot) -> Workload | None:
     owner = template.owner
     if owner and (owner.kind, owner.api_version) == (kinds.JOB.name, kinds.JOB.api_version):
-        return snapshot.of(kinds.JOB).get(f"{template.namespace}/{owner.name}")
+        return snapshot.workloads[kinds.JOB].get(f"{template.namespace}/{owner.name}")
     return None
 
 
-def evictions_left(job: Obj, template: PodTemplate) -> int:
-    spec = job.get("spec", {})
-    action = _action(get_path(spec, "podFailurePolicy", "rules", default=()))
+def evictions_left(job: Workload, template: PodTemplate) -> int:
+    action = _action(job.failure_rules)
     if action != "Count":
         return sys.maxsize if action == "Ignore" else 0
-    if "backoffLimitPerIndex" in spec:
+    default_limit = _DEFAULT_BACKOFF_LIMIT
+    if job.backoff_limit_per_index is not None:
         failures = template.annotations.get(INDEX_FAILURES, "0")
-        if not failures.isdecimal() or int(failures[:10]) >= spec["backoffLimitPerIndex"]:
+        if not failures.isdecimal() or int(failures[:10]) >= job.backoff_limit_per_index:
             return 0
-    limit = spec.get("backoffLimit", sys.maxsize if "backoffLimitPerIndex" in spec else _DEFAULT_BACKOFF_LIMIT)
-    return max(0, int(limit) - int(get_path(job, "status", "failed", default=0)))
+        default_limit = sys.maxsize
+    limit = default_limit if job.backoff_limit is None else job.backoff_limit
+    return max(0, limit - job.failed_pods)
 
 
 def _action(rules: list[Obj]) -> str:

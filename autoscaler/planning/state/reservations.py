@@ -13,7 +13,7 @@ import msgspec
 
 from autoscaler.model import kinds
 from autoscaler.model.errors import InputError
-from autoscaler.model.kinds import CA_PREFIX, Obj, controller_of, get_path, key_of
+from autoscaler.model.kinds import CA_PREFIX, Obj, get_path, key_of
 from autoscaler.model.pods import Pod, PodTemplate
 from autoscaler.model.quantities import format_resources, parse_resources, total
 from autoscaler.model.reasons import Notice
@@ -174,9 +174,9 @@ def _owns(snapshot: Snapshot, spec: _Spec, pod_template: PodTemplate) -> bool:
     if pod_template.owner:
         controllers.append(_Controller(pod_template.owner.kind, pod_template.owner.name))
         kind = {"ReplicaSet": kinds.REPLICA_SET, "Job": kinds.JOB}.get(pod_template.owner.kind)
-        owner = snapshot.of(kind).get(f"{pod_template.namespace}/{pod_template.owner.name}") if kind else None
-        if parent := owner and controller_of(owner):
-            controllers.append(_Controller(parent.get("kind", ""), parent.get("name", "")))
+        owner = snapshot.workloads[kind].get(f"{pod_template.namespace}/{pod_template.owner.name}") if kind else None
+        if owner and owner.parent:
+            controllers.append(_Controller(*owner.parent))
     return any(
         (rule.controller is None or rule.controller in controllers)
         and (rule.label_selector is None or selects(msgspec.to_builtins(rule.label_selector), pod_template.labels))

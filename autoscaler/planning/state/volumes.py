@@ -6,9 +6,10 @@ from collections.abc import Iterable, Iterator
 
 from autoscaler.model import kinds
 from autoscaler.model.admission import with_default_class
-from autoscaler.model.kinds import ZONE, Kind, Obj, annotations_of, get_path, labels_of
+from autoscaler.model.claims import pending_claim
+from autoscaler.model.kinds import ZONE, Kind, Obj, get_path, labels_of
 from autoscaler.model.pods import Pod
-from autoscaler.model.quantities import Resources, parse_quantity
+from autoscaler.model.quantities import Resources
 from autoscaler.model.snapshot import Snapshot
 from autoscaler.planning.state.local_storage import LocalStorage
 from autoscaler.planning.state.sim_nodes import SimNode
@@ -18,8 +19,6 @@ ATTACHMENTS = "attachments/"
 # Likewise for a class's storage on one node. The scheduler checks each claim against it, but adds none up.
 _STORAGE = ATTACHMENTS + "MiB/"
 _NO_PROVISIONER = "kubernetes.io/no-provisioner"
-_BOUND = "pv.kubernetes.io/bind-completed"
-_SELECTED_NODE = "volume.kubernetes.io/selected-node"
 
 
 def scheduled_volumes(spec: Obj) -> list[Obj]:
@@ -40,7 +39,7 @@ def claim_keys(pod: Pod) -> list[str]:
 
 class Volumes:
     def __init__(self, snapshot: Snapshot, pending: Iterable[Pod]) -> None:
-        self.claims = dict(snapshot.of(kinds.CLAIM))
+        self.claims = dict(snapshot.claims)
         self._volumes = snapshot.of(kinds.VOLUME)
         self._classes = snapshot.of(kinds.STORAGE_CLASS)
         self.local = LocalStorage(snapshot)
@@ -60,12 +59,11 @@ class Volumes:
         """Add the claim that the ephemeral volume controller will make, if it has not yet."""
         spec = get_path(volume, "ephemeral", "volumeClaimTemplate", "spec", default={})
         spec = with_default_class(self._classes, spec)
-        meta = {"name": claim_name(pod, volume), "namespace": pod.template.namespace}
-        claim = {"metadata": meta, "spec": spec, "status": {"phase": "Pending"}}
-        self.claims.setdefault(kinds.key_of(claim), claim)
+        claim = pending_claim(pod.template.namespace, claim_name(pod, volume), spec)
+        self.claims.setdefault(claim.key, claim)
 
     def is_unbound(self, key: str) -> bool:
-        return key in self.claims and not get_path(self.claims[key], "spec", "volumeName")
+        return key in self.claims and not self.claims[key].volume_name
 
     def provisioned(self, nodes: Iterable[SimNode]) -> Iterator[tuple[Kind, Obj]]:
         """Plays the provisioner for claims that several pods wait for: the first to land decides the zone."""
@@ -81,9 +79,8 @@ class Volumes:
                     term = {"matchExpressions": [{"key": ZONE, "operator": "In", "values": [zone]}]}
                     spec["nodeAffinity"] = {"required": {"nodeSelectorTerms": [term]}}
                 yield kinds.VOLUME, {"metadata": {"name": name}, "spec": spec}
-                meta = claim["metadata"] | {"annotations": {_BOUND: "yes"}}
-                claim = {"metadata": meta, "spec": claim["spec"] | {"volumeName": name}, "status": {"phase": "Bound"}}
-            yield kinds.CLAIM, claim
+                claim = claim.bound_to(name)
+            yield kinds.CLAIM, claim.obj
 
     def likeness(self, pod: Pod) -> list[object]:
         """Equal for pods whose volumes allow the same nodes, such as the replicas of a StatefulSet in one zone."""
@@ -92,22 +89,21 @@ class Volumes:
 
     def _likeness(self, key: str) -> object:
         claim = self.claims.get(key)
-        if claim is None or self._users[key] > 1 or "deletionTimestamp" in claim["metadata"]:
+        if claim is None or self._users[key] > 1 or claim.is_deleting:
             return key
-        notes, spec = annotations_of(claim), claim.get("spec", {})
-        if not spec.get("volumeName"):
-            return spec, notes.get(_SELECTED_NODE)
-        volume = self._volumes.get(spec["volumeName"])
-        if volume is None or "ReadWriteOncePod" in spec.get("accessModes", ()):
+        if not claim.volume_name:
+            return claim.spec, claim.selected_node or None
+        volume = self._volumes.get(claim.volume_name)
+        if volume is None or claim.is_for_one_pod:
             return key
-        is_bound = _BOUND in notes
-        return get_path(volume, "spec", "nodeAffinity"), labels_of(volume), self._driver(key), is_bound
+        return get_path(volume, "spec", "nodeAffinity"), labels_of(volume), self._driver(key), claim.is_bound
 
     def _driver(self, key: str) -> str:
-        spec = get_path(self.claims.get(key), "spec", default={})
-        if volume := self._volumes.get(spec.get("volumeName", "")):
+        if (claim := self.claims.get(key)) is None:
+            return ""
+        if volume := self._volumes.get(claim.volume_name):
             return str(get_path(volume, "spec", "csi", "driver", default=""))
-        return str(get_path(self._classes.get(spec.get("storageClassName", "")), "provisioner", default=""))
+        return str(get_path(self._classes.get(claim.storage_class), "provisioner", default=""))
 
     def attachments(self, pod: Pod) -> Resources:
         """A claim that several pending pods share may cost one attachment or many; that is left to the proof."""
@@ -118,10 +114,9 @@ class Volumes:
     def _storage_wanted(self, keys: Iterable[str]) -> Counter[str]:
         wanted: Counter[str] = Counter()
         for key in filter(self.is_unbound, keys):
-            spec = self.claims[key].get("spec", {})
-            if (name := spec.get("storageClassName")) in self.local.classes:
-                size = parse_quantity("storage", get_path(spec, "resources", "requests", "storage", default=0))
-                wanted[_STORAGE + name] += math.ceil(size / 2**20)
+            claim = self.claims[key]
+            if claim.storage_class in self.local.classes:
+                wanted[_STORAGE + claim.storage_class] += math.ceil(claim.size / 2**20)
         return wanted
 
     def _storage_left(self, node: SimNode) -> Resources:

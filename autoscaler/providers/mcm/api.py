@@ -62,7 +62,7 @@ class McmApi:
         for obj in (deployment, *sets, *machines):
             snapshot.add(obj)
         if self._cache:
-            snapshot.objects[kinds.DEPLOYMENT] = dict(self._cache.live.of(kinds.DEPLOYMENT))
+            snapshot.workloads[kinds.DEPLOYMENT] = dict(self._cache.live.workloads[kinds.DEPLOYMENT])
             snapshot.nodes = dict(self._cache.live.nodes)
         else:
             with suppress(ApiError):

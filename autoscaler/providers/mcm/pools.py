@@ -42,8 +42,8 @@ def read_hints(snapshot: Snapshot) -> PoolHints:
     # New nodes get a label with their Kubernetes version, which no template has. Gardener runs one kube-proxy
     # DaemonSet for each pool and version, and its node selector gives the value away.
     versions: dict[str, list[str]] = {}
-    for daemon in snapshot.of(kinds.DAEMON_SET).values():
-        selector = get_path(daemon, "spec", "template", "spec", "nodeSelector", default={})
+    for daemon in snapshot.workloads[kinds.DAEMON_SET].values():
+        selector = daemon.pod_spec.get("nodeSelector", {})
         if VERSION_LABEL in selector:
             versions.setdefault(selector.get(POOL_LABEL, ""), []).append(selector[VERSION_LABEL])
     text = get_path(snapshot.of(kinds.CONFIG_MAP).get(PRIORITY_CONFIG_MAP), "data", "priorities", default="")

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 
 from autoscaler.model.errors import InputError
-from autoscaler.model.kinds import DEPLOYMENT, get_path
+from autoscaler.model.kinds import DEPLOYMENT
 from autoscaler.model.reasons import Code, Reason
 from autoscaler.model.snapshot import Snapshot
 
@@ -46,13 +46,14 @@ class McmStatus:
 
 def read_mcm_status(snapshot: Snapshot, namespace: str, version: str = "") -> McmStatus:
     """A `version` that is given overrides the image's tag."""
-    deployment = snapshot.of(DEPLOYMENT).get(f"{namespace}/{NAME}")
-    for container in get_path(deployment, "spec", "template", "spec", "containers", default=()):
+    deployment = snapshot.workloads[DEPLOYMENT].get(f"{namespace}/{NAME}")
+    containers = deployment.pod_spec.get("containers", []) if deployment else []
+    for container in containers:
         # The provider's sidecar has a longer name, and version numbers of its own.
         repository, _, tag = container.get("image", "").partition("@")[0].rpartition("/")[2].partition(":")
         if not version and NAME in (repository, container.get("name")) and re.match(r"v?\d+\.\d+", tag):
             version = tag
-    down = deployment is not None and not get_path(deployment, "status", "availableReplicas")
+    down = deployment is not None and not deployment.available_replicas
     return McmStatus(
         release=parse_release(version) if version else None,
         down=Reason(Code.PROVIDER_DOWN, f"Deployment {namespace}/{NAME} has no available replica") if down else None,

@@ -8,8 +8,7 @@ import sys
 from collections import Counter, defaultdict
 from weakref import WeakKeyDictionary
 
-from autoscaler.model import marks
-from autoscaler.model.kinds import get_path
+from autoscaler.model import kinds, marks
 from autoscaler.model.pods import Pod, PodTemplate
 from autoscaler.model.snapshot import Snapshot
 from autoscaler.planning.state.workloads import controller
@@ -87,11 +86,9 @@ class DemandTracker:
 
     def _replicas(self, owner: str) -> int:
         found = controller(self._examples[owner], self._live)
-        return (
-            0
-            if not found or "deletionTimestamp" in found["metadata"]
-            else get_path(found, "spec", "replicas", default=0)
-        )
+        if not found or found.is_deleting or found.kind is kinds.JOB:
+            return 0
+        return found.replicas
 
     def _shape(self, pod: Pod) -> tuple[str, Shape]:
         if (known := self._shapes.get(pod.template)) is None:

@@ -82,8 +82,8 @@ def _volume_terms(pod: Pod, snapshot: Snapshot) -> list[list[Obj]]:
     found = []
     for volume in pod.template.spec.get("volumes", ()):
         if "persistentVolumeClaim" in volume or "ephemeral" in volume:
-            claim = snapshot.of(kinds.CLAIM).get(f"{pod.template.namespace}/{claim_name(pod, volume)}")
-            bound = snapshot.of(kinds.VOLUME).get(get_path(claim, "spec", "volumeName"))
+            claim = snapshot.claims.get(f"{pod.template.namespace}/{claim_name(pod, volume)}")
+            bound = snapshot.of(kinds.VOLUME).get(claim.volume_name) if claim else None
             terms = get_path(bound, "spec", "nodeAffinity", "required", "nodeSelectorTerms")
             if terms and kinds.HOST not in str(terms) and terms not in found:
                 found.append(terms)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from msgspec.structs import replace
 
 from autoscaler.model import kinds
-from autoscaler.model.kinds import Obj, get_path, labels_of
+from autoscaler.model.kinds import Obj, labels_of
 from autoscaler.model.nodes import Node, is_passing_taint
 from autoscaler.model.pools import MachineState, Pool
 from autoscaler.model.quantities import format_resources
@@ -58,9 +58,9 @@ def objects_in(snapshot: Snapshot) -> Iterator[tuple[str, Obj]]:
         for key, obj in snapshot.of(kind).items():
             spec = obj.get("spec", {})
             if kind is kinds.DAEMON_SET:
-                template = spec.get("template", {})
-                meta = {"labels": get_path(template, "metadata", "labels", default={})}
-                spec = {"template": {"metadata": meta, "spec": plain_spec(template.get("spec", {}))}}
+                daemon_set = snapshot.workloads[kind][key]
+                meta: Obj = {"labels": daemon_set.pod_labels}
+                spec = {"template": {"metadata": meta, "spec": plain_spec(daemon_set.pod_spec)}}
             meta = {field: obj["metadata"][field] for field in ("name", "namespace") if field in obj["metadata"]}
             meta |= {"labels": labels_of(obj)} if kind is kinds.NAMESPACE else {}
             yield (
