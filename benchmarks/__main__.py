@@ -4,7 +4,7 @@ import argparse
 import asyncio
 from pathlib import Path
 
-from autoscaler.controllers.timing import HandOver
+from autoscaler.model.timing import HandOver
 from benchmarks import chart, daemon, handover, inventory, plans, settling
 
 PARTS = ("plans", "daemon", "inventory", "handover", "settling")

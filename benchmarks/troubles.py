@@ -16,8 +16,8 @@ from autoscaler.model import kinds
 from autoscaler.model.errors import ClusterError
 from autoscaler.model.kinds import GPU, labels_of
 from autoscaler.model.options import Consolidate, Options
-from autoscaler.reporting.journal import Errored, Event
 from autoscaler.reporting.logs import JournalLog
+from autoscaler.runtime.journal import Errored, Event
 from autoscaler.sandbox import gardener
 from autoscaler.sandbox.builders import GPU_TAINT, make, pod_template, workload
 from autoscaler.sandbox.faults import FAULT

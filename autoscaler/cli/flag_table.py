@@ -4,12 +4,12 @@ from collections import defaultdict
 from dataclasses import replace
 from typing import Any
 
-from autoscaler.controllers.timing import HandOver, Timing
 from autoscaler.daemon.settings import Settings
 from autoscaler.kube.lease import LeaseSettings
 from autoscaler.model.errors import InputError
 from autoscaler.model.options import Consolidate, Options
 from autoscaler.model.times import format_duration, parse_duration
+from autoscaler.model.timing import HandOver, Timing
 from autoscaler.providers.mcm.status import parse_release
 from autoscaler.providers.state import ProviderSettings
 from autoscaler.settings.flags import SCALE_DOWN_TIMERS, Flag, time_flag

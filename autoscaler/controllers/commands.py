@@ -15,7 +15,7 @@ from autoscaler.model.pods import Pod
 from autoscaler.model.pools import Pool
 from autoscaler.providers.protocol import Confirm, Refused
 from autoscaler.providers.state import PoolState, Replacement
-from autoscaler.reporting.journal import Event
+from autoscaler.runtime.journal import Event
 
 _NOMINATING = "moving pods to their planned nodes"
 _REMOVING = "removing nodes"

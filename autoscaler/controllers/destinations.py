@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 
 from autoscaler.controllers.drains import Drains
 from autoscaler.controllers.index import ClusterIndex
-from autoscaler.controllers.plans import LatestPlans
 from autoscaler.kube.cache import Change, ClusterCache
 from autoscaler.model import kinds
 from autoscaler.model.clock import Clock
@@ -16,7 +15,8 @@ from autoscaler.model.pods import Pod
 from autoscaler.model.pools import MachineState
 from autoscaler.planning.planner import Destination
 from autoscaler.providers.protocol import DaemonProvider
-from autoscaler.reporting.journal import Journal, Landed, Planned
+from autoscaler.runtime.journal import Journal, Landed, Planned
+from autoscaler.runtime.plans import LatestPlans
 
 _LANDING_TIME = 2.0
 

@@ -17,7 +17,7 @@ from autoscaler.model.plan import Removal
 from autoscaler.model.pods import Pod, PodTemplate
 from autoscaler.model.reasons import Code, Reason
 from autoscaler.model.snapshot import Snapshot
-from autoscaler.reporting.journal import DrainProgressed
+from autoscaler.runtime.journal import DrainProgressed
 
 
 class Phase(IntEnum):

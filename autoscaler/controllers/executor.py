@@ -9,7 +9,6 @@ import structlog
 
 from autoscaler.controllers import commands
 from autoscaler.controllers.drains import Drains
-from autoscaler.controllers.runtime.health import Features
 from autoscaler.kube.cache import ClusterCache
 from autoscaler.kube.client import Client, lacks_permission
 from autoscaler.kube.pod_writes import PodStatusWriter, add_toleration, detach, reattach
@@ -20,7 +19,8 @@ from autoscaler.model.clock import Clock
 from autoscaler.model.errors import ClusterError
 from autoscaler.model.kinds import Obj
 from autoscaler.providers.protocol import DaemonProvider, Refused
-from autoscaler.reporting.journal import Bought, Detached, Evicted, Held, Journal, Reattached, Released, Withdrawn
+from autoscaler.runtime.health import Features
+from autoscaler.runtime.journal import Bought, Detached, Evicted, Held, Journal, Reattached, Released, Withdrawn
 
 _log = structlog.get_logger()
 

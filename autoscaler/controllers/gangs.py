@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from autoscaler.controllers.destinations import Destinations
 from autoscaler.controllers.index import ClusterIndex
-from autoscaler.controllers.plans import LatestPlans
 from autoscaler.kube.cache import ClusterCache
 from autoscaler.model.nodes import Node, is_passing_taint
 from autoscaler.model.pools import MachineState
@@ -17,7 +16,8 @@ from autoscaler.planning.state.gangs import Gang, find_gangs
 from autoscaler.planning.state.provisioning_requests import open_requests
 from autoscaler.planning.state.sim_nodes import fits
 from autoscaler.providers.protocol import DaemonProvider
-from autoscaler.reporting.journal import Planned
+from autoscaler.runtime.journal import Planned
+from autoscaler.runtime.plans import LatestPlans
 
 
 class Incomplete(NamedTuple):

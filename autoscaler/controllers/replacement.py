@@ -24,7 +24,7 @@ from autoscaler.planning.state.fallbacks import Shortage, room_for_return
 from autoscaler.providers.backoff import next_backoff
 from autoscaler.providers.protocol import Inventory
 from autoscaler.providers.state import Backoff, PoolState, ProviderSettings, Replacement
-from autoscaler.reporting.journal import ReplacementEnded
+from autoscaler.runtime.journal import ReplacementEnded
 
 _BACKOFF = ProviderSettings(initial_backoff=3600, max_backoff=24 * 3600, backoff_reset=7 * 24 * 3600)
 _MOST_AVOIDED_NODES = 500

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 from autoscaler.controllers.commands import Executor, MarkNodes, NodeMarks
 from autoscaler.controllers.drains import Drains
-from autoscaler.controllers.runtime.runner import Controller
 from autoscaler.kube.cache import Change, ClusterCache
 from autoscaler.model import marks
 from autoscaler.model.nodes import Node
 from autoscaler.model.pools import MachineState
 from autoscaler.providers.protocol import DaemonProvider, Inventory
-from autoscaler.reporting import journal
+from autoscaler.runtime import journal
+from autoscaler.runtime.runner import Controller
 
 
 @dataclass(eq=False)

@@ -17,12 +17,8 @@ from autoscaler.controllers.handover.registration import RegistrationController
 from autoscaler.controllers.handover.release import ReleaseController
 from autoscaler.controllers.handover.retries import RetryController
 from autoscaler.controllers.index import ClusterIndex
-from autoscaler.controllers.planners import Planners
-from autoscaler.controllers.plans import LatestPlans
 from autoscaler.controllers.reservations.controller import ReservationController
 from autoscaler.controllers.reservations.provisioning_requests import ProvisioningRequestController
-from autoscaler.controllers.runtime.health import OTHER_AUTOSCALER, Brakes, Features, Liveness
-from autoscaler.controllers.runtime.runner import Controller, Runner
 from autoscaler.controllers.scaledown.controller import ScaleDownController
 from autoscaler.controllers.scaledown.drain import DrainController
 from autoscaler.controllers.scaledown.eligibility import Eligibility
@@ -41,12 +37,16 @@ from autoscaler.kube.client import Client
 from autoscaler.kube.election import Election
 from autoscaler.model.clock import Clock
 from autoscaler.model.errors import ClusterError
+from autoscaler.planning.planners import Planners
 from autoscaler.providers.protocol import DaemonProvider
 from autoscaler.reporting.events import EventWriter
 from autoscaler.reporting.history.recorder import HistoryRecorder
 from autoscaler.reporting.history.store import HistoryStore
-from autoscaler.reporting.journal import Journal, Leading
 from autoscaler.reporting.status import StatusWriter
+from autoscaler.runtime.health import OTHER_AUTOSCALER, Brakes, Features, Liveness
+from autoscaler.runtime.journal import Journal, Leading
+from autoscaler.runtime.plans import LatestPlans
+from autoscaler.runtime.runner import Controller, Runner
 
 
 @dataclass(eq=False, kw_only=True)

@@ -9,9 +9,9 @@ from autoscaler.daemon.daemon import Daemon
 from autoscaler.model.kinds import Obj
 from autoscaler.reporting.decision_log import DecisionLog
 from autoscaler.reporting.history.store import HistoryStore
-from autoscaler.reporting.journal import Event, Leading, Planned
 from autoscaler.reporting.page.frame import framed
 from autoscaler.reporting.page.plan import SCRIPTS, report_of
+from autoscaler.runtime.journal import Event, Leading, Planned
 
 
 class LivePage:

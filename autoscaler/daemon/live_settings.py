@@ -10,14 +10,14 @@ from contextlib import asynccontextmanager, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from autoscaler.controllers.timing import Timing
 from autoscaler.inputs.prices import PriceFile
 from autoscaler.kube.cache import Change, ClusterCache
 from autoscaler.model import kinds
 from autoscaler.model.errors import InputError
 from autoscaler.model.options import Options
 from autoscaler.model.snapshot import SETTINGS_CONFIG_MAP
-from autoscaler.reporting.journal import Journal, Reconfigured, SettingsRefused
+from autoscaler.model.timing import Timing
+from autoscaler.runtime.journal import Journal, Reconfigured, SettingsRefused
 from autoscaler.settings.config_map import SOURCE, Overrides, read_overrides
 
 _LOOK_EVERY = 5.0

@@ -14,9 +14,9 @@ from autoscaler.daemon.live_page import LivePage
 from autoscaler.model.times import format_time
 from autoscaler.reporting.decision_log import DecisionLog
 from autoscaler.reporting.history.store import HistoryStore
-from autoscaler.reporting.journal import Planned
 from autoscaler.reporting.metrics import Counters, Gauges
 from autoscaler.reporting.recommendations import Recorder
+from autoscaler.runtime.journal import Planned
 from autoscaler.settings.exported import export
 
 PLAN_LIFETIME = 60.0

@@ -11,7 +11,6 @@ from dataclasses import replace
 import structlog
 from aiohttp import web
 
-from autoscaler.controllers.planners import Planners
 from autoscaler.daemon.daemon import Daemon
 from autoscaler.daemon.routes import make_app
 from autoscaler.daemon.settings import Settings
@@ -21,6 +20,7 @@ from autoscaler.kube.sources import connect
 from autoscaler.model.clock import Clock
 from autoscaler.model.errors import InputError
 from autoscaler.planning.planner import Planner
+from autoscaler.planning.planners import Planners
 from autoscaler.providers.mcm.provider import McmProvider
 from autoscaler.providers.protocol import DaemonProvider
 from autoscaler.reporting import logs

@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from autoscaler.controllers.timing import Timing
 from autoscaler.kube.lease import LeaseSettings
 from autoscaler.model.options import Options
+from autoscaler.model.timing import Timing
 from autoscaler.providers.state import ProviderSettings
 
 

@@ -2,6 +2,7 @@
 
 Each part imports only those below it:
 
+    planners     shares two of them between the controllers
     planner      the asynchronous way in
     core         one plan, drain proof or explanation, from start to end
     result/      the Plan, and the lower bound on its cost

@@ -25,8 +25,8 @@ from autoscaler.replay.meter import Meter
 from autoscaler.replay.objects import put_object, put_pool
 from autoscaler.replay.pods import PodPlayer
 from autoscaler.replay.source import Recording, Warnings
-from autoscaler.reporting import journal
 from autoscaler.reporting.history.entries import HEARTBEAT, Entry, RecordedPool, Shape
+from autoscaler.runtime import journal
 from autoscaler.sandbox.replica import Replica
 from autoscaler.sandbox.sandbox import Sandbox
 from autoscaler.sandbox.world import Pace

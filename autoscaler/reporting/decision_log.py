@@ -14,8 +14,8 @@ from autoscaler.model.errors import InputError
 from autoscaler.model.pods import Pod
 from autoscaler.model.times import format_time
 from autoscaler.model.words import count, some
-from autoscaler.reporting import journal
 from autoscaler.reporting.decisions import CURRENT, LOG_VERSION, PREVIOUS, Decision, read_log
+from autoscaler.runtime import journal
 
 _log = structlog.get_logger()
 

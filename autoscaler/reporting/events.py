@@ -6,8 +6,6 @@ from collections.abc import Iterator
 
 import structlog
 
-from autoscaler.controllers.runtime.health import Features
-from autoscaler.controllers.runtime.runner import Controller
 from autoscaler.kube.cache import Change
 from autoscaler.kube.client import Client, lacks_permission
 from autoscaler.model.clock import NEVER, Clock
@@ -20,7 +18,9 @@ from autoscaler.model.reasons import Code, Reason
 from autoscaler.model.snapshot import SETTINGS_CONFIG_MAP
 from autoscaler.model.times import format_time
 from autoscaler.model.words import count as count_of
-from autoscaler.reporting import journal
+from autoscaler.runtime import journal
+from autoscaler.runtime.health import Features
+from autoscaler.runtime.runner import Controller
 
 _log = structlog.get_logger()
 _MOST_QUEUED = 5000

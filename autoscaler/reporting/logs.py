@@ -12,7 +12,7 @@ from autoscaler.model.pods import Pod
 from autoscaler.model.pools import Pool
 from autoscaler.model.reasons import Notice, Reason
 from autoscaler.model.times import format_time
-from autoscaler.reporting import journal
+from autoscaler.runtime import journal
 
 _log = structlog.get_logger()
 # We log no credential. This is for those that others put into their error messages.

@@ -13,16 +13,16 @@ from prometheus_client import disable_created_metrics as drop_created_series
 from prometheus_client.core import Metric
 from prometheus_client.registry import Collector
 
-from autoscaler.controllers.planners import Planners
-from autoscaler.controllers.plans import LatestPlans
-from autoscaler.controllers.runtime.health import BRAKES, Brakes, Features, Liveness
 from autoscaler.kube.cache import ClusterCache
 from autoscaler.model.clock import Clock
 from autoscaler.model.kinds import GPU
 from autoscaler.model.options import Options
 from autoscaler.model.reasons import Code
-from autoscaler.reporting import journal
+from autoscaler.planning.planners import Planners
 from autoscaler.reporting.node_counts import STATES, count_nodes, is_healthy, shows_backoff
+from autoscaler.runtime import journal
+from autoscaler.runtime.health import BRAKES, Brakes, Features, Liveness
+from autoscaler.runtime.plans import LatestPlans
 
 _CA, _OURS = "cluster_autoscaler_", "shadowscale_"
 _SECONDS = (0.05, 0.1, 0.25, 0.5, 1, 2, 5, 10, 20, 30, 60, 120, 180, 300, 600, 1200)

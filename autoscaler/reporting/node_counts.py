@@ -8,7 +8,7 @@ from autoscaler.model.nodes import Node
 from autoscaler.model.options import Options
 from autoscaler.model.pools import MachineState, Pool
 from autoscaler.model.reasons import Code
-from autoscaler.reporting.journal import Planned
+from autoscaler.runtime.journal import Planned
 
 STATES = ("ready", "unready", "notStarted", "beingDeleted", "unregistered", "longUnregistered")
 

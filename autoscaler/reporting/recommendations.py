@@ -6,16 +6,16 @@ from contextlib import asynccontextmanager
 
 import structlog
 
-from autoscaler.controllers.plans import LatestPlans
 from autoscaler.kube import cache
 from autoscaler.model import kinds
 from autoscaler.model.clock import Clock
 from autoscaler.model.kinds import get_path
 from autoscaler.model.snapshot import Snapshot
-from autoscaler.reporting import journal
 from autoscaler.reporting.comparison import HEARTBEAT, format_changes
 from autoscaler.reporting.decision_log import DecisionLog
 from autoscaler.reporting.decisions import SizeChange, Tally
+from autoscaler.runtime import journal
+from autoscaler.runtime.plans import LatestPlans
 
 _log = structlog.get_logger()
 

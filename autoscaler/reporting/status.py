@@ -7,9 +7,6 @@ from datetime import UTC, datetime
 import structlog
 import yaml
 
-from autoscaler.controllers.plans import LatestPlans
-from autoscaler.controllers.runtime.health import CLUSTER_UNHEALTHY, Brakes, Features
-from autoscaler.controllers.runtime.runner import Controller
 from autoscaler.kube.cache import Change
 from autoscaler.kube.client import ApiError, Client
 from autoscaler.model.errors import ClusterError
@@ -17,9 +14,12 @@ from autoscaler.model.kinds import CA_PREFIX, CONFIG_MAP, Obj
 from autoscaler.model.options import Options
 from autoscaler.model.pools import Pool
 from autoscaler.model.times import format_time
-from autoscaler.reporting import journal
-from autoscaler.reporting.journal import Planned
 from autoscaler.reporting.node_counts import count_nodes, is_healthy, shows_backoff
+from autoscaler.runtime import journal
+from autoscaler.runtime.health import CLUSTER_UNHEALTHY, Brakes, Features
+from autoscaler.runtime.journal import Planned
+from autoscaler.runtime.plans import LatestPlans
+from autoscaler.runtime.runner import Controller
 
 _log = structlog.get_logger()
 _DUMPER = getattr(yaml, "CSafeDumper", yaml.SafeDumper)  # The one in C is ten times as fast, where it is built.

@@ -6,11 +6,11 @@ from collections import deque
 from contextlib import AsyncExitStack, suppress
 from typing import Self, TypeVar
 
-from autoscaler.controllers.planners import Planners
 from autoscaler.daemon.serve import open_daemon
 from autoscaler.daemon.settings import Settings
 from autoscaler.planning.planner import Planner
-from autoscaler.reporting.journal import Event, Leading, Planned
+from autoscaler.planning.planners import Planners
+from autoscaler.runtime.journal import Event, Leading, Planned
 from autoscaler.virtual.loop import PROCESS
 from autoscaler.virtual.plane import VirtualControlPlane
 

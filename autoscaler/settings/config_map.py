@@ -7,7 +7,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from autoscaler.controllers.timing import Timing
 from autoscaler.inputs.prices import parse_prices
 from autoscaler.inputs.text import Broken
 from autoscaler.model import kinds
@@ -16,6 +15,7 @@ from autoscaler.model.kinds import get_path
 from autoscaler.model.options import Consolidate, Options
 from autoscaler.model.reasons import Notice
 from autoscaler.model.snapshot import SETTINGS_CONFIG_MAP, Snapshot
+from autoscaler.model.timing import Timing
 from autoscaler.settings.flags import RULES, SCALE_DOWN_TIMERS, Flag, count, number
 
 SETTINGS_VERSION = 1

@@ -9,10 +9,10 @@ from pathlib import Path
 
 import msgspec
 
-from autoscaler.controllers.timing import Timing
 from autoscaler.model.errors import InputError
 from autoscaler.model.kinds import Obj
 from autoscaler.model.options import Options
+from autoscaler.model.timing import Timing
 from autoscaler.providers.state import ProviderSettings
 from autoscaler.shadow.config import API_VERSION, SchedulerConfig
 

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from autoscaler.controllers.timing import Timing
 from autoscaler.model.disruption import nodes_at_once, parse_window
 from autoscaler.model.errors import InputError
 from autoscaler.model.times import format_duration, parse_duration
+from autoscaler.model.timing import Timing
 
 
 def switch(text: str) -> bool:

@@ -7,8 +7,8 @@ import sys
 import pytest
 import structlog
 
-from autoscaler.controllers.runtime.trigger import Trigger
 from autoscaler.reporting import logs
+from autoscaler.runtime.trigger import Trigger
 from autoscaler.sandbox.control_plane import free_port
 from autoscaler.sandbox.daemon_process import DaemonProcess
 from tests.support import eventually, shadowscale

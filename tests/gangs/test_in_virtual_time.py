@@ -5,11 +5,11 @@ import itertools
 
 import pytest
 
-from autoscaler.controllers.timing import HandOver, Timing
 from autoscaler.model import kinds
 from autoscaler.model.options import Consolidate, Options
+from autoscaler.model.timing import HandOver, Timing
 from autoscaler.planning.state.provisioning_requests import CHECK_CAPACITY
-from autoscaler.reporting import journal
+from autoscaler.runtime import journal
 from autoscaler.sandbox.sandbox import Sandbox
 from autoscaler.virtual.plane import VirtualControlPlane
 from tests.daemon.harness import events, held, refused, resizes, tidy

@@ -7,11 +7,11 @@ import json
 import aiohttp
 import pytest
 
-from autoscaler.controllers.timing import Timing
 from autoscaler.daemon.settings import Settings
 from autoscaler.model import kinds
 from autoscaler.model.errors import InputError
 from autoscaler.model.options import Consolidate, Options
+from autoscaler.model.timing import Timing
 from autoscaler.reporting.history.entries import Entry, PodCount, read_entries, segments_in
 from autoscaler.reporting.history.store import HistoryStore
 from autoscaler.sandbox import builders

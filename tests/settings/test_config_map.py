@@ -6,11 +6,11 @@ from pathlib import Path
 import pytest
 
 import autoscaler
-from autoscaler.controllers.timing import Timing
 from autoscaler.inputs.prices import PriceFile
 from autoscaler.model import kinds
 from autoscaler.model.options import Options
-from autoscaler.reporting import journal
+from autoscaler.model.timing import Timing
+from autoscaler.runtime import journal
 from autoscaler.sandbox.builders import make
 from autoscaler.settings.config_map import KEYS, read_overrides
 from benchmarks.paper import Paper, bought

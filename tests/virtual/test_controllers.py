@@ -13,7 +13,7 @@ from autoscaler.kube.client import ApiError
 from autoscaler.kube.writes import for_each
 from autoscaler.model import kinds
 from autoscaler.model.options import Options
-from autoscaler.reporting import journal
+from autoscaler.runtime import journal
 from autoscaler.sandbox.replica import Replica
 from tests.daemon.harness import node_names, pin, refused, resizes
 from tests.support import eventually, name_of

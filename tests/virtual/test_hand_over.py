@@ -6,10 +6,10 @@ from contextlib import AsyncExitStack
 import pytest
 from structlog.testing import capture_logs
 
-from autoscaler.controllers.timing import HandOver, Timing
 from autoscaler.model import kinds
 from autoscaler.model.kinds import ZONE
-from autoscaler.reporting import journal
+from autoscaler.model.timing import HandOver, Timing
+from autoscaler.runtime import journal
 from tests.daemon.harness import (
     WHOLE,
     deploy_tight_pack,

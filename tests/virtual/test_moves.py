@@ -5,10 +5,10 @@ from datetime import UTC, datetime
 
 import pytest
 
-from autoscaler.controllers.timing import Timing
 from autoscaler.model import kinds
 from autoscaler.model.options import Consolidate, Options
-from autoscaler.reporting import journal
+from autoscaler.model.timing import Timing
+from autoscaler.runtime import journal
 from autoscaler.sandbox.faults import FAULT
 from benchmarks.paper import away_from
 from benchmarks.troubles import LEASE

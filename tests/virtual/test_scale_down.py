@@ -6,7 +6,7 @@ from autoscaler.daemon.settings import Settings
 from autoscaler.model import kinds, marks
 from autoscaler.model.kinds import annotations_of
 from autoscaler.model.options import Consolidate, Options
-from autoscaler.reporting import journal
+from autoscaler.runtime import journal
 from autoscaler.sandbox.builders import make
 from autoscaler.sandbox.replica import Replica
 from tests.daemon.harness import EVICT_FIRST, annotate_node, deleted_nodes, deploy_on, node_names, pin, resizes

@@ -8,9 +8,6 @@ from autoscaler.controllers.destinations import Destinations
 from autoscaler.controllers.drains import Drains
 from autoscaler.controllers.gangs import Gangs
 from autoscaler.controllers.index import ClusterIndex
-from autoscaler.controllers.plans import LatestPlans
-from autoscaler.controllers.runtime.runner import Controller
-from autoscaler.controllers.timing import HandOver
 from autoscaler.kube.cache import Change, ClusterCache
 from autoscaler.kube.client import ApiError, lacks_permission
 from autoscaler.kube.pod_writes import is_refusal
@@ -19,9 +16,12 @@ from autoscaler.model import marks
 from autoscaler.model.clock import NEVER
 from autoscaler.model.nodes import Node
 from autoscaler.model.pods import Pod
+from autoscaler.model.timing import HandOver
 from autoscaler.planning.state.gangs import gang_of
 from autoscaler.providers.protocol import DaemonProvider
-from autoscaler.reporting.journal import Admitted, Event, Journal, NotAdmitted, Planned
+from autoscaler.runtime.journal import Admitted, Event, Journal, NotAdmitted, Planned
+from autoscaler.runtime.plans import LatestPlans
+from autoscaler.runtime.runner import Controller
 
 
 @dataclass(eq=False)

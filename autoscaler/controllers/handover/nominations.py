@@ -13,8 +13,6 @@ from autoscaler.controllers.destinations import Destinations
 from autoscaler.controllers.handover.admission import Refusals
 from autoscaler.controllers.handover.spread_nominations import SpreadNominations
 from autoscaler.controllers.index import ClusterIndex
-from autoscaler.controllers.plans import LatestPlans
-from autoscaler.controllers.runtime.runner import Controller
 from autoscaler.kube.cache import Change, ClusterCache
 from autoscaler.kube.client import lacks_permission
 from autoscaler.kube.writes import for_each
@@ -25,7 +23,9 @@ from autoscaler.model.nodes import Node
 from autoscaler.model.pods import Pod
 from autoscaler.planning.state.provisioning_requests import is_requested_room
 from autoscaler.providers.protocol import Refused
-from autoscaler.reporting.journal import Event, Journal, Landed, Nominated, NominationEnded, NotAdmitted, Planned
+from autoscaler.runtime.journal import Event, Journal, Landed, Nominated, NominationEnded, NotAdmitted, Planned
+from autoscaler.runtime.plans import LatestPlans
+from autoscaler.runtime.runner import Controller
 
 # Each nomination that is dropped makes the scheduler try the other pods again, which drops theirs. Renewing in the
 # middle of that keeps it going for ever, with most nominations off at any moment. So we wait for this long a pause.

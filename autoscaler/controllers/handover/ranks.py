@@ -13,14 +13,14 @@ from dataclasses import dataclass, field
 from autoscaler.controllers.commands import Executor, UnrankNodes
 from autoscaler.controllers.handover.spreads import has_spread
 from autoscaler.controllers.index import ClusterIndex
-from autoscaler.controllers.runtime.runner import Controller
 from autoscaler.kube.cache import Change
 from autoscaler.model import kinds
 from autoscaler.model.clock import next_after
 from autoscaler.model.marks import RANK_TAINTS
 from autoscaler.model.pods import Pod
 from autoscaler.providers.prices import estimate
-from autoscaler.reporting.journal import Event
+from autoscaler.runtime.journal import Event
+from autoscaler.runtime.runner import Controller
 
 
 def rely_on_ranks(waiting: Iterable[tuple[Pod, str]]) -> bool:

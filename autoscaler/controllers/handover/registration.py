@@ -15,8 +15,6 @@ from autoscaler.controllers.destinations import Destinations
 from autoscaler.controllers.drains import Drains
 from autoscaler.controllers.handover.daemons import shut_out_daemons
 from autoscaler.controllers.index import ClusterIndex
-from autoscaler.controllers.runtime.runner import Controller
-from autoscaler.controllers.timing import HandOver
 from autoscaler.kube.cache import Change, ClusterCache
 from autoscaler.kube.writes import AT_ONCE, for_each
 from autoscaler.model import kinds, marks
@@ -24,10 +22,12 @@ from autoscaler.model.clock import NEVER
 from autoscaler.model.nodes import Node
 from autoscaler.model.pods import Pod
 from autoscaler.model.pools import Machine, MachineState, Pool
+from autoscaler.model.timing import HandOver
 from autoscaler.planning.state.daemons import daemon_name
 from autoscaler.providers.protocol import DaemonProvider, Inventory
 from autoscaler.providers.state import Order
-from autoscaler.reporting.journal import DrainProgressed, Event, Joined, Planned
+from autoscaler.runtime.journal import DrainProgressed, Event, Joined, Planned
+from autoscaler.runtime.runner import Controller
 
 
 @dataclass(eq=False, kw_only=True)

@@ -12,16 +12,16 @@ from autoscaler.controllers.handover.admission import Refusals
 from autoscaler.controllers.handover.ranks import rank_nodes, rely_on_ranks
 from autoscaler.controllers.handover.spread_nominations import are_nominated
 from autoscaler.controllers.index import ClusterIndex
-from autoscaler.controllers.plans import LatestPlans
-from autoscaler.controllers.runtime.runner import Controller
-from autoscaler.controllers.timing import Timing
 from autoscaler.kube.cache import Change, ClusterCache
 from autoscaler.model import kinds
 from autoscaler.model.clock import NEVER
 from autoscaler.model.pods import Pod
+from autoscaler.model.timing import Timing
 from autoscaler.planning.state.constraints import constraints_of
 from autoscaler.providers.protocol import DaemonProvider, Inventory
-from autoscaler.reporting.journal import DrainProgressed, Event, NotAdmitted, Planned, ReplacementEnded
+from autoscaler.runtime.journal import DrainProgressed, Event, NotAdmitted, Planned, ReplacementEnded
+from autoscaler.runtime.plans import LatestPlans
+from autoscaler.runtime.runner import Controller
 
 # How long a started node waits for the others if its pods cannot be admitted. Unlike otherwise, they wait with it.
 _BRIEF_HOLD = 30.0

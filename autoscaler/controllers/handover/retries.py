@@ -14,12 +14,12 @@ from autoscaler.controllers.destinations import Destinations
 from autoscaler.controllers.handover.admission import Refusals
 from autoscaler.controllers.handover.spreads import count_placed, in_spread_order
 from autoscaler.controllers.index import ClusterIndex
-from autoscaler.controllers.runtime.runner import Controller
 from autoscaler.kube.cache import Change, ClusterCache
 from autoscaler.kube.writes import for_each
 from autoscaler.model.clock import NEVER, Clock
 from autoscaler.model.pods import Pod, PodTemplate
-from autoscaler.reporting.journal import Event, Planned, Retried
+from autoscaler.runtime.journal import Event, Planned, Retried
+from autoscaler.runtime.runner import Controller
 
 # The scheduler's longest backoff is 10 seconds. A pod that is changed sooner is tried later, and out of order.
 _QUIET = 10.5

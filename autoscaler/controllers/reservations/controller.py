@@ -7,8 +7,6 @@ from dataclasses import dataclass, field
 import structlog
 
 from autoscaler.controllers.commands import Executor, PatchReservationStatus
-from autoscaler.controllers.plans import LatestPlans
-from autoscaler.controllers.runtime.runner import Controller
 from autoscaler.kube.cache import Change, ClusterCache
 from autoscaler.kube.client import ApiError, Client, lacks_permission
 from autoscaler.kube.writes import for_each
@@ -22,7 +20,9 @@ from autoscaler.model.snapshot import Snapshot
 from autoscaler.model.times import format_time
 from autoscaler.model.words import count
 from autoscaler.planning.state.reservations import Usage, usages
-from autoscaler.reporting import journal
+from autoscaler.runtime import journal
+from autoscaler.runtime.plans import LatestPlans
+from autoscaler.runtime.runner import Controller
 
 _log = structlog.get_logger()
 _RESYNC = 30.0

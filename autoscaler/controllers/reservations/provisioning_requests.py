@@ -7,8 +7,6 @@ from typing import NamedTuple
 import structlog
 
 from autoscaler.controllers.commands import Executor, SetConditions
-from autoscaler.controllers.plans import LatestPlans
-from autoscaler.controllers.runtime.runner import Controller
 from autoscaler.kube.cache import Change, ClusterCache
 from autoscaler.kube.client import ApiError, lacks_permission
 from autoscaler.kube.writes import for_each
@@ -18,7 +16,9 @@ from autoscaler.model.kinds import Obj, condition_of, key_of
 from autoscaler.model.times import format_time
 from autoscaler.model.words import count
 from autoscaler.planning.state.provisioning_requests import ProvisioningRequest, is_open, open_requests
-from autoscaler.reporting.journal import Event, Planned
+from autoscaler.runtime.journal import Event, Planned
+from autoscaler.runtime.plans import LatestPlans
+from autoscaler.runtime.runner import Controller
 
 _log = structlog.get_logger()
 _RETRY = 30.0

@@ -8,14 +8,11 @@ from msgspec.structs import replace
 
 from autoscaler.controllers import replacement
 from autoscaler.controllers.commands import Command, Executor, StartDrain
+from autoscaler.controllers.deadlines import plan_expiries
 from autoscaler.controllers.drains import Drain, Drains, Phase
 from autoscaler.controllers.index import ClusterIndex
-from autoscaler.controllers.planners import Planners, plan_expiries
-from autoscaler.controllers.plans import LatestPlans
-from autoscaler.controllers.runtime.runner import RESYNC, Controller
 from autoscaler.controllers.scaledown.eligibility import Eligibility, Objection, patient_pools
 from autoscaler.controllers.scaledown.price_history import PriceHistory
-from autoscaler.controllers.timing import Timing
 from autoscaler.kube.cache import Change
 from autoscaler.model.clock import NEVER, Clock, next_after
 from autoscaler.model.nodes import Node
@@ -25,12 +22,16 @@ from autoscaler.model.pools import MachineState
 from autoscaler.model.reasons import Code, Reason
 from autoscaler.model.snapshot import Snapshot
 from autoscaler.model.times import format_time
+from autoscaler.model.timing import Timing
 from autoscaler.planning.planner import Pacing
+from autoscaler.planning.planners import Planners
 from autoscaler.planning.state.commitments import added_machines
 from autoscaler.planning.state.drainability import Budgets
 from autoscaler.planning.state.move_limits import allowed_at_once, moves_resume
 from autoscaler.providers.protocol import DaemonProvider, Inventory
-from autoscaler.reporting import journal
+from autoscaler.runtime import journal
+from autoscaler.runtime.plans import LatestPlans
+from autoscaler.runtime.runner import RESYNC, Controller
 
 # Keeps a round short in a huge half-empty cluster. Later rounds find the rest.
 _MOST_MOVED = 1000

@@ -12,11 +12,8 @@ from functools import partial
 from autoscaler.controllers.commands import DeleteMachine, Evict, Executor
 from autoscaler.controllers.drains import AT_ONCE, AwaitBindings, Blocked, Drain, Drains, Open, Phase, Step, wait_until
 from autoscaler.controllers.index import ClusterIndex
-from autoscaler.controllers.planners import Planners
-from autoscaler.controllers.runtime.runner import Controller
 from autoscaler.controllers.scaledown.eligibility import Eligibility, patient_pools
 from autoscaler.controllers.scaledown.moves import OVERDUE, Mover, has_ended
-from autoscaler.controllers.timing import HandOver, Timing
 from autoscaler.kube.cache import Change, ClusterCache
 from autoscaler.kube.client import Client
 from autoscaler.model import kinds, schemas
@@ -29,9 +26,12 @@ from autoscaler.model.plan import Stage
 from autoscaler.model.pods import Pod
 from autoscaler.model.reasons import Code
 from autoscaler.model.snapshot import Snapshot
+from autoscaler.model.timing import HandOver, Timing
+from autoscaler.planning.planners import Planners
 from autoscaler.planning.state.drainability import blocker
 from autoscaler.providers.protocol import DaemonProvider, Refused
-from autoscaler.reporting.journal import DrainStarted, DrainUndone, Event, Journal, Removed
+from autoscaler.runtime.journal import DrainStarted, DrainUndone, Event, Journal, Removed
+from autoscaler.runtime.runner import Controller
 
 # The longest waits, in seconds.
 _TAINT_TIME = 30.0

@@ -12,9 +12,6 @@ from msgspec.structs import replace
 
 from autoscaler.controllers.drains import Drain, Drains, Phase
 from autoscaler.controllers.index import ClusterIndex
-from autoscaler.controllers.plans import LatestPlans
-from autoscaler.controllers.runtime.health import CLUSTER_UNHEALTHY, Brakes
-from autoscaler.controllers.timing import Timing
 from autoscaler.kube.cache import ClusterCache
 from autoscaler.model import marks
 from autoscaler.model.clock import NEVER, next_after
@@ -26,10 +23,13 @@ from autoscaler.model.plan import Plan
 from autoscaler.model.pools import Machine, Pool
 from autoscaler.model.reasons import Code, Reason
 from autoscaler.model.times import format_time, parse_time
+from autoscaler.model.timing import Timing
 from autoscaler.planning.state.health import unhealthy
 from autoscaler.planning.state.sim_nodes import requests_of
 from autoscaler.planning.state.workloads import workload_of
 from autoscaler.providers.protocol import DaemonProvider, Inventory, PoolStatus
+from autoscaler.runtime.health import CLUSTER_UNHEALTHY, Brakes
+from autoscaler.runtime.plans import LatestPlans
 
 # A shorter timer is not worth a write to the Node.
 _STORE_AFTER = 60.0

@@ -12,7 +12,6 @@ from autoscaler.controllers.commands import Admit, Detach, Evict, Executor
 from autoscaler.controllers.drains import AT_ONCE, Blocked, Drain, Drains, Move, wait_until
 from autoscaler.controllers.index import ClusterIndex
 from autoscaler.controllers.scaledown.rollouts import namespace_allows_surge, read_rollout
-from autoscaler.controllers.timing import HandOver, Timing
 from autoscaler.kube.cache import ClusterCache
 from autoscaler.kube.client import ApiError, Client
 from autoscaler.model import kinds
@@ -21,6 +20,7 @@ from autoscaler.model.errors import ClusterError
 from autoscaler.model.options import Options
 from autoscaler.model.pods import Pod
 from autoscaler.model.reasons import Code, Reason
+from autoscaler.model.timing import HandOver, Timing
 from autoscaler.planning.state.constraints import constraints_of
 from autoscaler.planning.state.drainability import Budgets, blocker, has_opted_in, pinned
 from autoscaler.planning.state.move_limits import allowed_at_once, why_no_moves

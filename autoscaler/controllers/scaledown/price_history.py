@@ -4,9 +4,9 @@ from collections import deque
 from collections.abc import Iterable, Mapping
 from itertools import groupby, pairwise
 
-from autoscaler.controllers.runtime.runner import RESYNC
 from autoscaler.model.clock import NEVER
 from autoscaler.model.pools import Pool
+from autoscaler.runtime.runner import RESYNC
 
 _MEMORY = 8 * 3600.0
 # Prices are recorded at each plan. A longer gap means that we were not leading, or could not see the cluster.

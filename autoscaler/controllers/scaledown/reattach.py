@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from autoscaler.controllers.commands import Evict, Executor, Reattach, finish_in_time
 from autoscaler.controllers.drains import Drains, Phase
 from autoscaler.controllers.index import ClusterIndex
-from autoscaler.controllers.runtime.runner import Controller
 from autoscaler.kube.cache import Change, ClusterCache
 from autoscaler.kube.client import ApiError
 from autoscaler.kube.writes import for_each
 from autoscaler.model import kinds
 from autoscaler.model.clock import NEVER
 from autoscaler.planning.state.workloads import would_be_adopted
-from autoscaler.reporting.journal import DrainProgressed, Event
+from autoscaler.runtime.journal import DrainProgressed, Event
+from autoscaler.runtime.runner import Controller
 
 _RETRY = 10.0
 

@@ -7,17 +7,14 @@ import structlog
 from msgspec.structs import replace
 
 from autoscaler.controllers.commands import Buy, Command, Executor
+from autoscaler.controllers.deadlines import plan_expiries
 from autoscaler.controllers.destinations import Destinations
 from autoscaler.controllers.drains import Drains
 from autoscaler.controllers.gangs import Gangs
 from autoscaler.controllers.index import ClusterIndex
-from autoscaler.controllers.planners import Planners, plan_expiries
-from autoscaler.controllers.plans import LatestPlans
 from autoscaler.controllers.replacement import find_replacement
-from autoscaler.controllers.runtime.runner import RETRY, Controller
 from autoscaler.controllers.scaleup.failures import Failures
 from autoscaler.controllers.scaleup.unused import UnusedNodeGuard
-from autoscaler.controllers.timing import Timing
 from autoscaler.kube.cache import Change, ClusterCache
 from autoscaler.kube.client import ApiError
 from autoscaler.kube.writes import for_each
@@ -28,10 +25,12 @@ from autoscaler.model.plan import Plan
 from autoscaler.model.pools import MachineState, Pool
 from autoscaler.model.reasons import Code, Reason
 from autoscaler.model.snapshot import Snapshot
+from autoscaler.model.timing import Timing
 from autoscaler.planning.planner import Pacing, Planner
+from autoscaler.planning.planners import Planners
 from autoscaler.planning.state.provisioning_requests import is_open
 from autoscaler.providers.protocol import DaemonProvider, Inventory, Refused
-from autoscaler.reporting.journal import (
+from autoscaler.runtime.journal import (
     DrainUndone,
     Errored,
     Event,
@@ -41,6 +40,8 @@ from autoscaler.reporting.journal import (
     Planned,
     Removed,
 )
+from autoscaler.runtime.plans import LatestPlans
+from autoscaler.runtime.runner import RETRY, Controller
 
 _log = structlog.get_logger()
 _RESERVATIONS = (kinds.RESERVATION, kinds.KOORDINATOR_RESERVATION)

@@ -14,7 +14,7 @@ from autoscaler.model.pools import Machine, Pool
 from autoscaler.providers.backoff import next_backoff
 from autoscaler.providers.protocol import PoolStatus, Refused
 from autoscaler.providers.state import ProviderSettings
-from autoscaler.reporting.journal import BackedOff
+from autoscaler.runtime.journal import BackedOff
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,6 @@ from msgspec.structs import replace
 from autoscaler.controllers.commands import AnnotateNode, Command, Executor, UpdateState
 from autoscaler.controllers.deadlines import provision_deadline
 from autoscaler.controllers.gangs import Gangs, Incomplete
-from autoscaler.controllers.runtime.runner import Controller
 from autoscaler.kube.cache import Change, ClusterCache
 from autoscaler.model.clock import NEVER
 from autoscaler.model.nodes import REMOVE_ANNOTATION, Node
@@ -21,7 +20,8 @@ from autoscaler.planning.state.gangs import Gang
 from autoscaler.providers.backoff import next_backoff
 from autoscaler.providers.protocol import DaemonProvider, Inventory
 from autoscaler.providers.state import PoolState, ProviderSettings
-from autoscaler.reporting.journal import Event, GangBackedOff, Planned
+from autoscaler.runtime.journal import Event, GangBackedOff, Planned
+from autoscaler.runtime.runner import Controller
 
 # Other refusals, such as a frozen pool, may end by themselves before the deadline.
 _FINAL = (Code.BACKED_OFF, Code.LIMIT_REACHED, Code.UNSCHEDULABLE)

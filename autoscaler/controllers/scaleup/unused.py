@@ -11,7 +11,7 @@ from autoscaler.model.pods import Pod, PodTemplate
 from autoscaler.model.pools import MachineState, Pool
 from autoscaler.planning.state.constraints import constraints_of
 from autoscaler.providers.protocol import PoolStatus
-from autoscaler.reporting import journal
+from autoscaler.runtime import journal
 
 # Once may be bad luck: a more important pod can take the room.
 _MOST_MISSES = 2

@@ -8,8 +8,6 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from autoscaler.controllers.runtime.runner import Controller
-from autoscaler.controllers.timing import Timing
 from autoscaler.kube.cache import Change, ClusterCache
 from autoscaler.model import kinds
 from autoscaler.model.clock import Clock
@@ -17,13 +15,15 @@ from autoscaler.model.kinds import Obj
 from autoscaler.model.options import Options
 from autoscaler.model.pods import Pod
 from autoscaler.model.pools import MachineState, Pool
+from autoscaler.model.timing import Timing
 from autoscaler.providers.protocol import DaemonProvider, Inventory
 from autoscaler.providers.state import ProviderSettings
 from autoscaler.reporting.history import surroundings
 from autoscaler.reporting.history.demand import DemandTracker
 from autoscaler.reporting.history.entries import HEARTBEAT, HISTORY_VERSION, Entry, RecordedNode, RecordedPool
 from autoscaler.reporting.history.store import HistoryStore
-from autoscaler.reporting.journal import Event, Reconfigured
+from autoscaler.runtime.journal import Event, Reconfigured
+from autoscaler.runtime.runner import Controller
 from autoscaler.settings.exported import export
 
 _T = TypeVar("_T")

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import structlog
 
 from autoscaler.model.clock import Clock
-from autoscaler.reporting.journal import Braked, Journal
+from autoscaler.runtime.journal import Braked, Journal
 
 _log = structlog.get_logger()
 

@@ -9,7 +9,7 @@ from autoscaler.model.plan import Plan, Purchase, Removal, size_changes
 from autoscaler.model.pools import MachineState
 from autoscaler.model.reasons import Code, Reason
 from autoscaler.planning.state.commitments import hourly_price
-from autoscaler.reporting.journal import Journal, Planned
+from autoscaler.runtime.journal import Journal, Planned
 
 
 class LatestPlans:

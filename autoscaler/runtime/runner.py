@@ -10,12 +10,12 @@ from typing import ClassVar
 
 import structlog
 
-from autoscaler.controllers.runtime.health import STALE_CACHE, Brakes, Liveness
-from autoscaler.controllers.runtime.trigger import Trigger
 from autoscaler.kube.cache import Change, ClusterCache
 from autoscaler.model.clock import Clock
 from autoscaler.providers.protocol import Refused
-from autoscaler.reporting.journal import Errored, Event, Journal
+from autoscaler.runtime.health import STALE_CACHE, Brakes, Liveness
+from autoscaler.runtime.journal import Errored, Event, Journal
+from autoscaler.runtime.trigger import Trigger
 
 _log = structlog.get_logger()
 

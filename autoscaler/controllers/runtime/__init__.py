@@ -1,1 +1,0 @@
-"""What every controller runs on: when it wakes, how it is retried, and how its health is seen."""
