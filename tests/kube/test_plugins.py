@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import json
+import logging
 import ssl
 import sys
 
@@ -98,7 +99,8 @@ def jwt(expires):
 
 
 @pytest.mark.parametrize("trusted", [True, False])
-async def test_an_oidc_token_is_renewed_and_written_back_if_the_issuer_is_trusted(cluster, tmp_path, trusted):
+async def test_an_oidc_token_is_renewed_and_written_back_if_the_issuer_is_trusted(cluster, tmp_path, caplog, trusted):
+    caplog.set_level(logging.DEBUG)
     authority, tls, asked = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), []
     authority.issue_cert("127.0.0.1").configure_cert(tls)
 
@@ -128,6 +130,7 @@ async def test_an_oidc_token_is_renewed_and_written_back_if_the_issuer_is_truste
     assert asked == ([None, "first"] if trusted else [])
     assert yaml.safe_load(path.read_text())["users"][0]["user"]["auth-provider"]["config"] == config
     assert path.stat().st_mode & 0o777 == 0o600
+    assert [secret for secret in ("first", "second", jwt(4e9)) if secret in caplog.text] == []
 
 
 async def test_the_gcp_provider_runs_its_command(cluster, tmp_path):
@@ -154,14 +157,39 @@ async def test_unusable_credentials_say_why(cluster, tmp_path, user, error, caus
         await Client.connect(write_kubeconfig(tmp_path / "k", cluster, user)).__aenter__()
 
 
-async def test_our_own_process_imports_neither_the_kubernetes_package_nor_socks(cluster, tmp_path):
+async def run_client(path):
+    """What a process of its own prints: the token that it sent, and which large packages it imported."""
     program = """
 import asyncio, pathlib, sys
 from autoscaler.kube.client import Client
 async def main():
-    async with Client.connect(pathlib.Path(sys.argv[1])) as client:
-        print((await client.request("GET", "/"))["token"], *{"kubernetes", "aiohttp_socks"} & sys.modules.keys())
+    asyncio.get_running_loop().add_signal_handler(15, asyncio.current_task().cancel)
+    try:
+        async with Client.connect(pathlib.Path(sys.argv[1])) as client:
+            print((await client.request("GET", "/"))["token"], *{"kubernetes", "aiohttp_socks"} & sys.modules.keys())
+    except asyncio.CancelledError:
+        print("stopped")
 asyncio.run(main())
 """
-    path = write_kubeconfig(tmp_path / "k", cluster, shell(printing(token="issued")))
-    assert (await execute(sys.executable, "-c", program, path)).stdout == "issued\n"
+    return (await execute(sys.executable, "-c", program, path)).stdout.strip()
+
+
+@pytest.mark.parametrize(
+    ("user", "printed"), [({"token": "fixed"}, "fixed"), (shell(printing(token="issued")), "issued kubernetes")]
+)
+async def test_the_kubernetes_package_is_imported_only_for_a_plugin(cluster, tmp_path, user, printed):
+    assert await run_client(write_kubeconfig(tmp_path / "k", cluster, user)) == printed
+
+
+async def test_an_issuer_that_never_answers_does_not_keep_the_process_from_ending(cluster, tmp_path):
+    async def stop_the_client(reader, writer):
+        [client] = [child for child in psutil.Process().children() if str(tmp_path / "k") in child.cmdline()]
+        client.terminate()
+        await reader.read()
+        writer.close()
+
+    async with await asyncio.start_server(stop_the_client, "127.0.0.1") as issuer:
+        config = {"client-id": "us", "id-token": jwt(1e9), "refresh-token": "first"}
+        config["idp-issuer-url"] = f"https://127.0.0.1:{issuer.sockets[0].getsockname()[1]}"
+        path = write_kubeconfig(tmp_path / "k", cluster, {"auth-provider": {"name": "oidc", "config": config}})
+        assert await run_client(path) == "stopped"
