@@ -52,15 +52,14 @@ def explain(
 
     log = read_decisions(state_dir, address)
     current = read_plan(address) if address else None
-    settings, snapshot = read_settings(address) if address else None, read_input(files, clusters)
+    settings = read_settings(address) if address else None
+    snapshot = read_input(files, clusters)
     with ExitStack() as stack:
         if settings:
             options = with_given(stack.enter_context(imported(settings, address))[0], options, context)
         else:
             snapshot, options = configured(snapshot, options)
-        if address and not settings:
-            snapshot.notices += (Notice(address, "this daemon does not tell its settings; pass its planning flags"),)
-        elif settings and settings.calls_extenders and not options.call_extenders:
+        if settings and settings.calls_extenders and not options.call_extenders:
             message = "this daemon calls extenders; pass its --scheduler-config and --call-extenders to do so too"
             snapshot.notices += (Notice(address, message),)
         print(asyncio.run(_explain(subject, name, snapshot, options, current, log)))

@@ -18,7 +18,7 @@ def read_decisions(state_dir: Path | None, address: str) -> list[Decision]:
         _check_folder(state_dir)
         records = list(read_log(state_dir))
     else:
-        records = list(parse_log((_get(address, "/decisions") or b"").splitlines(), address)) if address else []
+        records = list(parse_log(_get(address, "/decisions").splitlines(), address)) if address else []
     if faults := [record for record in records if isinstance(record, str)]:
         print(
             printable(f"warning: skipped {len(faults)} of {len(records)} records; first {faults[0]}"), file=sys.stderr
@@ -41,16 +41,15 @@ def read_plan(address: str) -> Plan | None:
     return Plan.from_json(body) if body else None
 
 
-def read_settings(address: str) -> ExportedSettings | None:
-    """None for a daemon of the first release, which does not serve them."""
+def read_settings(address: str) -> ExportedSettings:
     try:
-        body = _get(address, "/settings", may_lack=True)
-        return msgspec.json.decode(body, type=ExportedSettings) if body else None
+        return msgspec.json.decode(_get(address, "/settings"), type=ExportedSettings)
     except msgspec.DecodeError as error:
         raise ClusterError(f"{address}/settings: {error}; is this a shadowscale daemon?") from None
 
 
-def _get(address: str, path: str, *, may_lack: bool = False) -> bytes | None:
+def _get(address: str, path: str) -> bytes:
+    """Empty if the daemon has nothing to show yet."""
     host, _, port = address.removeprefix("http://").rstrip("/").rpartition(":")
     if not (port.isdecimal() and int(port) < 2**16) or "/" in host:
         raise InputError(f"--address: {address!r} is not HOST:PORT (such as 127.0.0.1:8085)")
@@ -58,8 +57,8 @@ def _get(address: str, path: str, *, may_lack: bool = False) -> bytes | None:
         connection = HTTPConnection(host.strip("[]") or "127.0.0.1", int(port), timeout=30)
         connection.request("GET", path, headers={"Connection": "close"})
         with connection.getresponse() as response:
-            if response.status not in (200, 503) and not (may_lack and response.status == 404):
+            if response.status not in (200, 503):
                 raise ClusterError(f"{address}{path} answered {response.status}; is this a shadowscale daemon?")
-            return response.read() if response.status == 200 else None
+            return response.read() if response.status == 200 else b""
     except (OSError, HTTPException, UnicodeError) as error:
         raise ClusterError(f"cannot reach a daemon at {address}: {error}") from None
