@@ -2,15 +2,17 @@
 
 import csv
 import io
+import json
 import re
 import unicodedata
 from collections.abc import Collection, Iterator, Mapping
 from itertools import chain, islice
 from typing import BinaryIO
 
-from autoscaler.inputs.text import Broken, encoding_of
+from autoscaler.inputs.text import Broken
 
-_SEPARATORS = ",;\t|"
+_SEPARATORS = "\t|;,"  # The later ones are more likely to be a part of some heading.
+_CELL = re.compile(f'(?:"[^"]*"|[^"{_SEPARATORS}])+[{_SEPARATORS}]?')
 _MOST_TITLE_LINES = 50
 _LONGEST_LINE = 2**16
 _NUMBER = re.compile(r"([+-]?[\d.,]*\d)([eE][+-]?\d+|[A-Za-z]{0,3})")
@@ -49,10 +51,10 @@ def read_rows(
 
 
 def _lines(file: BinaryIO) -> Iterator[str]:
-    """A letter of another code page can only be in a name, so it does no harm to lose it."""
-    encoding = encoding_of(file.read(4))
+    """A byte of another code page is kept as an escape. That guesses no letter, and keeps different names apart."""
+    encoding = json.detect_encoding(file.read(4))
     file.seek(0)
-    text, number = io.TextIOWrapper(file, encoding, errors="replace"), 0
+    text, number = io.TextIOWrapper(file, encoding, errors="backslashreplace"), 0
     try:
         while line := text.readline(_LONGEST_LINE):
             number += 1
@@ -70,22 +72,33 @@ def _column(cell: str, aliases: Mapping[str, str]) -> str:
 
 
 def _find_header(top: list[str], required: Collection[str], aliases: Mapping[str, str]) -> tuple[int, str, list[str]]:
-    """How many lines to skip, the separator, and the columns' names."""
-    readings = [
-        (number, separator, [_column(cell, aliases) for cell in cells])
-        for number, line in enumerate(top, 1)
-        for separator in _SEPARATORS
-        for cells in csv.reader([line], delimiter=separator, skipinitialspace=True)
-    ]
-    number, separator, header = max(
-        readings, key=lambda reading: sum(name in reading[2] for name in required), default=(1, "", [])
-    )
+    """The header's line number, the separator, and the columns' names. The header names the most required columns."""
+    wanted = f"expected a header with the columns {','.join(required)}"
+    if not top:
+        raise Broken(1, f"the file is empty; {wanted}")
+    headings = [_required_headings(line, required, aliases) for line in top]
+    found = max(headings, key=len)
+    number = headings.index(found) + 1
+    if len(found) < 2:
+        raise Broken(1, wanted)
+    # The sniffer sees only these headings. Titles, decimal commas and the headings of other columns would mislead it.
+    sniffer = csv.Sniffer()
+    sniffer.preferred = list(_SEPARATORS)
+    separator = sniffer.sniff("".join(found.values()), _SEPARATORS).delimiter
+    cells = next(csv.reader([top[number - 1]], delimiter=separator, skipinitialspace=True))
+    header = [_column(cell, aliases) for cell in cells]
+    if not found.keys() <= set(header):
+        raise Broken(number, "the header has two kinds of separator; put a heading with one in it between quotes")
     if missing := [name for name in required if name not in header]:
-        wanted = f"expected a header with the columns {','.join(required)}"
-        if len(missing) == len(required):
-            raise Broken(1, wanted if top else f"the file is empty; {wanted}")
         raise Broken(number, f"the header has no column {missing[0]!r}; {wanted}")
     return number, separator, header
+
+
+def _required_headings(line: str, required: Collection[str], aliases: Mapping[str, str]) -> dict[str, str]:
+    """By column: its heading in this line, with the separator that follows it."""
+    cells = [cell.replace('"', "") for cell in _CELL.findall(line.rstrip("\n"))]
+    by_column = {_column(cell.rstrip(_SEPARATORS), aliases): cell for cell in cells}
+    return {name: by_column[name] for name in required if name in by_column}
 
 
 class Decimals:

@@ -1,11 +1,13 @@
 """Gets UTF-8 out of a file however it was saved, and holds what the JSON and YAML readers share."""
 
 import codecs
+import json
 import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from io import BytesIO
+from itertools import chain
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
@@ -51,33 +53,25 @@ def opened(path: Path) -> Iterator[bytes]:
 
 
 def _utf8(file: BinaryIO) -> bytes:
-    too_large = OSError(f"larger than the limit of {MAX_BYTES // 2**30} GiB")
-    if os.fstat(file.fileno()).st_size > MAX_BYTES:
-        raise too_large
-    chunk = file.read(2**20)
-    encoding = encoding_of(chunk)
-    decoder, text, size = codecs.getincrementaldecoder(encoding)(), BytesIO(), 0
-    while True:
-        if (size := size + len(chunk)) > MAX_BYTES:
-            raise too_large
-        try:
-            decoded = decoder.decode(chunk, final=not chunk)
-        except UnicodeDecodeError as error:
-            before = text.getvalue().count(b"\n") + error.object.count(b"\n", 0, error.start)
-            raise Broken(before + 1, f"not {encoding.upper()} text; unpack it, or save it as UTF-8") from None
-        if "\0" in decoded:
-            before = text.getvalue().count(b"\n") + decoded.count("\n", 0, decoded.index("\0"))
-            raise Broken(before + 1, "not text: it holds a zero byte")
-        text.write(decoded.replace("\ufeff", "").encode())  # Files that were joined have a mark at each joint.
-        if not chunk:
-            return text.getvalue()
-        chunk = file.read(2**20)
+    """Decodes a chunk at a time, so that a large file is in memory only once."""
+    _check_size(os.fstat(file.fileno()).st_size)
+    start = file.read(4)
+    encoding = json.detect_encoding(start)  # UTF-8, UTF-16 or UTF-32, by rules that YAML shares with JSON.
+    chunks = chain([start], iter(lambda: file.read(2**20), b""))
+    text, line = BytesIO(), 1
+    try:
+        for decoded in codecs.iterdecode(chunks, encoding):
+            if "\0" in decoded:
+                raise Broken(line + decoded.count("\n", 0, decoded.index("\0")), "not text: it holds a zero byte")
+            line += decoded.count("\n")
+            text.write(decoded.replace("\ufeff", "").encode())  # Files that were joined have a mark at each joint.
+            _check_size(text.tell())  # A pipe does not tell its size in advance.
+    except UnicodeDecodeError as error:
+        line += error.object.count(b"\n", 0, error.start)
+        raise Broken(line, f"not {error.encoding.upper()} text; unpack it, or save it as UTF-8") from None
+    return text.getvalue()
 
 
-def encoding_of(start: bytes) -> str:
-    if start.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32"
-    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    zeros = [byte == 0 for byte in start[:4]]
-    return "utf-16-le" if zeros == [False, True] * 2 else "utf-16-be" if zeros == [True, False] * 2 else "utf-8"
+def _check_size(size: int) -> None:
+    if size > MAX_BYTES:
+        raise OSError(f"larger than the limit of {MAX_BYTES // 2**30} GiB")

@@ -51,6 +51,9 @@ def read(tmp_path):
         "sep=;\n" + PLAIN.replace(",", ";").replace(".", ",").replace("1800", "1.800").replace("7200", "7.200"),
         PLAIN.replace(",", ";").replace("3600.5", "3.600,5").replace("1800", "1.800"),
         PLAIN.replace("1800", '"1,800"').replace("3600.5", '"3,600.5"'),
+        '"Columns: id, name, start, end, cpu, memory"\n' + PLAIN.replace(",", "|"),
+        PLAIN.replace(",", ";").replace("workload", "workload;Memory, GiB used;cost, EUR"),
+        PLAIN.replace("workload", "workload,low|high,a;b"),
         "note,Workload,GPU,memory,cpu,end,start,name\nx,web,0,1536Mi,0.5,7200,1800,b\ny,,1,4Gi,2000m,3600.5,0,a",
         PLAIN.replace(",0,3600.5", ",2026-05-01T00:00:00Z,2026-05-01 03:00:00.5+02:00").replace(
             "1800,7200", "2026-05-01 00:30:00,1777600800"
@@ -66,11 +69,17 @@ def test_every_encoding_does_too(read, encoding):
     assert read("Größe\n" + PLAIN, encoding) == EXPECTED
 
 
+def test_names_in_another_code_page_stay_apart(read):
+    changes = read("name,start,end,cpu,memory,workload\na,0,,1,1Gi,bär\nb,5,,1,1Gi,bür\n", "cp1252")
+    assert [change[-1] for change in changes] == [r"b\xe4r", r"b\xfcr"]
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
         ("", r"h.csv:1: the file is empty; expected a header with the columns name,start,end,cpu,memory"),
         (PLAIN.replace("cpu", "cores"), "h.csv:1: the header has no column 'cpu'"),
+        (PLAIN.replace("gpu", "cpu;gpu"), "h.csv:1: the header has two kinds of separator"),
         (PLAIN.replace("gpu", "cpu"), "there are two columns 'cpu'"),
         (PLAIN.partition("\n")[0], "no row below the header"),
         (PLAIN.replace("1.5", "1,5"), "h.csv:2: it has more cells than the header"),
