@@ -8,9 +8,9 @@ import os
 import pytest
 
 from autoscaler.sandbox.control_plane import ControlPlane
-from autoscaler.sandbox.daemon_process import DaemonProcess
 from benchmarks.relay import Relay
-from tests.support import SharedPlane
+from tests.forks import ForkedDaemon
+from tests.shared_plane import SharedPlane
 
 # A test that asks for a Kubernetes version that does not exist should not ask the internet.
 os.environ["SHADOWSCALE_RELEASES"] = "off"
@@ -71,7 +71,7 @@ def start_daemon(sandbox, daemons):
     """`await start_daemon("--flag=value", ...)` runs `shadowscale run` on the `sandbox`, until it is ready."""
 
     async def start(*flags, wait=True, **settings):
-        daemons.append(daemon := DaemonProcess.run(sandbox, *flags, **settings))
+        daemons.append(daemon := ForkedDaemon.run(sandbox, *flags, **settings))
         if wait:
             await daemon.wait_until_ready()
         return daemon

@@ -119,7 +119,7 @@ class ControlPlane:
         self.kubectl = locate("kubectl", self.minor).path  # It works with the neighbouring versions too.
         self.target = ApiServer("target", self._state / "target")
         self.control = ApiServer("control", self._state / "control") if split else self.target
-        self._etcd = f"http://127.0.0.1:{free_port()}"
+        self.etcd_url = f"http://127.0.0.1:{free_port()}"
         self._published = self.folder / "kubectl", self.folder / "kubeconfig"
         self._children: dict[str, subprocess.Popen[bytes]] = {}
         self._lock = FileLock(self.folder / "sandbox.lock", thread_local=False)
@@ -205,8 +205,8 @@ class ControlPlane:
         peer = f"http://127.0.0.1:{free_port()}"
         flags: dict[str, object] = {
             "data-dir": self._state / "etcd",
-            "listen-client-urls": self._etcd,
-            "advertise-client-urls": self._etcd,
+            "listen-client-urls": self.etcd_url,
+            "advertise-client-urls": self.etcd_url,
             "listen-peer-urls": peer,
             "initial-advertise-peer-urls": peer,
             "initial-cluster": f"default={peer}",
@@ -218,7 +218,7 @@ class ControlPlane:
         server.folder.mkdir(exist_ok=True)
         (server.folder / "tokens").write_text(f"{server.token},admin,admin,system:masters\n")
         flags: dict[str, object] = {
-            "etcd-servers": self._etcd,
+            "etcd-servers": self.etcd_url,
             "etcd-prefix": f"/{server.name}",
             "bind-address": "127.0.0.1",
             "advertise-address": "127.0.0.1",
