@@ -39,12 +39,14 @@ def replay(
     import msgspec
 
     from autoscaler.inputs.files import read_files
+    from autoscaler.library.api import pools_of
     from autoscaler.replay import report
     from autoscaler.replay.page import replay_page
     from autoscaler.replay.player import play
     from autoscaler.replay.source import Warnings, open_recording
-    from autoscaler.replay.trial import prepare
+    from autoscaler.replay.trial import PoolFormat, prepare
     from autoscaler.reporting import logs
+    from autoscaler.reporting.table import NO_POOLS
     from autoscaler.settings.exported import imported
 
     try:
@@ -59,10 +61,12 @@ def replay(
     ):
         for group, recorded in (("timing", timing), ("provider", provider)):
             timers.groups[group] = asdict(recorded) | timers.groups[group]
-        timers.groups["provider"]["mcm_version"] = ""  # The simulated MCM has its own.
         settings = timers.settings(with_given(recorded_options, options, context))
         cluster = read_files(files) if files else None
-        trial, assumptions = prepare(recording, cluster, settings, options.prices, boot, warnings)
+        pool_format = PoolFormat(
+            read=pools_of, objects="MachineDeployments and their MachineClasses", none_found=NO_POOLS
+        )
+        trial, assumptions = prepare(recording, cluster, pool_format, settings, options.prices, boot, warnings)
         with _progress_bar(recording.end - recording.start) as on_progress:
             player = play(recording, trial, warnings, on_progress)
     result = report.summarise(player, recording, assumptions, warnings.lines())

@@ -1,65 +1,16 @@
-"""Turns the pools and objects of a history into those of the in-memory cluster."""
+"""Turns the objects of a history into those of the in-memory cluster."""
 
-from collections.abc import Mapping
 from typing import Any
 
 from autoscaler.kube.client import ApiError
 from autoscaler.model import kinds, schemas
 from autoscaler.model.errors import InputError
-from autoscaler.model.kinds import GPU, Kind, Obj, get_path, key_of
-from autoscaler.model.quantities import format_resources
-from autoscaler.providers.mcm.annotations import GARDENER
-from autoscaler.reporting.history.entries import RecordedPool
-from autoscaler.sandbox import builders
+from autoscaler.model.kinds import Kind, Obj, get_path, key_of
 from autoscaler.virtual.objects import make
 from autoscaler.virtual.store import ObjectStore, merged
 
 _READY = {"conditions": [{"type": "Ready", "status": "True"}]}
 _KINDS = (kinds.NAMESPACE, kinds.DAEMON_SET, kinds.BUDGET, kinds.NODE)
-
-
-def _pairs(values: Mapping[str, object]) -> str | None:
-    return ",".join(f"{key}={value}" for key, value in values.items()) or None
-
-
-def put_pool(store: ObjectStore, namespace: str, recorded: RecordedPool, size: int) -> None:
-    """A pool that exists keeps its size and its taints, since a change of those would replace its machines."""
-    pool = recorded.pool
-    timers = {"unneeded": pool.unneeded_time, "unready": pool.unready_time}
-    gardeners = {f"scale-down-{name}-time": f"{seconds:f}s" for name, seconds in timers.items() if seconds is not None}
-    thresholds = {"utilization": pool.utilization_threshold, "gpu-utilization": pool.gpu_utilization_threshold}
-    gardeners |= {f"scale-down-{name}-threshold": str(share) for name, share in thresholds.items() if share is not None}
-    machine_class, deployment = builders.pool(
-        pool.name,
-        price=pool.price,
-        low=pool.min_size,
-        high=pool.max_size,
-        replicas=size,
-        surge=recorded.max_surge,
-        taints=pool.taints,
-        labels={key: value for key, value in pool.labels.items() if key == kinds.POOL_LABEL},
-        annotations={GARDENER + key: value for key, value in gardeners.items()},
-        priority=pool.priority,
-        prepaid=pool.prepaid,
-        capacity_type=pool.capacity_type or None,
-        reserved=_pairs(format_resources({"cpu": 0, "memory": 0} | pool.reserved)),
-        volume_limits=_pairs(pool.volume_limits),
-        disruption_window=pool.disruption_window or None,
-        disruption_budget=pool.disruption_budget or None,
-    )
-    if labels := _pairs(pool.labels):
-        deployment["metadata"]["annotations"][kinds.PREFIX + "labels"] = labels
-    capacity = format_resources(pool.capacity)
-    capacity["gpu"] = capacity.pop(GPU, "0")
-    hardware = {"capacity": capacity, "instanceType": pool.instance_type or pool.name, "zone": pool.zone or "no-zone"}
-    machine_class["nodeTemplate"] |= hardware
-    for obj in (machine_class, deployment):
-        obj["metadata"]["namespace"] = namespace
-    _put(store, kinds.MACHINE_CLASS, machine_class)
-    if key_of(deployment) in store.objects[kinds.MACHINE_DEPLOYMENT]:
-        store.patch(kinds.MACHINE_DEPLOYMENT, key_of(deployment), {"metadata": deployment["metadata"]})
-    else:
-        store.create(kinds.MACHINE_DEPLOYMENT, deployment)
 
 
 def put_object(store: ObjectStore, obj: Obj) -> tuple[Kind, str]:
@@ -94,7 +45,6 @@ def runnable(store: ObjectStore, namespace: str, template: Obj) -> Obj:
         spec["priorityClassName"] = f"priority{priority}"
         _ensure(store, kinds.PRIORITY_CLASS, spec["priorityClassName"], value=priority)
     meta = {field: pod["metadata"].get(field, {}) for field in ("labels", "annotations")}
-    meta["annotations"] = {key: value for key, value in meta["annotations"].items() if not key.startswith("sandbox.")}
     return {"metadata": meta, "spec": spec}
 
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from autoscaler.model.times import format_duration
-from autoscaler.sandbox.world import Pace
+from autoscaler.virtual.cloud import CloudPace
 
 _USUAL = {"boot": 180.0, "delete": 30.0, "start": 5.0}
 # A Node registers a little before its machine is ready, which is when it can be held for its pods.
@@ -29,21 +29,16 @@ def _range(what: str, took: Mapping[str, Sequence[float]]) -> _Range:
     return _Range(deciles[0], deciles[-1], "as recorded")
 
 
-def pace_of(took: Mapping[str, Sequence[float]], boot_time: float | None) -> tuple[Pace, str]:
-    """And the same in words."""
+def pace_of(took: Mapping[str, Sequence[float]], boot_time: float | None) -> tuple[CloudPace, str]:
+    """The cloud's pace, and a description of it for the report."""
     boot, delete, start = (_range(what, took) for what in ("boot", "delete", "start"))
     if boot_time is not None:
         boot = _Range(boot_time, boot_time, "--boot-time")
     startup = min(_STARTUP_SHARE * boot.low, _LONGEST_STARTUP)
-    pace = Pace(
-        create=0,
+    pace = CloudPace(
         boot=(boot.low - startup, boot.high - startup),
         startup=startup,
-        straggle=0,
-        devices=0,
-        delete=delete.low,
-        delete_spread=delete.high - delete.low,
+        delete=(delete.low, delete.high),
         pod_start=(start.low, start.high),
-        early_deletion=0,
     )
     return pace, f"A machine boots in {boot} and is deleted in {delete}. A pod starts in {start}."

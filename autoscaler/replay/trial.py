@@ -1,13 +1,16 @@
 """Puts together what a replay tries, and says what it assumes."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 
 from msgspec.structs import replace
 
 from autoscaler.daemon.settings import Settings
-from autoscaler.library.api import pools_of
 from autoscaler.model import kinds
 from autoscaler.model.errors import InputError
+from autoscaler.model.options import Options
+from autoscaler.model.pools import Pool
+from autoscaler.model.reasons import Notice
 from autoscaler.model.snapshot import Snapshot
 from autoscaler.model.times import format_duration
 from autoscaler.model.words import some
@@ -15,7 +18,6 @@ from autoscaler.replay.pace import pace_of
 from autoscaler.replay.player import Trial
 from autoscaler.replay.source import Recording, Warnings
 from autoscaler.reporting.history import surroundings
-from autoscaler.reporting.table import NO_POOLS
 
 _ALWAYS = (
     "The cloud always delivers. A machine is paid for by the second, from its order until it is gone.",
@@ -28,9 +30,21 @@ _OF_A_DAEMON = (
 )
 
 
+@dataclass(frozen=True, kw_only=True)
+class PoolFormat:
+    """How files describe pools, which only a provider knows."""
+
+    read: Callable[[Snapshot, Options], tuple[list[Pool], Sequence[Notice]]]
+    objects: str
+    """What a user has to pass, in words."""
+    none_found: str
+    """What to tell a user whose files have no pool."""
+
+
 def prepare(
     recording: Recording,
     files: Snapshot | None,
+    pool_format: PoolFormat,
     settings: Settings,
     prices: Mapping[str, float],
     boot_time: float | None,
@@ -38,19 +52,19 @@ def prepare(
 ) -> tuple[Trial, list[str]]:
     pools, objects = [], {}
     if files:
-        found, notices = pools_of(files, settings.options)
+        found, notices = pool_format.read(files, settings.options)
         for notice in notices:
             warnings.add(f"{notice.object}: {notice.message}")
         for (kind, key), rejected in files.rejected.items():
             warnings.add(f"{kind.name} {key}: {rejected.cause}")
         objects = {name: obj for name, obj in surroundings.objects_in(files) if obj["kind"] == kinds.DAEMON_SET.name}
         if not found and (recording.is_csv or not objects):
-            raise InputError(f"-f: {' '.join([NO_POOLS, *warnings[-3:]])}")
+            raise InputError(f"-f: {' '.join([pool_format.none_found, *warnings[-3:]])}")
         pools = [
             replace(surroundings.as_seen(pool, surroundings.example_of(pool, files)), size=pool.size) for pool in found
         ]
     elif recording.is_csv:
-        raise InputError(f"{recording.name} names no pools; pass MachineDeployments and their MachineClasses with -f")
+        raise InputError(f"{recording.name} names no pools; pass {pool_format.objects} with -f")
 
     pace, in_words = pace_of(recording.took, boot_time)
     unneeded, after_add = map(format_duration, (settings.timing.unneeded_time, settings.timing.delay_after_add))

@@ -10,7 +10,7 @@ from autoscaler.model.quantities import Resources, format_resources, parse_resou
 from autoscaler.sandbox.faults import faults_of
 from autoscaler.sandbox.mcm.terms import UPDATE_RESULT, now
 from autoscaler.sandbox.world import Vm, World
-from autoscaler.virtual.objects import name_of
+from autoscaler.virtual.kubelets import csi_node, with_condition
 
 DISK_DRIVER = "disk.sandbox.shadowscale.dev"
 STARTUP_TAINT = {"key": GARDENER_STARTUP_TAINT, "effect": "NoSchedule"}
@@ -66,15 +66,6 @@ def _is_sold_out(world: World, hardware: Obj) -> bool:
     )
 
 
-def with_condition(node: Obj, name: str, status: str, reason: str) -> list[Obj]:
-    conditions: list[Obj] = get_path(node, "status", "conditions", default=[])
-    present = condition_of(node, name)
-    if (present.get("status"), present.get("reason")) == (status, reason):
-        return conditions
-    new = {"type": name, "status": status, "reason": reason, "lastTransitionTime": now(), "lastHeartbeatTime": now()}
-    return [*(condition for condition in conditions if condition["type"] != name), new]
-
-
 async def run_vm(world: World, name: str) -> float | None:
     if not (vm := world.vms.get(name)):
         if (node := world.nodes.get(name)) and get_path(node, "spec", "providerID", default="").startswith(
@@ -99,7 +90,8 @@ async def run_vm(world: World, name: str) -> float | None:
     )
     ready = not (faults.not_ready or faults_of(node).not_ready)
     vm.started |= not starting and not faults.stuck_taint
-    status = {"conditions": with_condition(node, "Ready", str(ready), "KubeletReady" if ready else "KubeletNotReady")}
+    reason = "KubeletReady" if ready else "KubeletNotReady"
+    status = {"conditions": with_condition(node, "Ready", str(ready), reason, now())}
     node = await world.nodes.set_status(node, status | _resources(world, vm, devices=not no_devices))
 
     dropped = [_NOT_READY_TAINT] * ready + [STARTUP_TAINT] * vm.started
@@ -175,18 +167,12 @@ async def _register(world: World, name: str, vm: Vm) -> None:
             "metadata": {"name": name, "labels": {k: v for k, v in labels.items() if v not in (None, "no-zone")}},
             "spec": {"providerID": f"sandbox://vm/{name}", "taints": [*taints_of(vm.template), STARTUP_TAINT]},
             "status": {
-                "conditions": with_condition({}, "Ready", "True", "KubeletReady"),
+                "conditions": with_condition({}, "Ready", "True", "KubeletReady", now()),
                 **_resources(world, vm, devices=False),
             },
         }
     )
-    limits = {DISK_DRIVER: "", **_declared(world, vm, "volume-limits")}
-    drivers = [
-        {"name": driver, "nodeID": name, "topologyKeys": [ZONE]}
-        | ({"allocatable": {"count": int(limit)}} if limit.isdecimal() else {})
-        for driver, limit in limits.items()
-    ]
-    owner = {"apiVersion": "v1", "kind": "Node", "name": name_of(node), "uid": node["metadata"]["uid"]}
+    declared = {DISK_DRIVER: "", **_declared(world, vm, "volume-limits")}
+    limits = {driver: int(limit) if limit.isdecimal() else None for driver, limit in declared.items()}
     with suppress(ApiError):  # It exists already, if the first answer was lost.
-        meta = {"name": name, "ownerReferences": [owner]}
-        await world.target.create(kinds.CSI_NODE, {"metadata": meta, "spec": {"drivers": drivers}})
+        await world.target.create(kinds.CSI_NODE, csi_node(node, limits))

@@ -4,7 +4,9 @@ from autoscaler.model.kinds import Obj, condition_of, controller_of, get_path
 from autoscaler.model.nodes import is_ready
 from autoscaler.sandbox.faults import faults_of
 from autoscaler.sandbox.mcm.terms import now
-from autoscaler.sandbox.world import World, drawn_for
+from autoscaler.sandbox.world import World
+from autoscaler.virtual.admission import is_finished
+from autoscaler.virtual.kubelets import drawn_for, started_status
 from autoscaler.virtual.objects import is_deleting
 
 CONTROL_HOST = "sandbox-control-plane"
@@ -18,12 +20,8 @@ def workload_on(world: World, node: str) -> list[Obj]:
     return [
         pod
         for pod in world.pods.under(node)
-        if (controller_of(pod) or {}).get("kind") != "DaemonSet" and not _is_finished(pod)
+        if (controller_of(pod) or {}).get("kind") != "DaemonSet" and not is_finished(pod)
     ]
-
-
-def _is_finished(pod: Obj) -> bool:
-    return get_path(pod, "status", "phase") in ("Succeeded", "Failed")
 
 
 async def run_pod(world: World, key: str) -> float | None:
@@ -40,7 +38,7 @@ async def run_pod(world: World, key: str) -> float | None:
             return wait
         await world.pods.delete(pod, grace_period=0)
         return None
-    if _is_finished(pod):
+    if is_finished(pod):
         return None
     if not get_path(pod, "status", "startTime") and (
         starting := world.left(pod, "bound", drawn_for(pod, *world.timing.pod_start))
@@ -51,15 +49,5 @@ async def run_pod(world: World, key: str) -> float | None:
     warming = world.left(pod, "started", faults.slow_start) if faults.slow_start else 0
     ready = (not node or is_ready(node)) and not (faults.not_ready or warming) and left != 0
     if condition_of(pod, "Ready").get("status") != str(ready) or left == 0:
-        ours = ("Ready", "ContainersReady")
-        conditions = [c for c in get_path(pod, "status", "conditions", default=()) if c["type"] not in ours]
-        conditions += [{"type": name, "status": str(ready), "lastTransitionTime": now()} for name in ours]
-        started = get_path(pod, "status", "startTime") or now()
-        containers = [
-            {"name": c["name"], "image": c["image"], "imageID": "", "restartCount": 0, "ready": ready}
-            | {"state": {"terminated": {"exitCode": 0}} if left == 0 else {"running": {"startedAt": started}}}
-            for c in pod["spec"]["containers"]
-        ]
-        status = {"conditions": conditions, "startTime": started, "containerStatuses": containers}
-        await world.pods.set_status(pod, status | {"phase": "Succeeded" if left == 0 else "Running"})
+        await world.pods.set_status(pod, started_status(pod, now(), ready=ready, has_succeeded=left == 0))
     return min(filter(None, (left, warming)), default=None)

@@ -2,7 +2,6 @@
 
 import asyncio
 import random
-import zlib
 from collections import defaultdict
 from dataclasses import dataclass
 
@@ -84,11 +83,6 @@ class SkippingClock:
 
 def owner_name(obj: Obj) -> str:
     return str((controller_of(obj) or {}).get("name", ""))
-
-
-def drawn_for(obj: Obj, low: float, high: float) -> float:
-    """A random number in the range, which is the same whenever it is drawn for this object."""
-    return low + (high - low) * zlib.crc32(obj["metadata"]["uid"].encode()) / 2**32
 
 
 def _host(pod: Obj) -> str:

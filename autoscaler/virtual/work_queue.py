@@ -97,4 +97,4 @@ class WorkQueue:
     def _complain(self, key: str, error: Exception) -> None:
         if self._complaints.get(key) != str(error):
             self._complaints[key] = str(error)
-            _log.warning("the sandbox skips an object", step=self.name, object=key, cause=str(error))
+            _log.warning("a simulated controller skips an object", step=self.name, object=key, cause=str(error))

@@ -7,7 +7,8 @@ from autoscaler.sandbox import cloud
 from autoscaler.sandbox.mcm import terms
 from autoscaler.sandbox.mcm.phases import report, timeout
 from autoscaler.sandbox.pods import workload_on
-from autoscaler.sandbox.world import World, drawn_for
+from autoscaler.sandbox.world import World
+from autoscaler.virtual.kubelets import drawn_for, with_condition
 from autoscaler.virtual.objects import is_deleting, name_of
 
 _FORCE_WHEN_UNREADY_FOR = 300
@@ -44,7 +45,7 @@ async def delete_machine(world: World, machine: Obj) -> float | None:
 
 
 async def set_node_condition(world: World, node: Obj, name: str, status: str, reason: str) -> Obj:
-    return await world.nodes.set_status(node, {"conditions": cloud.with_condition(node, name, status, reason)})
+    return await world.nodes.set_status(node, {"conditions": with_condition(node, name, status, reason, terms.now())})
 
 
 async def drain(world: World, node: Obj, *, force: bool) -> str:
