@@ -3,6 +3,12 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from autoscaler.model import provider_api as _provider_api
+from autoscaler.providers.mcm import kinds as _mcm
+
+# Here, so that a Snapshot knows the providers' objects whichever module is imported first.
+_provider_api.REGISTERED.add(_mcm.MCM)
+
 __all__ = [
     "ClusterError",
     "Consolidate",

@@ -6,6 +6,7 @@ import time
 from autoscaler.kube.cache import ClusterCache
 from autoscaler.model import kinds
 from autoscaler.model.options import Options
+from autoscaler.providers.mcm.kinds import MACHINE, MACHINE_DEPLOYMENT, MACHINE_SET, MCM
 from autoscaler.providers.mcm.provider import McmProvider
 from autoscaler.sandbox.builders import make, pool
 
@@ -16,7 +17,7 @@ _LONG_AGO = "2020-01-01T00:00:00Z"
 
 def open_inventory():
     """A cache whose watches are not started, and the call by which the daemon gets its inventory after a change."""
-    cache = ClusterCache(None, None, "default")
+    cache = ClusterCache(None, None, "default", MCM)
     provider = McmProvider(None, "default", Options(), cache=cache)
     cache.subscribe(provider.notice)
     return cache, provider.inventory
@@ -29,9 +30,9 @@ def owned_by(kind, name):
 def machine(name, deployment, phase="Running"):
     pool_name = deployment["metadata"]["name"]
     meta = {"uid": name, "creationTimestamp": _LONG_AGO, "labels": {"name": pool_name, "node": name}}
-    meta |= owned_by(kinds.MACHINE_SET, f"{pool_name}-set")
+    meta |= owned_by(MACHINE_SET, f"{pool_name}-set")
     spec = deployment["spec"]["template"]["spec"] | {"providerID": f"bench://{name}"}
-    return make(kinds.MACHINE, name, "default", meta=meta, spec=spec, status={"currentStatus": {"phase": phase}})
+    return make(MACHINE, name, "default", meta=meta, spec=spec, status={"currentStatus": {"phase": phase}})
 
 
 def node(name, **labels):
@@ -58,10 +59,10 @@ def measure(machines, pools):
 
     for number in range(pools):
         machine_class, deployment = pool(f"p{number}", replicas=machines // pools, high=machines)
-        meta = owned_by(kinds.MACHINE_DEPLOYMENT, f"p{number}")
+        meta = owned_by(MACHINE_DEPLOYMENT, f"p{number}")
         put(machine_class)
         put(deployment)
-        put(make(kinds.MACHINE_SET, f"p{number}-set", meta=meta, spec=deployment["spec"]))
+        put(make(MACHINE_SET, f"p{number}-set", meta=meta, spec=deployment["spec"]))
         names = [f"p{number}-{serial}" for serial in range(machines // pools)]
         for name in names:
             put(machine(name, deployment))

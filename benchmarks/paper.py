@@ -6,12 +6,13 @@ from collections import Counter
 
 import autoscaler
 from autoscaler.model import kinds
-from autoscaler.model.kinds import CA_PREFIX, HOST, POOL_LABEL, ZONE
+from autoscaler.model.kinds import CA_PREFIX, HOST, ZONE
 from autoscaler.model.options import Options
 from autoscaler.model.quantities import format_resources, parse_resources
 from autoscaler.model.snapshot import Snapshot
 from autoscaler.model.times import format_time
 from autoscaler.providers.mcm.inventory import read_pools
+from autoscaler.providers.mcm.kinds import MACHINE, MACHINE_CLASS, MACHINE_DEPLOYMENT, MACHINE_SET, POOL_LABEL
 from autoscaler.sandbox import builders
 from autoscaler.sandbox.builders import make
 
@@ -82,20 +83,20 @@ class Paper:
         """Takes the keywords of the sandbox's `pool`."""
         hardware, deployment = builders.pool(name, **({"reserved": "cpu=0,memory=0"} | settings))
         deployment["metadata"] |= {"uid": name, "namespace": "default"}
-        self._keep(kinds.MACHINE_CLASS, hardware)
-        self._keep(kinds.MACHINE_DEPLOYMENT, deployment)
+        self._keep(MACHINE_CLASS, hardware)
+        self._keep(MACHINE_DEPLOYMENT, deployment)
         spec = {"template": deployment["spec"]["template"]}
-        self.add(kinds.MACHINE_SET, f"{name}-set", meta={"ownerReferences": _child_of(deployment)}, spec=spec)
+        self.add(MACHINE_SET, f"{name}-set", meta={"ownerReferences": _child_of(deployment)}, spec=spec)
         return deployment
 
     def machine(self, pool, node, phase="Pending", age=30):
-        deployment, machine_set = self.get(kinds.MACHINE_DEPLOYMENT, pool), self.get(kinds.MACHINE_SET, f"{pool}-set")
+        deployment, machine_set = self.get(MACHINE_DEPLOYMENT, pool), self.get(MACHINE_SET, f"{pool}-set")
         size = deployment["spec"]["replicas"] = machine_set["spec"]["replicas"] = (
             deployment["spec"].get("replicas", 0) + 1
         )
         deployment["status"] = {"replicas": size, "updatedReplicas": size}
         return self.add(
-            kinds.MACHINE,
+            MACHINE,
             f"machine-{node}",
             age=age,
             meta={"labels": {"name": pool, "node": node}, "ownerReferences": _child_of(machine_set)},
@@ -105,8 +106,8 @@ class Paper:
 
     def node(self, pool, name, phase="Running", age=DAY, taints=(), ready=True, annotations=None, **allocatable):
         self.machine(pool, name, phase, age)
-        deployment = self.get(kinds.MACHINE_DEPLOYMENT, pool)
-        hardware = self.get(kinds.MACHINE_CLASS, f"{pool}-1")["nodeTemplate"]
+        deployment = self.get(MACHINE_DEPLOYMENT, pool)
+        hardware = self.get(MACHINE_CLASS, f"{pool}-1")["nodeTemplate"]
         declared = deployment["spec"]["template"]["spec"]["nodeTemplate"]
         pairs = deployment["metadata"]["annotations"]["shadowscale.dev/reserved"].split(",")
         reserved = parse_resources(dict(pair.split("=") for pair in pairs))

@@ -8,6 +8,7 @@ from collections import Counter
 import autoscaler
 from autoscaler.model import kinds
 from autoscaler.model.options import Consolidate, Options
+from autoscaler.providers.mcm.kinds import POOL_LABEL
 from autoscaler.sandbox import builders
 from autoscaler.sandbox.waiting import eventually
 from autoscaler.virtual.objects import name_of
@@ -29,7 +30,7 @@ _FLAGS = [
 async def _build(sandbox, paper, scheduler):
     """Each pod is created on its node, and then adopted by its ReplicaSet."""
     snapshot = paper.snapshot()
-    nodes = {name: kinds.labels_of(node)[kinds.POOL_LABEL] for name, node in snapshot.of(kinds.NODE).items()}
+    nodes = {name: kinds.labels_of(node)[POOL_LABEL] for name, node in snapshot.of(kinds.NODE).items()}
     for app, size in workloads.DAEMONS.items():
         await sandbox.apply(builders.workload(kinds.DAEMON_SET, builders.pod_template(app, *size)))
     sizes, real = Counter(nodes.values()), {}

@@ -6,13 +6,13 @@ from typing import Annotated
 
 import typer
 
-from autoscaler.cli.checks.findings import Finding
 from autoscaler.cli.flags import Clusters
 from autoscaler.model import kinds
 from autoscaler.model.errors import ClusterError
 from autoscaler.model.options import Options
 from autoscaler.model.outages import outages
 from autoscaler.model.words import printable
+from autoscaler.providers.checks import Finding
 
 
 def doctor(
@@ -37,19 +37,22 @@ def doctor(
 async def _examine(clusters: Clusters, options: Options, recommend_only: bool) -> AsyncIterator[Finding]:
     from autoscaler.cli.checks import access, fitness, hand_over, spelling
     from autoscaler.kube.sources import read_snapshot
+    from autoscaler.providers.mcm.checks import McmChecks
     from autoscaler.settings.config_map import configured
 
+    provider = McmChecks()
     async with clusters.connect() as (target, control, namespace):
         try:
             for role, client in (("target", target), ("control", control)):
                 remedy = f"Check the server's address and the credentials in --{role}-kubeconfig."
                 yield Finding("ok", f"the {role} cluster answers, with Kubernetes {await client.version()}")
-            async for finding in access.check_permissions(target, control, namespace, recommend_only=recommend_only):
+            async for finding in access.check_permissions(
+                target, control, namespace, provider, recommend_only=recommend_only
+            ):
                 yield finding
 
             remedy = "Put that right and run doctor again: the other checks need to read the cluster."
-            snapshot, options = configured(await read_snapshot(target, control, namespace), options)
-            yield Finding("ok", f"the control cluster serves {kinds.MACHINE.api_version}")
+            snapshot, options = configured(await read_snapshot(target, control, namespace, provider.api), options)
             for notice in snapshot.notices:
                 yield Finding("warning", f"{notice.object}: {notice.message}")
             for cause in outages(snapshot).values():
@@ -57,14 +60,14 @@ async def _examine(clusters: Clusters, options: Options, recommend_only: bool) -
             if kinds.RESERVATION not in outages(snapshot) and not await access.is_served(target, kinds.RESERVATION):
                 yield Finding("ok", "the optional Reservation CRD is not installed; manifests/crd has it")
             for finding in (
-                *fitness.check_mcm(snapshot, namespace),
-                *fitness.check_pools(snapshot, options, namespace),
+                *provider.check_provider(snapshot, namespace),
+                *fitness.check_pools(snapshot, options, namespace, provider),
                 *fitness.check_scheduler(snapshot, options),
             ):
                 yield finding
             for check in (
                 fitness.check_scheduler_flags(target, options),
-                spelling.check_spelling(target, control, namespace),
+                spelling.check_spelling(target, control, namespace, provider),
                 fitness.check_lease(target),
                 *([] if recommend_only else [hand_over.check_hand_over(target, snapshot)]),
             ):

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from autoscaler.cli.flags import Clusters
 from autoscaler.inputs.files import read_files
-from autoscaler.model import kinds
 from autoscaler.model.snapshot import Snapshot
+from autoscaler.providers.mcm.kinds import MCM
 
 
 def read_input(files: list[Path] | None, clusters: Clusters) -> Snapshot:
@@ -17,7 +17,7 @@ def read_input(files: list[Path] | None, clusters: Clusters) -> Snapshot:
             return live
     snapshot = read_files(files, live)
     if clusters.namespace:  # A dump of a whole control cluster holds the machines of many targets.
-        for kind in (kinds.MACHINE_CLASS, kinds.MACHINE_DEPLOYMENT, kinds.MACHINE_SET, kinds.MACHINE):
+        for kind in MCM.kinds:
             for key in [key for key in snapshot.of(kind) if not key.startswith(f"{clusters.namespace}/")]:
                 snapshot.discard(kind, key)
     return snapshot
@@ -27,4 +27,4 @@ async def _observe(clusters: Clusters) -> Snapshot:
     from autoscaler.kube.sources import read_snapshot
 
     async with clusters.connect() as connected:
-        return await read_snapshot(*connected)
+        return await read_snapshot(*connected, MCM)

@@ -9,7 +9,7 @@ from autoscaler.controllers.index import ClusterIndex
 from autoscaler.kube.cache import Change, ClusterCache
 from autoscaler.model import kinds
 from autoscaler.model.clock import Clock
-from autoscaler.model.nodes import Node, is_startup_taint
+from autoscaler.model.nodes import Node
 from autoscaler.model.options import Options
 from autoscaler.model.pods import Pod
 from autoscaler.model.pools import MachineState
@@ -69,7 +69,9 @@ class Destinations:
         """Whether it is ready and has lost its startup taints. Unlike `is_upcoming`, this waits for no plan."""
         pool, _ = self.provider.inventory().by_node.get(node.name, (None, None))
         keys = (*self.options.startup_taints, *(pool.startup_taints if pool else ()))
-        return node.ready and not any(is_startup_taint(taint, keys) for taint in node.taints)
+        return node.ready and not any(
+            self.cache.live.conventions.is_startup_taint(taint, keys) for taint in node.taints
+        )
 
     def steer(self, key: str, node: str) -> None:
         """Note that the pod is being sent there, so that its binding is reported."""

@@ -8,7 +8,8 @@ from typing import NamedTuple
 from autoscaler.controllers.destinations import Destinations
 from autoscaler.controllers.index import ClusterIndex
 from autoscaler.kube.cache import ClusterCache
-from autoscaler.model.nodes import Node, is_passing_taint
+from autoscaler.model.conventions import Conventions
+from autoscaler.model.nodes import Node
 from autoscaler.model.pools import MachineState
 from autoscaler.model.reasons import Reason
 from autoscaler.model.selectors import tolerates, wants_node
@@ -66,7 +67,8 @@ class Gangs:
         places = self.destinations.by_pod() | (planned.plan.reserved if planned else {})
         unused = (name for name in new.difference(places.values()) if self.index.never_used(name))
         own = new.intersection(places.get(pod.key) for pod in gang.pods)
-        return own.union(self.removable(name for name in unused if _would_take(gang, nodes[name])))
+        conventions = self.cache.live.conventions
+        return own.union(self.removable(name for name in unused if _would_take(gang, nodes[name], conventions)))
 
     def removable(self, names: Iterable[str]) -> Iterator[str]:
         """Those of the nodes that have had no pod, as far as their pools' minimums let them go."""
@@ -98,9 +100,9 @@ def _incomplete_in(planned: Planned) -> Iterator[Incomplete]:
             yield Incomplete(gang, next((refusals[pod.key] for pod in gang.pods if pod.key in refusals), None))
 
 
-def _would_take(gang: Gang, node: Node) -> bool:
+def _would_take(gang: Gang, node: Node, conventions: Conventions) -> bool:
     """A guess that errs towards yes. A node that is starting may not show its devices yet."""
-    lasting = [taint for taint in node.taints if not is_passing_taint(taint)]
+    lasting = [taint for taint in node.taints if not conventions.is_passing_taint(taint)]
     return any(
         tolerates(template.spec, lasting)
         and wants_node(template.spec, node.name, node.labels)

@@ -191,5 +191,5 @@ def avoided(inventory: Inventory, now: float) -> Avoided:
                 found.ends.append(backoff.until)
                 what = f"of {', '.join(backoff.nodes)}" if backoff.nodes else f"from pool {name}"
                 message = f"no replacement before {format_time(backoff.until)} {what}, since {backoff.message}"
-                found.warnings.append(Notice(f"MachineDeployment {name}", message))
+                found.warnings.append(Notice(inventory.pools[name].object_name, message))
     return found

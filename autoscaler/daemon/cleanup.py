@@ -28,7 +28,7 @@ from autoscaler.planning.state.workloads import would_be_adopted
 from autoscaler.providers.protocol import DaemonProvider
 
 
-async def clean_up(target: Client, provider: DaemonProvider, say: Callable[[str], None]) -> None:
+async def clean_up(target: Client, provider: DaemonProvider, provider_name: str, say: Callable[[str], None]) -> None:
     """It can be run again if it is cut short: the marks that say what is ours go last."""
     await _wait_for_the_daemon_to_stop(target, say)
     changed, deleting = await provider.clean_up()
@@ -43,7 +43,7 @@ async def clean_up(target: Client, provider: DaemonProvider, say: Callable[[str]
     changed += await _give_back_detached_pods(target)
 
     def unmark(node: Obj) -> None:
-        # A node that MCM is deleting keeps its taint, as it would under cluster-autoscaler.
+        # A node that the provider is deleting keeps its taint, as it would under cluster-autoscaler.
         if TAINTED in annotations_of(node) and node["metadata"]["name"] not in deleting:
             set_taints(node, (), "", now=0)
         release(node)
@@ -56,7 +56,7 @@ async def clean_up(target: Client, provider: DaemonProvider, say: Callable[[str]
     for name in changed:
         say(f"Cleaned {name}")
     for name in sorted(deleting & marked.keys()):
-        say(f"Node {name} is being deleted by MCM; that cannot be undone")
+        say(f"Node {name} is being deleted by {provider_name}; that cannot be undone")
     if not changed:
         say("Nothing to clean")
 

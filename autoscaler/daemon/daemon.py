@@ -79,7 +79,8 @@ class Daemon:
 
     async def _run(self) -> None:
         for kind in sorted(self.cache.live.unreadable, key=lambda kind: kind.plural):
-            self.features.disable(feature_of(kind), f"may not watch {kind.plural}.{kind.group}".rstrip("."))
+            feature = feature_of(kind, self.cache.provider_api)
+            self.features.disable(feature, f"may not watch {kind.plural}.{kind.group}".rstrip("."))
         if self.settings.recommend_only:
             self.target.write_guard = self.control.write_guard = _refuse_writes
             return await self._run_controllers()

@@ -1,9 +1,9 @@
 """What the daemon cannot do without each optional kind."""
 
 from autoscaler.model import kinds
+from autoscaler.model.provider_api import ProviderApi
 
 _WITHOUT = {
-    kinds.DEPLOYMENT: "pausing while MCM is down, and reading its release",
     kinds.CONFIG_MAP: "pool priorities from the priority expander's ConfigMap",
     kinds.SETTINGS_MAP: "settings from the ConfigMap kube-system/shadowscale",
     kinds.LIMIT_RANGE: "default requests for daemons that have no pod yet",
@@ -16,6 +16,8 @@ _WITHOUT = {
 }
 
 
-def feature_of(kind: kinds.Kind) -> str:
+def feature_of(kind: kinds.Kind, api: ProviderApi) -> str:
     """What is off when that kind may not be read."""
+    if kind is kinds.DEPLOYMENT:  # The only one that is watched is the provider's own.
+        return f"pausing while {api.name} is down, and reading its release"
     return _WITHOUT.get(kind, f"scheduling rules that read {kind.plural}")

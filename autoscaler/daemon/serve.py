@@ -21,6 +21,7 @@ from autoscaler.model.clock import Clock
 from autoscaler.model.errors import InputError
 from autoscaler.planning.planner import Planner
 from autoscaler.planning.planners import Planners
+from autoscaler.providers.mcm.kinds import MCM
 from autoscaler.providers.mcm.provider import McmProvider
 from autoscaler.providers.protocol import DaemonProvider
 from autoscaler.reporting import logs
@@ -61,7 +62,7 @@ async def open_daemon(
 ) -> AsyncIterator[Daemon]:
     """A daemon for MCM whose caches are filling. This is the only place where the daemon learns of MCM."""
     provider_settings = replace(settings.provider, records_removals=settings.timing.delay_after_delete > 0)
-    async with ClusterCache(target, control, namespace, clock) as cache:
+    async with ClusterCache(target, control, namespace, MCM, clock) as cache:
 
         def open_provider(stack: ExitStack) -> DaemonProvider:
             provider = McmProvider(control, namespace, settings.options, provider_settings, cache=cache, clock=clock)

@@ -212,7 +212,7 @@ class _Loader:
 def _misspelt(api_version: str, name: str) -> Kind | None:
     """The kind that was probably meant. Another project's kind of the same name has a group with a dot, and is not."""
     group, letters = api_version.rpartition("/")[0], re.sub(r"\W", "", unicodedata.normalize("NFKC", name)).lower()
-    known = (value for value in vars(kinds).values() if isinstance(value, Kind))
+    known = kinds.known_kinds()
     return next((k for k in known if letters == k.name.lower() and (group == k.group or "." not in group)), None)
 
 

@@ -20,6 +20,7 @@ from autoscaler.model.nodes import Node
 from autoscaler.model.objects import TypedObject
 from autoscaler.model.outages import note_outage, outage_key
 from autoscaler.model.pods import Pod
+from autoscaler.model.provider_api import ProviderApi
 from autoscaler.model.snapshot import Snapshot, Value
 
 _log = structlog.get_logger()
@@ -40,11 +41,15 @@ class Change(NamedTuple):
 class ClusterCache:
     """Use it as an async context manager, which starts and stops the watches."""
 
-    def __init__(self, target: Client, control: Client, namespace: str, clock: Clock | None = None) -> None:
+    def __init__(
+        self, target: Client, control: Client, namespace: str, api: ProviderApi, clock: Clock | None = None
+    ) -> None:
         self._clock = clock or Clock()
-        self.live = Snapshot()
+        self.provider_api = api
+        self.live = Snapshot(conventions=api.conventions)
         """Changes at every `await`. Read it, but plan on `snapshot()`."""
-        self.watches = {source.kind: self._watch(source) for source in sources.sources(target, control, namespace)}
+        watched = sources.sources(target, control, namespace, api)
+        self.watches = {source.kind: self._watch(source) for source in watched}
         self._target = target
         self._subscribers: list[Callable[[Change], None]] = []
         self._tasks: list[asyncio.Task[None]] = []

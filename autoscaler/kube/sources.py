@@ -11,6 +11,7 @@ from autoscaler.model import kinds
 from autoscaler.model.errors import ClusterError
 from autoscaler.model.kinds import Kind, Obj
 from autoscaler.model.outages import note_outage
+from autoscaler.model.provider_api import ProviderApi
 from autoscaler.model.snapshot import PRIORITY_CONFIG_MAP, SETTINGS_CONFIG_MAP, Snapshot
 
 # A plan made without one of these would be wrong, not merely poorer.
@@ -22,8 +23,6 @@ _OPTIONAL = (
     *(kinds.RESOURCE_CLAIM, kinds.RESOURCE_SLICE, kinds.DEVICE_CLASS),
     *(*kinds.ASKING_FOR_ROOM, kinds.POD_TEMPLATE),
 )
-_MACHINES = (kinds.MACHINE_CLASS, kinds.MACHINE_DEPLOYMENT, kinds.MACHINE_SET, kinds.MACHINE)
-_OLDER_VERSIONS = {"resource.k8s.io": ("v1beta2", "v1beta1"), "autoscaling.x-k8s.io": ("v1beta1",)}
 
 OPTIONAL_PATIENCE = 10.0
 """Seconds for which an optional kind that does not answer may hold up everything else."""
@@ -45,7 +44,7 @@ class Source:
     def versions(self) -> Iterator[Kind]:
         """The kind in each version that a server may offer, newest first."""
         yield self.kind
-        for version in _OLDER_VERSIONS.get(self.kind.group, ()):
+        for version in self.kind.older_versions:
             yield replace(self.kind, api_version=f"{self.kind.group}/{version}")
 
     async def get(self) -> tuple[Kind, Obj]:
@@ -73,22 +72,24 @@ async def connect(
         yield target, control, namespace or control.namespace
 
 
-def sources(target: Client, control: Client, namespace: str) -> list[Source]:
-    return [
+def sources(target: Client, control: Client, namespace: str, api: ProviderApi) -> list[Source]:
+    found = [
         *(Source(target, kind) for kind in _REQUIRED),
         *(Source(target, kind, required=False) for kind in _OPTIONAL),
         Source(target, kinds.CONFIG_MAP, "kube-system", PRIORITY_CONFIG_MAP.partition("/")[2], required=False),
         Source(target, kinds.SETTINGS_MAP, "kube-system", SETTINGS_CONFIG_MAP.partition("/")[2], required=False),
-        *(Source(control, kind, namespace) for kind in _MACHINES),
-        Source(control, kinds.DEPLOYMENT, namespace, "machine-controller-manager", required=False),
+        *(Source(control, kind, namespace) for kind in api.kinds),
     ]
+    if api.controller:
+        found.append(Source(control, kinds.DEPLOYMENT, namespace, api.controller, required=False))
+    return found
 
 
-async def read_snapshot(target: Client, control: Client, namespace: str) -> Snapshot:
-    snapshot = Snapshot(kubernetes_version=await target.version())
+async def read_snapshot(target: Client, control: Client, namespace: str, api: ProviderApi) -> Snapshot:
+    snapshot = Snapshot(kubernetes_version=await target.version(), conventions=api.conventions)
     reads = {
-        source: asyncio.create_task(_read(source, snapshot), name=f"list {source.kind.plural}")
-        for source in sources(target, control, namespace)
+        source: asyncio.create_task(_read(source, snapshot, api), name=f"list {source.kind.plural}")
+        for source in sources(target, control, namespace, api)
     }
     try:
         for source, read in reads.items():
@@ -116,7 +117,7 @@ async def _finish(read: asyncio.Task[None], kind: Kind, snapshot: Snapshot) -> N
         note_outage(snapshot, kind, str(error))
 
 
-async def _read(source: Source, snapshot: Snapshot) -> None:
+async def _read(source: Source, snapshot: Snapshot, api: ProviderApi) -> None:
     for version in source.versions():
         try:
             async for page in source.client.pages(version, source.namespace, field_selector=source.field_selector):
@@ -132,5 +133,5 @@ async def _read(source: Source, snapshot: Snapshot) -> None:
     if source.required:
         raise ClusterError(
             f"the cluster has no {source.kind.plural}.{source.kind.group}; "
-            "does --control-kubeconfig name the cluster in which machine-controller-manager runs?"
+            f"does --control-kubeconfig name the cluster in which {api.controller or api.name} runs?"
         )

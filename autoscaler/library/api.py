@@ -14,6 +14,7 @@ from autoscaler.model.reasons import Notice
 from autoscaler.model.snapshot import Snapshot
 from autoscaler.planning.planner import Planner
 from autoscaler.providers.mcm.inventory import read_pools
+from autoscaler.providers.mcm.kinds import MCM
 from autoscaler.providers.protocol import Provider
 from autoscaler.settings.config_map import configured
 
@@ -38,7 +39,7 @@ async def observe_async(
 
     target, control = (Path(file) if file else None for file in (target_kubeconfig, control_kubeconfig))
     async with connect(target, control, namespace) as connected:
-        return await read_snapshot(*connected)
+        return await read_snapshot(*connected, MCM)
 
 
 def observe(

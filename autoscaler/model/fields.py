@@ -1,5 +1,6 @@
 """Which fields of each kind we keep, and their types. `schemas` applies them."""
 
+from functools import cache
 from typing import Annotated, Any, TypedDict, cast
 
 import msgspec
@@ -244,9 +245,12 @@ _BODIES: dict[Kind, dict[str, Any]] = {
         "maximumVolumeSize": _QUANTITY,
     },
     kinds.ATTACHMENT: {"spec": _of(attacher=str, nodeName=str, source=_of(persistentVolumeName=str))},
-    kinds.MACHINE_CLASS: {"provider": str, "nodeTemplate": Any},
 }
 # Custom and fast-moving kinds keep their whole body; the code that reads them says what is wrong with it.
 _OPEN_BODY = {"spec": dict[str, Any], "status": dict[str, Any]}
 TYPES = {kind: _of(metadata=_META, **body) for kind, body in _BODIES.items()}
-OPEN_TYPE = _of(metadata=_META, **_OPEN_BODY)
+
+
+@cache
+def type_of(kind: Kind) -> Any:
+    return TYPES.get(kind) or _of(metadata=_META, **(kind.kept_fields or _OPEN_BODY))

@@ -1,5 +1,6 @@
 """The Kubernetes kinds that we know, where they live in the API, and helpers for their raw JSON."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,9 +12,6 @@ DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
 ZONE = "topology.kubernetes.io/zone"
 HOST = "kubernetes.io/hostname"
 GPU = "nvidia.com/gpu"
-POOL_LABEL = "worker.gardener.cloud/pool"
-VERSION_LABEL = "worker.gardener.cloud/kubernetes-version"
-"""Gardener's kube-proxy selects on this label, which no pool declares."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,6 +20,10 @@ class Kind:
     name: str
     plural: str
     namespaced: bool
+    older_versions: tuple[str, ...] = ()
+    """The versions of its group to try, newest first, on a server that lacks `api_version`."""
+    kept_fields: Mapping[str, Any] | None = None
+    """For a provider's kind: the top-level fields to keep, with their types. By default `spec` and `status` are."""
 
     @property
     def group(self) -> str:
@@ -36,10 +38,20 @@ class Kind:
 _KNOWN: dict[tuple[str, str], Kind] = {}
 
 
-def _kind(api_version: str, name: str, plural: str = "", *, namespaced: bool = True) -> Kind:
-    kind = Kind(api_version, name, plural or name.lower() + "s", namespaced)
-    _KNOWN[kind.group, name] = kind
+def register_kind(kind: Kind) -> Kind:
+    """From now on `kind_of` finds it, and so a snapshot takes its objects."""
+    _KNOWN[kind.group, kind.name] = kind
     return kind
+
+
+def known_kinds() -> list[Kind]:
+    return list(_KNOWN.values())
+
+
+def _kind(
+    api_version: str, name: str, plural: str = "", *, namespaced: bool = True, older: tuple[str, ...] = ()
+) -> Kind:
+    return register_kind(Kind(api_version, name, plural or name.lower() + "s", namespaced, older))
 
 
 POD = _kind("v1", "Pod")
@@ -70,16 +82,13 @@ CSI_NODE = _kind("storage.k8s.io/v1", "CSINode", namespaced=False)
 CSI_DRIVER = _kind("storage.k8s.io/v1", "CSIDriver", namespaced=False)
 STORAGE_CAPACITY = _kind("storage.k8s.io/v1", "CSIStorageCapacity", "csistoragecapacities")
 ATTACHMENT = _kind("storage.k8s.io/v1", "VolumeAttachment", namespaced=False)
-RESOURCE_CLAIM = _kind("resource.k8s.io/v1", "ResourceClaim")
-RESOURCE_SLICE = _kind("resource.k8s.io/v1", "ResourceSlice", namespaced=False)
-DEVICE_CLASS = _kind("resource.k8s.io/v1", "DeviceClass", "deviceclasses", namespaced=False)
-MACHINE_CLASS = _kind("machine.sapcloud.io/v1alpha1", "MachineClass", "machineclasses")
-MACHINE_DEPLOYMENT = _kind("machine.sapcloud.io/v1alpha1", "MachineDeployment")
-MACHINE_SET = _kind("machine.sapcloud.io/v1alpha1", "MachineSet")
-MACHINE = _kind("machine.sapcloud.io/v1alpha1", "Machine")
+_DEVICE_BETAS = ("v1beta2", "v1beta1")
+RESOURCE_CLAIM = _kind("resource.k8s.io/v1", "ResourceClaim", older=_DEVICE_BETAS)
+RESOURCE_SLICE = _kind("resource.k8s.io/v1", "ResourceSlice", namespaced=False, older=_DEVICE_BETAS)
+DEVICE_CLASS = _kind("resource.k8s.io/v1", "DeviceClass", "deviceclasses", namespaced=False, older=_DEVICE_BETAS)
 RESERVATION = _kind("shadowscale.dev/v1alpha1", "Reservation")
 KOORDINATOR_RESERVATION = _kind("scheduling.koordinator.sh/v1alpha1", "Reservation", namespaced=False)
-PROVISIONING_REQUEST = _kind("autoscaling.x-k8s.io/v1", "ProvisioningRequest")
+PROVISIONING_REQUEST = _kind("autoscaling.x-k8s.io/v1", "ProvisioningRequest", older=("v1beta1",))
 POD_TEMPLATE = _kind("v1", "PodTemplate")
 
 ASKING_FOR_ROOM = (RESERVATION, KOORDINATOR_RESERVATION, PROVISIONING_REQUEST)

@@ -1,9 +1,9 @@
-"""Every taint and annotation that we write. docs/operations.md says how long each one stays."""
+"""Every taint and annotation that we write with any provider. docs/operations.md says how long each one stays."""
 
 from autoscaler.model.kinds import CA_PREFIX, PREFIX
 
 DRAIN_TAINT = "ToBeDeletedByClusterAutoscaler"
-"""On a node that is being drained. Gardener's webhook makes system pods tolerate any other key."""
+"""On a node that is being drained. It is cluster-autoscaler's key, which system pods are not made to tolerate."""
 CANDIDATE_TAINT = "DeletionCandidateOfClusterAutoscaler"
 """On the nodes that will be drained next. It steers evicted pods away, so that they move only once."""
 CLOSED_TAINT = f"startup-taint.{CA_PREFIX}shadowscale-closed"
@@ -14,7 +14,7 @@ TAINT_EFFECTS = {DRAIN_TAINT: "NoSchedule", CLOSED_TAINT: "NoSchedule", CANDIDAT
 HELD_TAINT = f"status-taint.{CA_PREFIX}shadowscale-held"
 """On a new node during the hand-over, with a value that only the pods planned for it tolerate.
 
-Cluster-autoscaler leaves this prefix out of its templates, and Gardener does not make system pods tolerate it.
+Cluster-autoscaler leaves this prefix out of its templates, and system pods are not made to tolerate it.
 """
 RANK_TAINTS = tuple(f"{HELD_TAINT}-{rank}" for rank in range(1, 6))
 """Soft taints for the first seconds after a release. The more a node has, the later a pod that may choose takes it."""
@@ -34,10 +34,8 @@ TEMPLATE_HASH = "pod-template-hash"
 DETACHED = PREFIX + "detached"
 """On such a Pod: the value of that label, so that anyone can put it back."""
 PLAN = PREFIX + "plan"
-"""On a Machine, its Node and Events: the id of the plan behind them."""
+"""On the provider's object for a machine, on its Node and on Events: the id of the plan behind them."""
 POOL_STATE = PREFIX + "state"
-"""On a MachineDeployment: its PoolState."""
-FORMER_PRIORITY = PREFIX + "former-priority"
-"""On a Machine that is about to be deleted: what MCM's priority goes back to if it stays after all."""
+"""On the provider's object for a pool: its PoolState."""
 
 NODE_ANNOTATIONS = (AWAITING_PODS, TAINTED, UNNEEDED_SINCE, PLAN)

@@ -1,28 +1,17 @@
-"""A Node as a typed value, and the taints that say where it is in its life."""
+"""A Node as a typed value."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 
 import msgspec
 
 from autoscaler.model.kinds import CA_PREFIX, DO_NOT_DISRUPT, PREFIX, Obj, condition_of, get_path
-from autoscaler.model.marks import AWAITING_PODS, CANDIDATE_TAINT, DRAIN_TAINT, HELD_TAINT, RANK_TAINTS, TAINT_EFFECTS
+from autoscaler.model.marks import AWAITING_PODS, HELD_TAINT, RANK_TAINTS, TAINT_EFFECTS
 from autoscaler.model.quantities import Resources, format_resources, parse_resources
 from autoscaler.model.reasons import Code, Reason
 from autoscaler.model.times import parse_time
 
-GARDENER_STARTUP_TAINT = "node.gardener.cloud/critical-components-not-ready"
 REMOVE_ANNOTATION = PREFIX + "remove"
 SCALE_DOWN_DISABLED = CA_PREFIX + "scale-down-disabled"
-
-_STARTUP_TAINTS = (GARDENER_STARTUP_TAINT, "node.cloudprovider.kubernetes.io/uninitialized")
-_STARTUP_PREFIXES = (f"startup-taint.{CA_PREFIX}", f"ignore-taint.{CA_PREFIX}")
-# Kubernetes, MCM, autoscalers and maintenance tools put these on a node for a while.
-_PASSING_PREFIXES = (
-    *("node.kubernetes.io/", "node.cloudprovider.kubernetes.io/", "node.gardener.cloud/"),
-    *("node.machine.sapcloud.io/", "deployment.machine.sapcloud.io/"),
-    *(DRAIN_TAINT, CANDIDATE_TAINT, f"status-taint.{CA_PREFIX}", PREFIX, "karpenter.sh/"),
-    *("aws-node-termination-handler/", "cloud.google.com/impending-node-termination", "weave.works/kured"),
-)
 
 
 class Node(msgspec.Struct, frozen=True, kw_only=True, gc=False):
@@ -145,17 +134,6 @@ def taints_of(node: Obj) -> list[Obj]:
 
 def has_taint(node: Obj, key: str) -> bool:
     return any(taint.get("key") == key for taint in taints_of(node))
-
-
-def is_startup_taint(taint: Obj, more_keys: Collection[str] = ()) -> bool:
-    key = taint.get("key", "")
-    return key in _STARTUP_TAINTS or key in more_keys or key.startswith(_STARTUP_PREFIXES)
-
-
-def is_passing_taint(taint: Obj, more_keys: Collection[str] = ()) -> bool:
-    """Whether the taint tells of the state that a node is in, and not of what it is for."""
-    key = taint.get("key", "")
-    return is_startup_taint(taint, more_keys) or key.startswith(_PASSING_PREFIXES) or key.endswith("not-ready")
 
 
 def is_ready(node: Obj) -> bool:

@@ -1,4 +1,4 @@
-"""The settings that decide a plan. Defaults are Gardener's."""
+"""The settings that decide a plan. docs/configuration.md explains each, and its default."""
 
 import math
 from collections.abc import Mapping

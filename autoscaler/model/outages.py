@@ -12,9 +12,8 @@ from autoscaler.model.pods import Pod, PodTemplate
 from autoscaler.model.reasons import Code, Reason
 from autoscaler.model.snapshot import Rejected, Snapshot
 
-# Any node may hold reserved room, the settings may forbid its removal,
-# and MCM may be down or too old to delete the right machine.
-_FOR_ANY_NODE = (*kinds.ASKING_FOR_ROOM, kinds.POD_TEMPLATE, kinds.SETTINGS_MAP, kinds.DEPLOYMENT)
+# Any node may hold reserved room, and the settings may forbid its removal.
+_FOR_ANY_NODE = (*kinds.ASKING_FOR_ROOM, kinds.POD_TEMPLATE, kinds.SETTINGS_MAP)
 _CONTROLLERS = (kinds.JOB, kinds.STATEFUL_SET, kinds.REPLICATION_CONTROLLER)
 _STORAGE = (kinds.STORAGE_CLASS, kinds.CSI_NODE, kinds.CSI_DRIVER, kinds.STORAGE_CAPACITY, kinds.ATTACHMENT)
 _DEVICES = (kinds.RESOURCE_CLAIM, kinds.RESOURCE_SLICE, kinds.DEVICE_CLASS)
@@ -37,7 +36,7 @@ def outages(snapshot: Snapshot) -> dict[Kind, str]:
 def kept_by_outage(snapshot: Snapshot, moving: Sequence[Pod]) -> Reason | None:
     """Why it cannot be proved that a node may go, when these pods would have to leave it."""
     for kind, cause in outages(snapshot).items():
-        if kind in _FOR_ANY_NODE:
+        if kind in _FOR_ANY_NODE or kind in snapshot.conventions.needed_for_removal:
             return Reason(Code.CLUSTER_UNHEALTHY, f"no node is removed while {cause}")
         for pod in moving:
             if _depends_on(pod.template, kind):

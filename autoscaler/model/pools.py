@@ -82,6 +82,13 @@ class Pool(msgspec.Struct, frozen=True, kw_only=True):
     disruption_window: str = ""
     disruption_budget: str = ""
     """Both as the annotations of those names have them. A value that cannot be read stops moves."""
+    kind: str = "Pool"
+    """The kind of the provider's object that declares the pool."""
+
+    @property
+    def object_name(self) -> str:
+        """How a Notice names the pool, so that a user knows which object to correct."""
+        return f"{self.kind} {self.name}"
 
 
 def declared_room(pool: Pool) -> Resources:

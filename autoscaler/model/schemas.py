@@ -11,6 +11,7 @@ import msgspec
 from autoscaler.model import device_fields, fields, kinds
 from autoscaler.model.errors import InputError
 from autoscaler.model.kinds import Kind, Obj
+from autoscaler.model.provider_api import REGISTERED
 from autoscaler.model.quantities import format_quantity, format_resources, parse_quantity, parse_resources
 from autoscaler.model.times import rfc_3339
 
@@ -21,8 +22,6 @@ _ANNOTATION_DOMAINS = (
     "autoscaling.x-k8s.io",
     "karpenter.sh",
     "koordinator.sh",
-    "gardener.cloud",
-    "sapcloud.io",
     "deployment.kubernetes.io",
     "pv.kubernetes.io",
     "resource.kubernetes.io",
@@ -36,7 +35,7 @@ INDEX_FAILURES = "batch.kubernetes.io/job-index-failure-count"
 _QUANTITY_MAPS = {"requests", "limits", "overhead", "capacity", "allocatable", "podFixed"}
 _QUANTITY_MAPS |= {"default", "defaultRequest", "max", "min", "allocatedResources"}
 _FREE_KEYS = ("matchLabels", "nodeSelector", "selector")  # Users choose the keys below these.
-_LEFT_AS_THEY_ARE = (kinds.MACHINE_CLASS, kinds.CSI_NODE, kinds.PROVISIONING_REQUEST, kinds.SETTINGS_MAP)
+_LEFT_AS_THEY_ARE = (kinds.CSI_NODE, kinds.PROVISIONING_REQUEST, kinds.SETTINGS_MAP)
 
 
 def _without_nulls(value: Any) -> Any:
@@ -64,10 +63,11 @@ def convert(obj: Obj, schema: Any) -> Obj:
 
 def _trim_meta(meta: Obj) -> None:
     if annotations := meta.pop("annotations", None):
+        domains = _ANNOTATION_DOMAINS + REGISTERED.annotation_domains
         meta["annotations"] = {
             key: value
             for key, value in annotations.items()
-            if key.partition("/")[0].endswith(_ANNOTATION_DOMAINS) or key in (MIRROR, INDEX_FAILURES)
+            if key.partition("/")[0].endswith(domains) or key in (MIRROR, INDEX_FAILURES)
         }
     for field in ("creationTimestamp", "deletionTimestamp"):
         if field in meta:
@@ -131,7 +131,7 @@ def trim_template(template: Any, path: str) -> Obj:
 
 def trim(kind: Kind, obj: Obj) -> Obj:
     """A checked copy with only the fields that we read. Raises InputError naming the field."""
-    trimmed = convert(obj, fields.TYPES.get(kind, fields.OPEN_TYPE))
+    trimmed = convert(obj, fields.type_of(kind))
     if fault := _fault_in_json(trimmed):
         raise InputError(fault)
     meta = trimmed.setdefault("metadata", {})

@@ -9,10 +9,12 @@ from typing import Any, NamedTuple
 from autoscaler.model import kinds, schemas
 from autoscaler.model.budgets import Budget, budget_from
 from autoscaler.model.claims import Claim, claim_from
+from autoscaler.model.conventions import Conventions
 from autoscaler.model.errors import InputError
 from autoscaler.model.kinds import Kind, Obj, get_path
 from autoscaler.model.nodes import Node, node_from
 from autoscaler.model.pods import Pod, pod_from
+from autoscaler.model.provider_api import REGISTERED
 from autoscaler.model.reasons import Notice
 from autoscaler.model.workloads import WORKLOAD_KINDS, Workload, workload_from
 
@@ -37,6 +39,8 @@ class Snapshot:
     claims: dict[str, Claim] = field(default_factory=dict, repr=False)
     objects: dict[Kind, dict[str, Obj]] = field(default_factory=dict, repr=False)
     """Everything else, by kind and then by `key_of`."""
+    conventions: Conventions = field(default_factory=lambda: REGISTERED.conventions, repr=False)
+    """Those of the cluster's provider. Where that is not known, as for a file, those of all providers."""
     unreadable: set[Kind] = field(default_factory=set)
     """Kinds that we were not allowed to list, so that finding none of them proves nothing."""
     rejected: dict[tuple[Kind, str], "Rejected"] = field(default_factory=dict)

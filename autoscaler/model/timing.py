@@ -1,4 +1,4 @@
-"""How fast the daemon moves towards a plan. Times are seconds; where Gardener has a default, it is ours."""
+"""How fast the daemon moves towards a plan. Times are seconds."""
 
 from dataclasses import dataclass
 from enum import StrEnum

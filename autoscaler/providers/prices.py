@@ -35,8 +35,10 @@ def scale_estimates(pools: Sequence[Pool]) -> list[Pool]:
     return [replace(pool, price=round(pool.price * scale, 6)) if pool.price_is_estimate else pool for pool in pools]
 
 
-def price_warnings(pools: Sequence[Pool], prices: Mapping[str, float], types: Collection[str]) -> Iterator[Notice]:
-    """`types` are the instance types of all machine classes, managed or not."""
+def price_warnings(
+    pools: Sequence[Pool], prices: Mapping[str, float], types: Collection[str], declared_by: str = "pool"
+) -> Iterator[Notice]:
+    """`types` are all instance types that the provider has, managed or not. `declared_by` is what declares one."""
     estimated = [pool.name for pool in pools if pool.price_is_estimate]
     if estimated and len(estimated) < len(pools):
         message = (
@@ -49,4 +51,4 @@ def price_warnings(pools: Sequence[Pool], prices: Mapping[str, float], types: Co
     if unknown := sorted(zones - {pool.zone for pool in pools}):
         yield Notice("--prices", f"no pool is in the zone {some(unknown, _MOST_NAMED)}")
     if unmatched := sorted({first for first, *_ in parts} - set(types)):
-        yield Notice("--prices", f"no MachineClass has the instance type {some(unmatched, _MOST_NAMED)}")
+        yield Notice("--prices", f"no {declared_by} has the instance type {some(unmatched, _MOST_NAMED)}")

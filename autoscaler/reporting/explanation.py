@@ -6,10 +6,11 @@ from collections.abc import Collection, Mapping, Sequence
 
 from autoscaler.model import kinds
 from autoscaler.model.errors import InputError
-from autoscaler.model.kinds import PREFIX, annotations_of
+from autoscaler.model.kinds import PREFIX, Obj, annotations_of
 from autoscaler.model.plan import Plan
 from autoscaler.model.pods import Pod
 from autoscaler.model.pools import Pool
+from autoscaler.model.provider_api import REGISTERED
 from autoscaler.model.quantities import format_resources
 from autoscaler.model.snapshot import Snapshot
 from autoscaler.model.times import format_duration, format_time
@@ -101,7 +102,7 @@ def node_text(
 ) -> str:
     node = snapshot.nodes.get(name)
     pool, machine = next(((p, m) for p in pools for m in p.machines if name in (m.node, m.name)), (None, None))
-    stamped = [o for o in snapshot.of(kinds.MACHINE).values() if machine and o["metadata"]["name"] == machine.name]
+    stamped = _objects_of_machine(machine.name, snapshot) if machine else []
     ids = (annotations_of(obj).get(PREFIX + "plan") for obj in (*stamped, *([node.obj] if node else [])))
     own = [d for d in log if d.node == name or (machine and d.machine == machine.name)]
     bought_by = next(filter(None, (*ids, *(d.plan for d in own if d.event == "Joined"))), "")
@@ -127,6 +128,11 @@ def node_text(
     if len(plans) == 1 and any(old.node == name for plan in plans.values() for old in plan.remove):
         fates.append("A daemon first waits out --scale-down-unneeded-time. Pass its --address to see its timers.")
     return paragraphs(facts, fates, history)
+
+
+def _objects_of_machine(name: str, snapshot: Snapshot) -> list[Obj]:
+    machine_kinds = (api.machine_kind for api in REGISTERED.apis if api.machine_kind)
+    return [obj for kind in machine_kinds for obj in snapshot.of(kind).values() if obj["metadata"]["name"] == name]
 
 
 def _node_fate(name: str, pods: list[Pod], plan: Plan) -> str:

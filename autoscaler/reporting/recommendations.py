@@ -7,7 +7,6 @@ from contextlib import asynccontextmanager
 import structlog
 
 from autoscaler.kube import cache
-from autoscaler.model import kinds
 from autoscaler.model.clock import Clock
 from autoscaler.model.kinds import get_path
 from autoscaler.model.snapshot import Snapshot
@@ -93,7 +92,7 @@ class Recorder:
 
     def _on_change(self, change: cache.Change) -> None:
         latest = self._plans.published
-        if change.kind is not kinds.MACHINE_DEPLOYMENT or not (latest and change.old and change.new):
+        if change.kind is not self._cache.provider_api.pool_kind or not (latest and change.old and change.new):
             return
         name = change.key.partition("/")[2]
         old, new = (get_path(obj, "spec", "replicas", default=0) for obj in (change.old, change.new))

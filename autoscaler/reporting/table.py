@@ -5,13 +5,15 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from autoscaler.model.plan import Plan, WhatIfPrice
 from autoscaler.model.pools import Pool
+from autoscaler.model.provider_api import REGISTERED
 from autoscaler.model.reasons import Reason
 from autoscaler.model.snapshot import Snapshot
 from autoscaler.model.words import against_bound, count, headline, price, printable, some
 
+_POOL_KINDS = " or ".join(sorted({api.pool_kind.name for api in REGISTERED.apis if api.pool_kind}))
 NO_POOLS = (
     "No pool is managed. Check that --namespace is the machines', "
-    "and that a MachineDeployment has the annotation shadowscale.dev/max-size or is named by --nodes."
+    f"and that a {_POOL_KINDS} has the annotation shadowscale.dev/max-size or is named by --nodes."
 )
 _MOST_ROWS = 20
 _MOST_MESSAGES = 5

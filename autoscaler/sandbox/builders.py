@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from autoscaler.model import kinds
 from autoscaler.model.kinds import GPU, PREFIX, Kind, Obj
+from autoscaler.providers.mcm.kinds import MACHINE_CLASS, MACHINE_DEPLOYMENT, POOL_LABEL
 from autoscaler.sandbox.faults import FAULT
 from autoscaler.sandbox.pods import CONTROL_HOST
 from autoscaler.sandbox.stand_ins import MCM
@@ -42,7 +43,7 @@ def pool(
     notes = {PREFIX + key.replace("_", "-"): str(value) for key, value in ours.items() if value is not None}
     notes |= {**({FAULT: fault} if fault else {}), **(annotations or {})}
     node = {
-        "metadata": {"labels": {kinds.POOL_LABEL: name, **(labels or {})}},
+        "metadata": {"labels": {POOL_LABEL: name, **(labels or {})}},
         "spec": {"taints": taints} if taints else {},
     }
     spec = {
@@ -55,8 +56,8 @@ def pool(
         },
     }
     return [
-        make(kinds.MACHINE_CLASS, f"{name}-1", provider="Sandbox", providerSpec={}, nodeTemplate=hardware),
-        make(kinds.MACHINE_DEPLOYMENT, name, meta={"annotations": notes}, spec=spec),
+        make(MACHINE_CLASS, f"{name}-1", provider="Sandbox", providerSpec={}, nodeTemplate=hardware),
+        make(MACHINE_DEPLOYMENT, name, meta={"annotations": notes}, spec=spec),
     ]
 
 

@@ -5,8 +5,9 @@ from contextlib import suppress
 from autoscaler.kube.client import ApiError
 from autoscaler.model import kinds
 from autoscaler.model.kinds import GPU, HOST, PREFIX, ZONE, Obj, annotations_of, condition_of, get_path, labels_of
-from autoscaler.model.nodes import GARDENER_STARTUP_TAINT, taints_of
+from autoscaler.model.nodes import taints_of
 from autoscaler.model.quantities import Resources, format_resources, parse_resources
+from autoscaler.providers.mcm.kinds import GARDENER_STARTUP_TAINT
 from autoscaler.sandbox.faults import faults_of
 from autoscaler.sandbox.mcm.terms import UPDATE_RESULT, now
 from autoscaler.sandbox.world import Vm, World

@@ -1,14 +1,7 @@
 """Minimal definitions of MCM's kinds and the ProvisioningRequest: the real names and subresources, with no schema."""
 
-from autoscaler.model.kinds import (
-    MACHINE,
-    MACHINE_CLASS,
-    MACHINE_DEPLOYMENT,
-    MACHINE_SET,
-    PROVISIONING_REQUEST,
-    Kind,
-    Obj,
-)
+from autoscaler.model.kinds import PROVISIONING_REQUEST, Kind, Obj
+from autoscaler.providers.mcm.kinds import MACHINE, MACHINE_CLASS, MACHINE_DEPLOYMENT, MACHINE_SET
 from autoscaler.virtual.objects import CRD
 
 _SCALABLE = {"status": {}, "scale": {"specReplicasPath": ".spec.replicas", "statusReplicasPath": ".status.replicas"}}

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from autoscaler.model import kinds
 from autoscaler.model.kinds import Obj, get_path
-from autoscaler.model.nodes import GARDENER_STARTUP_TAINT
+from autoscaler.providers.mcm.kinds import GARDENER_STARTUP_TAINT, MACHINE, MACHINE_CLASS
 from autoscaler.sandbox.mcm.terms import SELECTED, replicas_of
 from autoscaler.sandbox.sandbox import Sandbox
 from autoscaler.virtual.objects import make
@@ -22,7 +22,7 @@ def _rule(group: str, resources: str, verbs: str, name: str = "") -> Obj:
 
 _CONTROL_RULES = [
     _rule(
-        kinds.MACHINE.group,
+        MACHINE.group,
         "machineclasses machinedeployments machinesets machines",
         f"{_READ} create delete deletecollection patch update",
     ),
@@ -102,7 +102,7 @@ async def select_for_update(sandbox: Sandbox, node: str) -> None:
 async def _next_template(sandbox: Sandbox, name: str, hardware: Obj) -> Obj:
     """Make a successor of the pool's MachineClass, and return the patch of the template that names it."""
     old_name = get_path(await sandbox.pool(name), "spec", "template", "spec", "class", "name")
-    old = await sandbox.control.get(kinds.MACHINE_CLASS, sandbox.namespace, old_name)
+    old = await sandbox.control.get(MACHINE_CLASS, sandbox.namespace, old_name)
     new_name = f"{name}-{old['metadata']['resourceVersion']}"
-    await sandbox.apply(old | make(kinds.MACHINE_CLASS, new_name, nodeTemplate=old["nodeTemplate"] | hardware))
+    await sandbox.apply(old | make(MACHINE_CLASS, new_name, nodeTemplate=old["nodeTemplate"] | hardware))
     return {"spec": {"class": {"name": new_name}}}

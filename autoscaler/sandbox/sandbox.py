@@ -9,6 +9,7 @@ from typing import Any, Self
 from autoscaler.model import kinds
 from autoscaler.model.errors import InputError
 from autoscaler.model.kinds import Kind, Obj, annotations_of, condition_of, get_path, labels_of
+from autoscaler.providers.mcm.kinds import MACHINE, MACHINE_DEPLOYMENT
 from autoscaler.sandbox import builders
 from autoscaler.sandbox.control_plane import ControlPlane
 from autoscaler.sandbox.faults import FAULT, parse_faults
@@ -82,7 +83,7 @@ class Sandbox:
     async def apply(self, *objects: Obj, control: bool = False) -> None:
         """Create or change objects of any kind. MCM's go to the control cluster's namespace by themselves."""
         for obj in objects:
-            is_machinery = obj["apiVersion"] == kinds.MACHINE.api_version
+            is_machinery = obj["apiVersion"] == MACHINE.api_version
             client = self.control if control or is_machinery else self.target
             if not (kind := kinds.kind_of(obj)):
                 served = (await client.request("GET", Kind(obj["apiVersion"], "", "", False).path()))["resources"]
@@ -105,10 +106,10 @@ class Sandbox:
             await self.wait_for_pool(name, settings["replicas"])
 
     async def pool(self, name: str) -> Obj:
-        return await self.control.get(kinds.MACHINE_DEPLOYMENT, self.namespace, name)
+        return await self.control.get(MACHINE_DEPLOYMENT, self.namespace, name)
 
     async def patch_pool(self, name: str, patch: Obj) -> None:
-        pool = await self.control.patch(kinds.MACHINE_DEPLOYMENT, self.namespace, name, patch)
+        pool = await self.control.patch(MACHINE_DEPLOYMENT, self.namespace, name, patch)
         await self.world.pools.watch.caught_up(pool["metadata"]["resourceVersion"])
 
     async def set_fault(self, pool: str, fault: str) -> None:

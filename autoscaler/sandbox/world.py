@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from autoscaler.kube.client import Client
 from autoscaler.model import kinds
 from autoscaler.model.kinds import Obj, controller_of, get_path
+from autoscaler.providers.mcm.kinds import MACHINE, MACHINE_CLASS, MACHINE_DEPLOYMENT, MACHINE_SET
 from autoscaler.sandbox.faults import Faults, faults_of
 from autoscaler.sandbox.stores import Store
 
@@ -108,10 +109,10 @@ class World:
         """By Node name."""
         self.marks: defaultdict[str, dict[str, float]] = defaultdict(dict)
         """By an object's uid: the clock's time of things that happened to it."""
-        self.classes = Store(control, kinds.MACHINE_CLASS, namespace)
-        self.pools = Store(control, kinds.MACHINE_DEPLOYMENT, namespace)
-        self.sets = Store(control, kinds.MACHINE_SET, namespace, owner_name)
-        self.machines = Store(control, kinds.MACHINE, namespace, owner_name)
+        self.classes = Store(control, MACHINE_CLASS, namespace)
+        self.pools = Store(control, MACHINE_DEPLOYMENT, namespace)
+        self.sets = Store(control, MACHINE_SET, namespace, owner_name)
+        self.machines = Store(control, MACHINE, namespace, owner_name)
         self.deployments = Store(control, kinds.DEPLOYMENT, namespace)
         self.nodes = Store(target, kinds.NODE)
         self.pods = Store(target, kinds.POD, group=_host)

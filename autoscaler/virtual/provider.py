@@ -15,6 +15,7 @@ from autoscaler.model.nodes import Node
 from autoscaler.model.options import Options
 from autoscaler.model.plan import Purchase
 from autoscaler.model.pools import MachineState, Pool
+from autoscaler.model.provider_api import REGISTERED, ProviderApi
 from autoscaler.model.reasons import Notice
 from autoscaler.planning.state.totals import ClusterTotals
 from autoscaler.providers.prices import price_warnings
@@ -25,6 +26,8 @@ from autoscaler.virtual.inventory import PoolReading, open_order, read_pool
 
 POOL = Kind("memory.shadowscale.dev/v1", "Pool", "pools", namespaced=False)
 """No API server has it. It is the kind under which the cache's subscribers hear that a pool has changed."""
+MEMORY = ProviderApi(name="the in-memory cloud", conventions=REGISTERED.conventions)
+"""It has no objects to watch and no marks of its own. But a replay gives it the pools and nodes of any provider."""
 
 
 class MemoryProvider:
@@ -133,7 +136,7 @@ class MemoryProvider:
             raise Refused(f"pool {planned.name} now has size {size}, not {planned.size}")
         if size + count > pools[planned.name].max_size:
             raise Refused(f"pool {planned.name} would exceed its maximum of {pools[planned.name].max_size}")
-        totals = ClusterTotals(self._cache.live.nodes, pools.values(), self._options)
+        totals = ClusterTotals(self._cache.live, pools.values(), self._options)
         if exceeded := totals.above_maximum(totals.of_purchases({planned.name: count}), totals.left):
             raise Refused(exceeded[0].message)
 

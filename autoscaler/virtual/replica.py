@@ -18,7 +18,7 @@ from autoscaler.runtime.journal import Event, Leading, Planned
 from autoscaler.virtual.cloud import Cloud
 from autoscaler.virtual.loop import PROCESS
 from autoscaler.virtual.plane import VirtualControlPlane
-from autoscaler.virtual.provider import MemoryProvider
+from autoscaler.virtual.provider import MEMORY, MemoryProvider
 
 _E = TypeVar("_E", bound=Event)
 _MOST_EVENTS = 10_000
@@ -108,7 +108,7 @@ class MemoryReplica(BaseReplica):
     @asynccontextmanager
     async def _open_daemon(self, planners: Planners) -> AsyncIterator[Daemon]:
         settings, clock = self._settings, self._clock
-        async with ClusterCache(self.target, self.control, "default", clock) as cache:
+        async with ClusterCache(self.target, self.control, "default", MEMORY, clock) as cache:
 
             def open_provider(stack: ExitStack) -> DaemonProvider:
                 provider = MemoryProvider(self._cloud, self.target, cache, clock, settings.options, settings.provider)

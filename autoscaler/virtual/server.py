@@ -20,7 +20,7 @@ from autoscaler.virtual.store import ObjectStore, Write, merged
 from autoscaler.virtual.watches import OpenWatch
 
 _BOOKMARK_PERIOD = 60
-_KNOWN = [kind for kind in vars(kinds).values() if isinstance(kind, Kind) and kind is not kinds.SETTINGS_MAP]
+_KNOWN = [*kinds.known_kinds(), kinds.QUOTA, kinds.NETWORK_POLICY]
 _PATH = re.compile(
     r"/(?:api|apis(?=/[^/]+/))/(?P<version>v1|[^/]+/[^/]+)"
     r"(?:/namespaces/(?P<namespace>[^/]+)(?=/))?"

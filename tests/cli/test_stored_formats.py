@@ -6,6 +6,7 @@ from pathlib import Path
 import autoscaler
 from autoscaler.model import kinds
 from autoscaler.model.times import format_time
+from autoscaler.providers.mcm.kinds import MACHINE_DEPLOYMENT
 from autoscaler.sandbox.daemon_process import SHADOWSCALE
 from tests.support import execute
 
@@ -16,7 +17,7 @@ def test_a_snapshot():
     snapshot = autoscaler.load(FOLDER / "snapshot.json")
     assert (format_time(snapshot.taken_at), snapshot.kubernetes_version) == ("2026-12-25T06:08:37Z", "1.34")
     assert (snapshot.unreadable, list(snapshot.rejected)) == ({kinds.LIMIT_RANGE}, [(kinds.POD, "default/bad")])
-    assert (list(snapshot.pods), len(snapshot.of(kinds.MACHINE_DEPLOYMENT))) == (["default/web", "default/huge"], 1)
+    assert (list(snapshot.pods), len(snapshot.of(MACHINE_DEPLOYMENT))) == (["default/web", "default/huge"], 1)
 
 
 def test_a_plan_keeps_every_key():

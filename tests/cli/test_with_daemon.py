@@ -10,6 +10,7 @@ from autoscaler.kube.client import ApiError, Client
 from autoscaler.model import kinds
 from autoscaler.model.kinds import annotations_of
 from autoscaler.model.times import format_time, parse_time
+from autoscaler.providers.mcm.kinds import MACHINE_DEPLOYMENT
 from autoscaler.sandbox.builders import make
 from autoscaler.sandbox.daemon_process import SHADOWSCALE
 from tests.daemon.harness import logged
@@ -82,9 +83,9 @@ async def test_a_published_plan_applies_once_and_is_withheld_while_the_cache_is_
     pool = (await published(daemon, lambda plan: plan["create"]))["pools"]["p"]
     patch = {"metadata": {"resourceVersion": pool["resourceVersion"]}, "spec": {"replicas": pool["target"]}}
     async with Client.connect(sandbox.plane.control.kubeconfig) as client:
-        await client.patch(kinds.MACHINE_DEPLOYMENT, sandbox.namespace, "p", patch)
+        await client.patch(MACHINE_DEPLOYMENT, sandbox.namespace, "p", patch)
         with pytest.raises(ApiError, match="409"):
-            await client.patch(kinds.MACHINE_DEPLOYMENT, sandbox.namespace, "p", patch)
+            await client.patch(MACHINE_DEPLOYMENT, sandbox.namespace, "p", patch)
     await sandbox.wait_for_pods("web", 1)
 
     async def withheld():

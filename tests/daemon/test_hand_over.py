@@ -6,7 +6,8 @@ from autoscaler.cli.checks.hand_over import POLICY, POLICY_BINDING
 from autoscaler.model import kinds
 from autoscaler.model.kinds import ZONE, labels_of
 from autoscaler.model.marks import HELD_TAINT
-from autoscaler.model.nodes import GARDENER_STARTUP_TAINT, taints_of
+from autoscaler.model.nodes import taints_of
+from autoscaler.providers.mcm.kinds import GARDENER_STARTUP_TAINT
 from autoscaler.sandbox import builders
 from autoscaler.sandbox.builders import make
 from autoscaler.sandbox.control_plane import ControlPlane

@@ -2,8 +2,8 @@
 
 import pytest
 
-from autoscaler.model import kinds
 from autoscaler.model.kinds import annotations_of
+from autoscaler.providers.mcm.kinds import MACHINE_SET
 from autoscaler.sandbox import gardener
 from autoscaler.sandbox.mcm.terms import REVISION_HISTORY, is_frozen
 from tests.daemon.harness import QUICK, SHRINK, deleted_nodes, logged, node_names, pin, resizes, tidy
@@ -83,7 +83,7 @@ async def freeze_the_machine_set(sandbox, pool):
     sandbox.steps.safety.pause()
     [machine_set] = sandbox.world.sets.under(pool)
     patch = {"metadata": {"labels": {"freeze": "True"}}}
-    await sandbox.control.patch(kinds.MACHINE_SET, sandbox.namespace, name_of(machine_set), patch)
+    await sandbox.control.patch(MACHINE_SET, sandbox.namespace, name_of(machine_set), patch)
 
 
 async def test_a_short_freeze_is_waited_out_rather_than_buying_five_times_dearer(sandbox, start_daemon):

@@ -10,6 +10,7 @@ import pytest
 
 from autoscaler.model import kinds
 from autoscaler.model.kinds import annotations_of
+from autoscaler.providers.mcm.kinds import MACHINE
 from autoscaler.sandbox.builders import make
 from tests.daemon.harness import (
     SHRINK,
@@ -61,7 +62,7 @@ async def order(sandbox, pool, replicas, state):
 
 async def annotate_machine(sandbox, machine, annotations):
     patch = {"metadata": {"annotations": annotations}}
-    await sandbox.control.patch(kinds.MACHINE, sandbox.namespace, name_of(machine), patch)
+    await sandbox.control.patch(MACHINE, sandbox.namespace, name_of(machine), patch)
 
 
 async def mark_as_joined(sandbox, machine):

@@ -7,6 +7,7 @@ import pytest
 
 from autoscaler.kube.client import ApiError, Client
 from autoscaler.model import kinds
+from autoscaler.providers.mcm.kinds import MACHINE_DEPLOYMENT
 from tests.install.pods import MANIFESTS, find, render, run_deployment
 from tests.install.scenario import grow_and_shrink
 from tests.support import SHADOWSCALE, eventually, execute, kubectl
@@ -84,7 +85,7 @@ async def test_a_single_cluster_grows_and_its_role_goes_no_further(sandbox, over
             client.list(kinds.CONFIG_MAP, "kube-system"),
             client.delete(kinds.POD, "default", pod["metadata"]["name"]),
             client.delete(kinds.NODE, None, pod["spec"]["nodeName"]),
-            client.delete(kinds.MACHINE_DEPLOYMENT, sandbox.namespace, "p"),
+            client.delete(MACHINE_DEPLOYMENT, sandbox.namespace, "p"),
         ):
             with pytest.raises(ApiError, match="403"):
                 await refused

@@ -17,6 +17,7 @@ from autoscaler.model import kinds
 from autoscaler.model.errors import ClusterError
 from autoscaler.model.kinds import Kind, key_of
 from autoscaler.model.outages import outages
+from autoscaler.providers.mcm.kinds import MACHINE, MCM
 from autoscaler.sandbox import gardener
 from autoscaler.sandbox.builders import make
 from autoscaler.sandbox.sandbox import CLUSTER_ROLE_BINDING
@@ -26,7 +27,7 @@ from tests.support import eventually, steadily
 
 @asynccontextmanager
 async def caching(sandbox, target, control):
-    async with sources.connect(target, control, sandbox.namespace) as connected, ClusterCache(*connected) as cache:
+    async with sources.connect(target, control, sandbox.namespace) as connected, ClusterCache(*connected, MCM) as cache:
         await cache.wait_synced()
         yield cache
 
@@ -56,19 +57,19 @@ async def test_under_gardeners_role_the_cache_equals_a_fresh_read_of_two_cluster
 
         async def agrees():
             async with sources.connect(target, control, sandbox.namespace) as connected:
-                read = await read_snapshot(*connected)
+                read = await read_snapshot(*connected, MCM)
             return read.at(0) == cache.live.at(0)
 
         await eventually(agrees)
         snapshot = cache.snapshot()
-    assert (len(snapshot.pods), len(snapshot.of(kinds.MACHINE)), len(snapshot.of(kinds.DEPLOYMENT))) == (2, 1, 1)
+    assert (len(snapshot.pods), len(snapshot.of(MACHINE)), len(snapshot.of(kinds.DEPLOYMENT))) == (2, 1, 1)
     assert {kinds.LIMIT_RANGE, kinds.PRIORITY_CLASS, kinds.RESERVATION} <= snapshot.unreadable
     assert kinds.BUDGET not in snapshot.unreadable
     assert snapshot.kubernetes_version == sandbox.plane.minor
 
 
 async def test_an_idle_cache_sends_only_watches_also_for_forbidden_and_absent_kinds(sandbox, relay):
-    resources = {"": ["*"], "apps": ["*"], "policy": ["*"], kinds.MACHINE.group: ["*"], "shadowscale.dev": ["*"]}
+    resources = {"": ["*"], "apps": ["*"], "policy": ["*"], MACHINE.group: ["*"], "shadowscale.dev": ["*"]}
     rules = [
         {"apiGroups": [group], "resources": names, "verbs": ["list", "watch"]} for group, names in resources.items()
     ]
@@ -189,7 +190,7 @@ async def test_optional_kinds_that_fail_or_hang_from_the_start_hold_up_no_reader
     for kind, how in failing.items():
         relay.fail(kind.plural, how)
     async with sources.connect(relay.kubeconfig, None, sandbox.namespace) as connected:
-        read = await read_snapshot(*connected)
+        read = await read_snapshot(*connected, MCM)
     assert (outages(read).keys(), read.unreadable) == (failing.keys(), set())
     assert "default" in read.of(kinds.NAMESPACE)
     async with caching(sandbox, relay.kubeconfig, None) as cache:
@@ -215,7 +216,7 @@ async def test_while_a_required_kind_fails_nothing_is_given_up_on(sandbox, relay
         await steadily(lambda: cache.problems().keys() == {kinds.BUDGET, kinds.JOB} and not outages(cache.live), 1)
     async with sources.connect(relay.kubeconfig, None, sandbox.namespace) as connected:
         with pytest.raises(ClusterError, match="poddisruptionbudgets: 500"):
-            await read_snapshot(*connected)
+            await read_snapshot(*connected, MCM)
 
 
 async def test_a_bookmark_moves_the_version_from_which_a_quiet_watch_resumes(sandbox, relay, monkeypatch):
@@ -292,4 +293,4 @@ async def test_a_kind_is_read_in_the_version_that_the_server_offers(sandbox, mon
 async def test_a_cluster_without_machines_is_named_as_the_wrong_control_cluster(split_sandbox):
     async with sources.connect(split_sandbox.plane.target.kubeconfig, None, None) as connected:
         with pytest.raises(ClusterError, match=r"no machineclasses\..*; does --control-kubeconfig"):
-            await read_snapshot(*connected)
+            await read_snapshot(*connected, MCM)

@@ -11,6 +11,7 @@ import pytest
 
 import autoscaler
 from autoscaler.model import kinds
+from autoscaler.providers.mcm.kinds import MACHINE
 from autoscaler.sandbox.builders import pod_template, pool, workload
 from tests.support import eventually, execute
 
@@ -98,4 +99,4 @@ async def test_a_saved_observation_loads_as_it_was(sandbox, tmp_path):
     loaded = autoscaler.load(tmp_path / "saved")
     assert (loaded.objects, loaded.kubernetes_version) == (seen.objects, sandbox.plane.minor)
     assert loaded.nodes == seen.nodes
-    assert len(loaded.of(kinds.MACHINE)) == 1
+    assert len(loaded.of(MACHINE)) == 1

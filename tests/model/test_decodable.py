@@ -55,7 +55,7 @@ def filled_device(schema):
 
 
 def sample(kind):
-    body = filled(inspect.type_info(fields.TYPES.get(kind, fields.OPEN_TYPE)))
+    body = filled(inspect.type_info(fields.type_of(kind)))
     return body | filled_device(device_fields.SCHEMAS.get(kind, {}))
 
 

@@ -9,7 +9,6 @@ import psutil
 import pytest
 from msgspec.structs import replace
 
-from autoscaler.model import kinds
 from autoscaler.model.errors import SchedulerError
 from autoscaler.model.marks import CLOSED_TAINT, DRAIN_TAINT
 from autoscaler.model.nodes import REMOVE_ANNOTATION
@@ -19,6 +18,7 @@ from autoscaler.planning.planner import Pacing, Planner
 from autoscaler.planning.scaleup import proposal
 from autoscaler.planning.scaleup.stored_packing import load_of
 from autoscaler.planning.simulation import deadline
+from autoscaler.providers.mcm.kinds import MACHINE_DEPLOYMENT
 from autoscaler.shadow import scheduler
 from benchmarks.paper import PINNED, away_from, bought, removed
 from tests.support import eventually
@@ -138,7 +138,7 @@ async def test_a_warm_scheduler_forgets_the_volumes_of_the_last_plan(zones, plan
     zones.storage_class()
     zones.pods("db", 1, **zones.claim("data"))
     assert bought(await planner.plan(*zones.inputs())) == {"a": 1}
-    zones.get(kinds.MACHINE_DEPLOYMENT, "a")["metadata"]["annotations"]["shadowscale.dev/max-size"] = "0"
+    zones.get(MACHINE_DEPLOYMENT, "a")["metadata"]["annotations"]["shadowscale.dev/max-size"] = "0"
     assert bought(await planner.plan(*zones.inputs())) == {"b": 1}
 
 

@@ -7,6 +7,7 @@ from autoscaler.model.kinds import CA_PREFIX, HOST, ZONE
 from autoscaler.model.nodes import REMOVE_ANNOTATION
 from autoscaler.model.options import Consolidate
 from autoscaler.model.reasons import Code
+from autoscaler.providers.mcm.kinds import MACHINE_DEPLOYMENT
 from benchmarks.paper import away_from, bought, removed, spread
 
 SAFE = CA_PREFIX + "safe-to-evict"
@@ -135,7 +136,7 @@ def test_a_request_removes_that_node_even_with_consolidation_off(home):
 
 @pytest.mark.parametrize(("threshold", "goes"), [("0.5", False), ("0.6", True)])
 def test_a_pools_threshold_comes_before_the_flag(home, threshold, goes):
-    notes = home.get(kinds.MACHINE_DEPLOYMENT, "small")["metadata"]["annotations"]
+    notes = home.get(MACHINE_DEPLOYMENT, "small")["metadata"]["annotations"]
     notes["autoscaler.gardener.cloud/scale-down-utilization-threshold"] = threshold
     home.pods("web", 1, "2", on="n1")
     assert removed(home.plan(utilization_threshold=0.1)) == (["n1"] if goes else [])

@@ -6,9 +6,9 @@ import pytest
 
 from autoscaler.model import kinds
 from autoscaler.model.kinds import CA_PREFIX, GPU
-from autoscaler.model.nodes import GARDENER_STARTUP_TAINT
 from autoscaler.model.reasons import Code
 from autoscaler.model.times import format_time
+from autoscaler.providers.mcm.kinds import GARDENER_STARTUP_TAINT
 from autoscaler.sandbox.builders import GPU_TAINT
 from benchmarks.paper import bought
 

@@ -3,8 +3,9 @@
 import pytest
 
 from autoscaler.model import kinds
-from autoscaler.model.kinds import CA_PREFIX, GPU, HOST, POOL_LABEL, ZONE
+from autoscaler.model.kinds import CA_PREFIX, GPU, HOST, ZONE
 from autoscaler.model.marks import DRAIN_TAINT
+from autoscaler.providers.mcm.kinds import MACHINE_SET, POOL_LABEL
 from benchmarks.paper import DAY, DRIVER, PINNED, bought
 
 DISK = "ephemeral-storage"
@@ -189,7 +190,7 @@ def test_nodes_that_are_configured_otherwise_lend_no_disk(paper, difference):
     busy(paper, "a", "n1", **{DISK: "30Gi"})
     if difference == "rollout":
         earlier = {"class": {"kind": "MachineClass", "name": "earlier"}}
-        paper.get(kinds.MACHINE_SET, "a-set")["spec"]["template"] = {"spec": earlier}
+        paper.get(MACHINE_SET, "a-set")["spec"]["template"] = {"spec": earlier}
     paper.pods("web", 1, extra={DISK: "1Gi"}, **in_zone("b"))
     assert f"Insufficient {DISK}" in paper.plan().unplaced["default/web-0"].message
 

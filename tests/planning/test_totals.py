@@ -5,6 +5,7 @@ import pytest
 from autoscaler.model import kinds
 from autoscaler.model.kinds import GPU, HOST
 from autoscaler.model.options import Consolidate
+from autoscaler.providers.mcm.kinds import MACHINE, MACHINE_DEPLOYMENT
 from benchmarks.paper import away_from, bought, removed, spread
 
 GPU_LABEL = "nvidia.com/gpu.product"
@@ -42,8 +43,8 @@ def test_nodes_without_a_pool_and_machines_on_their_way_or_on_their_way_out_coun
     paper.add(kinds.NODE, "foreign", status={"capacity": {"cpu": "16"}, "allocatable": {"cpu": "1"}})
     paper.machine("p", "coming")
     paper.node("p", "going", phase="Terminating")
-    paper.get(kinds.MACHINE, "machine-going")["metadata"]["deletionTimestamp"] = "2020-01-01T00:00:00Z"
-    paper.get(kinds.MACHINE_DEPLOYMENT, "p")["spec"]["replicas"] = 1
+    paper.get(MACHINE, "machine-going")["metadata"]["deletionTimestamp"] = "2020-01-01T00:00:00Z"
+    paper.get(MACHINE_DEPLOYMENT, "p")["spec"]["replicas"] = 1
     paper.pods("web", 9, "4")
     assert bought(paper.plan(cores_total=(0, 32))) == {"p": 2}
 

@@ -12,6 +12,8 @@ from autoscaler.model.kinds import PREFIX
 from autoscaler.model.options import Options
 from autoscaler.model.times import format_time
 from autoscaler.providers.mcm import objects
+from autoscaler.providers.mcm.kinds import MACHINE, MACHINE_SET, MCM, POOL_LABEL
+from autoscaler.providers.mcm.objects import FORMER_PRIORITY
 from autoscaler.providers.mcm.provider import McmProvider
 from autoscaler.providers.state import EMPTY, Backoff, Order
 from autoscaler.sandbox import builders
@@ -32,7 +34,7 @@ class CachedCluster:
 
     def __init__(self, **options):
         self.clock, self.options = SetClock(), Options(**options)
-        self.cache = ClusterCache(None, None, "default", self.clock)
+        self.cache = ClusterCache(None, None, "default", MCM, self.clock)
         self.provider = McmProvider(None, "default", self.options, cache=self.cache, clock=self.clock)
         self.cache.subscribe(self.provider.notice)
 
@@ -72,14 +74,14 @@ def owned_by(name):
 
 
 def machine_set(name, pool, spec, **meta):
-    return make(kinds.MACHINE_SET, name, meta=owned_by(pool) | meta, spec=spec)
+    return make(MACHINE_SET, name, meta=owned_by(pool) | meta, spec=spec)
 
 
 def machine(name, pool, created, phase="Running", labels=None, **meta):
     meta = owned_by(f"{pool}-set") | {"uid": name, "creationTimestamp": format_time(created)} | meta
     meta["labels"] = {"name": pool, **(labels or {})}
     spec = {"class": {"name": f"{pool}-1"}, "providerID": f"cloud:///zone/vm-{name}"}
-    return make(kinds.MACHINE, name, meta=meta, spec=spec, status={"currentStatus": {"phase": phase}})
+    return make(MACHINE, name, meta=meta, spec=spec, status={"currentStatus": {"phase": phase}})
 
 
 def node(name, instance="", **meta):
@@ -87,7 +89,7 @@ def node(name, instance="", **meta):
 
 
 def kube_proxy(pool, version):
-    selector = {kinds.POOL_LABEL: pool, "worker.gardener.cloud/kubernetes-version": version}
+    selector = {POOL_LABEL: pool, "worker.gardener.cloud/kubernetes-version": version}
     return builders.workload(kinds.DAEMON_SET, builders.pod_template(f"proxy-{pool}", nodeSelector=selector))
 
 
@@ -125,7 +127,7 @@ class RandomChanges:
         name, choose = self.rng.choice(self.NAMES), self.rng.choice
         phase = choose(["", "Pending", "CrashLoopBackOff", "Failed", "Unknown", "InPlaceUpdating", *["Running"] * 6])
         annotations = {objects.PRIORITY: "123", objects.MARKED: "t", objects.PRESERVE: ["now", "false"]}
-        annotations = self._some(annotations | {marks.PLAN: "xy", marks.FORMER_PRIORITY: "3"})
+        annotations = self._some(annotations | {marks.PLAN: "xy", FORMER_PRIORITY: "3"})
         labels = choose([{}, {"node": name}, {"node": self._rarely(choose(self.NAMES), name)}])
         meta = self._some({"deletionTimestamp": [format_time(self._lately())]})
         meta |= self._rarely(owned_by(f"{choose(self.POOLS)}-set"), {}, 0.1)

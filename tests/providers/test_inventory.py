@@ -8,10 +8,11 @@ from msgspec.structs import replace
 
 from autoscaler.model import kinds, marks
 from autoscaler.model.clock import NEVER
-from autoscaler.model.kinds import MACHINE, MACHINE_DEPLOYMENT, NODE, PREFIX
+from autoscaler.model.kinds import NODE, PREFIX
 from autoscaler.model.snapshot import Snapshot
 from autoscaler.providers.mcm import objects
 from autoscaler.providers.mcm.inventory import InventoryReader
+from autoscaler.providers.mcm.kinds import MACHINE, MACHINE_DEPLOYMENT
 from autoscaler.providers.state import EMPTY, Backoff, Order, ProviderSettings
 from autoscaler.sandbox import builders
 from tests.providers.cached import (

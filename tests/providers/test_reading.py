@@ -16,6 +16,7 @@ from autoscaler.model.times import format_time
 from autoscaler.providers.backoff import next_backoff
 from autoscaler.providers.mcm.annotations import PARSERS, PoolSettings
 from autoscaler.providers.mcm.inventory import read_pools
+from autoscaler.providers.mcm.kinds import MACHINE, MACHINE_SET
 from autoscaler.providers.mcm.objects import PRIORITY, STAMP, TRIGGER
 from autoscaler.providers.mcm.status import read_mcm_status
 from autoscaler.providers.state import EMPTY, Backoff, Order, PoolState, ProviderSettings
@@ -28,7 +29,7 @@ NOW = time.time()
 def machine(name, phase="Running", age=86400, meta=None, machine_class="p-1", **last):
     meta = {"labels": {"name": "p", "node": name}, "creationTimestamp": format_time(NOW - age), **(meta or {})}
     status = {"currentStatus": {"phase": phase}, "lastOperation": last}
-    return make(kinds.MACHINE, name, meta=meta, spec={"class": {"name": machine_class}}, status=status)
+    return make(MACHINE, name, meta=meta, spec={"class": {"name": machine_class}}, status=status)
 
 
 def read(*objects, **options):
@@ -248,7 +249,7 @@ def test_what_stops_a_pool():
 
 def machine_set(deployment, name="p-set", **meta):
     owner = {"kind": "MachineDeployment", "name": "p", "controller": True}
-    return make(kinds.MACHINE_SET, name, meta={"ownerReferences": [owner], **meta}, spec=deployment["spec"])
+    return make(MACHINE_SET, name, meta={"ownerReferences": [owner], **meta}, spec=deployment["spec"])
 
 
 def test_a_machine_that_was_updated_in_place_is_judged_by_its_machine_set():

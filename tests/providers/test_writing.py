@@ -5,13 +5,12 @@ import asyncio
 import pytest
 
 from autoscaler.kube.sources import read_snapshot
-from autoscaler.model import kinds
 from autoscaler.model.errors import ClusterError
 from autoscaler.model.kinds import annotations_of
-from autoscaler.model.marks import FORMER_PRIORITY
 from autoscaler.model.options import Options
 from autoscaler.model.plan import Purchase
-from autoscaler.providers.mcm.objects import PRIORITY, STAMP, TRIGGER
+from autoscaler.providers.mcm.kinds import MACHINE, MCM
+from autoscaler.providers.mcm.objects import FORMER_PRIORITY, PRIORITY, STAMP, TRIGGER
 from autoscaler.providers.mcm.provider import McmProvider
 from autoscaler.providers.protocol import Refused
 from tests.support import eventually, name_of
@@ -25,7 +24,7 @@ def provider(sandbox):
 @pytest.fixture
 def look(sandbox, provider):
     async def pool():
-        return provider.list_pools(await read_snapshot(sandbox.target, sandbox.control, sandbox.namespace))[0][0]
+        return provider.list_pools(await read_snapshot(sandbox.target, sandbox.control, sandbox.namespace, MCM))[0][0]
 
     return pool
 
@@ -75,7 +74,7 @@ async def test_a_removal_is_decided_on_what_is_there_now_and_not_on_the_plan(san
     await sandbox.stop_mcm(silently=True)
 
     async def change_machine(name, patch, subresource=""):
-        await sandbox.control.patch(kinds.MACHINE, sandbox.namespace, name, patch, subresource=subresource)
+        await sandbox.control.patch(MACHINE, sandbox.namespace, name, patch, subresource=subresource)
 
     with pytest.raises(Refused, match="below its minimum"):
         await provider.deprovision(pool, names[1:])
@@ -88,7 +87,7 @@ async def test_a_removal_is_decided_on_what_is_there_now_and_not_on_the_plan(san
 
     with pytest.raises(Refused, match="is preserved"):
         await provider.deprovision(pool, [names[1]], confirm=preserve_it_and_touch_the_pool)
-    notes = annotations_of(await sandbox.control.get(kinds.MACHINE, sandbox.namespace, names[1]))
+    notes = annotations_of(await sandbox.control.get(MACHINE, sandbox.namespace, names[1]))
     assert (notes[PRIORITY], FORMER_PRIORITY in notes) == ("3", False)
 
     await change_machine(names[2], {"status": {"currentStatus": {"phase": "Failed"}}}, "status")

@@ -1,7 +1,8 @@
 """In-place updates in the stand-in."""
 
 from autoscaler.model.kinds import annotations_of, condition_of, get_path, labels_of
-from autoscaler.model.nodes import GARDENER_STARTUP_TAINT, has_taint
+from autoscaler.model.nodes import has_taint
+from autoscaler.providers.mcm.kinds import GARDENER_STARTUP_TAINT
 from autoscaler.sandbox import gardener
 from autoscaler.sandbox.mcm import terms
 from autoscaler.sandbox.mcm.terms import phase_of, replicas_of

@@ -5,7 +5,8 @@ import pytest
 from autoscaler.model import kinds
 from autoscaler.model.errors import InputError
 from autoscaler.model.kinds import GPU, annotations_of, condition_of, controller_of, get_path, labels_of
-from autoscaler.model.nodes import GARDENER_STARTUP_TAINT, has_taint
+from autoscaler.model.nodes import has_taint
+from autoscaler.providers.mcm.kinds import GARDENER_STARTUP_TAINT
 from autoscaler.sandbox import builders
 from autoscaler.sandbox.faults import Faults, parse_faults
 from autoscaler.sandbox.mcm.terms import MACHINE_LABEL, PRIORITY, STAMP, TRIGGER, expiry_of, now, phase_of

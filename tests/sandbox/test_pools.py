@@ -6,6 +6,7 @@ from autoscaler.kube.client import ApiError, Client
 from autoscaler.model import kinds
 from autoscaler.model.kinds import annotations_of, condition_of, labels_of
 from autoscaler.model.nodes import has_taint
+from autoscaler.providers.mcm.kinds import MACHINE_DEPLOYMENT
 from autoscaler.sandbox import builders, gardener
 from autoscaler.sandbox.mcm.terms import SCALE_DOWN_DISABLED, is_frozen, phase_of, replicas_of
 from autoscaler.sandbox.stand_ins import MCM
@@ -95,7 +96,7 @@ async def test_gardener_clamps_hibernates_wakes_and_deletes(sandbox):
         await gardener.reconcile(sandbox, {"p": limits}, hibernate=hibernate)
         assert sandbox.sizes() == {"p": size}
         await sandbox.wait_for_pool("p", size)
-    await sandbox.control.delete(kinds.MACHINE_DEPLOYMENT, sandbox.namespace, "p")
+    await sandbox.control.delete(MACHINE_DEPLOYMENT, sandbox.namespace, "p")
     await eventually(lambda: not sandbox.sizes())
     assert not await sandbox.target.list(kinds.NODE)
 
@@ -106,12 +107,12 @@ async def test_gardeners_role_is_as_narrow_as_the_real_one(sandbox):
     target_config, control_config = await gardener.kubeconfigs(sandbox)
     async with Client.connect(target_config) as target, Client.connect(control_config) as control:
         await target.update(kinds.NODE, await target.get(kinds.NODE, None, name_of(node)))
-        await control.patch(kinds.MACHINE_DEPLOYMENT, sandbox.namespace, "p", {"spec": {"replicas": 2}})
+        await control.patch(MACHINE_DEPLOYMENT, sandbox.namespace, "p", {"spec": {"replicas": 2}})
         for refused in (
             target.patch(kinds.NODE, None, name_of(node), {}),
             target.list(kinds.LIMIT_RANGE),
             target.get(kinds.LEASE, "kube-system", "another"),
-            control.patch(kinds.MACHINE_DEPLOYMENT, sandbox.namespace, "p", {}, subresource="scale"),
+            control.patch(MACHINE_DEPLOYMENT, sandbox.namespace, "p", {}, subresource="scale"),
         ):
             with pytest.raises(ApiError, match="403"):
                 await refused

@@ -7,6 +7,7 @@ import pytest
 from autoscaler.model import kinds
 from autoscaler.model.kinds import annotations_of
 from autoscaler.model.times import format_time
+from autoscaler.providers.mcm.kinds import MACHINE
 from autoscaler.sandbox.mcm.terms import MARKED, PRESERVE, PRIORITY, STAMP, TRIGGER, expiry_of, phase_of
 from tests.support import eventually, name_of, sample, steadily
 
@@ -25,7 +26,7 @@ async def ask(sandbox, replicas, trigger, stamp=NOW):
 
 
 async def annotate(sandbox, machine, notes):
-    await sandbox.control.patch(kinds.MACHINE, sandbox.namespace, machine, {"metadata": {"annotations": notes}})
+    await sandbox.control.patch(MACHINE, sandbox.namespace, machine, {"metadata": {"annotations": notes}})
     await eventually(lambda: notes.items() <= annotations_of(sandbox.world.machines.get(machine)).items())
 
 
@@ -154,7 +155,7 @@ async def test_machines_in_trouble_go_before_running_ones(sandbox):
 async def test_a_machine_deleted_without_a_decrement_is_replaced(sandbox, version, waits):
     _, victim, _ = await three_machines(sandbox, version)
     await sandbox.set_fault("p", "slow-delete=1h")
-    await sandbox.control.delete(kinds.MACHINE, sandbox.namespace, victim)
+    await sandbox.control.delete(MACHINE, sandbox.namespace, victim)
     await eventually(lambda: phase_of(sandbox.world.machines.get(victim)) == "Terminating")
     if waits:
         await steadily(lambda: len(sandbox.history.created) == 3, 1)

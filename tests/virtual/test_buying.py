@@ -9,10 +9,10 @@ import pytest
 from autoscaler.controllers.scaledown.price_history import PriceHistory
 from autoscaler.daemon.settings import Settings
 from autoscaler.kube.lease import LeaseSettings
-from autoscaler.model import kinds
 from autoscaler.model.kinds import PREFIX
 from autoscaler.model.options import Consolidate, Options
 from autoscaler.model.plan import Purchase
+from autoscaler.providers.mcm.kinds import MACHINE
 from autoscaler.providers.protocol import Refused
 from autoscaler.sandbox.replica import Replica
 from benchmarks import buying
@@ -149,7 +149,7 @@ async def test_a_price_has_not_held_while_nobody_watched_it(sandbox, absence):
     async with AsyncExitStack() as stack:
         leader = await stack.enter_async_context(replica(sandbox, consolidate=Consolidate.REPLACE))
         await asyncio.sleep(25 * MINUTE)
-        watch = leader.daemon.cache.watches[kinds.MACHINE]
+        watch = leader.daemon.cache.watches[MACHINE]
         if absence == "no leader":
             await leader.kill()
         watch.problem = "cut"

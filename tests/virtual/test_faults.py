@@ -6,6 +6,7 @@ from autoscaler.kube.cache import ClusterCache
 from autoscaler.kube.client import ApiError
 from autoscaler.model import kinds
 from autoscaler.model.errors import ClusterError
+from autoscaler.providers.mcm.kinds import MCM
 from autoscaler.sandbox.builders import make, pod_template
 from autoscaler.sandbox.replica import Replica
 from tests.support import eventually, name_of
@@ -24,7 +25,7 @@ async def added(sandbox):
 @in_virtual_time
 async def test_the_cache_catches_up_after_an_outage(sandbox, writes):
     client = sandbox.plane.target.connect()
-    async with ClusterCache(client, client, sandbox.namespace) as cache:
+    async with ClusterCache(client, client, sandbox.namespace, MCM) as cache:
         await cache.wait_synced()
         client.link.outage(600)
         for number in range(writes):

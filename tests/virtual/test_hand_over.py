@@ -6,9 +6,9 @@ from contextlib import AsyncExitStack
 import pytest
 from structlog.testing import capture_logs
 
-from autoscaler.model import kinds
 from autoscaler.model.kinds import ZONE
 from autoscaler.model.timing import HandOver, Timing
+from autoscaler.providers.mcm.kinds import MACHINE
 from autoscaler.runtime import journal
 from tests.daemon.harness import (
     WHOLE,
@@ -55,7 +55,7 @@ async def test_the_deadline_holds_while_a_watch_is_cut_off(sandbox):
     await deploy_with_a_zone_that_never_comes(sandbox)
     async with replica(sandbox) as leader:
         await eventually(lambda: leader.events(journal.Admitted))
-        leader.daemon.cache.watches[kinds.MACHINE].problem = "cut"
+        leader.daemon.cache.watches[MACHINE].problem = "cut"
         assert await seconds_held_after_start(sandbox) == pytest.approx(2 * MINUTE, abs=2)
 
 

@@ -22,7 +22,7 @@ from autoscaler.sandbox.builders import pod_template, workload
 from autoscaler.virtual.budgets import is_healthy
 from autoscaler.virtual.cloud import STARTUP_TAINT, Cloud, CloudPace
 from autoscaler.virtual.plane import VirtualControlPlane
-from autoscaler.virtual.provider import MemoryProvider
+from autoscaler.virtual.provider import MEMORY, MemoryProvider
 from autoscaler.virtual.replica import MemoryReplica
 from tests.virtual.support import in_virtual_time
 
@@ -48,7 +48,7 @@ async def provided(*pools, pace=PACE, **options):
     """A cluster with a provider, and no daemon."""
     async with cluster(*pools, pace=pace) as box:
         box.client, clock = box.plane.target.connect(), box.plane.clock
-        async with ClusterCache(box.client, box.client, "default", clock) as box.cache:
+        async with ClusterCache(box.client, box.client, "default", MEMORY, clock) as box.cache:
             await box.cache.wait_synced()
             provider = MemoryProvider(box.cloud, box.client, box.cache, clock, Options(**options), ProviderSettings())
             with provider.listening() as box.provider:

@@ -5,6 +5,7 @@ import asyncio
 from autoscaler.kube.client import ApiError
 from autoscaler.model import kinds
 from autoscaler.model.kinds import condition_of, get_path, labels_of
+from autoscaler.providers.mcm.kinds import MACHINE_SET
 from autoscaler.sandbox.builders import make, pod_template
 from autoscaler.sandbox.sandbox import Sandbox
 from autoscaler.sandbox.world import Pace
@@ -13,7 +14,7 @@ from autoscaler.virtual.plane import VirtualControlPlane
 from tests.daemon.harness import budget, node_names, refused
 from tests.support import eventually, name_of
 
-SET = kinds.MACHINE_SET
+SET = MACHINE_SET
 """A kind with a status. No stand-in looks at it in the namespace `default`."""
 
 

@@ -5,7 +5,6 @@ from collections.abc import AsyncIterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from autoscaler.cli.checks.findings import Finding
 from autoscaler.daemon.features import feature_of
 from autoscaler.daemon.settings import Settings
 from autoscaler.kube.client import Client
@@ -14,6 +13,8 @@ from autoscaler.kube.sources import sources
 from autoscaler.model import kinds
 from autoscaler.model.errors import ClusterError
 from autoscaler.model.kinds import Kind
+from autoscaler.model.provider_api import ProviderApi
+from autoscaler.providers.checks import Finding, ProviderChecks
 
 _REVIEW = Kind("authorization.k8s.io/v1", "SelfSubjectAccessReview", "selfsubjectaccessreviews", namespaced=False)
 
@@ -32,28 +33,27 @@ class _Need(NamedTuple):
     remedy: str = "Grant it, as the roles under manifests/base do."
 
 
-def _reads(target: Client, control: Client, namespace: str) -> list[_Need]:
+def _reads(target: Client, control: Client, namespace: str, api: ProviderApi) -> list[_Need]:
     return [
         _Need(
             s.client,
             "list watch",
             s.kind,
-            "starting" if s.required else feature_of(s.kind),
+            "starting" if s.required else feature_of(s.kind, api),
             s.namespace,
             s.name,
             vital=s.required,
         )
-        for s in sources(target, control, namespace)
+        for s in sources(target, control, namespace, api)
     ]
 
 
-def _writes(target: Client, control: Client, namespace: str) -> list[_Need]:
+def _writes(target: Client, control: Client, namespace: str, provider: ProviderChecks) -> list[_Need]:
     lease, (home, _, status) = LeaseSettings(), Settings.status_config_map.partition("/")
     return [
         _Need(target, "create", kinds.LEASE, "leading", lease.namespace, vital=True),
         _Need(target, "get update", kinds.LEASE, "leading", lease.namespace, lease.name, vital=True),
-        _Need(control, "get patch", kinds.MACHINE_DEPLOYMENT, "scaling", namespace, vital=True),
-        _Need(control, "patch", kinds.MACHINE, "removing nodes", namespace),
+        *(_Need(control, own.verbs, own.kind, own.feature, namespace, vital=own.vital) for own in provider.permissions),
         _Need(target, "get update", kinds.NODE, "removing nodes"),
         _Need(target, "create", kinds.POD, "draining nodes", subresource="eviction"),
         _Need(target, "update", kinds.POD, "moving pods to their planned nodes", subresource="status"),
@@ -78,9 +78,11 @@ async def _denied(need: _Need) -> list[str]:
 
 
 async def check_permissions(
-    target: Client, control: Client, namespace: str, *, recommend_only: bool
+    target: Client, control: Client, namespace: str, provider: ProviderChecks, *, recommend_only: bool
 ) -> AsyncIterator[Finding]:
-    needs = _reads(target, control, namespace) + ([] if recommend_only else _writes(target, control, namespace))
+    needs = _reads(target, control, namespace, provider.api)
+    if not recommend_only:
+        needs += _writes(target, control, namespace, provider)
     needs = [need for need in needs if need.vital or await is_served(need.client, need.kind)]
     denials = await asyncio.gather(*map(_denied, needs))
     for need, verbs in zip(needs, denials, strict=True):

@@ -1,10 +1,9 @@
-"""Checks that what the planner assumes is true of this cluster: MCM, the pools' templates and the scheduler."""
+"""Checks that what the planner assumes is true of this cluster: of the pools, their templates and the scheduler."""
 
 from collections import Counter
 from collections.abc import AsyncIterator, Iterator
 from contextlib import suppress
 
-from autoscaler.cli.checks.findings import Finding
 from autoscaler.kube.client import ApiError, Client
 from autoscaler.kube.election import is_rival
 from autoscaler.kube.lease import LeaseSettings
@@ -18,36 +17,15 @@ from autoscaler.model.quantities import format_quantity
 from autoscaler.model.snapshot import Snapshot
 from autoscaler.model.words import count, some
 from autoscaler.planning.state.cluster_state import ClusterState
-from autoscaler.providers.mcm.deployment import MachineDeploymentView
-from autoscaler.providers.mcm.guards import no_drain
-from autoscaler.providers.mcm.inventory import InventoryReader
-from autoscaler.providers.mcm.objects import REVISION_HISTORY
-from autoscaler.providers.mcm.status import NAME, read_mcm_status
-from autoscaler.providers.state import ProviderSettings
+from autoscaler.providers.checks import Finding, ProviderChecks
 from autoscaler.shadow.config import SchedulerConfig
 from autoscaler.toolchain.binaries import FOLDER_VARIABLE, locate
 
 _TOLERANCE = 0.01
-# All annotations together may take 256 KiB, and MCM copies our state, of up to 100 KiB, there too.
-_LONG_HISTORY = 64 * 1024
 
 
-def check_mcm(snapshot: Snapshot, namespace: str) -> Iterator[Finding]:
-    mcm = read_mcm_status(snapshot, namespace)
-    if mcm.down:
-        yield Finding("problem", mcm.down.message, "Bring it back; scaling pauses until then.")
-    if mcm.too_old:
-        yield Finding("problem", mcm.too_old.message, "Upgrade MCM; until then no node is removed.")
-    elif mcm.release:
-        yield Finding("ok", f"MCM v{'.'.join(map(str, mcm.release))} can be told which machine to delete")
-    else:
-        text = f"MCM's release cannot be read from the image of Deployment {namespace}/{NAME}"
-        yield Finding("warning", text, "Pass --mcm-version to `shadowscale run`.")
-
-
-def check_pools(snapshot: Snapshot, options: Options, namespace: str) -> Iterator[Finding]:
-    reader = InventoryReader(snapshot, options, ProviderSettings())
-    inventory = reader.read(snapshot.taken_at)
+def check_pools(snapshot: Snapshot, options: Options, namespace: str, provider: ProviderChecks) -> Iterator[Finding]:
+    inventory, obstacles = provider.check_pools(snapshot, options)
     pools = list(inventory.pools.values())
     for notice in inventory.warnings:
         if notice.object == "prices":
@@ -58,35 +36,22 @@ def check_pools(snapshot: Snapshot, options: Options, namespace: str) -> Iterato
     if pools:
         yield Finding("ok", f"{count(len(pools), 'pool')} managed: {some([pool.name for pool in pools])}")
     else:
-        remedy = f"Check --namespace, and pass --nodes or annotate each MachineDeployment with {PREFIX}max-size."
+        pool_kind = provider.api.pool_kind.name if provider.api.pool_kind else "pool"
+        remedy = f"Check --namespace, and pass --nodes or annotate each {pool_kind} with {PREFIX}max-size."
         yield Finding("problem", f"no pool in namespace {namespace} is managed", remedy)
     if guessed := [pool.name for pool in pools if pool.price_is_estimate]:
         yield Finding(
             "warning", f"prices are estimated for {some(guessed)}", f"Pass --prices, or annotate {PREFIX}price."
         )
-    for pool in pools:
-        yield from _check_state(pool, reader.views[pool.name])
+    yield from obstacles
 
     # The planner's template has what most of the pool's nodes agree on, so one odd node gives no advice.
     templates = ClusterState(snapshot, pools, options, (), {}).templates
     samples = [(pool, templates[pool.name].node.api_node) for pool in pools if _has_node(pool, snapshot)]
-    differences = [finding for pool, node in samples for finding in _compare(pool, node)]
+    differences = [finding for pool, node in samples for finding in _compare(pool, node, provider.template_kind)]
     yield from differences
     if samples and not differences:
         yield Finding("ok", f"templates match real nodes, in the {count(len(samples), 'pool')} with any")
-
-
-def _check_state(pool: Pool, view: MachineDeploymentView) -> Iterator[Finding]:
-    # MCM being down, too old or a moment behind is not this pool's matter.
-    if not (view.mcm.down or view.mcm.too_old):
-        for verb, reason in (("grow", pool.no_growth), ("shrink", no_drain(view))):
-            if reason:
-                remedy = f"If that is not meant to be so or does not pass, look at MachineDeployment {pool.name}."
-                yield Finding("warning", f"pool {pool.name} cannot {verb}: {reason.message}", remedy)
-    if (size := view.revision_history_bytes) > _LONG_HISTORY:
-        text = f"pool {pool.name}: its MachineSet's revision history takes {size // 1024} KiB"
-        remedy = f"Remove the MachineSet's annotation {REVISION_HISTORY}. At 256 KiB MCM stops growing the pool."
-        yield Finding("warning", text, remedy)
 
 
 def _has_node(pool: Pool, snapshot: Snapshot) -> bool:
@@ -94,7 +59,7 @@ def _has_node(pool: Pool, snapshot: Snapshot) -> bool:
     return any(m.state is MachineState.RUNNING and not m.outdated and m.node in nodes for m in pool.machines)
 
 
-def _compare(pool: Pool, node: Node) -> Iterator[Finding]:
+def _compare(pool: Pool, node: Node, template_kind: str) -> Iterator[Finding]:
     """What would be planned wrongly once the pool is back at zero nodes."""
     real = node.allocatable
     where = f"pool {pool.name}: a real node"
@@ -111,13 +76,13 @@ def _compare(pool: Pool, node: Node) -> Iterator[Finding]:
                 "warning", text, f"Put {resource}={format_quantity(resource, value)} into annotation {PREFIX}{key}."
             )
     for key in sorted({taint["key"] for taint in node.taints} - {taint["key"] for taint in pool.taints}):
-        remedy = "Declare it in the MachineDeployment. If new nodes will not have it, name it in --status-taint."
+        remedy = f"Declare it in the {pool.kind}. If new nodes will not have it, name it in --status-taint."
         yield Finding("warning", f"{where} has the taint {key}, which its template lacks", remedy)
     for label, promise in pool.labels.items():
         if node.labels.get(label, promise) != promise:
             text = f"{where} has {label}={node.labels[label]}, its template {promise}"
             yield Finding(
-                "warning", text, f"Correct the MachineClass, or put the label into annotation {PREFIX}labels."
+                "warning", text, f"Correct the {template_kind}, or put the label into annotation {PREFIX}labels."
             )
 
 

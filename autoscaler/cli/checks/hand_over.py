@@ -3,13 +3,13 @@
 from collections.abc import AsyncIterator
 from contextlib import suppress
 
-from autoscaler.cli.checks.findings import Finding
 from autoscaler.kube.client import ApiError, Client, lacks_permission
 from autoscaler.kube.pod_writes import add_toleration
 from autoscaler.model import kinds
 from autoscaler.model.kinds import Kind
 from autoscaler.model.pods import Pod
 from autoscaler.model.snapshot import Snapshot
+from autoscaler.providers.checks import Finding
 
 _ADMISSION = "admissionregistration.k8s.io/v1"
 POLICY = Kind(_ADMISSION, "ValidatingAdmissionPolicy", "validatingadmissionpolicies", namespaced=False)

@@ -4,7 +4,6 @@ import difflib
 from collections.abc import AsyncIterator
 from functools import cache
 
-from autoscaler.cli.checks.findings import Finding
 from autoscaler.kube.client import Client
 from autoscaler.model import kinds
 from autoscaler.model.kinds import CA_PREFIX, DO_NOT_DISRUPT, PREFIX, Kind, annotations_of, key_of
@@ -12,7 +11,7 @@ from autoscaler.model.nodes import REMOVE_ANNOTATION, SCALE_DOWN_DISABLED
 from autoscaler.model.words import some
 from autoscaler.planning.state.gangs import ALL_OR_NOTHING
 from autoscaler.planning.state.workloads import SURGE
-from autoscaler.providers.mcm.annotations import PARSERS, pool_annotations
+from autoscaler.providers.checks import Finding, ProviderChecks
 
 _POD_KEYS = (
     "safe-to-evict",
@@ -22,9 +21,8 @@ _POD_KEYS = (
     "pod-scale-up-delay",
 )
 _KEYS = {
-    kinds.MACHINE_DEPLOYMENT: list(PARSERS),
-    kinds.NODE: [REMOVE_ANNOTATION, DO_NOT_DISRUPT, SCALE_DOWN_DISABLED],
-    kinds.POD: [DO_NOT_DISRUPT, ALL_OR_NOTHING, SURGE, *(CA_PREFIX + key for key in _POD_KEYS)],
+    kinds.NODE: (REMOVE_ANNOTATION, DO_NOT_DISRUPT, SCALE_DOWN_DISABLED),
+    kinds.POD: (DO_NOT_DISRUPT, ALL_OR_NOTHING, SURGE, *(CA_PREFIX + key for key in _POD_KEYS)),
 }
 
 
@@ -33,27 +31,33 @@ def _likeness(one: str, other: str) -> float:
 
 
 @cache
-def _meant(kind: Kind, key: str) -> str:
-    if key in _KEYS[kind] or key.endswith("-by-mcm"):
+def _meant(key: str, known_keys: tuple[str, ...]) -> str:
+    """The known key that this one is a misspelling of, if any."""
+    if key in known_keys:
         return ""
     prefix, _, name = key.rpartition("/")
-    best = max(_KEYS[kind], key=lambda known: (_likeness(name, known.partition("/")[2]), _likeness(key, known)))
+    best = max(known_keys, key=lambda known: (_likeness(name, known.partition("/")[2]), _likeness(key, known)))
     best_prefix, _, best_name = best.partition("/")
     near_prefix = not prefix or _likeness(prefix, best_prefix) >= 0.75 or f"{prefix}/" == PREFIX
     return best if near_prefix and _likeness(name, best_name) >= 0.75 else ""
 
 
-async def check_spelling(target: Client, control: Client, namespace: str) -> AsyncIterator[Finding]:
+async def check_spelling(
+    target: Client, control: Client, namespace: str, provider: ProviderChecks
+) -> AsyncIterator[Finding]:
+    pool_kind = provider.api.pool_kind
+    known = {pool_kind: tuple(provider.pool_annotation_keys), **_KEYS} if pool_kind else _KEYS
     slips: dict[tuple[Kind, str], list[str]] = {}
-    for kind in _KEYS:
+    for kind, known_keys in known.items():
+        is_pool = kind is pool_kind
         # A Snapshot would not do: it has already dropped the annotations that it does not know.
-        async for page in control.pages(kind, namespace) if kind is kinds.MACHINE_DEPLOYMENT else target.pages(kind):
+        async for page in control.pages(kind, namespace) if is_pool else target.pages(kind):
             for obj in page["items"]:
-                for key in pool_annotations(obj) if kind is kinds.MACHINE_DEPLOYMENT else annotations_of(obj):
-                    if _meant(kind, key):
+                for key in provider.pool_annotations(obj) if is_pool else annotations_of(obj):
+                    if _meant(key, known_keys) and not provider.is_own_annotation(key):
                         slips.setdefault((kind, key), []).append(key_of(obj))
     for (kind, key), names in slips.items():
         text = f"{kind.name} {some(names)}: annotation {key} has no effect"
-        yield Finding("warning", text, f"Did you mean {_meant(kind, key)}?")
+        yield Finding("warning", text, f"Did you mean {_meant(key, known[kind])}?")
     if not slips:
         yield Finding("ok", "no annotation looks misspelt")

@@ -1,32 +1,32 @@
 """The DaemonSets that a new node cannot do without, and that the held taint would keep off it."""
 
 from autoscaler.model import kinds, marks
+from autoscaler.model.conventions import Conventions
 from autoscaler.model.kinds import Obj, get_path
-from autoscaler.model.nodes import Node, is_passing_taint
+from autoscaler.model.nodes import Node
 from autoscaler.model.selectors import tolerates, wants_node
 from autoscaler.model.snapshot import Snapshot
 from autoscaler.model.workloads import Workload
 
-_CRITICAL_LABEL = "node.gardener.cloud/critical-component"
 # The kubelet's folders in which CSI drivers, DRA drivers and device plugins register.
 _PLUGIN_FOLDERS = ("/plugins_registry", "/device-plugins")
 _HELD = {"key": marks.HELD_TAINT, "value": "any", "effect": "NoSchedule"}
 
 
 def shut_out_daemons(snapshot: Snapshot, node: Node, *, awaits_devices: bool) -> set[str]:
-    """Their keys. Gardener would open the node without a critical one, and pods would wait in vain for a plugin.
+    """Their keys. The node would open without a critical one, and pods would wait in vain for a plugin.
 
     Devices often take a chain of DaemonSets, each of which labels the node for the next. So while a node `awaits`
     its devices, every DaemonSet that selects it counts, and every plugin that may come to select it.
     """
-    lasting = [taint for taint in node.taints if not is_passing_taint(taint)]
+    lasting = [taint for taint in node.taints if not snapshot.conventions.is_passing_taint(taint)]
     found = set()
     for key, daemon_set in snapshot.workloads[kinds.DAEMON_SET].items():
         spec = daemon_set.pod_spec
         if tolerates(spec, [_HELD]) or not tolerates(spec, lasting) or daemon_set.is_deleting:
             continue
         if wants_node(spec, node.name, node.labels):
-            is_needed = awaits_devices or _is_plugin(spec) or _is_critical(daemon_set)
+            is_needed = awaits_devices or _is_plugin(spec) or _is_critical(daemon_set, snapshot.conventions)
         else:
             is_needed = awaits_devices and _is_plugin(spec)
         if is_needed:
@@ -34,8 +34,8 @@ def shut_out_daemons(snapshot: Snapshot, node: Node, *, awaits_devices: bool) ->
     return found
 
 
-def _is_critical(daemon_set: Workload) -> bool:
-    is_labelled = "true" in (daemon_set.labels.get(_CRITICAL_LABEL), daemon_set.pod_labels.get(_CRITICAL_LABEL))
+def _is_critical(daemon_set: Workload, conventions: Conventions) -> bool:
+    is_labelled = any(map(conventions.is_marked_critical, (daemon_set.labels, daemon_set.pod_labels)))
     return is_labelled or daemon_set.pod_spec.get("priorityClassName") == "system-node-critical"
 
 

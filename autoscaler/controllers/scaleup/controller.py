@@ -47,7 +47,7 @@ _log = structlog.get_logger()
 _RESERVATIONS = (kinds.RESERVATION, kinds.KOORDINATOR_RESERVATION)
 # How long a pool is left out after the API server has refused to change it.
 _DENIAL_TIME = 30.0
-# A deletion takes up to 40 seconds, and MCM looks only once a minute whether it can lift a freeze.
+# A deletion takes up to 40 seconds, and a provider may look only once a minute whether it can lift a freeze.
 _SHORT_FREEZE = 120.0
 # A short freeze is waited out if buying elsewhere costs this many times as much.
 _WORTH_WAITING = 1.25

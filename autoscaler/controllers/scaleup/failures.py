@@ -1,4 +1,4 @@
-"""Backs off a pool whose machines do not come, and takes those machines back. MCM would retry them for ever."""
+"""Backs off a pool whose machines do not come, and takes those machines back. A provider may retry for ever."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -9,7 +9,6 @@ from autoscaler.controllers.commands import Command, ForceDeletion, UpdateState,
 from autoscaler.controllers.index import ClusterIndex
 from autoscaler.controllers.scaleup.unused import UnusedNodeGuard
 from autoscaler.kube.cache import ClusterCache
-from autoscaler.model.nodes import is_startup_taint
 from autoscaler.model.pools import Machine, Pool
 from autoscaler.providers.backoff import next_backoff
 from autoscaler.providers.protocol import PoolStatus, Refused
@@ -48,7 +47,7 @@ class Failures:
     def _withdraw(self, pool: Pool, status: PoolStatus) -> Iterator[Command]:
         failing = {*(failure.machine for failure in status.failures), *status.undeleted}
         machines = [m for m in pool.machines if m.name in failing and not m.keep and self._is_useless(m, status)]
-        # Gardener would put back whatever falls below the minimum, and too many deletions at once freeze the pool.
+        # Whatever falls below the minimum would be put back, and the provider takes only so many deletions at once.
         machines = machines[: max(0, min(pool.size - pool.min_size, status.deletion_slots))]
 
         async def confirm() -> None:
@@ -59,8 +58,9 @@ class Failures:
             yield Withdraw(pool, [machine.name for machine in machines], confirm)
 
     def _is_useless(self, machine: Machine, status: PoolStatus) -> bool:
-        """The provider's word is not enough. While a part of MCM is down, a working node's Machine stays Pending."""
+        """The provider's word is not enough. While a part of it is down, a working node may count as failing."""
         if (node := self.cache.live.nodes.get(machine.node)) is None:
             return True
-        is_closed = not node.ready or any(map(is_startup_taint, node.taints)) or machine.name in status.undeleted
+        is_starting = any(map(self.cache.live.conventions.is_startup_taint, node.taints))
+        is_closed = not node.ready or is_starting or machine.name in status.undeleted
         return is_closed and not self.index.workloads.get(machine.node)

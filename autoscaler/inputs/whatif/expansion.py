@@ -10,6 +10,7 @@ from autoscaler.inputs.whatif.running import Running, find_running
 from autoscaler.model import kinds
 from autoscaler.model.errors import InputError
 from autoscaler.model.kinds import Kind
+from autoscaler.model.provider_api import REGISTERED
 from autoscaler.model.snapshot import Rejected, Snapshot, WhatIf, WorkloadChange
 from autoscaler.model.workloads import Workload, workload_from
 
@@ -64,8 +65,8 @@ class _Expansion:
         workload, running = self._snapshot.workloads[kind].get(key), self._running.get((kind.name, key))
         if workload is None:
             return self._scale_unseen(manifest, running)
-        # MCM's own Deployment runs in another cluster.
-        if workload.is_deleting or workload.name == "machine-controller-manager":
+        # A provider's own Deployment runs in another cluster.
+        if workload.is_deleting or any(workload.name == api.controller for api in REGISTERED.apis):
             return None
         if former:
             self.without.workloads[kind][key] = former

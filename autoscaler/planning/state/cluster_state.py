@@ -9,7 +9,7 @@ from functools import cached_property
 from autoscaler.model import kinds
 from autoscaler.model.kinds import Kind, Obj, get_path, labels_of
 from autoscaler.model.marks import CLOSED_TAINT, HELD_TAINT
-from autoscaler.model.nodes import Node, is_startup_taint, virtual_node
+from autoscaler.model.nodes import Node, virtual_node
 from autoscaler.model.options import Options
 from autoscaler.model.pools import Machine, MachineState, Pool
 from autoscaler.model.reasons import Code
@@ -31,27 +31,6 @@ _PROVISION_TIME = 20 * 60
 _PUBLISH_TIME = 5 * 60
 _WHILE_STARTING = tuple(f"node.kubernetes.io/{state}" for state in ("not-ready", "unreachable", "network-unavailable"))
 _GIVEN_UP = (MachineState.FAILING, MachineState.FAILED, MachineState.LEAVING)
-
-
-def is_starting(
-    api_node: Node,
-    pool: Pool | None,
-    machine: Machine | None,
-    options: Options,
-    now: float,
-    node_objects: NodeObjects = (),
-) -> bool:
-    """Whether the node is not usable yet, but can still be expected to become so."""
-    if machine and machine.state is not MachineState.RUNNING:
-        return machine.state is MachineState.ARRIVING
-    if api_node.has_taint(CLOSED_TAINT):
-        return True
-    keys = (*options.startup_taints, *(pool.startup_taints if pool else ()))
-    is_tainted = any(is_startup_taint(taint, keys) for taint in api_node.taints)
-    if not is_tainted and not (pool and _lacks_devices(api_node, pool, node_objects)):
-        return False
-    provision_time = (pool and pool.provision_time) or _PROVISION_TIME
-    return not api_node.created or now - api_node.created <= provision_time
 
 
 def _lacks_devices(api_node: Node, pool: Pool, node_objects: NodeObjects) -> bool:
@@ -107,7 +86,9 @@ class ClusterState:
         daemons = Daemons(snapshot, self.pods_by_node)
         siblings, storage = self._siblings(), self.volumes.local
         passing = (*options.startup_taints, *options.status_taints)
-        self.templates, notices = build_templates(list(self.pools.values()), siblings, daemons, storage, passing)
+        self.templates, notices = build_templates(
+            list(self.pools.values()), siblings, daemons, storage, passing, snapshot.conventions
+        )
         self.notices += [*notices, *unreadable_limits(self.pools.values())]
         if storage.foreseen:
             capacities = {**snapshot.of(kinds.STORAGE_CAPACITY), **storage.foreseen}
@@ -118,7 +99,7 @@ class ClusterState:
 
     @cached_property
     def totals(self) -> ClusterTotals:
-        return ClusterTotals(self.snapshot.nodes, self.pools.values(), self.options)
+        return ClusterTotals(self.snapshot, self.pools.values(), self.options)
 
     def unused_names(self, stem: str, nodes: Collection[str]) -> Iterator[str]:
         names = (f"{stem}-{number}" for number in itertools.count(1))
@@ -161,9 +142,24 @@ class ClusterState:
         name = api_node.name
         if name in self.leaving or name in self.unreadable_pods or (machine and machine.state in _GIVEN_UP):
             return NodePhase.UNUSABLE
-        if is_starting(api_node, pool, machine, self.options, self.snapshot.taken_at, node_objects):
+        if self._is_starting(api_node, pool, machine, node_objects):
             return NodePhase.UPCOMING
         return NodePhase.READY if api_node.ready else NodePhase.UNUSABLE
+
+    def _is_starting(
+        self, api_node: Node, pool: Pool | None, machine: Machine | None, node_objects: NodeObjects
+    ) -> bool:
+        """Whether the node is not usable yet, but can still be expected to become so."""
+        if machine and machine.state is not MachineState.RUNNING:
+            return machine.state is MachineState.ARRIVING
+        if api_node.has_taint(CLOSED_TAINT):
+            return True
+        keys = (*self.options.startup_taints, *(pool.startup_taints if pool else ()))
+        is_tainted = any(self.snapshot.conventions.is_startup_taint(taint, keys) for taint in api_node.taints)
+        if not is_tainted and not (pool and _lacks_devices(api_node, pool, node_objects)):
+            return False
+        provision_time = (pool and pool.provision_time) or _PROVISION_TIME
+        return not api_node.created or self.snapshot.taken_at - api_node.created <= provision_time
 
     def _siblings(self) -> dict[str, list[Sibling]]:
         siblings = defaultdict(list)
@@ -205,7 +201,7 @@ class ClusterState:
         """A starting node without its startup taints, and with what the template says that it has yet to report."""
         passing = (*self.options.startup_taints, *self.options.status_taints, *_WHILE_STARTING)
         keys = (*passing, *(template.pool.startup_taints if template else ()))
-        taints = [taint for taint in node.taints if not is_startup_taint(taint, keys)]
+        taints = [taint for taint in node.taints if not self.snapshot.conventions.is_startup_taint(taint, keys)]
         labels, allocatable, features = node.labels, node.allocatable, node.api_node.declared_features
         node_objects, counted = node.node_objects, node.counted_resources
         if template:

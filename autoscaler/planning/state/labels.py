@@ -5,20 +5,11 @@ from collections import Counter
 from collections.abc import Collection, Iterator
 
 from autoscaler.model import kinds
-from autoscaler.model.kinds import HOST, VERSION_LABEL, ZONE, Obj, get_path
-from autoscaler.model.nodes import is_passing_taint
+from autoscaler.model.kinds import HOST, ZONE, Obj, get_path
 from autoscaler.model.pools import Pool
 from autoscaler.planning.state.siblings import Sibling, Siblings
 from autoscaler.planning.state.sim_nodes import SimNode
 
-# MCM keeps a pool's other labels applied. These come from the kubelet or the cloud, and the pool only guesses them.
-_REPORTED_LABELS = {
-    *("kubernetes.io/os", "kubernetes.io/arch", "node.kubernetes.io/instance-type"),
-    *("beta.kubernetes.io/os", "beta.kubernetes.io/arch", "beta.kubernetes.io/instance-type"),
-    *("topology.kubernetes.io/region", "failure-domain.beta.kubernetes.io/region"),
-    *(ZONE, "failure-domain.beta.kubernetes.io/zone", VERSION_LABEL),
-}
-_MCM_LABELS = ("node.gardener.cloud/machine-name", "node.machine.sapcloud.io/")
 _NAMES_A_NODE = re.compile(r"(node|host)[^/]*$", re.IGNORECASE)
 _NAMES_A_PLACE = re.compile(r"^topology\.(?!.*region$)|zone|subnet|rack|datacenter", re.IGNORECASE)
 
@@ -31,8 +22,9 @@ def per_node_keys(pool: Pool, siblings: Siblings) -> tuple[str, ...]:
         names = (node.name, node.labels.get(HOST))
         keys |= {key for key, value in node.labels.items() if value in names}
         keys |= {key for key in _topology_keys(node) if _differs_by_node(key, siblings)}
-    declared = pool.labels.keys() - {HOST}
-    return tuple(sorted(key for key in keys - declared - _REPORTED_LABELS if not key.startswith(_MCM_LABELS)))
+    declared, conventions = pool.labels.keys() - {HOST}, siblings.conventions
+    explained = {key for key in keys if conventions.is_reported_label(key) or conventions.is_machine_label(key)}
+    return tuple(sorted(keys - declared - explained))
 
 
 def _topology_keys(node: SimNode) -> Iterator[str]:
@@ -51,23 +43,27 @@ def _differs_by_node(key: str, siblings: Siblings) -> bool:
 
 
 def new_labels(pool: Pool, siblings: Siblings) -> dict[str, str]:
-    """The caller sets those of `per_node_keys`."""
+    """What the pool declares holds, but for the labels that nodes report. The caller sets those of `per_node_keys`."""
+    conventions = siblings.conventions
     votes: Counter[tuple[str, str]] = Counter()
     for sibling in siblings.sample:
         votes.update(sibling.node.labels.items() if siblings.own else _across_zones(pool, sibling, siblings))
     learned = {
         key: value
         for (key, value), count in votes.items()
-        if 2 * count > len(siblings.sample) and not key.startswith(_MCM_LABELS) and not _is_hand_made(key, siblings)
+        if 2 * count > len(siblings.sample)
+        and not conventions.is_machine_label(key)
+        and not _is_hand_made(key, siblings)
     }
-    return learned | pool.labels | {key: value for key, value in learned.items() if key in _REPORTED_LABELS}
+    reported = {key: value for key, value in learned.items() if conventions.is_reported_label(key)}
+    return learned | pool.labels | reported
 
 
 def _across_zones(pool: Pool, sibling: Sibling, siblings: Siblings) -> Iterator[tuple[str, str]]:
     """The labels of another zone's node, as far as they can hold for a node of `pool`."""
     labels = sibling.node.labels
     for key, value in labels.items():
-        if key in sibling.pool.labels and key not in _REPORTED_LABELS:
+        if key in sibling.pool.labels and not siblings.conventions.is_reported_label(key):
             continue  # The other zone declares it, and this one would if it had it.
         if value == labels.get(ZONE):
             yield from [(key, pool.zone)] if pool.zone else []
@@ -80,13 +76,13 @@ def _is_zonal(key: str, sibling: Sibling, siblings: Siblings) -> bool:
     labels = sibling.node.labels
     if _NAMES_A_PLACE.search(key) or (ZONE in labels and f"-{labels[ZONE]}-" in f"-{labels[key]}-"):
         return True
-    if key not in _REPORTED_LABELS and key in _topology_keys(sibling.node):
+    if not siblings.conventions.is_reported_label(key) and key in _topology_keys(sibling.node):
         return True
     return key in siblings.differing_by_zone
 
 
 def _is_hand_made(key: str, siblings: Siblings) -> bool:
-    if key in _REPORTED_LABELS:
+    if siblings.conventions.is_reported_label(key):
         return False
     if not any(key in sibling.node.labels for sibling in siblings.newest):
         return True
@@ -109,6 +105,6 @@ def gained_taints(pool: Pool, siblings: Siblings, passing_keys: Collection[str])
         for taint in everyone[0].node.taints
         if (taint.get("key"), taint.get("effect")) not in declared
         and taint.get("effect") != "PreferNoSchedule"
-        and not is_passing_taint(taint, (*passing_keys, *pool.startup_taints))
+        and not siblings.conventions.is_passing_taint(taint, (*passing_keys, *pool.startup_taints))
         and all(taint in sibling.node.taints for sibling in everyone)
     ]

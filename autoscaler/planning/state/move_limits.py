@@ -45,7 +45,7 @@ def allowed_at_once(budget: str, nodes: int) -> int:
 def unreadable_limits(pools: Iterable[Pool]) -> Iterator[Notice]:
     for pool in pools:
         if fault := _fault(pool):
-            yield Notice(f"MachineDeployment {pool.name}", f"{fault}; no pod is moved off its nodes")
+            yield Notice(pool.object_name, f"{fault}; no pod is moved off its nodes")
 
 
 def _windows(pool: Pool, options: Options) -> list[Window]:

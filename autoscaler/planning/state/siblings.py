@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from statistics import median_low
 
-from autoscaler.model.kinds import POOL_LABEL
+from autoscaler.model.conventions import Conventions
 from autoscaler.model.pools import Pool
 from autoscaler.planning.state.sim_nodes import SimNode
 
@@ -19,7 +19,7 @@ _VARIATION = 0.05
 
 @dataclass(frozen=True)
 class Sibling:
-    """A ready node, made from its pool's current machine class."""
+    """A ready node, made from its pool's current template."""
 
     node: SimNode
     pool: Pool
@@ -32,9 +32,11 @@ class Siblings:
 
     own: Sequence[Sibling]
     other_zones: Sequence[Sibling]
-    """Of the same Gardener worker pool and machine type, so configured alike."""
+    """Of the same worker pool and machine type, so configured alike."""
     same_type: Sequence[Sibling]
     """One of each pool that has this machine type, however it is configured."""
+    conventions: Conventions
+    """What their labels and taints mean."""
 
     @cached_property
     def sample(self) -> Sequence[Sibling]:
@@ -72,7 +74,9 @@ def _amounts(siblings: Iterable[Sibling], resource: str) -> list[int]:
     return [sibling.node.allocatable[resource] for sibling in siblings if resource in sibling.node.allocatable]
 
 
-def find_siblings(pools: Sequence[Pool], by_pool: Mapping[str, Sequence[Sibling]]) -> dict[str, Siblings]:
+def find_siblings(
+    pools: Sequence[Pool], by_pool: Mapping[str, Sequence[Sibling]], conventions: Conventions
+) -> dict[str, Siblings]:
     """`by_pool` has each pool's own nodes, newest first."""
     by_type = defaultdict(list)
     for pool in pools:
@@ -81,17 +85,19 @@ def find_siblings(pools: Sequence[Pool], by_pool: Mapping[str, Sequence[Sibling]
     found = {}
     for pool in pools:
         others = [other for other in by_type[pool.instance_type] if other is not pool]
-        zones = [sibling for other in others if _same_worker_pool(pool, other) for sibling in by_pool[other.name]]
+        alike = [other for other in others if _same_worker_pool(pool, other, conventions)]
+        zones = [sibling for other in alike for sibling in by_pool[other.name]]
         found[pool.name] = Siblings(
             own=by_pool.get(pool.name, ()),
             other_zones=sorted(zones, key=lambda sibling: -sibling.created),
             same_type=[by_pool[other.name][0] for other in others if _same_machine(pool, other)],
+            conventions=conventions,
         )
     return found
 
 
-def _same_worker_pool(pool: Pool, other: Pool) -> bool:
-    same_name = POOL_LABEL in pool.labels and pool.labels[POOL_LABEL] == other.labels.get(POOL_LABEL)
+def _same_worker_pool(pool: Pool, other: Pool, conventions: Conventions) -> bool:
+    same_name = conventions.is_same_worker_pool(pool.labels, other.labels)
     return same_name and all(pool.capacity.get(name) == other.capacity.get(name) for name in ("cpu", "memory"))
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from statistics import median_low
 
 from autoscaler.model import kinds
+from autoscaler.model.conventions import Conventions
 from autoscaler.model.kinds import Kind, Obj, get_path
 from autoscaler.model.nodes import virtual_node
 from autoscaler.model.pools import Pool, declared_room
@@ -56,12 +57,13 @@ def build_templates(
     daemons: Daemons,
     storage: LocalStorage,
     passing_taints: Collection[str],
+    conventions: Conventions,
 ) -> tuple[dict[str, PoolTemplate], list[Notice]]:
     """`by_pool` has each pool's own nodes, newest first."""
     templates, notices = {}, []
     examples = [own[0].node for own in by_pool.values() if own]
-    version = {key: value for node in examples for key, value in node.labels.items() if key == kinds.VERSION_LABEL}
-    found = find_siblings(pools, by_pool)
+    version = {key: node.labels[key] for node in examples for key in conventions.version_labels if key in node.labels}
+    found = find_siblings(pools, by_pool, conventions)
     for pool in pools:
         name, siblings = f"{pool.name}-template", found[pool.name]
         sample = [sibling.node for sibling in siblings.sample]

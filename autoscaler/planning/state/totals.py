@@ -9,13 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from autoscaler.model.gpus import gpu_type
 from autoscaler.model.kinds import GPU
 from autoscaler.model.nodes import Node
 from autoscaler.model.options import Options
 from autoscaler.model.pools import MachineState, Pool
 from autoscaler.model.quantities import Resources, larger
 from autoscaler.model.reasons import Code, Notice, Reason
+from autoscaler.model.snapshot import Snapshot
 from autoscaler.planning.packing.problem import Allowance, Floats
 from autoscaler.planning.state.commitments import added_machines, hourly_price
 
@@ -33,8 +33,8 @@ class Limit(NamedTuple):
     gpu_type: str = GPU
     """The resource's own name stands for any type."""
 
-    def amount(self, capacity: Resources, labels: Mapping[str, str]) -> float:
-        if self.gpu_type not in (GPU, gpu_type(labels)):
+    def amount(self, capacity: Resources, gpu_type: str) -> float:
+        if self.gpu_type not in (GPU, gpu_type):
             return 0.0
         return capacity.get(self.resource, 0) / self.scale
 
@@ -53,15 +53,16 @@ def _limits(options: Options) -> Iterator[Limit]:
 class ClusterTotals:
     """Each array has one entry for each of `limits`, and is empty if none is set."""
 
-    def __init__(self, nodes: Mapping[str, Node], pools: Collection[Pool], options: Options) -> None:
+    def __init__(self, snapshot: Snapshot, pools: Collection[Pool], options: Options) -> None:
         self.limits = list(_limits(options))
+        self._conventions = snapshot.conventions
         self._pools = {pool.name: pool for pool in pools}
         self._is_price: Floats = np.array([not limit.resource for limit in self.limits], float)
         self._of_node: dict[str, Floats] = {}
         self._of_machine: dict[str, Floats] = {}
         self._staying = ordered = np.zeros(len(self.limits))
         if self.limits:
-            ordered = self._count(nodes)
+            ordered = self._count(snapshot.nodes)
         self.left: Floats = np.array([limit.most or math.inf for limit in self.limits], float) - ordered
         """Below each maximum, with the machines that are still to come and the nodes that are not yet gone."""
 
@@ -96,7 +97,8 @@ class ClusterTotals:
                 yield Notice(limit.flag, message)
 
     def _amounts(self, capacity: Resources, labels: Mapping[str, str]) -> Floats:
-        return np.array([limit.amount(capacity, labels) for limit in self.limits])
+        gpu_type = self._conventions.gpu_type(labels)
+        return np.array([limit.amount(capacity, gpu_type) for limit in self.limits])
 
     def of_nodes(self, names: Iterable[str]) -> Floats:
         return sum((self._of_node[name] for name in names if name in self._of_node), np.zeros(len(self.limits)))

@@ -8,11 +8,12 @@ from autoscaler.kube.client import ApiError, Client
 from autoscaler.model import kinds, marks
 from autoscaler.model.clock import Clock
 from autoscaler.model.errors import ClusterError, InputError
-from autoscaler.model.kinds import MACHINE, MACHINE_DEPLOYMENT, MACHINE_SET, Kind, Obj, annotations_of, get_path
+from autoscaler.model.kinds import Kind, Obj, annotations_of, get_path
 from autoscaler.model.snapshot import Snapshot
 from autoscaler.providers.mcm import objects, status
 from autoscaler.providers.mcm.deployment import MachineDeploymentView
 from autoscaler.providers.mcm.index import MachineIndex
+from autoscaler.providers.mcm.kinds import MACHINE, MACHINE_DEPLOYMENT, MACHINE_SET
 from autoscaler.providers.protocol import Refused
 from autoscaler.providers.state import EMPTY, Order, PoolState, ProviderSettings
 

@@ -8,11 +8,12 @@ from typing import TypeVar
 import msgspec
 
 from autoscaler.model.errors import InputError
-from autoscaler.model.kinds import MACHINE, MACHINE_SET, Obj, annotations_of, controller_of, get_path, labels_of
+from autoscaler.model.kinds import Obj, annotations_of, controller_of, get_path, labels_of
 from autoscaler.model.nodes import Node
 from autoscaler.model.snapshot import Snapshot
 from autoscaler.model.times import parse_time
 from autoscaler.providers.mcm import objects
+from autoscaler.providers.mcm.kinds import MACHINE, MACHINE_SET
 
 _MACHINE_NAME_LABEL = "node.gardener.cloud/machine-name"
 _Key = TypeVar("_Key")

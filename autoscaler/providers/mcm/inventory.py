@@ -21,6 +21,7 @@ from autoscaler.providers.backoff import apply_backoff, backoff_end
 from autoscaler.providers.mcm.annotations import PARSERS, pool_annotations
 from autoscaler.providers.mcm.deployment import MachineDeploymentView
 from autoscaler.providers.mcm.index import MachineIndex
+from autoscaler.providers.mcm.kinds import MACHINE, MACHINE_CLASS, MACHINE_DEPLOYMENT, MACHINE_SET
 from autoscaler.providers.mcm.machines import next_timeout
 from autoscaler.providers.mcm.pools import PoolHints, describe_pool, describe_status, read_hints
 from autoscaler.providers.mcm.status import McmStatus, read_mcm_status
@@ -84,11 +85,11 @@ class InventoryReader:
         """`old` and `new` are as the snapshot holds them, or None."""
         if kind is kinds.NODE and isinstance(old, Node | None) and isinstance(new, Node | None):
             self._changed |= self._index.node_changed(key, old, new)
-        elif kind is kinds.MACHINE and isinstance(old, dict | None) and isinstance(new, dict | None):
+        elif kind is MACHINE and isinstance(old, dict | None) and isinstance(new, dict | None):
             self._changed |= self._index.machine_changed(key, old, new)
-        elif kind is kinds.MACHINE_SET and isinstance(old, dict | None) and isinstance(new, dict | None):
+        elif kind is MACHINE_SET and isinstance(old, dict | None) and isinstance(new, dict | None):
             self._changed |= self._index.set_changed(key, old, new)
-        elif kind in (kinds.MACHINE_DEPLOYMENT, kinds.MACHINE_CLASS, kinds.DEPLOYMENT):
+        elif kind in (MACHINE_DEPLOYMENT, MACHINE_CLASS, kinds.DEPLOYMENT):
             self._inputs_changed = True
         elif kind in (kinds.DAEMON_SET, kinds.CONFIG_MAP) and (hints := read_hints(self._snapshot)) != self._hints:
             self._hints, self._inputs_changed = hints, True
@@ -114,7 +115,7 @@ class InventoryReader:
         known: dict[str, _UsablePool | _UnusablePool] = {}
         usable: dict[str, _UsablePool] = {}
         warnings = list(self._hints.warnings)
-        for key, obj in sorted(self._snapshot.of(kinds.MACHINE_DEPLOYMENT).items()):
+        for key, obj in sorted(self._snapshot.of(MACHINE_DEPLOYMENT).items()):
             name, namespace = obj["metadata"]["name"], obj["metadata"]["namespace"]
             try:
                 if not self._is_managed(obj):
@@ -153,7 +154,7 @@ class InventoryReader:
         class_name = get_path(deployment, "spec", "template", "spec", "class", "name", default="")
         inputs = _PoolInputs(
             deployment=deployment,
-            machine_class=self._snapshot.of(kinds.MACHINE_CLASS).get(f"{meta['namespace']}/{class_name}"),
+            machine_class=self._snapshot.of(MACHINE_CLASS).get(f"{meta['namespace']}/{class_name}"),
             mcm=read_mcm_status(self._snapshot, meta["namespace"], self._settings.mcm_version),
             hints=self._hints,
             closed=self._closed.get(meta["name"], frozenset()),
@@ -184,17 +185,17 @@ class InventoryReader:
 
     def _pool_warnings(self, view: MachineDeploymentView) -> list[Notice]:
         texts = [f"Machine {name} was named for deletion, but MCM has kept it" for name in sorted(view.undeleted)]
-        if view.body.status.replicas and view.size and not self._snapshot.of(kinds.MACHINE):
+        if view.body.status.replicas and view.size and not self._snapshot.of(MACHINE):
             texts.append(_NO_MACHINES)
         return [Notice(f"MachineDeployment {view.name}", f"pool {view.name}: {text}") for text in texts]
 
     def _option_warnings(self, pools: list[Pool]) -> Iterator[Notice]:
-        present = {obj["metadata"]["name"] for obj in self._snapshot.of(kinds.MACHINE_DEPLOYMENT).values()}
+        present = {obj["metadata"]["name"] for obj in self._snapshot.of(MACHINE_DEPLOYMENT).values()}
         for name in sorted(self._options.pool_limits.keys() - present):
             yield Notice(f"MachineDeployment {name}", f"--nodes names pool {name}, which is not there")
-        classes = self._snapshot.of(kinds.MACHINE_CLASS).values()
+        classes = self._snapshot.of(MACHINE_CLASS).values()
         instance_types = {str(get_path(obj, "nodeTemplate", "instanceType")) for obj in classes}
-        yield from price_warnings(pools, self._options.prices, instance_types)
+        yield from price_warnings(pools, self._options.prices, instance_types, MACHINE_CLASS.name)
 
 
 def _keep_if_equal(old: _Kept | None, new: _Kept) -> _Kept:

@@ -7,7 +7,7 @@ from msgspec import field
 
 from autoscaler.model import schemas
 from autoscaler.model.errors import InputError
-from autoscaler.model.kinds import Obj, annotations_of
+from autoscaler.model.kinds import PREFIX, Obj, annotations_of
 from autoscaler.model.times import parse_time
 
 TRIGGER = "node.machine.sapcloud.io/trigger-deletion-by-mcm"
@@ -16,6 +16,8 @@ STAMP = "machine.sapcloud.io/last-deployment-replica-change-by-scaler-time"
 """On a MachineDeployment. MCM deletes a Machine whose time in TRIGGER is no later than this, surplus or not."""
 PRIORITY = "machinepriority.machine.sapcloud.io"
 """On a Machine. Of a surplus, MCM deletes the lowest first. It is 3 by default, and MCM sets 1 for those in TRIGGER."""
+FORMER_PRIORITY = PREFIX + "former-priority"
+"""Ours, on a Machine that is about to be deleted: what PRIORITY goes back to if it stays after all."""
 MARKED = "machine.sapcloud.io/marked-for-deletion-time"
 """On a Machine. MCM sets it for those in TRIGGER, and never takes it off."""
 PRESERVE = "node.machine.sapcloud.io/preserve"

@@ -10,7 +10,7 @@ import yaml
 from autoscaler.model import kinds, marks
 from autoscaler.model.capacity_types import capacity_type_of, find_price
 from autoscaler.model.errors import InputError
-from autoscaler.model.kinds import GPU, POOL_LABEL, PREFIX, VERSION_LABEL, ZONE, Obj, get_path
+from autoscaler.model.kinds import GPU, PREFIX, ZONE, Obj, get_path
 from autoscaler.model.options import Options
 from autoscaler.model.pools import Pool
 from autoscaler.model.quantities import Resources, format_quantity, parse_resources
@@ -18,7 +18,9 @@ from autoscaler.model.reasons import Notice
 from autoscaler.model.snapshot import PRIORITY_CONFIG_MAP, Snapshot
 from autoscaler.providers.mcm import guards, objects
 from autoscaler.providers.mcm.deployment import MOST_MACHINES, MachineDeploymentView
+from autoscaler.providers.mcm.kinds import MACHINE_DEPLOYMENT, POOL_LABEL, VERSION_LABEL
 from autoscaler.providers.mcm.machines import describe_machines, find_failures
+from autoscaler.providers.mcm.objects import FORMER_PRIORITY
 from autoscaler.providers.prices import estimate
 from autoscaler.providers.protocol import PoolStatus
 
@@ -69,7 +71,7 @@ def describe_status(view: MachineDeploymentView) -> PoolStatus:
         is_catching_up=view.is_lagging or bool(view.awaiting_deletion),
         undeleted=view.undeleted,
         can_force_deletion=bool(view.forceable),
-        has_prepared_deletion=any(marks.FORMER_PRIORITY in machine.annotations for machine in unmarked),
+        has_prepared_deletion=any(FORMER_PRIORITY in machine.annotations for machine in unmarked),
         no_drain=guards.no_drain(view),
         no_withdrawal=guards.no_withdrawal(view),
         frozen_since=None if guards.no_growth_once_unfrozen(view) else view.frozen_since,
@@ -90,6 +92,7 @@ def describe_pool(
     ranks = [priority for priority, pattern in hints.priorities if pattern.search(view.name)]
     return Pool(
         name=view.name,
+        kind=MACHINE_DEPLOYMENT.name,
         capacity=capacity,
         price=estimate(capacity, capacity_type) if price is None else price,
         price_is_estimate=price is None,

@@ -8,17 +8,7 @@ from autoscaler.kube.cache import Change, ClusterCache
 from autoscaler.kube.client import ApiError, Client
 from autoscaler.model import marks
 from autoscaler.model.clock import Clock
-from autoscaler.model.kinds import (
-    DEPLOYMENT,
-    MACHINE,
-    MACHINE_CLASS,
-    MACHINE_DEPLOYMENT,
-    MACHINE_SET,
-    Kind,
-    Obj,
-    annotations_of,
-    get_path,
-)
+from autoscaler.model.kinds import DEPLOYMENT, Kind, Obj, annotations_of, get_path
 from autoscaler.model.options import Options
 from autoscaler.model.plan import Purchase
 from autoscaler.model.pools import Pool
@@ -29,6 +19,7 @@ from autoscaler.providers.mcm import guards
 from autoscaler.providers.mcm.api import McmApi, state_patch
 from autoscaler.providers.mcm.deployment import MachineDeploymentView
 from autoscaler.providers.mcm.inventory import InventoryReader
+from autoscaler.providers.mcm.kinds import MACHINE, MACHINE_DEPLOYMENT, MACHINE_SET, MCM
 from autoscaler.providers.mcm.orders import new_order, with_order
 from autoscaler.providers.mcm.removal import MachineRemover
 from autoscaler.providers.protocol import Confirm, Failure, Inventory, Refused
@@ -36,7 +27,7 @@ from autoscaler.providers.state import Order, PoolState, ProviderSettings, Repla
 
 
 class McmProvider:
-    kinds = (MACHINE, MACHINE_SET, MACHINE_DEPLOYMENT, MACHINE_CLASS, DEPLOYMENT)
+    kinds = (*MCM.kinds, DEPLOYMENT)
 
     def __init__(
         self,
@@ -135,7 +126,7 @@ class McmProvider:
             return
         sizes = {other: max(pool.size, self._ordering.get(other, 0)) for other, pool in pools.items()}
         totals = ClusterTotals(
-            self._cache.live.nodes, [replace(pool, size=sizes[other]) for other, pool in pools.items()], self._options
+            self._cache.live, [replace(pool, size=sizes[other]) for other, pool in pools.items()], self._options
         )
         if exceeded := totals.above_maximum(totals.of_purchases({name: size - sizes[name]}), totals.left):
             raise Refused(exceeded[0].message)

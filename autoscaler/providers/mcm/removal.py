@@ -25,15 +25,16 @@ from autoscaler.kube.writes import for_each
 from autoscaler.model import marks
 from autoscaler.model.clock import Clock
 from autoscaler.model.errors import ClusterError, InputError
-from autoscaler.model.kinds import MACHINE, MACHINE_DEPLOYMENT, MACHINE_SET, Obj, annotations_of, labels_of
+from autoscaler.model.kinds import Obj, annotations_of, labels_of
 from autoscaler.model.pools import Pool
 from autoscaler.model.times import format_time
 from autoscaler.providers.mcm import guards, objects
 from autoscaler.providers.mcm.api import TRIES, McmApi, state_patch, stored_state
 from autoscaler.providers.mcm.deployment import MachineDeploymentView
 from autoscaler.providers.mcm.index import MachineView
+from autoscaler.providers.mcm.kinds import MACHINE, MACHINE_DEPLOYMENT, MACHINE_SET
 from autoscaler.providers.mcm.machines import describe_machines, find_failures
-from autoscaler.providers.mcm.objects import NEXT_IN_LINE, PRIORITY, STAMP, TRIGGER
+from autoscaler.providers.mcm.objects import FORMER_PRIORITY, NEXT_IN_LINE, PRIORITY, STAMP, TRIGGER
 from autoscaler.providers.protocol import Confirm, Refused
 from autoscaler.providers.state import EMPTY, PoolState, ProviderSettings
 
@@ -80,10 +81,10 @@ class MachineRemover:
         return await self._api.view(deployment, sets, machines)
 
     async def _line_up(self, machine: MachineView) -> None:
-        if machine.goes_first or marks.FORMER_PRIORITY in machine.annotations:
+        if machine.goes_first or FORMER_PRIORITY in machine.annotations:
             return
         former = machine.annotations.get(PRIORITY, "")
-        await self._api.annotate(MACHINE, machine.name, {PRIORITY: NEXT_IN_LINE, marks.FORMER_PRIORITY: former})
+        await self._api.annotate(MACHINE, machine.name, {PRIORITY: NEXT_IN_LINE, FORMER_PRIORITY: former})
 
     async def cancel(self, pools: Collection[str]) -> set[str]:
         """Call off the removals that have not reached step 4. Returns the nodes for which it is too late."""
@@ -126,10 +127,10 @@ class MachineRemover:
             name, annotations = machine["metadata"]["name"], annotations_of(machine)
             if name in listed or "deletionTimestamp" in machine["metadata"] or objects.MARKED in annotations:
                 deleting_nodes.add(labels_of(machine).get("node", ""))
-            elif marks.FORMER_PRIORITY in annotations and (only is None or name in only):
-                restored: dict[str, str | None] = {marks.FORMER_PRIORITY: None}
+            elif FORMER_PRIORITY in annotations and (only is None or name in only):
+                restored: dict[str, str | None] = {FORMER_PRIORITY: None}
                 if annotations.get(PRIORITY) == NEXT_IN_LINE:  # Otherwise somebody has set another since.
-                    restored[PRIORITY] = annotations[marks.FORMER_PRIORITY] or None
+                    restored[PRIORITY] = annotations[FORMER_PRIORITY] or None
                 await self._api.annotate(MACHINE, name, restored)
         return deleting_nodes
 
@@ -177,7 +178,7 @@ def _choose_victims(
 
 def _left_in_line(view: MachineDeploymentView, names: Collection[str]) -> set[str]:
     """Other machines whose removal broke off after step 3. They would be as far ahead as the victims."""
-    in_line = {machine.name for machine in view.live if marks.FORMER_PRIORITY in machine.annotations}
+    in_line = {machine.name for machine in view.live if FORMER_PRIORITY in machine.annotations}
     return in_line.difference(names, view.marked_for_deletion)
 
 
@@ -254,5 +255,5 @@ def _trigger(view: MachineDeploymentView, names: Collection[str], time: str) -> 
 
 def _is_in_line(machine: Obj) -> bool:
     annotations = annotations_of(machine)
-    is_ahead = annotations.get(PRIORITY, "3") != "3" or marks.FORMER_PRIORITY in annotations
+    is_ahead = annotations.get(PRIORITY, "3") != "3" or FORMER_PRIORITY in annotations
     return is_ahead and "deletionTimestamp" not in machine["metadata"]

@@ -7,8 +7,9 @@ from autoscaler.model.errors import InputError
 from autoscaler.model.kinds import DEPLOYMENT
 from autoscaler.model.reasons import Code, Reason
 from autoscaler.model.snapshot import Snapshot
+from autoscaler.providers.mcm.kinds import MCM
 
-NAME = "machine-controller-manager"
+NAME = MCM.controller
 _TAKES_NAMES = (0, 56, 0)
 _TAKES_TIMES = (0, 61, 3)
 

@@ -148,7 +148,8 @@ class HistoryRecorder(Controller):
         is_first = not self._objects
         usable = (node for node in others if node.ready and (is_first or now > node.created + _UNMANAGED_AFTER))
         before, self._objects_at = self._objects, now
-        self._objects = dict([*surroundings.objects_in(self.cache.live), *map(surroundings.unmanaged, usable)])
+        nodes = (surroundings.unmanaged(node, self.cache.live.conventions) for node in usable)
+        self._objects = dict([*surroundings.objects_in(self.cache.live), *nodes])
         return _difference(before, self._objects)
 
     def _time_machines(self, inventory: Inventory, now: float, *, are_new: bool) -> None:

@@ -5,8 +5,9 @@ from collections.abc import Iterable, Iterator
 from msgspec.structs import replace
 
 from autoscaler.model import kinds
+from autoscaler.model.conventions import Conventions
 from autoscaler.model.kinds import Obj, labels_of
-from autoscaler.model.nodes import Node, is_passing_taint
+from autoscaler.model.nodes import Node
 from autoscaler.model.pools import MachineState, Pool
 from autoscaler.model.quantities import format_resources
 from autoscaler.model.snapshot import Snapshot
@@ -69,8 +70,8 @@ def objects_in(snapshot: Snapshot) -> Iterator[tuple[str, Obj]]:
             )
 
 
-def unmanaged(node: Node) -> tuple[str, Obj]:
-    taints = [taint for taint in node.taints if not is_passing_taint(taint)]
+def unmanaged(node: Node, conventions: Conventions) -> tuple[str, Obj]:
+    taints = [taint for taint in node.taints if not conventions.is_passing_taint(taint)]
     return f"{kinds.NODE.name} {node.name}", {
         "apiVersion": kinds.NODE.api_version,
         "kind": kinds.NODE.name,

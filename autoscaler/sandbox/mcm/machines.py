@@ -3,7 +3,8 @@
 import json
 
 from autoscaler.model.kinds import Obj, annotations_of, get_path, labels_of
-from autoscaler.model.nodes import GARDENER_STARTUP_TAINT, has_taint, is_ready, taints_of
+from autoscaler.model.nodes import has_taint, is_ready, taints_of
+from autoscaler.providers.mcm.kinds import GARDENER_STARTUP_TAINT
 from autoscaler.sandbox import cloud
 from autoscaler.sandbox.mcm import terms
 from autoscaler.sandbox.mcm.deletion import delete_machine
