@@ -30,7 +30,7 @@ _SIZE_RANGE = 1.5
 
 
 @dataclass(eq=False)
-class Workload:
+class SpreadWorkload:
     """The pods under one set of spreads, all taken to be as large and as restricted as any of them."""
 
     leader: PodClass
@@ -39,7 +39,7 @@ class Workload:
     cap: Ints
 
 
-def spread_over_hosts(group_classes: Sequence[GroupClass]) -> list[Workload]:
+def spread_over_hosts(group_classes: Sequence[GroupClass]) -> list[SpreadWorkload]:
     """The workloads with such spreads, if their pods are nearly alike and no other pod is counted with them."""
     groups = defaultdict(list)
     for group_class in group_classes:
@@ -57,7 +57,7 @@ def spread_over_hosts(group_classes: Sequence[GroupClass]) -> list[Workload]:
         )
         if is_alike and all(sharing[spread.term] == len(group) for spread in spreads):
             pods = [pod for group_class in group for (pod,) in group_class.pod_groups]
-            workloads.append(Workload(group[0].leader, pods, size, np.min([one.cap for one in group], axis=0)))
+            workloads.append(SpreadWorkload(group[0].leader, pods, size, np.min([one.cap for one in group], axis=0)))
     return workloads
 
 
@@ -66,14 +66,14 @@ class HostSpreadRepair:
         self._targets, self._topology, self._class_of = targets, topology, class_of
 
     def repair(
-        self, workloads: Sequence[Workload], proposed: list[Proposed], checkpoint: Callable[[], None]
+        self, workloads: Sequence[SpreadWorkload], proposed: list[Proposed], checkpoint: Callable[[], None]
     ) -> list[Proposed]:
         """Returns `proposed` itself unless another deal lets more pods bind."""
         if not workloads or not proposed:
             return proposed
         hosts = self._one_for_each_host(workloads, proposed)
         # The workloads to deal out again, and how many of their pods would bind as proposed.
-        binding: dict[Workload, int] = {}
+        binding: dict[SpreadWorkload, int] = {}
         for workload in workloads:
             keys = {pod.key for pod in workload.pods}
             given = np.array([sum(pod.key in keys for pod in host.pods) for host in hosts], np.int64)
@@ -99,7 +99,7 @@ class HostSpreadRepair:
             hosts.append(Proposed(pool, []))
         return best
 
-    def _one_for_each_host(self, workloads: Sequence[Workload], proposed: Sequence[Proposed]) -> list[Proposed]:
+    def _one_for_each_host(self, workloads: Sequence[SpreadWorkload], proposed: Sequence[Proposed]) -> list[Proposed]:
         """Every proposed machine, and every node that has or could take a pod."""
         targets = self._targets
         has_room = np.any([targets.each_holds(workload.size, workload.cap) for workload in workloads], axis=0)
@@ -110,8 +110,8 @@ class HostSpreadRepair:
         return [*nodes.values(), *(one for one in proposed if targets.is_pool[one.target])]
 
     def _deal(
-        self, workloads: Iterable[Workload], hosts: Sequence[Proposed]
-    ) -> tuple[list[Proposed], dict[Workload, list[int]]]:
+        self, workloads: Iterable[SpreadWorkload], hosts: Sequence[Proposed]
+    ) -> tuple[list[Proposed], dict[SpreadWorkload, list[int]]]:
         """The hosts with the workloads' pods added, and for each workload the hosts in the order of binding."""
         targets, chosen = self._targets, [host.target for host in hosts]
         dealt = [Proposed(host.target, list(host.pods)) for host in hosts]
@@ -128,7 +128,7 @@ class HostSpreadRepair:
     def _sizes(self, pods: Sequence[Pod]) -> Floats:
         return self._targets.vectors([self._class_of[pod.key].size for pod in pods])
 
-    def _counters(self, workload: Workload, hosts: Sequence[Proposed]) -> list[SpreadCounts]:
+    def _counters(self, workload: SpreadWorkload, hosts: Sequence[Proposed]) -> list[SpreadCounts]:
         targets, counters = self._targets, []
         for spread in workload.leader.own_spreads:
             key, present = spread.term.key, counts_for(spread, workload.leader, self._topology)
@@ -140,7 +140,7 @@ class HostSpreadRepair:
             counters.append(SpreadCounts(spread, dict.fromkeys(opened, 0) | present, domains))
         return counters
 
-    def _next_pool(self, workload: Workload, hosts: Sequence[Proposed], path: Sequence[int]) -> int | None:
+    def _next_pool(self, workload: SpreadWorkload, hosts: Sequence[Proposed], path: Sequence[int]) -> int | None:
         """The best pool whose machine would take a pod after those of `path`."""
         targets = self._targets
         bought = Counter(host.target for host in hosts if targets.is_pool[host.target])
