@@ -1,5 +1,6 @@
 """Pools and machines, in terms that hold for any machine provider."""
 
+from collections.abc import Iterable
 from enum import StrEnum
 
 import msgspec
@@ -94,3 +95,9 @@ class Pool(msgspec.Struct, frozen=True, kw_only=True):
 def declared_room(pool: Pool) -> Resources:
     """What a new node should offer to pods, going by the pool alone."""
     return {name: max(0, amount - pool.reserved.get(name, 0)) for name, amount in pool.capacity.items()}
+
+
+def machines_by_node(pools: Iterable[Pool]) -> dict[str, tuple[Pool, Machine]]:
+    """Node names can be reused, and then the newest machine has the name."""
+    pairs = [(pool, machine) for pool in pools for machine in pool.machines if machine.node]
+    return {machine.node: (pool, machine) for pool, machine in sorted(pairs, key=lambda pair: pair[1].created)}

@@ -15,7 +15,7 @@ from autoscaler.model.errors import ShadowscaleError
 from autoscaler.model.kinds import Kind
 from autoscaler.model.options import Options
 from autoscaler.model.plan import Purchase
-from autoscaler.model.pools import Machine, Pool
+from autoscaler.model.pools import Machine, Pool, machines_by_node
 from autoscaler.model.reasons import Notice, Reason
 from autoscaler.model.snapshot import Snapshot
 from autoscaler.providers.state import Order, PoolState, Replacement
@@ -96,7 +96,7 @@ class Inventory:
 
     @cached_property
     def by_node(self) -> Mapping[str, tuple[Pool, Machine]]:
-        return {m.node: (pool, m) for pool in self.pools.values() for m in pool.machines if m.node}
+        return machines_by_node(self.pools.values())
 
 
 class DaemonProvider(Protocol):

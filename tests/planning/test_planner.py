@@ -10,7 +10,7 @@ import pytest
 from msgspec.structs import replace
 
 from autoscaler.model.errors import SchedulerError
-from autoscaler.model.marks import CLOSED_TAINT, DRAIN_TAINT
+from autoscaler.model.marks import CLOSED_TAINT, DRAIN_TAINT, HELD_TAINT
 from autoscaler.model.nodes import REMOVE_ANNOTATION
 from autoscaler.model.options import Consolidate, Options
 from autoscaler.model.reasons import Code, Reason
@@ -21,6 +21,7 @@ from autoscaler.planning.simulation import deadline
 from autoscaler.providers.mcm.kinds import MACHINE_DEPLOYMENT
 from autoscaler.shadow import scheduler
 from benchmarks.paper import PINNED, away_from, bought, removed
+from tests.reservations.samples import reservation
 from tests.support import eventually
 
 
@@ -209,6 +210,18 @@ async def test_a_replacement_is_drained_by_opening_one_node_at_a_time(two_sizes,
     proof = await planner.prove_drain(*two_sizes.inputs(), ["old"], new_nodes=["new-1", "new-2"])
     apps = {stage.opens: "".join(key[8] for key in stage.pods) for stage in proof.stages}
     assert apps == {"new-1": "abb", "new-2": "abb"}
+
+
+@pytest.mark.parametrize("can_admit", [True, False])
+async def test_reserved_room_on_an_old_node_moves_with_a_replacement(two_sizes, planner, can_admit):
+    for name in ("old-1", "old-2"):
+        two_sizes.node("small", name)
+        two_sizes.pods(f"on-{name}", 1, "2500m", on=name)
+    two_sizes.add(kinds.RESERVATION, "spare", "default", spec=reservation("spare", 2, "1", app="")["spec"])
+    two_sizes.node("large", "new", taints=[{"key": HELD_TAINT, "value": "1", "effect": "NoSchedule"}])
+    proof = await planner.prove_drain(*two_sizes.inputs(), ["old-1", "old-2"], ["new"], can_admit=can_admit)
+    assert (proof.nodes, proof.refused) == (["old-1", "old-2"], {})
+    assert {key for stage in proof.stages for key in stage.pods} == {"default/on-old-1-0", "default/on-old-2-0"}
 
 
 async def test_a_paced_replacement_takes_the_most_wasteful_nodes(two_sizes):

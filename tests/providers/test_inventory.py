@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from autoscaler.model import kinds, marks
 from autoscaler.model.clock import NEVER
 from autoscaler.model.kinds import NODE, PREFIX
+from autoscaler.model.pools import machines_by_node
 from autoscaler.model.snapshot import Snapshot
 from autoscaler.providers.mcm import objects
 from autoscaler.providers.mcm.inventory import InventoryReader
@@ -157,6 +158,25 @@ def test_an_estimated_price_follows_the_other_pools_without_its_own_being_read(c
     after = cluster.provider.inventory()
     assert (before.pools["estimated"].price, after.pools["estimated"].price) == (1, 3)
     assert parsed == {"MachineDeployment": 2, "MachineClass": 2}
+
+
+def test_closed_orders_are_remembered_only_while_they_are_stored(cluster):
+    for number in range(5):
+        order = Order(plan=f"plan-{number}", at=cluster.clock.time, count=1)
+        state = replace(EMPTY, orders=(order,)).to_json()
+        for pool in "ab":
+            cluster.edit(MACHINE_DEPLOYMENT, pool, "metadata", "annotations", marks.POOL_STATE, to=state)
+            cluster.provider.close_orders(pool)
+    cluster.delete(MACHINE_DEPLOYMENT, "b")
+    assert cluster.provider._closed_orders == {"a": {order}}
+
+
+def test_a_node_name_that_is_used_again_belongs_to_the_newest_machine(cluster):
+    for name, pool, age in (("a-new", "a", 10), ("c-old", "c", 5000)):
+        cluster.put(machine(name, pool, cluster.clock.time - age, labels={"node": "reused"}))
+    inventory = cluster.provider.inventory()
+    assert inventory.by_node["reused"][1].name == "a-new"
+    assert inventory.by_node == machines_by_node(inventory.pools.values())
 
 
 def test_closing_orders_reads_only_their_pool(cluster, parsed):

@@ -10,7 +10,7 @@ from autoscaler.controllers.scaleup.controller import ScaleUpController
 from autoscaler.daemon.routes import make_app
 from autoscaler.daemon.settings import Settings
 from autoscaler.kube.client import ApiError
-from autoscaler.kube.writes import for_each
+from autoscaler.kube.writes import SeveralErrors, for_each
 from autoscaler.model import kinds
 from autoscaler.model.options import Options
 from autoscaler.runtime import journal
@@ -173,6 +173,19 @@ async def test_recommend_only_runs_the_same_timers_and_brakes_and_writes_nothing
         assert (len(plans.published.plan.create), plans.published.plan.remove) == (1, [])
         assert not adviser.events(journal.Errored)
     assert (methods, resizes(sandbox)[1:]) == ({"GET"}, [])
+
+
+@in_virtual_time
+async def test_no_error_of_requests_that_were_sent_together_is_dropped():
+    async def fail(error):
+        raise error
+
+    refusals = [ApiError(403, "the first"), ApiError(500, "the second")]
+    with pytest.raises(SeveralErrors, match="the first; the second"):
+        await for_each(refusals, fail)
+    with pytest.raises(ExceptionGroup) as raised:
+        await for_each([*refusals, bug := KeyError("a bug")], fail)
+    assert raised.value.exceptions == (*refusals, bug)
 
 
 @in_virtual_time

@@ -70,7 +70,9 @@ def prove_drain(
         else:
             drain = _node_by_node(moves, nodes, rules, going)
         drain.surged = moves.surged
-        for pod in () if drain.refused else (pod for name in going for pod in rules.evicted(nodes[name])):
+        if drain.refused:
+            return drain
+        for pod in (pod for name in going for pod in rules.evicted(nodes[name])):
             if pod.key not in moves.surged and (budget := rules.budgets.pinning(pod)) and not is_placeholder(pod):
                 drain.refused.setdefault(pod.node, pinned(pod, budget))
         return drain

@@ -5,6 +5,8 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby
 
+from msgspec.structs import replace as replace_fields
+
 from autoscaler.model import marks
 from autoscaler.model.pods import Pod, pod_from
 from autoscaler.model.reasons import Code, Reason
@@ -28,8 +30,12 @@ class UnguidedMoves:
     def move(self, nodes: SimNodes, pods: Sequence[Pod], held: Mapping[str, str] | None = None) -> Moved:
         """`held` has the closed node to which a pod is admitted if it finds no open one."""
         for is_linked, run in groupby(pods, _minds_other_pods):
-            for batch in ([pod] for pod in run) if is_linked else [list(run)]:
-                nodes, refused = (self._move_linked if is_linked else self._move_plain)(nodes, batch, held or {})
+            # Pods that mind others move one by one. The rest can be placed together.
+            alike = list(run)
+            batches = [[pod] for pod in alike] if is_linked else [alike]
+            move_batch = self._move_linked if is_linked else self._move_plain
+            for batch in batches:
+                nodes, refused = move_batch(nodes, batch, held or {})
                 if refused:
                     return nodes, refused
         return nodes, {}
@@ -58,17 +64,21 @@ class UnguidedMoves:
     def _place(self, nodes: SimNodes, pods: Sequence[Pod], held: Mapping[str, str]) -> Moved:
         homes = homes_of(nodes, pods)
         after, refused = reschedule(self.simulator, nodes, pods, excused=held.keys())
-        landed = homes_of(after, pods)
-        for pod in pods if not refused else ():
-            if after[landed[pod.key]].api_node.has_taint(marks.CANDIDATE_TAINT) and landed[pod.key] != homes[pod.key]:
-                message = f"pod {pod.key} would land on {landed[pod.key]}, which is to go too"
-                return after, {homes[pod.key]: Reason(Code.NO_PLACE, message)}
-        placed = {pod.key for node in after.values() for pod in node.planned_pods} if held else landed.keys()
-        for name, waiting in groupby((pod for pod in pods if pod.key not in placed), lambda pod: held.get(pod.key, "")):
-            if not refused:
-                after, refused = reschedule(self.simulator, after | {name: after[name].closed(False)}, list(waiting))
-                after = after | {name: after[name].closed()}
-        return after, refused
+        if refused:
+            return after, refused
+        landed = {pod.key: name for name, node in after.items() for pod in node.planned_pods if pod.key in homes}
+        for key, name in landed.items():
+            if name != homes[key] and after[name].api_node.has_taint(marks.CANDIDATE_TAINT):
+                message = f"pod {key} would land on {name}, which is to go too"
+                return after, {homes[key]: Reason(Code.NO_PLACE, message)}
+        # A placeholder has no node of its own, and the plan's has just been taken from it.
+        waiting = [replace_fields(pod, node=homes[pod.key]) for pod in pods if pod.key not in landed]
+        for name, admitted in groupby(waiting, lambda pod: held[pod.key]):
+            after, refused = reschedule(self.simulator, after | {name: after[name].closed(False)}, list(admitted))
+            if refused:
+                return after, refused
+            after = after | {name: after[name].closed()}
+        return after, {}
 
 
 def _minds_other_pods(pod: Pod) -> bool:

@@ -11,7 +11,7 @@ from autoscaler.model.kinds import Kind, Obj, get_path, labels_of
 from autoscaler.model.marks import CLOSED_TAINT, HELD_TAINT
 from autoscaler.model.nodes import Node, virtual_node
 from autoscaler.model.options import Options
-from autoscaler.model.pools import Machine, MachineState, Pool
+from autoscaler.model.pools import Machine, MachineState, Pool, machines_by_node
 from autoscaler.model.reasons import Code
 from autoscaler.model.snapshot import Snapshot
 from autoscaler.planning.state.daemons import Daemons, daemon_name
@@ -40,12 +40,6 @@ def _lacks_devices(api_node: Node, pool: Pool, node_objects: NodeObjects) -> boo
     offered = api_node.allocatable
     missing = [name for name in declared if not offered.get(name)]
     return not all(is_offered_otherwise(name, declared, offered, node_objects) for name in missing)
-
-
-def machines_by_node(pools: Sequence[Pool]) -> dict[str, tuple[Pool, Machine]]:
-    """Node names can be reused, and then the newest machine has the name."""
-    pairs = [(pool, machine) for pool in pools for machine in pool.machines if machine.node]
-    return {machine.node: (pool, machine) for pool, machine in sorted(pairs, key=lambda pair: pair[1].created)}
 
 
 class ClusterState:

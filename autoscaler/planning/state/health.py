@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 
 from autoscaler.model.options import Options
-from autoscaler.model.pools import MachineState, Pool
+from autoscaler.model.pools import MachineState, Pool, machines_by_node
 from autoscaler.model.reasons import Code, Reason
 from autoscaler.model.snapshot import Snapshot
-from autoscaler.planning.state.cluster_state import machines_by_node
 
 
 def unhealthy(snapshot: Snapshot, pools: Sequence[Pool], options: Options) -> Reason | None:

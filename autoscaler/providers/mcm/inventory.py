@@ -100,7 +100,11 @@ class InventoryReader:
 
     def set_closed_orders(self, pool: str, orders: frozenset[Order]) -> None:
         """These orders have arrived in full, and are left out of the pool's state."""
-        self._closed[pool], self._inputs_changed = orders, True
+        self._inputs_changed = True
+        if orders:
+            self._closed[pool] = orders
+        else:
+            self._closed.pop(pool, None)
 
     def read(self, now: float) -> Inventory:
         """Whatever is equal to the last answer is also the same object: a Pool, a PoolStatus, or the whole."""

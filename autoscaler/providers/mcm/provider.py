@@ -16,7 +16,7 @@ from autoscaler.model.reasons import Notice
 from autoscaler.model.snapshot import Snapshot
 from autoscaler.planning.state.totals import ClusterTotals
 from autoscaler.providers.mcm import guards
-from autoscaler.providers.mcm.api import McmApi, state_patch
+from autoscaler.providers.mcm.api import McmApi, state_patch, stored_state
 from autoscaler.providers.mcm.deployment import MachineDeploymentView
 from autoscaler.providers.mcm.inventory import InventoryReader
 from autoscaler.providers.mcm.kinds import MACHINE, MACHINE_DEPLOYMENT, MACHINE_SET, MCM
@@ -41,7 +41,7 @@ class McmProvider:
     ) -> None:
         """`inventory` needs a cache, with `notice` subscribed to it before anything that asks for the inventory."""
         self._options, self._settings = options, settings or ProviderSettings()
-        self._cache, self._clock = cache, clock or Clock()
+        self._namespace, self._cache, self._clock = namespace, cache, clock or Clock()
         self._closed_orders: dict[str, frozenset[Order]] = {}
         self._api = McmApi(client, namespace, self._settings, cache, self._clock, self._closed_orders)
         self._remover = MachineRemover(self._api, self._settings, self._clock)
@@ -52,6 +52,10 @@ class McmProvider:
     def notice(self, change: Change) -> None:
         if self._reader:
             self._reader.notice(change.kind, change.key, change.old, change.new)
+            pool = change.key.partition("/")[2]
+            if change.kind is MACHINE_DEPLOYMENT and change.new is None and pool in self._closed_orders:
+                del self._closed_orders[pool]
+                self._reader.set_closed_orders(pool, frozenset())
 
     def reconfigure(self, options: Options) -> None:
         self._options = options
@@ -64,9 +68,11 @@ class McmProvider:
         return self._live_reader().read(self._clock.now())
 
     def close_orders(self, pool: str) -> None:
-        closed = self._closed_orders.get(pool, frozenset()).union(self.inventory().status[pool].state.orders)
-        self._closed_orders[pool] = closed
-        self._live_reader().set_closed_orders(pool, closed)
+        assert self._cache
+        # An order that is no longer stored cannot come back, so only those that still are need remembering.
+        deployment = self._cache.live.of(MACHINE_DEPLOYMENT)[f"{self._namespace}/{pool}"]
+        self._closed_orders[pool] = frozenset(stored_state(deployment).orders)
+        self._live_reader().set_closed_orders(pool, self._closed_orders[pool])
 
     def _live_reader(self) -> InventoryReader:
         if self._reader is None:

@@ -57,7 +57,8 @@ class MachineRemover:
                     if left_over := _left_in_line(view, names):
                         await self._take_out_of_line([await self._fail_pending_patches(view.obj)], only=left_over)
                         continue
-                    lined_up.update(victim.name for victim in victims)
+                    # One that an earlier call left in line stays there: that call's patch may yet arrive.
+                    lined_up.update(each.name for each in victims if FORMER_PRIORITY not in each.annotations)
                     await for_each(victims, self._line_up)
                     if confirm:
                         await confirm()
