@@ -3,8 +3,9 @@
 import asyncio
 import math
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
-from contextlib import ExitStack, asynccontextmanager
-from dataclasses import dataclass
+from contextlib import ExitStack, aclosing, asynccontextmanager
+from contextvars import Context
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import aiohttp
@@ -27,6 +28,13 @@ class Request:
     path: str
     body: Obj
     watch: bool = False
+    is_dry_run: bool = False
+    sent_at: float = 0.0
+    """In the loop's time."""
+    heard: dict[str, int] = field(default_factory=dict)
+    """Of a write: its link's `heard` when it was sent."""
+    delay: float = 0.0
+    """A `before` hook may set it on a write, which then lands so many seconds later, even if its sender gives up."""
     status: int = 0
     """0 until the server has answered, then 200 or the status of its refusal."""
 
@@ -49,9 +57,12 @@ class Link:
         self.after: Hook | None = None
         """Awaited before the answer is passed on. If it returns True, the answer is lost."""
         self.watches: list[OpenWatch] = []
+        self.heard: dict[str, int] = {}
+        """By resource: the version up to which the client's watches have told it of changes."""
         self.down_until = -math.inf
         """In the loop's time."""
         self._to_lose: list[str] = []
+        self._lags: dict[str, float] = {}
 
     @property
     def is_down(self) -> bool:
@@ -71,6 +82,15 @@ class Link:
         """They stay connected and deliver nothing more."""
         for watch in self.watches:
             watch.is_silenced = True
+
+    def lag_watches(self, seconds: float, resource: str = "") -> None:
+        """From now on its watches, or those of that resource, deliver each event that much later."""
+        self._lags[resource] = seconds
+        for watch in self.watches:
+            watch.lag = self.lag_of(watch.kind.plural)
+
+    def lag_of(self, resource: str) -> float:
+        return max(self._lags.get("", 0.0), self._lags.get(resource, 0.0))
 
     def lose_next_answer(self, resource: str = "") -> None:
         """The next write that succeeds, or the next to that resource, takes effect but fails for its sender."""
@@ -92,6 +112,8 @@ class VirtualServer(MemoryApi):
     def __init__(self, clock: Clock, minor: str, seed: str) -> None:
         super().__init__(clock, minor, seed)
         self.link = Link()
+        self.serving: Request | None = None
+        """Tells the store's listeners which request caused a write. None for one that was made on the store itself."""
 
     def connect(self, namespace: str = "default") -> "VirtualClient":
         return VirtualClient(self, Link(), namespace)
@@ -135,13 +157,22 @@ class VirtualClient(Client):
 
             def open_watch() -> OpenWatch:
                 watch = stack.enter_context(self._server.watch(path, params))
+                watch.lag = max(link.lag_of(watch.kind.plural) for link in self._links)
                 for link in self._links:
                     link.watches.append(watch)
                     stack.callback(link.watches.remove, watch)
                 return watch
 
             watch = await self._exchange(Request("GET", path, {}, watch=True), open_watch)
-            yield watch.events()
+            self.link.heard[watch.kind.plural] = int(params.get("resourceVersion") or 0)
+            yield self._events_of(watch)
+
+    async def _events_of(self, watch: OpenWatch) -> AsyncGenerator[Obj, None]:
+        async with aclosing(watch.events()) as events:
+            async for event in events:
+                if event["type"] != "ERROR":
+                    self.link.heard[watch.kind.plural] = int(event["object"]["metadata"]["resourceVersion"])
+                yield event
 
     @asynccontextmanager
     async def _send(
@@ -156,6 +187,9 @@ class VirtualClient(Client):
         if method != "GET" and self.write_guard:
             self.write_guard()
         request = Request(method, path, msgspec.json.decode(data) if data else {})
+        request.is_dry_run = bool(params and params.get("dryRun"))
+        if method != "GET":
+            request.heard = dict(self.link.heard)
 
         def answer() -> Obj:
             return self._server.answer(method, path, params or {}, request.body, headers["Content-Type"])
@@ -169,21 +203,38 @@ class VirtualClient(Client):
 
     async def _exchange(self, request: Request, serve: Callable[[], Any]) -> Any:
         action = f"{request.method} {request.path}"
+        request.sent_at = asyncio.get_running_loop().time()
         await asyncio.sleep(_LATENCY)
         for link in self._links:
             if link.before and not link.is_down:
                 await link.before(request)
             if link.is_down:
                 raise ClusterError(f"{action}: connection refused")
-        try:
-            result, request.status = serve(), 200
-        except ApiError as error:
-            message = f"{action}: {error.status} {error}"
-            result = ApiError(error.status, message, reason=error.reason, causes=error.causes)
-            request.status = error.status
+        if request.delay and request.method != "GET":
+            # In a task and a context of its own, so that it outlasts a sender that is cancelled, killed or frozen.
+            result = await asyncio.shield(asyncio.create_task(self._serve_later(request, serve), context=Context()))
+        else:
+            result = self._serve(request, serve)
         for link in reversed(self._links):
             if await link.loses_answer(request):
                 raise ClusterError(f"{action}: the connection was cut")
         if isinstance(result, ApiError):
             raise result
+        return result
+
+    async def _serve_later(self, request: Request, serve: Callable[[], Any]) -> Any:
+        await asyncio.sleep(request.delay)
+        return self._serve(request, serve)
+
+    def _serve(self, request: Request, serve: Callable[[], Any]) -> Any:
+        """Returns the answer, or the ApiError with which the server refuses."""
+        self._server.serving = request
+        try:
+            result, request.status = serve(), 200
+        except ApiError as error:
+            message = f"{request.method} {request.path}: {error.status} {error}"
+            result = ApiError(error.status, message, reason=error.reason, causes=error.causes)
+            request.status = error.status
+        finally:
+            self._server.serving = None
         return result

@@ -1,0 +1,1 @@
+"""Seeded chaos in virtual time. docs/sandbox.md says what strikes and what must hold. Start reading at `run.py`."""
