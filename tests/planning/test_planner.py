@@ -9,6 +9,7 @@ import psutil
 import pytest
 from msgspec.structs import replace
 
+from autoscaler.model import kinds
 from autoscaler.model.errors import SchedulerError
 from autoscaler.model.marks import CLOSED_TAINT, DRAIN_TAINT, HELD_TAINT
 from autoscaler.model.nodes import REMOVE_ANNOTATION
