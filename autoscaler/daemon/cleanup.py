@@ -23,7 +23,6 @@ from autoscaler.model.marks import (
 from autoscaler.model.nodes import REMOVE_ANNOTATION, has_taint
 from autoscaler.model.pods import Pod
 from autoscaler.model.snapshot import Snapshot
-from autoscaler.model.workloads import parse_workload
 from autoscaler.planning.state.workloads import would_be_adopted
 from autoscaler.providers.protocol import DaemonProvider
 
@@ -95,8 +94,10 @@ async def _give_back_detached_pods(target: Client) -> list[str]:
             read.add(obj, POD)
 
     async def give_back(pod: Pod) -> None:
-        listed = await target.list(REPLICA_SET, pod.template.namespace)
-        if would_be_adopted(pod, (parse_workload(REPLICA_SET, each) for each in listed)):
+        nearby = Snapshot()
+        for replica_set in await target.list(REPLICA_SET, pod.template.namespace):
+            nearby.add(replica_set, REPLICA_SET)
+        if would_be_adopted(pod, nearby.workloads[REPLICA_SET].values()):
             await reattach(target, pod)
         else:
             await target.evict(pod.template.namespace, pod.name, uid=pod.uid)
