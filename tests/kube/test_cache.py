@@ -281,10 +281,9 @@ async def test_a_kind_that_may_be_listed_but_not_watched_counts_as_forbidden(san
         assert (watcher.missing, watcher.problem, objects) == (403, "", {})
 
 
-async def test_a_kind_is_read_in_the_version_that_the_server_offers(sandbox, monkeypatch):
-    monkeypatch.setitem(sources._OLDER_VERSIONS, "policy", ("v1beta9", "v1"))
+async def test_a_kind_is_read_in_the_version_that_the_server_offers(sandbox):
     await sandbox.apply(make(kinds.BUDGET, "b", spec={"minAvailable": 1}))
-    future = Kind("policy/v9", kinds.BUDGET.name, kinds.BUDGET.plural, True)
+    future = Kind("policy/v9", kinds.BUDGET.name, kinds.BUDGET.plural, True, older_versions=("v1beta9", "v1"))
     async with watching(sandbox.plane.target.kubeconfig, future) as (_, objects):
         await sandbox.apply(make(kinds.BUDGET, "c", spec={"minAvailable": 1}))
         await eventually(lambda: sorted(objects) == ["default/b", "default/c"])
