@@ -72,7 +72,7 @@ class ForkedDaemon(DaemonProcess):
         self.process = Fork(argv, env=os.environ | (env or {}), stdin=os.devnull, stdout=log, stderr=log)
 
 
-def run(argv, *, env, input, cwd, timeout):
+def run(argv, *, env=os.environ, input="", cwd=None, timeout=240):
     """Like `subprocess.run`, with the output captured as text."""
     with tempfile.TemporaryDirectory() as folder:
         stdin, stdout, stderr = (Path(folder, name) for name in ("stdin", "stdout", "stderr"))

@@ -1,7 +1,6 @@
 """Helpers for tests on the sandbox."""
 
 import asyncio
-import inspect
 import os
 import shutil
 import subprocess
@@ -21,13 +20,21 @@ __all__ = ["SHADOWSCALE", "eventually", "name_of"]  # Passed on, so that tests n
 ROOT = Path(__file__).parent.parent
 
 
-async def steadily(check, seconds=2.0):
-    """Assert that `check`, which may be async, stays true for a while."""
-    deadline = asyncio.get_running_loop().time() + seconds
-    while asyncio.get_running_loop().time() < deadline:
-        result = check()
-        assert await result if inspect.isawaitable(result) else result
-        await asyncio.sleep(0.05)
+async def settled(sandbox):
+    """Waits until the stand-ins have heard of every change, and have nothing left to do about it."""
+    looks = []
+
+    async def is_unchanged():
+        versions = []
+        for store in sandbox.world.stores:
+            source = store.watch.source
+            for obj in await source.client.list(source.kind, source.namespace):
+                versions.append(obj["metadata"]["resourceVersion"])
+                await store.watch.caught_up(versions[-1])
+        looks.append(versions if all(step.is_idle for step in sandbox.steps.all) else None)
+        return looks[-2:] == [versions, versions]
+
+    await eventually(is_unchanged, "the stand-ins to settle")
 
 
 def sample(cases, *, quick):

@@ -54,6 +54,39 @@ async def kept_for(daemon, node, code, words=""):
     await eventually(is_kept, f"{node} to be kept for {code}: {words}")
 
 
+async def left_pending(daemon, app, words=""):
+    """Waits until the published plan has no place for a pod of the app, with those words in the reason."""
+
+    async def is_unplaced():
+        unplaced = (await published(daemon))["unplaced"]
+        return any(key.startswith(f"default/{app}-") and words in why["message"] for key, why in unplaced.items())
+
+    await eventually(is_unplaced, f"a pod of {app} to be left pending: {words}")
+
+
+async def keeps_every_node(sandbox, daemon):
+    """Waits until the published plan buys nothing, and keeps each present node for a reason that is not a timer."""
+    passing = {"NotUnneededLongEnough", "RecentlyChanged", "NotExamined", "Arriving", "Leaving"}
+
+    async def is_final():
+        plan = await published(daemon)
+        kept = {node for node, why in plan["kept"].items() if why["reason"] not in passing}
+        return kept == set(map(name_of, sandbox.nodes())) and not plan.get("create") and not plan.get("remove")
+
+    await eventually(is_final, "a plan that keeps every node")
+
+
+async def renewals(sandbox, count):
+    """Waits until the leader has renewed its Lease that many more times, which shows that its own timers have run."""
+    seen = set()
+
+    async def are_enough():
+        seen.add((await sandbox.target.get(kinds.LEASE, "kube-system", "cluster-autoscaler"))["spec"]["renewTime"])
+        return len(seen) > count
+
+    await eventually(are_enough, f"{count} renewals of the Lease")
+
+
 async def refused(sandbox, app, count):
     def all_refused():
         return [condition_of(pod, "PodScheduled").get("status") for pod in sandbox.pods(app)] == ["False"] * count

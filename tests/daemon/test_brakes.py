@@ -11,13 +11,14 @@ from tests.daemon.harness import (
     deploy_on,
     events,
     kept_for,
+    left_pending,
     logged,
     node_names,
     pin,
     resizes,
     tidy,
 )
-from tests.support import eventually, steadily
+from tests.support import eventually
 
 
 async def test_nothing_changes_while_mcm_is_down_or_a_pool_is_paused(sandbox, start_daemon):
@@ -30,10 +31,12 @@ async def test_nothing_changes_while_mcm_is_down_or_a_pool_is_paused(sandbox, st
     daemon = await start_daemon(*SHRINK)
     await kept_for(daemon, victim, "ProviderDown")
     await sandbox.patch_pool("p", {"metadata": {"annotations": {"shadowscale.dev/paused": "true"}}})
-    await steadily(lambda: not resizes(sandbox))
+    await left_pending(daemon, "web")
+    assert not resizes(sandbox)
     await sandbox.start_mcm()
     await kept_for(daemon, victim, "Paused")
-    await steadily(lambda: not resizes(sandbox))
+    await left_pending(daemon, "web", "paused")
+    assert not resizes(sandbox)
     for pool in ("p", "big"):
         await sandbox.patch_pool(pool, {"metadata": {"annotations": {"shadowscale.dev/paused": None}}})
     await sandbox.wait_for_pods("web", 1)
@@ -49,8 +52,8 @@ async def test_nothing_is_removed_during_mass_unreadiness(sandbox, start_daemon)
     sandbox.history.clear()
     daemon = await start_daemon(*SHRINK, "--scale-down-unready-time=1s")
     await kept_for(daemon, idle, "ClusterUnhealthy")
-    await steadily(lambda: not resizes(sandbox), 3)
-    assert await events(sandbox, "ClusterUnhealthy")
+    await eventually(lambda: events(sandbox, "ClusterUnhealthy"))
+    assert not resizes(sandbox)
     for node in others[1:]:
         await sandbox.set_ready(node, True)
     await sandbox.wait_for_pool("p", 1)
@@ -98,8 +101,8 @@ async def test_a_cluster_wakes_from_hibernation_with_a_purchase_and_a_drain_cut_
 
     # On waking, it may be up before MCM is.
     daemon = await start_daemon(*flags)
-    await eventually(lambda: logged(daemon, "planned"))
-    await steadily(lambda: not resizes(sandbox))
+    await left_pending(daemon, "heavy")
+    assert not resizes(sandbox)
     await gardener.reconcile(sandbox, limits)
     await sandbox.start_mcm()
     await sandbox.wait_for_pods("web", 1)

@@ -10,6 +10,8 @@ from tests.daemon.harness import (
     QUICK,
     deleted_nodes,
     events,
+    keeps_every_node,
+    left_pending,
     logged,
     node_names,
     pin,
@@ -18,7 +20,7 @@ from tests.daemon.harness import (
     resizes,
     tidy,
 )
-from tests.support import eventually, name_of, steadily
+from tests.support import eventually, name_of
 
 
 async def test_a_stock_out_is_served_by_another_pool_and_remembered_over_a_restart(sandbox, start_daemon):
@@ -123,7 +125,9 @@ async def test_nodes_smaller_than_their_template_are_bought_once(sandbox, start_
     await eventually(lambda: logged(daemon, "removed"))
     await sandbox.wait_for_pool("p", 0)
     # With the node, the evidence is gone. Only the backoff keeps the pool from being tried again.
-    await steadily(lambda: resizes(sandbox) == [("p", 0, 1), ("p", 1, 0)], 3)
+    await keeps_every_node(sandbox, daemon)
+    await left_pending(daemon, "web", "backed off")
+    assert resizes(sandbox) == [("p", 0, 1), ("p", 1, 0)]
     assert [entry["code"] for entry in logged(daemon, "backed off")] == ["Unused"]
 
 

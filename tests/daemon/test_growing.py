@@ -1,6 +1,5 @@
 """Pending pods get exactly the machines that they need, and reach them."""
 
-import asyncio
 from collections import Counter
 
 import pytest
@@ -21,11 +20,12 @@ from tests.daemon.harness import (
     node_names,
     open_nodes,
     refused,
+    renewals,
     resizes,
     run_tight_pack,
     tidy,
 )
-from tests.support import eventually, name_of, steadily
+from tests.support import eventually, name_of
 
 
 async def test_a_tight_pack_runs_on_exactly_the_planned_machines_under_gardeners_role(sandbox, start_daemon):
@@ -154,7 +154,7 @@ async def test_an_idle_daemon_plans_nothing_and_sends_only_watches_and_heartbeat
 
     async def at_rest():
         rounds = len(logged(daemon, "planned"))
-        await asyncio.sleep(3)
+        await renewals(sandbox, 2)
         return any(not entry["quick"] for entry in logged(daemon, "planned")) and rounds == len(
             logged(daemon, "planned")
         )
@@ -166,7 +166,8 @@ async def test_an_idle_daemon_plans_nothing_and_sends_only_watches_and_heartbeat
         noise = {"metadata": {"annotations": {"example.com/beat": str(beat)}}}
         await sandbox.target.patch(kinds.NODE, None, first, noise)
         await sandbox.target.patch(kinds.POD, "default", name_of(sandbox.pods("web")[0]), noise)
-        await steadily(lambda: len(logged(daemon, "planned")) == rounds, 1)
+    await renewals(sandbox, 2)
+    assert len(logged(daemon, "planned")) == rounds
     assert "leases" in {call.resource for call in relay.calls if not call.watch} <= {"leases", "configmaps"}
     await sandbox.scale("hopeless", 0)
     await eventually(lambda: len(logged(daemon, "planned")) > rounds)

@@ -1,5 +1,7 @@
 """New nodes are held for their pods, whatever happens while they boot, and are opened again in time."""
 
+import asyncio
+
 import pytest
 
 from autoscaler.cli.checks.hand_over import POLICY, POLICY_BINDING
@@ -11,7 +13,6 @@ from autoscaler.providers.mcm.kinds import GARDENER_STARTUP_TAINT
 from autoscaler.sandbox import builders
 from autoscaler.sandbox.builders import make
 from autoscaler.sandbox.control_plane import ControlPlane
-from autoscaler.sandbox.daemon_process import DaemonProcess
 from autoscaler.sandbox.sandbox import Sandbox
 from autoscaler.toolchain.binaries import OLDEST
 from benchmarks.paper import spread
@@ -33,7 +34,8 @@ from tests.daemon.harness import (
     run_tight_pack,
     tidy,
 )
-from tests.support import eventually, name_of, shadowscale, steadily
+from tests.forks import ForkedDaemon
+from tests.support import eventually, name_of, settled, shadowscale
 
 
 def homes(sandbox, app):
@@ -138,7 +140,8 @@ async def test_a_new_leader_releases_what_a_dead_one_held(sandbox, start_daemon)
     daemon = await one_zone_never_comes(sandbox, start_daemon, "--max-node-hold-time=1h")
     daemon.kill()
     await free_the_lease(sandbox)
-    await steadily(lambda: held(sandbox), 1)
+    await settled(sandbox)
+    assert held(sandbox)
     await start_daemon(*QUICK, "--max-node-hold-time=1h")
     await eventually(lambda: not held(sandbox))
 
@@ -147,7 +150,6 @@ async def test_a_pod_of_higher_priority_is_let_in_to_preempt(sandbox, start_daem
     await sandbox.apply(make(kinds.PRIORITY_CLASS, "high", value=1000))
     await one_zone_never_comes(sandbox, start_daemon, "--max-node-hold-time=1h", "--nodes=0:1:a", "--nodes=0:1:b")
     [node] = held(sandbox)
-    await steadily(lambda: held(sandbox), 1)
     await sandbox.deploy("vital", 1, "3", priorityClassName="high", nodeSelector={ZONE: "a"})
     await sandbox.wait_for_pods("vital", 1)
     assert homes(sandbox, "vital") == held(sandbox) == [node]
@@ -267,10 +269,11 @@ async def test_a_pod_that_an_old_scheduler_overlooks_is_retried_and_costs_its_po
         await pin(sandbox, "full", there, "3500m")
         await sandbox.deploy("web", 2, "1", **spread("web"))
         await eventually(lambda: homes(sandbox, "web") == ["", here])
-        await steadily(lambda: homes(sandbox, "web") == ["", here], 4)  # Until it has left its backoff.
+        await asyncio.sleep(4)  # Until it has left its backoff, of which the scheduler gives no sign.
         await pin(sandbox, "web", there)
-        await steadily(lambda: "" in homes(sandbox, "web"))
-        daemons.append(daemon := DaemonProcess.run(sandbox, *QUICK))
+        await eventually(lambda: homes(sandbox, "web") == sorted(["", here, there]))
+        await asyncio.sleep(2)  # Were it woken after all, it would be bound by now, and the daemon would retry nothing.
+        daemons.append(daemon := ForkedDaemon.run(sandbox, *QUICK))
         await sandbox.wait_for_pods("web", 3)
         [retried] = logged(daemon, "retried")
         assert (retried["level"], retried["node"]) == ("warning", here)

@@ -7,13 +7,17 @@ from datetime import UTC, datetime
 from autoscaler.model import kinds
 from autoscaler.sandbox.builders import make
 from tests.daemon.harness import QUICK, SHRINK, deleted_nodes, logged, node_names, pin, resizes, tidy
-from tests.support import eventually, steadily
+from tests.support import eventually
 
 SHORT_LEASE = "--leader-elect-lease-duration=6s"
 
 
 def leads(daemon):
     return [entry["leader"] for entry in logged(daemon, "leading")][-1:] == [True]
+
+
+def reads_of_the_lease(relay):
+    return [call for call in relay.lists() if call.resource == "leases"]
 
 
 async def test_the_standby_takes_over_from_a_killed_leader_and_buys_nothing_twice(sandbox, start_daemon):
@@ -63,7 +67,9 @@ async def test_a_leader_frozen_past_its_lease_cannot_finish_its_removal(sandbox,
     thaw.set()
     frozen.process.send_signal(signal.SIGCONT)
     await eventually(lambda: held[0].status and not leads(frozen))
-    await steadily(lambda: not [call for call in relay.calls if call.method != "GET"], 3)
+    reads = len(reads_of_the_lease(relay))
+    await eventually(lambda: len(reads_of_the_lease(relay)) >= reads + 2, "it to stand by")
+    assert not [call for call in relay.calls if call.method != "GET"]
     assert held[0].status == 409
     assert (resizes(sandbox), deleted_nodes(sandbox)) == ([], [])
     assert (await frozen.get("/healthz"))[0] == 200
@@ -72,21 +78,22 @@ async def test_a_leader_frozen_past_its_lease_cannot_finish_its_removal(sandbox,
     await eventually(lambda: leads(frozen))
 
 
-async def test_nothing_is_done_while_cluster_autoscaler_holds_its_lease(sandbox, start_daemon):
+async def test_nothing_is_done_while_cluster_autoscaler_holds_its_lease(sandbox, relay, start_relayed):
     async def renew_as_ca():
         now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
         spec = {"holderIdentity": "cluster-autoscaler-5d8f7-x2x9k", "leaseDurationSeconds": 4, "renewTime": now}
         await sandbox.apply(make(kinds.LEASE, "cluster-autoscaler", "kube-system", spec=spec))
         return True
 
-    async def ca_runs_and_we_do_not():
-        return await renew_as_ca() and not resizes(sandbox) and not leads(daemon)
+    async def has_stood_back_for_longer_than_the_lease_lasts():
+        return await renew_as_ca() and len(reads_of_the_lease(relay)) >= 7  # It looks every 0.8 seconds.
 
     await sandbox.add_pool("p")
     await sandbox.deploy("web", 1, "3")
     await renew_as_ca()
-    daemon = await start_daemon(*QUICK, SHORT_LEASE)
-    await steadily(ca_runs_and_we_do_not, 7)
+    daemon = await start_relayed(*QUICK, SHORT_LEASE, wait=False)
+    await eventually(has_stood_back_for_longer_than_the_lease_lasts)
+    assert not resizes(sandbox) and not leads(daemon)
     assert "cluster-autoscaler-5d8f7-x2x9k, holds Lease" in logged(daemon, "braked")[0]["message"]
     await sandbox.wait_for_pods("web", 1)
 

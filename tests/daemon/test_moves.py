@@ -18,11 +18,12 @@ from tests.daemon.harness import (
     node_names,
     pin,
     ready,
+    renewals,
     resizes,
     tidy,
     watch_fewest_ready,
 )
-from tests.support import eventually, shadowscale, steadily
+from tests.support import eventually, shadowscale
 
 SLOW = {FAULT: "slow-start=2s"}
 
@@ -132,7 +133,8 @@ async def test_no_pod_stays_detached(sandbox, start_daemon, ending):
     await sandbox.target.patch(kinds.DEPLOYMENT, "default", "solo", {"spec": {"minReadySeconds": 300}})
     daemon = await start_daemon(*SHRINK, "--leader-elect-lease-duration=3s")
     await eventually(lambda: detached(sandbox) and ready(sandbox, "solo") == 2)
-    await steadily(lambda: not sandbox.history.evictions, 1)
+    await renewals(sandbox, 2)
+    assert not sandbox.history.evictions
     if ending == "stop":
         await daemon.stop()
     else:
@@ -191,4 +193,5 @@ async def test_an_evicted_pod_is_not_reattached_because_the_watch_lags(sandbox, 
     relay.before = lag
     daemon = await start_relayed(*SHRINK)
     await eventually(lambda: any(entry["phase"] == "emptying" for entry in logged(daemon, "drain progressed")))
-    await steadily(lambda: pod_writes() == ["pods", "pods/eviction"], 1)
+    await renewals(sandbox, 2)
+    assert pod_writes() == ["pods", "pods/eviction"]

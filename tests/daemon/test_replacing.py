@@ -18,13 +18,14 @@ from tests.daemon.harness import (
     deleted_nodes,
     deploy_on,
     free_the_lease,
+    keeps_every_node,
     logged,
     node_names,
     pool_state,
     resizes,
     tidy,
 )
-from tests.support import eventually, sample, steadily
+from tests.support import eventually, sample
 
 REPLACE = (*SHRINK, "--consolidate=replace")
 
@@ -53,7 +54,8 @@ async def test_three_nodes_become_two_cheaper_ones_although_the_leader_dies(sand
     for app in "abc":
         await sandbox.wait_for_pods(app, 2)
     await tidy(sandbox)
-    await steadily(lambda: sandbox.sizes() == {"dear": 0, "cheap": 2}, 3)
+    await keeps_every_node(sandbox, daemon)
+    assert sandbox.sizes() == {"dear": 0, "cheap": 2}
     assert [resize for resize in resizes(sandbox) if resize[2] > resize[1]] == [("cheap", 0, 2)]
     assert sorted(deleted_nodes(sandbox)) == sorted(old)
     assert len(sandbox.history.evictions) == 6
@@ -99,11 +101,12 @@ async def test_a_replacement_that_is_delivered_in_part_is_ended_and_not_tried_ag
         return "no replacement before" in (await daemon.get("/plan"))[1]
 
     await eventually(cooling_off)
-    await steadily(lambda: [r for r in resizes(sandbox) if r[2] > r[1]] == [("cheap", 0, 2)], 4)
     # The one machine that came is paid for, and takes the pods of one old node. The other two stay.
     await sandbox.wait_for_pool("dear", 2)
     for app in "abc":
         await sandbox.wait_for_pods(app, 2)
+    await keeps_every_node(sandbox, daemon)
+    assert [resize for resize in resizes(sandbox) if resize[2] > resize[1]] == [("cheap", 0, 2)]
     assert sandbox.sizes() == {"dear": 2, "cheap": 1}
     assert len(set(old) & set(deleted_nodes(sandbox))) == 1
 
@@ -116,7 +119,8 @@ async def test_a_pool_that_fails_a_replacement_does_not_stop_one_from_another_po
     daemon = await start_daemon(*REPLACE, "--initial-node-group-backoff-duration=1s")
     await eventually(lambda: len(logged(daemon, "replacement ended")) == 2)
     await sandbox.wait_for_pods("web", 1)
-    await steadily(lambda: sandbox.sizes() == {"dear": 0, "cheapest": 0, "cheap": 1}, 3)
+    await keeps_every_node(sandbox, daemon)
+    assert sandbox.sizes() == {"dear": 0, "cheapest": 0, "cheap": 1}
     assert [entry["problem"] for entry in logged(daemon, "replacement ended")] == ["pool cheapest did not deliver", ""]
 
 
@@ -140,4 +144,5 @@ async def test_a_node_that_cannot_be_drained_is_the_only_one_that_is_not_replace
     await sandbox.target.delete(kinds.BUDGET, "default", "stuck")
     await annotate_node(sandbox, other, {CA_PREFIX + "scale-down-disabled": None})
     await eventually(lambda: other in deleted_nodes(sandbox))
-    await steadily(lambda: sandbox.sizes() == {"dear": 1, "cheap": 1}, 3)
+    await keeps_every_node(sandbox, daemon)
+    assert sandbox.sizes() == {"dear": 1, "cheap": 1}

@@ -20,15 +20,17 @@ from tests.daemon.harness import (
     deleted_nodes,
     deploy_on,
     events,
+    keeps_every_node,
     kept_for,
     logged,
     node_names,
     pin,
     pool_state,
+    renewals,
     resizes,
     tidy,
 )
-from tests.support import eventually, name_of, sample, steadily
+from tests.support import eventually, name_of, sample
 
 SLOW_DELETE = "slow-delete=2s"
 
@@ -55,7 +57,8 @@ async def test_a_repack_evicts_within_its_budget_and_buys_nothing_afterwards(san
     await sandbox.wait_for_pool("p", 1)
     pods = await sandbox.wait_for_pods("web", 2) + await sandbox.wait_for_pods("db", 1)
     await tidy(sandbox)
-    await steadily(lambda: resizes(sandbox) == [("p", 3, 2), ("p", 2, 1)])
+    await keeps_every_node(sandbox, daemon)
+    assert resizes(sandbox) == [("p", 3, 2), ("p", 2, 1)]
     assert sorted(deleted_nodes(sandbox)) == sorted([second, third])
     assert {pod["spec"]["nodeName"] for pod in pods} == {home}
     moved = [eviction for eviction in sandbox.history.evictions if "agent" not in eviction.pod]
@@ -86,7 +89,7 @@ async def test_nothing_is_decremented_where_mcm_might_pick_another_machine(sandb
     await annotate_node(sandbox, victim, {"node.machine.sapcloud.io/preserve": "now"})
     await sandbox.set_mcm_version("v0.62.1")
     await kept_for(daemon, victim, "CannotTarget", "is preserved")
-    await steadily(lambda: not resizes(sandbox), 3)
+    assert not resizes(sandbox)
 
 
 @pytest.mark.parametrize("moment", ["nodes 1", "machines 1"], ids=["after the taint", "just before the decrement"])
@@ -152,8 +155,10 @@ async def test_a_deletion_that_takes_long_is_decremented_once_and_never_freezes_
     daemon = await start_daemon(*SHRINK)
     await eventually(lambda: sandbox.history.deleted)
     await daemon.stop()
-    await start_daemon(*SHRINK)
-    await steadily(lambda: resizes(sandbox) == [("p", 3, 2)], 4)
+    daemon = await start_daemon(*SHRINK)
+    await eventually(lambda: logged(daemon, "planned"))
+    await renewals(sandbox, 2)
+    assert resizes(sandbox) == [("p", 3, 2)]
     assert has_taint(sandbox.world.nodes.get(deleted_nodes(sandbox)[0]), DRAIN_TAINT)
     await sandbox.set_fault("p", "")
     sandbox.advance(3600)
@@ -190,7 +195,7 @@ async def test_a_rollout_is_left_alone(sandbox, start_daemon):
     await annotate_node(sandbox, victim, {CA_PREFIX + "scale-down-disabled": None})
     daemon = await start_daemon(*SHRINK)
     await kept_for(daemon, victim, "Rollout")
-    await steadily(lambda: not resizes(sandbox) and not sandbox.history.deleted, 3)
+    assert not resizes(sandbox) and not sandbox.history.deleted
 
 
 async def test_timers_belong_to_their_pool_and_a_request_skips_them(sandbox, start_daemon):
@@ -207,7 +212,7 @@ async def test_timers_belong_to_their_pool_and_a_request_skips_them(sandbox, sta
     await sandbox.wait_for_pool("p", 1)
     await kept_for(daemon, waiting, "NotUnneededLongEnough", "it goes at")
     await kept_for(daemon, grown, "RecentlyChanged", "pool busy grew")
-    await steadily(lambda: deleted_nodes(sandbox) == [idle])
+    assert deleted_nodes(sandbox) == [idle]
     for node in (waiting, grown, home):
         await annotate_node(sandbox, node, {REMOVE_ANNOTATION: "true"})
     await eventually(lambda: sandbox.sizes() == {"p": 1, "patient": 0, "busy": 0})

@@ -5,9 +5,9 @@ import pytest
 from autoscaler.model import kinds
 from autoscaler.planning.state.provisioning_requests import CHECK_CAPACITY
 from autoscaler.sandbox.builders import make, pod_template
-from tests.daemon.harness import QUICK, events, free_the_lease, held, logged, refused, resizes, tidy
+from tests.daemon.harness import QUICK, events, free_the_lease, held, logged, refused, renewals, resizes, tidy
 from tests.gangs.samples import GANG, consuming, reaches, request, serve_requests, watch_most_bound
-from tests.support import eventually, steadily
+from tests.support import eventually
 
 
 async def submit_job(sandbox, count):
@@ -29,7 +29,8 @@ async def test_a_job_starts_only_with_all_of_its_nodes_also_under_a_new_leader(s
     await free_the_lease(sandbox)
     second = await start_daemon(*flags)
     await eventually(lambda: logged(second, "planned"))
-    await steadily(lambda: most == [0] and len(held(sandbox)) == 2, 3)
+    await renewals(sandbox, 2)  # Past the longest hold of an ordinary purchase.
+    assert most == [0] and len(held(sandbox)) == 2
     sandbox.advance(600)
     await sandbox.wait_for_pods("train", 3)
     await tidy(sandbox)

@@ -22,7 +22,7 @@ from autoscaler.sandbox import gardener
 from autoscaler.sandbox.builders import make
 from autoscaler.sandbox.sandbox import CLUSTER_ROLE_BINDING
 from tests.reservations.samples import install_crd, reservation
-from tests.support import eventually, steadily
+from tests.support import eventually
 
 
 @asynccontextmanager
@@ -45,6 +45,12 @@ async def watching(kubeconfig, kind=kinds.CONFIG_MAP, *, required=True, **settin
         finally:
             task.cancel()
             await asyncio.gather(task, return_exceptions=True)
+
+
+async def asked_again(relay, resource):
+    """Waits until the answer to one more request for the resource has been dealt with, which the next one shows."""
+    relay.calls.clear()
+    await eventually(lambda: [call.resource for call in relay.calls].count(resource) >= 2)
 
 
 async def test_under_gardeners_role_the_cache_equals_a_fresh_read_of_two_clusters(split_sandbox):
@@ -173,7 +179,8 @@ async def test_an_optional_kind_that_begins_to_fail_is_an_outage_until_it_is_ser
         cache.subscribe(lambda change: change.key == "*" and changes.append(change.kind))
         relay.fail("namespaces", how)
         await eventually(lambda: outages(cache.live))
-        await steadily(lambda: (cache.problems(), cache.stale_for) == ({}, 0), 1)
+        await asked_again(relay, "namespaces")
+        assert (cache.problems(), cache.stale_for) == ({}, 0)
         assert "out of order" in outages(cache.snapshot())[kinds.NAMESPACE]
         assert "default" in cache.live.of(kinds.NAMESPACE)
 
@@ -213,7 +220,8 @@ async def test_while_a_required_kind_fails_nothing_is_given_up_on(sandbox, relay
         monkeypatch.setattr(sources, "OPTIONAL_PATIENCE", 0.1)
         relay.fail("jobs", 500)
         await eventually(lambda: kinds.JOB in cache.problems())
-        await steadily(lambda: cache.problems().keys() == {kinds.BUDGET, kinds.JOB} and not outages(cache.live), 1)
+        await asked_again(relay, "jobs")
+        assert cache.problems().keys() == {kinds.BUDGET, kinds.JOB} and not outages(cache.live)
     async with sources.connect(relay.kubeconfig, None, sandbox.namespace) as connected:
         with pytest.raises(ClusterError, match="poddisruptionbudgets: 500"):
             await read_snapshot(*connected, MCM)
@@ -268,7 +276,7 @@ async def test_a_refusal_is_doubted_before_known_objects_are_dropped(sandbox, mo
         await eventually(lambda: objects)
         await sandbox.target.delete(CLUSTER_ROLE_BINDING, None, "reader")
         await eventually(lambda: "403" in watcher.problem)
-        await steadily(lambda: "default/kept" in objects, 0.5)
+        assert "default/kept" in objects
         monkeypatch.setattr(watch, "_DOUBT_REFUSALS_FOR", 0)
         await eventually(lambda: watcher.missing == 403)
         assert (objects, watcher.problem) == ({}, "")

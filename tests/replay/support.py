@@ -1,14 +1,14 @@
 """Runs `shadowscale replay`."""
 
 import json
-import subprocess
 
 from autoscaler.sandbox.daemon_process import SHADOWSCALE
+from tests import forks
 
 
 def run_replay(history, *flags):
     command = [*SHADOWSCALE, "replay", f"--history={history}", *map(str, flags)]
-    return subprocess.run(command, capture_output=True, text=True, timeout=240)
+    return forks.run(command)
 
 
 def replayed(history, *flags):

@@ -14,8 +14,9 @@ from autoscaler.model.kinds import condition_of, get_path
 from autoscaler.model.times import format_time
 from autoscaler.sandbox.builders import make, pod_template
 from autoscaler.sandbox.crds import CRD
+from tests.daemon.harness import keeps_every_node
 from tests.reservations.samples import install_crd, koordinator, reservation
-from tests.support import eventually, name_of, steadily
+from tests.support import eventually, name_of
 
 QUICK = (
     *("--scale-down-unneeded-time=1s", "--scale-down-delay-after-add=0s", "--scale-down-unused-time=1s"),
@@ -61,7 +62,7 @@ async def test_a_pod_that_arrives_into_reserved_room_runs_without_a_new_machine(
     manual = (Path(__file__).parents[2] / "docs" / "reservations.md").read_text()
     await sandbox.add_pool("p")
     await sandbox.apply(yaml.safe_load(re.search(r"```yaml\n(.*?)```", manual, re.DOTALL)[1]))
-    await start_daemon(*QUICK)
+    daemon = await start_daemon(*QUICK)
     ready = await reaches(sandbox, "launch", phase="Available", unused=2)
     assert ready["status"]["nodes"] == sorted(map(name_of, sandbox.nodes("p")))
 
@@ -72,10 +73,8 @@ async def test_a_pod_that_arrives_into_reserved_room_runs_without_a_new_machine(
     )
     assert used["status"]["allocated"] == {"cpu": "3", "memory": "128Mi", "pods": "1"}
 
-    async def at_rest():  # Long past the unneeded time: the spare node stays, and the status is not written again.
-        return sandbox.sizes() == {"p": 2} and await fetch(sandbox, "launch") == used
-
-    await steadily(at_rest, 4)
+    await keeps_every_node(sandbox, daemon)
+    assert (sandbox.sizes(), await fetch(sandbox, "launch")) == ({"p": 2}, used)
     assert (len(sandbox.history.created), sandbox.history.deleted) == (2, [])
 
 
@@ -211,9 +210,10 @@ async def test_koordinators_reservations_are_counted_and_never_written(sandbox, 
     [held] = map(name_of, sandbox.nodes("p"))
     await sandbox.apply(koordinator("placed", {"phase": "Available", "nodeName": held}), koordinator("pending"))
     written = await sandbox.target.list(kind)
-    await start_daemon(*QUICK)
+    daemon = await start_daemon(*QUICK)
     await sandbox.wait_for_pool("p", 2)
-    await steadily(lambda: sandbox.sizes() == {"p": 2}, 3)
+    await keeps_every_node(sandbox, daemon)
+    assert sandbox.sizes() == {"p": 2}
     assert await sandbox.target.list(kind) == written
 
     await sandbox.target.delete(kind, None, "pending")

@@ -7,7 +7,7 @@ from autoscaler.sandbox import gardener
 from autoscaler.sandbox.mcm import terms
 from autoscaler.sandbox.mcm.terms import phase_of, replicas_of
 from autoscaler.sandbox.world import owner_name
-from tests.support import eventually, name_of, steadily
+from tests.support import eventually, name_of, settled
 
 
 def classes(sandbox):
@@ -88,14 +88,16 @@ async def test_a_manual_update_waits_for_a_person_and_stalls_on_a_change_of_repl
     await gardener.update_in_place(sandbox, "p", manual=True)
     await eventually(lambda: all(terms.CANDIDATE in labels_of(node) for node in sandbox.nodes()))
     sandbox.advance(86400)
-    await steadily(lambda: set_sizes(sandbox) == [2, 0] and phases(sandbox) == ["Running"] * 2, 0.5)
+    await settled(sandbox)
+    assert set_sizes(sandbox) == [2, 0] and phases(sandbox) == ["Running"] * 2
 
     await gardener.select_for_update(sandbox, name_of(sandbox.nodes()[1]))
     await eventually(lambda: set_sizes(sandbox) == [1, 1])
     await sandbox.patch_pool("p", {"spec": {"replicas": 3}})
     await gardener.select_for_update(sandbox, name_of(sandbox.nodes()[0]))
     await eventually(lambda: terms.UPDATE_RESULT in labels_of(sandbox.nodes()[0]))
-    await steadily(lambda: set_sizes(sandbox) == [1, 1], 0.5)
+    await settled(sandbox)
+    assert set_sizes(sandbox) == [1, 1]
     await sandbox.patch_pool("p", {"spec": {"replicas": 2}})
     await finished(sandbox, 2)
     assert classes(sandbox) == ["p-1", "p-1"]
@@ -119,9 +121,11 @@ async def test_an_update_that_times_out_or_fails_holds_up_the_rest(sandbox):
         return any(condition_of(node, "InPlaceUpdate").get("reason") == stage for node in sandbox.nodes())
 
     await eventually(lambda: reaches("ReadyForUpdate"))
-    await steadily(lambda: phases(sandbox) == ["InPlaceUpdating", "Running"], 0.5)
+    await settled(sandbox)
+    assert phases(sandbox) == ["InPlaceUpdating", "Running"]
     sandbox.advance(1201)
     await eventually(lambda: phases(sandbox) == ["InPlaceUpdateFailed", "Running"])
     await sandbox.set_fault("p", "update-fails")
     await eventually(lambda: reaches("UpdateFailed"))
-    await steadily(lambda: phases(sandbox) == ["InPlaceUpdateFailed", "Running"] and set_sizes(sandbox) == [2, 0], 0.5)
+    await settled(sandbox)
+    assert phases(sandbox) == ["InPlaceUpdateFailed", "Running"] and set_sizes(sandbox) == [2, 0]

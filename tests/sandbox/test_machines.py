@@ -10,7 +10,7 @@ from autoscaler.providers.mcm.kinds import GARDENER_STARTUP_TAINT
 from autoscaler.sandbox import builders
 from autoscaler.sandbox.faults import Faults, parse_faults
 from autoscaler.sandbox.mcm.terms import MACHINE_LABEL, PRIORITY, STAMP, TRIGGER, expiry_of, now, phase_of
-from tests.support import eventually, name_of, steadily
+from tests.support import eventually, name_of, settled
 
 
 async def phases(sandbox, *wanted, pool="p"):
@@ -41,7 +41,8 @@ async def test_a_machine_arrives_step_by_step(sandbox):
     assert has_taint(node, GARDENER_STARTUP_TAINT)
     assert node["spec"]["providerID"] != machine["spec"]["providerID"]
     assert node["status"]["allocatable"] == {"cpu": "3920m", "memory": "15260Mi", "pods": "110"}
-    await steadily(lambda: phase_of(sandbox.machines()[0]) == "Pending", 0.5)
+    await settled(sandbox)
+    assert phase_of(sandbox.machines()[0]) == "Pending"
 
     await sandbox.set_fault("p", "late-gpu=1m")
     await sandbox.wait_for_pool("p", 1)
@@ -65,7 +66,8 @@ async def test_a_stock_out_is_retried_after_ten_minutes_then_fails_and_starts_ov
     await phases(sandbox, "CrashLoopBackOff")
     await sandbox.set_fault("p", "")
     sandbox.advance(300)
-    await steadily(lambda: phase_of(sandbox.machines()[0]) == "CrashLoopBackOff", 0.5)
+    await settled(sandbox)
+    assert phase_of(sandbox.machines()[0]) == "CrashLoopBackOff"
     sandbox.advance(301)
     [machine] = await sandbox.wait_for_pool("p", 1)
     assert "errorCode" not in machine["status"]["lastOperation"]
@@ -119,7 +121,8 @@ async def test_unhealthy_machines_can_recover_and_are_replaced_one_at_a_time(san
     await sandbox.set_fault("p", "never-join")
     sandbox.advance(601)
     await phases(sandbox, "Running", "Unknown", "Pending")
-    await steadily(lambda: len(sandbox.history.deleted) == 1, 1.5)
+    await settled(sandbox)
+    assert len(sandbox.history.deleted) == 1
     await sandbox.set_fault("p", "")
     await sandbox.wait_for_pool("p", 3)
     assert {record.node for record in sandbox.history.deleted} == set(nodes[1:])
@@ -179,7 +182,8 @@ async def test_a_machine_without_its_class_waits_silently(sandbox):
     await sandbox.apply(pool)
     await phases(sandbox, "")
     sandbox.advance(7200)
-    await steadily(lambda: "status" not in sandbox.machines()[0], 0.5)
+    await settled(sandbox)
+    assert "status" not in sandbox.machines()[0]
     await sandbox.apply(machine_class)
     await sandbox.wait_for_pool("p", 1)
     assert sandbox.nodes()[0]["status"]["capacity"]["cpu"] == "2"

@@ -10,7 +10,7 @@ from autoscaler.providers.mcm.kinds import MACHINE_DEPLOYMENT
 from autoscaler.sandbox import builders, gardener
 from autoscaler.sandbox.mcm.terms import SCALE_DOWN_DISABLED, is_frozen, phase_of, replicas_of
 from autoscaler.sandbox.stand_ins import MCM
-from tests.support import eventually, name_of, steadily
+from tests.support import eventually, name_of, settled
 
 OLD_NODE_TAINT = "deployment.machine.sapcloud.io/prefer-no-schedule"
 
@@ -29,7 +29,8 @@ async def test_terminating_machines_freeze_a_pool_and_a_frozen_pool_creates_noth
     assert all(map(is_frozen, [*sandbox.world.pools.all(), *sandbox.world.sets.all()]))
 
     await sandbox.patch_pool("p", {"spec": {"replicas": 1}})
-    await steadily(lambda: len(sandbox.history.created) == 4, 1)
+    await settled(sandbox)
+    assert len(sandbox.history.created) == 4
     await sandbox.patch_pool("p", {"spec": {"replicas": 2}})
     sandbox.advance(61)
     await eventually(lambda: len(sandbox.history.created) == 6)
@@ -85,7 +86,8 @@ async def test_nothing_moves_while_mcm_is_down_and_it_catches_up(sandbox):
     await sandbox.stop_mcm()
     assert "availableReplicas" not in (await sandbox.control.get(kinds.DEPLOYMENT, sandbox.namespace, MCM))["status"]
     await sandbox.patch_pool("p", {"spec": {"replicas": 2}})
-    await steadily(lambda: not sandbox.machines(), 1)
+    await settled(sandbox)
+    assert not sandbox.machines()
     await sandbox.start_mcm()
     await sandbox.wait_for_pool("p", 2)
 

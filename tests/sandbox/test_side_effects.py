@@ -7,7 +7,7 @@ import pytest
 from autoscaler.model.kinds import annotations_of, condition_of
 from autoscaler.model.times import format_time
 from autoscaler.sandbox.mcm.terms import REVISION_HISTORY, STAMP, TRIGGER, UNFREEZE, is_frozen, phase_of, replicas_of
-from tests.support import eventually, name_of, sample, steadily
+from tests.support import eventually, name_of, sample, settled
 
 NOW, EARLIER = format_time(time.time()), format_time(time.time() - 3600)
 
@@ -92,7 +92,8 @@ async def test_a_freeze_outlasts_its_cause(sandbox, lifted_by):
     await sandbox.set_fault("p", "")
     await sandbox.wait_for_pool("p", 0)
     await sandbox.patch_pool("p", {"spec": {"replicas": 1}})
-    await steadily(lambda: is_frozen(sandbox.world.pools.get("p")) and not sandbox.machines(), 0.7)
+    await settled(sandbox)
+    assert is_frozen(sandbox.world.pools.get("p")) and not sandbox.machines()
     if lifted_by == "the next minute":
         sandbox.advance(60)
     else:
@@ -136,6 +137,7 @@ async def test_a_full_revision_history_stops_the_pool_until_it_is_trimmed(sandbo
     await annotate(sandbox, {"note": "b"}, replicas=1)
     await sandbox.wait_for_pool("p", 1)
     await annotate(sandbox, {"note": "c"}, replicas=2)
-    await steadily(lambda: len(sandbox.machines()) == 1, 1)
+    await settled(sandbox)
+    assert len(sandbox.machines()) == 1
     await sandbox.fill_revision_history("p", room=1000)
     await sandbox.wait_for_pool("p", 2)

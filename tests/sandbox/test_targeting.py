@@ -9,7 +9,7 @@ from autoscaler.model.kinds import annotations_of
 from autoscaler.model.times import format_time
 from autoscaler.providers.mcm.kinds import MACHINE
 from autoscaler.sandbox.mcm.terms import MARKED, PRESERVE, PRIORITY, STAMP, TRIGGER, expiry_of, phase_of
-from tests.support import eventually, name_of, sample, steadily
+from tests.support import eventually, name_of, sample, settled
 
 NOW, EARLIER = format_time(time.time()), format_time(time.time() - 3600)
 
@@ -105,7 +105,8 @@ async def test_down_and_up_again_while_mcm_is_stopped(sandbox, version, entry, s
         await eventually(lambda: len(sandbox.history.created) == 4)
     else:
         await eventually(lambda: annotations_of(sandbox.world.machines.get(victim))[PRIORITY] == "1")
-        await steadily(lambda: not deleted(sandbox), 0.5)
+        await settled(sandbox)
+        assert not deleted(sandbox)
     assert deleted(sandbox) == [victim] * goes
 
 
@@ -158,7 +159,8 @@ async def test_a_machine_deleted_without_a_decrement_is_replaced(sandbox, versio
     await sandbox.control.delete(MACHINE, sandbox.namespace, victim)
     await eventually(lambda: phase_of(sandbox.world.machines.get(victim)) == "Terminating")
     if waits:
-        await steadily(lambda: len(sandbox.history.created) == 3, 1)
+        await settled(sandbox)
+        assert len(sandbox.history.created) == 3
     else:
         await eventually(lambda: sandbox.world.pools.get("p")["status"]["replicas"] == 4)
     await sandbox.set_fault("p", "")

@@ -4,7 +4,7 @@ from autoscaler.model import kinds
 from autoscaler.model.kinds import ZONE, get_path, labels_of
 from autoscaler.sandbox import builders
 from autoscaler.sandbox.faults import FAULT
-from tests.support import eventually, name_of, steadily
+from tests.support import eventually, name_of, settled
 
 
 async def test_an_evicted_pod_stops_in_its_own_time_and_is_replaced(sandbox):
@@ -12,7 +12,8 @@ async def test_an_evicted_pod_stops_in_its_own_time_and_is_replaced(sandbox):
     await sandbox.deploy("web", 1, annotations={FAULT: "slow-stop=25s"}, schedulerName="bin-packing-scheduler")
     [pod] = await sandbox.wait_for_pods("web", 1)
     await sandbox.target.evict("default", name_of(pod))
-    await steadily(lambda: sandbox.world.pods.get(kinds.key_of(pod)), 1)
+    await settled(sandbox)
+    assert sandbox.world.pods.get(kinds.key_of(pod))
     sandbox.advance(25)
     await eventually(lambda: not sandbox.world.pods.get(kinds.key_of(pod)))
     assert name_of((await sandbox.wait_for_pods("web", 1))[0]) != name_of(pod)

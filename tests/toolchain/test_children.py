@@ -10,7 +10,7 @@ import pytest
 
 from autoscaler.model.errors import ToolchainError
 from autoscaler.toolchain.children import spawn
-from tests.support import eventually, is_alive, steadily
+from tests.support import eventually, is_alive
 
 PARENT = """
 import signal, sys, time
@@ -30,9 +30,10 @@ async def test_a_child_lives_exactly_as_long_as_its_parent(tmp_path, end):
     with subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True) as parent:
         child = psutil.Process(int(parent.stdout.readline()))
         os.killpg(parent.pid, signal.SIGINT)
-        await steadily(lambda: is_alive(child), 0.3)
-        if "stopped" in end:
-            child.suspend()
+        child.suspend()
+        await eventually(lambda: child.status() == psutil.STATUS_STOPPED)  # The interrupt would have ended it first.
+        if "stopped" not in end:
+            child.resume()
         if "kill" in end:
             parent.kill()
     await eventually(lambda: not is_alive(child), timeout=20)

@@ -1,11 +1,17 @@
 """Runs an async test in virtual time."""
 
+import asyncio
 import functools
 import inspect
 
+from autoscaler.daemon.settings import Settings
+from autoscaler.kube.lease import LeaseSettings
+from autoscaler.sandbox.replica import Replica
 from autoscaler.sandbox.sandbox import Sandbox
-from autoscaler.virtual.loop import run
+from autoscaler.virtual.loop import is_virtual, run
 from autoscaler.virtual.plane import VirtualControlPlane
+
+MINUTE, HOUR, DAY = 60, 3600, 86400
 
 
 def in_virtual_time(test):
@@ -24,3 +30,18 @@ def in_virtual_time(test):
     others = [parameter for parameter in signature.parameters.values() if parameter.name != "sandbox"]
     wrapper.__signature__ = signature.replace(parameters=others)
     return wrapper
+
+
+def quiet_replica(sandbox, **settings):
+    """Without the frequent writes that would take most of the time of a test that lasts for hours."""
+    lease = LeaseSettings(duration=600, renew_deadline=400, retry_period=100)
+    return Replica(sandbox.plane, sandbox.namespace, Settings(lease=lease, status_config_map="", **settings))
+
+
+async def throughout(seconds, check):
+    """Asserts that `check` is true now, and at each of a hundred steps through that much virtual time."""
+    assert is_virtual()
+    assert check()
+    for step in range(1, 101):
+        await asyncio.sleep(seconds / 100)
+        assert check(), f"after {seconds * step / 100:.0f} s"
