@@ -113,9 +113,11 @@ class Player:
         """Bring up the machines that were there when the history began."""
         for pool in self._trial.pools:
             recorded = first.pools.get(pool.name) or RecordedPool(pool=pool)
-            size = sum(node.pool == pool.name for node in first.nodes) if first.version else pool.size
-            self._put_pool(replace(recorded, pool=pool), size)
+            self._put_pool(replace(recorded, pool=pool))
         self._put_surroundings(first)
+        for name, pool in self.pools.items():
+            size = pool.size if self._recording.is_csv else sum(node.pool == name for node in first.nodes)
+            self._cloud.add_running(name, min(size, pool.max_size))
         for name, obj in self._trial.objects.items():
             self._put_object(name, obj)
         await self._sleep_until(self._recording.start)
@@ -168,11 +170,10 @@ class Player:
             if name in tried:
                 continue
             if recorded:
-                size = sum(node.pool == name for node in entry.nodes)
-                self._put_pool(replace(recorded, pool=self._with_tried_price(recorded.pool)), size)
+                self._put_pool(replace(recorded, pool=self._with_tried_price(recorded.pool)))
             elif name in self.pools:
                 closed = replace(self.pools[name], min_size=0, max_size=0, prepaid=0)
-                self._put_pool(RecordedPool(pool=closed), 0)
+                self._put_pool(RecordedPool(pool=closed))
         for name, obj in _changes(entry, entry.objects, self._objects).items():
             if name not in self._trial.objects:
                 self._put_object(name, obj)
@@ -181,7 +182,8 @@ class Player:
         price = find_price(self._trial.prices, pool.instance_type, pool.zone, pool.capacity_type)
         return pool if price is None else replace(pool, price=price, price_is_estimate=False)
 
-    def _put_pool(self, recorded: RecordedPool, size: int) -> None:
+    def _put_pool(self, recorded: RecordedPool) -> None:
+        """A new pool starts empty, since the daemon of the replay decides what to buy."""
         pool = recorded.pool
         if limits := self._trial.settings.options.pool_limits.get(pool.name):
             pool = replace(pool, min_size=limits[0], max_size=limits[1])
@@ -189,9 +191,6 @@ class Player:
         # The daemon must go by the price that is metered, and by the provision time of the settings that are tried.
         declared = replace(pool, price_is_estimate=False, provision_time=None)
         self._cloud.put_pool(declared, most_leaving=recorded.max_surge + 1)
-        # A pool that appears later starts empty, since the daemon of the replay decides what to buy.
-        if self._plane.clock.now() < self._recording.start:
-            self._cloud.add_running(pool.name, min(size, pool.max_size))
 
     def _put_object(self, name: str, obj: Obj | None) -> None:
         try:

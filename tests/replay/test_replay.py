@@ -65,6 +65,18 @@ def test_the_row_that_ends_is_the_one_whose_pod_goes(files):
     assert replayed(*files(*rows))["pods"]["neverRan"] == 0
 
 
+def test_a_pool_starts_with_the_machines_that_its_file_has(files):
+    given = files(("a", 0, 600, 1, "1Gi"), pools=pool("running", replicas=2, price=3))
+    result = replayed(*given)
+    assert (result["cost"]["total"], result["machinesBought"]) == (pytest.approx(2 * 3 / 6), 0)
+    assert result["pods"]["secondsWaited"]["worst"] == 5
+
+
+def test_a_pool_whose_machines_come_too_late_is_warned_of(files):
+    result = replayed(*files(("a", 0, 480, 1, "1Gi")), "--boot-time=10m", "--max-node-provision-time=5m")
+    assert (result["warnings"], result["pods"]["neverRan"]) == (["pool p was backed off after Timeout"], 1)
+
+
 def test_a_csv_file_needs_pools(files, tmp_path):
     history, *_ = files(("a", 0, 10, 1, "1Gi"))
     (tmp_path / "none.json").write_text(json.dumps(pool("p", high=None, low=None)))
