@@ -4,19 +4,53 @@ import asyncio
 import contextlib
 import gc
 import os
+import time
 
 import pytest
 
 from autoscaler.sandbox.control_plane import ControlPlane
+from autoscaler.sandbox.sandbox import Sandbox
+from autoscaler.sandbox.world import Pace
+from autoscaler.virtual.loop import VirtualLoop, is_virtual
+from autoscaler.virtual.plane import VirtualControlPlane
 from benchmarks.relay import Relay
 from tests.forks import ForkedDaemon
 from tests.shared_plane import SharedPlane
+from tests.virtual.daemons import virtual_daemons
 
 # A test that asks for a Kubernetes version that does not exist should not ask the internet.
 os.environ["SHADOWSCALE_RELEASES"] = "off"
-# Four control planes share the cores, and need less CPU with one thread each and more memory.
+# Several control planes share the cores, and need less CPU with one thread each and more memory.
 os.environ |= {"GOGC": "300", "GOMAXPROCS": "1"}
 gc.set_threshold(20_000)  # As in the daemon, whose code runs in this process in virtual time.
+
+
+def _virtual_loop():
+    return VirtualLoop(time.time())
+
+
+def _is_virtual(item):
+    return hasattr(item, "callspec") and any(value is _virtual_loop for value in item.callspec.params.values())
+
+
+def pytest_asyncio_loop_factories(item):
+    if item.get_closest_marker("or_virtual"):
+        return {"real": asyncio.new_event_loop, "virtual": _virtual_loop}
+    return {"real": asyncio.new_event_loop}
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Of a test marked `or_virtual`, the cases that are `exhaustive` on the real control plane run in virtual time."""
+    items[:] = [item for item in items if not _is_virtual(item) or item.get_closest_marker("exhaustive")]
+    for item in filter(_is_virtual, items):
+        item.own_markers = [marker for marker in item.own_markers if marker.name != "exhaustive"]
+
+
+@contextlib.asynccontextmanager
+async def _virtual_sandbox():
+    async with VirtualControlPlane() as plane, Sandbox(plane, timing=Pace()) as sandbox:
+        yield sandbox
 
 
 def _shared(folder, **settings):
@@ -37,10 +71,16 @@ def shared_split_plane(tmp_path_factory):
 
 
 @pytest.fixture
-async def sandbox(shared_plane):
+def open_sandbox(request):
+    return _virtual_sandbox if _is_virtual(request.node) else request.getfixturevalue("shared_plane").sandbox
+
+
+@pytest.fixture
+async def sandbox(open_sandbox):
     """An empty cluster with MCM running in it."""
-    async with shared_plane.sandbox() as sandbox:
+    async with open_sandbox() as sandbox:
         yield sandbox
+        assert not [crash for step in sandbox.steps.all for crash in step.crashes]
 
 
 @pytest.fixture
@@ -48,6 +88,7 @@ async def split_sandbox(shared_split_plane):
     """The same with MCM's objects in a second API server."""
     async with shared_split_plane.sandbox() as sandbox:
         yield sandbox
+        assert not [crash for step in sandbox.steps.all for crash in step.crashes]
 
 
 @pytest.fixture
@@ -67,7 +108,7 @@ def daemons():
 
 
 @pytest.fixture
-def start_daemon(sandbox, daemons):
+async def start_daemon(sandbox, daemons):
     """`await start_daemon("--flag=value", ...)` runs `shadowscale run` on the `sandbox`, until it is ready."""
 
     async def start(*flags, wait=True, **settings):
@@ -76,4 +117,8 @@ def start_daemon(sandbox, daemons):
             await daemon.wait_until_ready()
         return daemon
 
-    return start
+    if is_virtual():
+        async with virtual_daemons(sandbox) as start_virtual:
+            yield start_virtual
+    else:
+        yield start

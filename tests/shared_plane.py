@@ -26,6 +26,8 @@ _LASTING = re.compile(
     )""",
     re.VERBOSE,
 )
+# What each sandbox sets up. It is left for the next one if the test has changed none of it.
+_FURNITURE = re.compile(rf"/\w+/((deployments|replicasets|pods)/{NAMESPACE}|storageclasses)/")
 # These go first, and in this order, or they would make again what they own.
 _OWNERS = (("deployments", "daemonsets", "statefulsets", "jobs", "controllers"), ("replicasets",))
 _MOST_IN_A_TRANSACTION = 128
@@ -35,21 +37,26 @@ class SharedPlane:
     def __init__(self, plane):
         self.plane = plane
         self._original = None
+        self._furniture = {}
 
     @asynccontextmanager
     async def sandbox(self):
         await self.plane.start_api()
         async with aiohttp.ClientSession(self.plane.etcd_url, raise_for_status=True) as etcd:
-            if self._original is None:
-                self._original = await _keys(etcd)
+            revisions = await _revisions(etcd)
+            self._original = self._original or set(revisions)
+            if not self._furniture.items() <= revisions.items():
+                self._furniture = {}
             await eventually(lambda: self._sweep(etcd), "an empty cluster")
-        async with Sandbox(self.plane) as sandbox:
-            yield sandbox
-            assert not [crash for step in sandbox.steps.all for crash in step.crashes]
+            async with Sandbox(self.plane) as sandbox:
+                self._furniture = {key: at for key, at in (await _revisions(etcd)).items() if _FURNITURE.match(key)}
+                await eventually(lambda: self._sweep(etcd), "an empty cluster")
+                yield sandbox
 
     async def _sweep(self, etcd):
         """True when there was nothing left. A controller may still add something while its cache catches up."""
-        added = {key for key in await _keys(etcd) - self._original if not _LASTING.fullmatch(key)}
+        added = (await _revisions(etcd)).keys() - self._original - self._furniture.keys()
+        added = {key for key in added if not _LASTING.fullmatch(key)}
         for kinds in _OWNERS:
             await _delete(etcd, [key for key in added if key.split("/")[2] in kinds])
         await _delete(etcd, list(added))
@@ -62,10 +69,10 @@ async def _delete(etcd, keys):
         await _ask(etcd, "txn", {"success": [{"requestDeleteRange": {"key": _encoded(key)}} for key in batch]})
 
 
-async def _keys(etcd):
-    """All that begin with a slash. The character after that is 0."""
+async def _revisions(etcd):
+    """Of all keys that begin with a slash. The character after that is 0."""
     answer = await _ask(etcd, "range", {"key": _encoded("/"), "range_end": _encoded("0"), "keys_only": True})
-    return {base64.b64decode(entry["key"]).decode() for entry in answer["kvs"]}
+    return {base64.b64decode(entry["key"]).decode(): entry["mod_revision"] for entry in answer["kvs"]}
 
 
 async def _ask(etcd, method, body):

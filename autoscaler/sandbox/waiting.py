@@ -8,6 +8,7 @@ from typing import Any
 from autoscaler.virtual.loop import is_virtual
 
 _PAUSE = 0.05
+_LONGEST_PAUSE = 0.25
 
 
 async def eventually(check: Callable[[], Any], what: str = "", timeout: float | None = None) -> Any:
@@ -20,10 +21,13 @@ async def eventually(check: Callable[[], Any], what: str = "", timeout: float | 
         timeout = 3600.0 if virtual else 90.0
     started = loop.time()
     while True:
+        asked = loop.time()
         result = check()
         if result := await result if inspect.isawaitable(result) else result:
             return result
         if (waited := loop.time() - started) > timeout:
             raise TimeoutError(f"waited {timeout:.0f} s for {what or check}")
-        # Each look costs real time, so a long virtual wait looks less often: at least once a second.
-        await asyncio.sleep(min(_PAUSE + waited / 100, 1.0) if virtual else _PAUSE)
+        if virtual:  # Each look costs real time, so a long wait looks less often: at least once a second.
+            await asyncio.sleep(min(_PAUSE + waited / 100, 1.0))
+        else:  # A check that sends requests is made less often, so as not to slow down what it waits for.
+            await asyncio.sleep(min(_PAUSE + 10 * (loop.time() - asked), _LONGEST_PAUSE))

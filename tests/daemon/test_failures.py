@@ -20,7 +20,7 @@ from tests.daemon.harness import (
     resizes,
     tidy,
 )
-from tests.support import eventually, name_of
+from tests.support import eventually, name_of, sample
 
 
 async def test_a_stock_out_is_served_by_another_pool_and_remembered_over_a_restart(sandbox, start_daemon):
@@ -53,7 +53,8 @@ async def test_a_stock_out_is_served_by_another_pool_and_remembered_over_a_resta
     assert resizes(sandbox) == [("other-zone", 2, 3)]
 
 
-@pytest.mark.parametrize("fault", ["quota=0", "init-error"], ids=["sold-out spot", "bad image"])
+@pytest.mark.or_virtual
+@pytest.mark.parametrize("fault", sample(["quota=0", "init-error"], quick=[1]), ids=["sold-out spot", "bad image"])
 async def test_a_pool_that_fails_falls_back_to_its_twin_of_the_same_type_and_zone(sandbox, start_daemon, fault):
     await sandbox.add_pool("cheap", price=0.3, fault=fault)
     await sandbox.add_pool("twin")
@@ -67,6 +68,8 @@ async def test_a_pool_that_fails_falls_back_to_its_twin_of_the_same_type_and_zon
     assert parse_time(backoff["until"]) > parse_time(backoff["time"])
 
 
+@pytest.mark.or_virtual
+@pytest.mark.exhaustive
 async def test_a_quota_of_one_keeps_the_working_machine(sandbox, start_daemon):
     await sandbox.add_pool("cheap", fault="quota=1")
     await sandbox.add_pool("dear", zone="b", price=2)
@@ -94,7 +97,8 @@ async def test_the_only_pool_is_tried_again_after_ever_longer_pauses(sandbox, st
     assert max(resize.after for resize in sandbox.history.resizes) == 1
 
 
-@pytest.mark.parametrize("fault", ["never-join", "stuck-taint"])
+@pytest.mark.or_virtual
+@pytest.mark.parametrize("fault", sample(["never-join", "stuck-taint"], quick=[0]))
 async def test_a_machine_that_never_becomes_usable_is_withdrawn(sandbox, start_daemon, fault):
     patience = {"autoscaler.gardener.cloud/max-node-provision-time": "5s"}
     await sandbox.add_pool("cheap", fault=fault, annotations=patience)
@@ -161,6 +165,8 @@ async def test_a_pool_that_may_not_be_written_does_not_hold_up_the_others(sandbo
     assert '"locked" is forbidden' in logged(daemon, "a feature is off")[0]["cause"]
 
 
+@pytest.mark.or_virtual
+@pytest.mark.exhaustive
 async def test_nodes_that_take_other_pods_but_never_the_one_they_were_for_end_the_buying(sandbox, start_daemon):
     await sandbox.add_pool("p")
     await sandbox.deploy("web", 1, "3")

@@ -25,7 +25,7 @@ from tests.daemon.harness import (
     run_tight_pack,
     tidy,
 )
-from tests.support import eventually, name_of
+from tests.support import eventually, name_of, sample
 
 
 async def test_a_tight_pack_runs_on_exactly_the_planned_machines_under_gardeners_role(sandbox, start_daemon):
@@ -82,7 +82,8 @@ def pods_by_zone(sandbox):
     return Counter(zones[pod["spec"]["nodeName"]] for pod in sandbox.pods("web"))
 
 
-@pytest.mark.parametrize("rule", [{}, {"minDomains": 3}])
+@pytest.mark.or_virtual
+@pytest.mark.parametrize("rule", sample([{}, {"minDomains": 3}], quick=[0]))
 async def test_a_spread_whose_zones_arrive_at_different_times_is_bought_once(sandbox, start_daemon, rule):
     for zone, fault in (("a", ""), ("b", "slow-boot=3s"), ("c", "slow-boot=6s")):
         await sandbox.add_pool(zone, zone=zone, fault=fault)

@@ -34,6 +34,8 @@ async def test_removals_make_no_throw_away_machine_and_no_freeze(sandbox, start_
     assert (sandbox.history.created, sandbox.history.freezes) == ([], [])
 
 
+@pytest.mark.or_virtual
+@pytest.mark.exhaustive
 async def test_many_failed_machines_are_withdrawn_without_a_freeze(sandbox, start_daemon):
     await sandbox.add_pool("p", surge=1, fault="stock-out,slow-delete=1s")
     await sandbox.deploy("web", 5, "3")
@@ -100,6 +102,8 @@ async def test_a_short_freeze_is_waited_out_rather_than_buying_five_times_dearer
     assert resizes(sandbox) == [("cheap", 0, 1)]
 
 
+@pytest.mark.or_virtual
+@pytest.mark.exhaustive
 async def test_a_freeze_is_not_waited_out_for_a_small_saving(sandbox, start_daemon):
     await sandbox.add_pool("cheap")
     await sandbox.add_pool("similar", zone="b", price=1.1)

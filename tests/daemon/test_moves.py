@@ -23,7 +23,7 @@ from tests.daemon.harness import (
     tidy,
     watch_fewest_ready,
 )
-from tests.support import eventually, shadowscale
+from tests.support import eventually, sample, shadowscale
 
 SLOW = {FAULT: "slow-start=2s"}
 
@@ -94,7 +94,8 @@ async def test_a_pod_that_a_budget_pins_moves_only_if_it_has_opted_in(sandbox, s
     assert (fewest, deleted_nodes(sandbox)) == ({"solo": 1}, [victim])
 
 
-@pytest.mark.parametrize("obstacle", ["quota", "service", "network policy"])
+@pytest.mark.or_virtual
+@pytest.mark.parametrize("obstacle", sample(["quota", "service", "network policy"], quick=[0, 1]))
 async def test_a_pod_is_evicted_first_where_two_cannot_run_or_its_hash_is_selected(sandbox, start_daemon, obstacle):
     await victim_with(sandbox, solo=(1, {}))
     selector = {TEMPLATE_HASH: sandbox.pods("solo")[0]["metadata"]["labels"][TEMPLATE_HASH]}

@@ -22,7 +22,7 @@ def random_rule(rng, app, earlier):
     return rng.choice(rules)
 
 
-@pytest.mark.parametrize("seed", sample(range(6), quick=[0, 1]))
+@pytest.mark.parametrize("seed", sample(range(6), quick=[0]))
 async def test_every_pod_that_a_random_plan_placed_runs_on_its_planned_node(sandbox, start_daemon, seed):
     rng, sandbox.timing.straggle = random.Random(seed), 4
     sandbox.world.random.seed(seed)

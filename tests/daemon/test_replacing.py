@@ -111,6 +111,8 @@ async def test_a_replacement_that_is_delivered_in_part_is_ended_and_not_tried_ag
     assert len(set(old) & set(deleted_nodes(sandbox))) == 1
 
 
+@pytest.mark.or_virtual
+@pytest.mark.exhaustive
 async def test_a_pool_that_fails_a_replacement_does_not_stop_one_from_another_pool(sandbox, start_daemon):
     [old] = await node_names(sandbox, "dear", 1, price=4)
     await deploy_on(sandbox, "web", old, cpu="2")

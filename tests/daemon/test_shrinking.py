@@ -68,7 +68,8 @@ async def test_a_repack_evicts_within_its_budget_and_buys_nothing_afterwards(san
     assert not logged(daemon, "failed")
 
 
-@pytest.mark.parametrize("version", sample(["v0.60.2", "v0.61.2", "v0.61.3", "v0.62.1"], quick=[0, 3]))
+@pytest.mark.or_virtual
+@pytest.mark.parametrize("version", sample(["v0.60.2", "v0.61.2", "v0.61.3", "v0.62.1"], quick=[3]))
 async def test_each_release_of_mcm_deletes_the_named_machine(sandbox, start_daemon, version):
     await sandbox.set_mcm_version(version)
     _, victim = await home_and_victim(sandbox)
@@ -230,6 +231,8 @@ async def test_a_grace_limit_of_zero_leaves_each_pod_its_own_grace_period(sandbo
     assert (grace, resizes(sandbox)) == (900, [])
 
 
+@pytest.mark.or_virtual
+@pytest.mark.exhaustive
 async def test_idle_nodes_that_wait_for_mcm_serve_the_load_that_returns_in_a_stock_out(sandbox, start_daemon):
     nodes = await node_names(sandbox, "p", 6, surge=1)
     await sandbox.set_fault("p", "slow-delete=1h,stock-out")
@@ -242,7 +245,10 @@ async def test_idle_nodes_that_wait_for_mcm_serve_the_load_that_returns_in_a_sto
     assert resizes(sandbox) == [("p", 6, 5), ("p", 5, 4)]
 
 
-@pytest.mark.parametrize("delay", ["300ms", "1h"], ids=["while its deletion is delayed", "just after the taint"])
+@pytest.mark.or_virtual
+@pytest.mark.parametrize(
+    "delay", sample(["300ms", "1h"], quick=[0]), ids=["while its deletion is delayed", "just after the taint"]
+)
 async def test_a_tainted_idle_node_is_given_back_to_a_pending_pod(sandbox, start_daemon, delay):
     _, victim = await home_and_victim(sandbox)
     await annotate_node(sandbox, victim, {f"delay-deletion.{CA_PREFIX}backup": "true"})

@@ -10,7 +10,7 @@ from autoscaler.providers.mcm.kinds import GARDENER_STARTUP_TAINT
 from autoscaler.sandbox import builders
 from autoscaler.sandbox.faults import Faults, parse_faults
 from autoscaler.sandbox.mcm.terms import MACHINE_LABEL, PRIORITY, STAMP, TRIGGER, expiry_of, now, phase_of
-from tests.support import eventually, name_of, settled
+from tests.support import eventually, name_of, sample, settled
 
 
 async def phases(sandbox, *wanted, pool="p"):
@@ -81,14 +81,18 @@ async def test_a_stock_out_covers_one_type_in_one_zone(sandbox):
     await phases(sandbox, "CrashLoopBackOff", pool="twin")
 
 
+@pytest.mark.or_virtual
 @pytest.mark.parametrize(
     ("fault", "code", "running"),
-    [
-        ("quota=1", "ResourceExhausted", 1),
-        ("internal", "Internal", 0),
-        ("unauthenticated", "Unauthenticated", 0),
-        ("init-error", "Uninitialized", 0),
-    ],
+    sample(
+        [
+            ("quota=1", "ResourceExhausted", 1),
+            ("internal", "Internal", 0),
+            ("unauthenticated", "Unauthenticated", 0),
+            ("init-error", "Uninitialized", 0),
+        ],
+        quick=[0],
+    ),
 )
 async def test_cloud_errors_carry_their_codes(sandbox, fault, code, running):
     await sandbox.add_pool("p", replicas=2, fault=fault)
@@ -168,7 +172,8 @@ async def test_a_drain_respects_budgets_until_its_timeout(sandbox):
     assert set((await sandbox.pool("p"))["status"]) == {"conditions", "observedGeneration"}
 
 
-@pytest.mark.parametrize(("version", "phase"), [("v0.60.2", "Unknown"), ("v0.62.1", "Running")])
+@pytest.mark.or_virtual
+@pytest.mark.parametrize(("version", "phase"), sample([("v0.60.2", "Unknown"), ("v0.62.1", "Running")], quick=[1]))
 async def test_newer_releases_replace_the_machine_of_a_deleted_node(sandbox, version, phase):
     await sandbox.set_mcm_version(version)
     await sandbox.add_pool("p", replicas=1)

@@ -32,6 +32,7 @@ async def remove_the_younger_of_two(sandbox, version, entry, stamp=NOW, surge=1)
     await eventually(lambda: [name_of(m) for m in sandbox.machines() if phase_of(m) != "Terminating"] == [survivor])
 
 
+@pytest.mark.or_virtual
 @pytest.mark.parametrize(
     ("version", "entry", "stamp", "share", "extra"),
     sample(
@@ -42,7 +43,7 @@ async def remove_the_younger_of_two(sandbox, version, entry, stamp=NOW, surge=1)
             ("v0.62.1", "{}~" + NOW, NOW, 0, 0),
             ("v0.62.1", "{}~" + NOW, EARLIER, 1, 0),
         ],
-        quick=[0, 3],
+        quick=[0],
     ),
     ids=lambda value: str(value).replace(NOW, "T").replace(EARLIER, "earlier"),
 )
@@ -63,7 +64,8 @@ async def test_by_default_the_first_removal_makes_one_and_the_second_does_not(sa
     assert sandbox.world.races == 2
 
 
-@pytest.mark.parametrize(("share", "freezes"), [(1, ["p"]), (0, [])])
+@pytest.mark.or_virtual
+@pytest.mark.parametrize(("share", "freezes"), sample([(1, ["p"]), (0, [])], quick=[0]))
 async def test_a_throw_away_machine_counts_towards_a_freeze(sandbox, share, freezes):
     sandbox.timing.early_deletion = share
     await remove_the_younger_of_two(sandbox, "v0.62.1", "{}~" + NOW, surge=0)
@@ -86,7 +88,8 @@ async def freeze(sandbox, fault=""):
     assert is_frozen(only_set(sandbox))
 
 
-@pytest.mark.parametrize("lifted_by", ["the next minute", "a machine of another pool"])
+@pytest.mark.or_virtual
+@pytest.mark.parametrize("lifted_by", sample(["the next minute", "a machine of another pool"], quick=[0]))
 async def test_a_freeze_outlasts_its_cause(sandbox, lifted_by):
     await freeze(sandbox)
     await sandbox.set_fault("p", "")

@@ -48,6 +48,7 @@ async def test_a_bare_decrement_takes_the_oldest_machine_whatever_runs_on_it(san
     assert [(resize.before, resize.after) for resize in sandbox.history.resizes] == [(1, 3), (3, 2)]
 
 
+@pytest.mark.or_virtual
 @pytest.mark.parametrize(
     ("version", "entry", "hits"),
     sample(
@@ -64,7 +65,7 @@ async def test_a_bare_decrement_takes_the_oldest_machine_whatever_runs_on_it(san
             ("v0.62.1", "{}~" + NOW + "~" + NOW, False),
             ("v0.62.1", "ghost, {}", False),
         ],
-        quick=[2, 4, 7],
+        quick=[7],
     ),
     ids=lambda value: str(value).replace(NOW, "T"),
 )
@@ -79,6 +80,7 @@ async def test_an_entry_that_the_release_cannot_read_costs_the_oldest_machine(sa
     assert (TRIGGER in annotations_of(await sandbox.pool("p"))) == (version == "v0.55.1")
 
 
+@pytest.mark.or_virtual
 @pytest.mark.parametrize(
     ("version", "entry", "stamp", "goes"),
     sample(
@@ -89,7 +91,7 @@ async def test_an_entry_that_the_release_cannot_read_costs_the_oldest_machine(sa
             ("v0.62.1", "{}~" + NOW, NOW, True),
             ("v0.62.1", "{}~" + NOW, EARLIER, False),
         ],
-        quick=[1, 4],
+        quick=[4],
     ),
     ids=lambda value: str(value).replace(NOW, "T").replace(EARLIER, "earlier"),
 )
@@ -152,7 +154,8 @@ async def test_machines_in_trouble_go_before_running_ones(sandbox):
     assert [record.phase for record in sandbox.history.deleted] == ["CrashLoopBackOff", "Pending"]
 
 
-@pytest.mark.parametrize(("version", "waits"), [("v0.61.2", True), ("v0.62.1", False)])
+@pytest.mark.or_virtual
+@pytest.mark.parametrize(("version", "waits"), sample([("v0.61.2", True), ("v0.62.1", False)], quick=[1]))
 async def test_a_machine_deleted_without_a_decrement_is_replaced(sandbox, version, waits):
     _, victim, _ = await three_machines(sandbox, version)
     await sandbox.set_fault("p", "slow-delete=1h")
