@@ -1,19 +1,18 @@
 """Everything that a controller can ask to be done. Only an executor writes to a cluster."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import ClassVar, Protocol
 
-from autoscaler.controllers.drains import Drain
-from autoscaler.kube.client import lacks_permission
-from autoscaler.model.errors import ClusterError
+from autoscaler.controllers.answers import Answer, require_if_permitted
+from autoscaler.kube.writes import for_each
 from autoscaler.model.kinds import Obj
-from autoscaler.model.plan import Purchase
+from autoscaler.model.plan import Purchase, Removal
 from autoscaler.model.pods import Pod
 from autoscaler.model.pools import Pool
-from autoscaler.providers.protocol import Confirm, Refused
+from autoscaler.providers.protocol import Confirm
 from autoscaler.providers.state import PoolState, Replacement
 from autoscaler.runtime.journal import Event
 
@@ -64,9 +63,8 @@ class ForceDeletion(Command):
 
 
 @dataclass(frozen=True)
-class StartDrain(Command):
-    drain: Drain
-    next_in_line: set[str]
+class SettleOrders(Command):
+    """Find out what came of the purchases whose answer never came, and see to it that none of them lands later."""
 
 
 @dataclass(frozen=True)
@@ -75,15 +73,16 @@ class Evict(Command):
     plan: str
     pod: Pod
     grace_period: int
+    only_if_unchanged: bool = False
+    """Whether it holds the pod's resource version. It always holds its UID."""
 
 
 @dataclass(frozen=True)
 class Detach(Command):
-    """Have the pod's ReplicaSet let go of it, and so make its successor."""
+    """Have the pod's ReplicaSet let go of it, and so make its successor. It fails if the pod has changed."""
 
     feature = _SURGING
     pod: Pod
-    dry_run: bool = False
 
 
 @dataclass(frozen=True)
@@ -98,6 +97,15 @@ class DeleteMachine(Command):
     pool: Pool
     machine: str
     confirm: Confirm
+    then: Event
+
+
+@dataclass(frozen=True)
+class CallOffDeletion(Command):
+    """After a deletion whose answer never came: see to it that it cannot land later, and find out whether it has."""
+
+    feature = _REMOVING
+    removal: Removal
 
 
 @dataclass(frozen=True)
@@ -106,7 +114,8 @@ class NodeMarks:
 
     pool: str
     taints: frozenset[str]
-    unneeded_since: str | None
+    unneeded_since: str | None = None
+    moving: str | None = None
 
 
 @dataclass(frozen=True)
@@ -160,12 +169,12 @@ class UnrankNodes(Command):
 
 @dataclass(frozen=True)
 class Admit(Command):
-    """Add the toleration of a hold. Without an event to record, it is a dry run."""
+    """Add the toleration of a hold."""
 
     feature = "the exact hand-over"
     pod: Pod
     hold: str
-    then: Event | None = None
+    then: Event
 
 
 @dataclass(frozen=True)
@@ -187,7 +196,7 @@ class AnnotateMachine(Command):
 
 @dataclass(frozen=True)
 class Nominate(Command):
-    """Raises Refused if the pod has changed. An empty `node` clears the nomination."""
+    """The answer is no if the pod has changed. An empty `node` clears the nomination."""
 
     feature = _NOMINATING
     pod: Pod
@@ -211,23 +220,17 @@ class SetConditions(Command):
 
 
 class Executor(Protocol):
-    async def execute(self, command: Command) -> None:
-        """Returns once the cache shows the result. Raises Refused if the command is outdated, or ClusterError."""
+    async def execute(self, command: Command) -> Answer[object]:
+        """After a yes, the cache or the ledger shows the result. A command that is outdated gets a no."""
 
 
-async def if_permitted(executor: Executor, command: Command) -> bool:
-    """False if a permission is missing. The executor has reported that, and other commands may still be allowed."""
-    try:
-        await executor.execute(command)
-    except ClusterError as error:
-        if lacks_permission(error):
-            return False
-        raise
-    return True
+async def execute_if_permitted(executor: Executor, commands: Iterable[Command]) -> None:
+    """A few at a time. Raises unless each was carried out or lacked a permission."""
+    require_if_permitted(*await for_each(commands, executor.execute))
 
 
 async def finish_in_time(work: Awaitable[object]) -> None:
     """For a leader that stops. What it cannot do at once, or without the Lease, is left to the next one."""
-    with suppress(ClusterError, Refused, TimeoutError):
+    with suppress(TimeoutError):
         async with asyncio.timeout(_STOP_TIME):
             await work

@@ -4,17 +4,17 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
-from autoscaler.controllers.drains import Drains
+from autoscaler.controllers.disruption.drains import DrainsView
 from autoscaler.controllers.index import ClusterIndex
 from autoscaler.kube.cache import Change, ClusterCache
 from autoscaler.model import kinds
 from autoscaler.model.clock import Clock
 from autoscaler.model.nodes import Node
-from autoscaler.model.options import Options
 from autoscaler.model.pods import Pod
 from autoscaler.model.pools import MachineState
 from autoscaler.planning.planner import Destination
 from autoscaler.providers.protocol import DaemonProvider
+from autoscaler.runtime.current import CurrentSettings
 from autoscaler.runtime.journal import Journal, Landed, Planned
 from autoscaler.runtime.plans import LatestPlans
 
@@ -30,9 +30,9 @@ class Destinations:
     index: ClusterIndex
     provider: DaemonProvider
     plans: LatestPlans
-    drains: Drains
+    drains: DrainsView
     journal: Journal
-    options: Options
+    settings: CurrentSettings
 
     _planned: Planned | None = None
     _on_node: dict[str, Sequence[str]] = field(default_factory=dict)
@@ -46,7 +46,7 @@ class Destinations:
         """The Node of each pending pod that has one."""
         self._refresh()
         nodes, pending = self.cache.live.nodes, self.index.unschedulable
-        places = {key: name for name, keys in self._on_node.items() for key in keys} | self.drains.destinations()
+        places = {key: name for name, keys in self._on_node.items() for key in keys} | self.drains().destinations()
         return {key: name for key, name in places.items() if key in pending and name in nodes}
 
     def without_node(self) -> list[str]:
@@ -68,7 +68,7 @@ class Destinations:
     def has_started(self, node: Node) -> bool:
         """Whether it is ready and has lost its startup taints. Unlike `is_upcoming`, this waits for no plan."""
         pool, _ = self.provider.inventory().by_node.get(node.name, (None, None))
-        keys = (*self.options.startup_taints, *(pool.startup_taints if pool else ()))
+        keys = (*self.settings.options.startup_taints, *(pool.startup_taints if pool else ()))
         return node.ready and not any(
             self.cache.live.conventions.is_startup_taint(taint, keys) for taint in node.taints
         )

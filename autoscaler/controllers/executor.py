@@ -2,25 +2,28 @@
 
 import asyncio
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import singledispatchmethod
 
 import structlog
+from msgspec.structs import replace
 
 from autoscaler.controllers import commands
-from autoscaler.controllers.drains import Drains
+from autoscaler.controllers.answers import Answer, No, Yes, ask
+from autoscaler.controllers.disruption.ledger import Deletion, Detachment, Eviction, Ledger, Order
 from autoscaler.kube.cache import ClusterCache
-from autoscaler.kube.client import Client, lacks_permission
+from autoscaler.kube.client import Client
 from autoscaler.kube.pod_writes import PodStatusWriter, add_toleration, detach, reattach
 from autoscaler.kube.sources import Source
 from autoscaler.kube.writes import annotate, edit_node, edit_together, for_each, hold, release, set_taints, unrank
 from autoscaler.model import kinds, marks
 from autoscaler.model.clock import Clock
-from autoscaler.model.errors import ClusterError
 from autoscaler.model.kinds import Obj
-from autoscaler.providers.protocol import DaemonProvider, Refused
+from autoscaler.model.pools import Pool
+from autoscaler.providers.protocol import Confirm, DaemonProvider, Refused
 from autoscaler.runtime.health import Features
-from autoscaler.runtime.journal import Bought, Detached, Evicted, Held, Journal, Reattached, Released, Withdrawn
+from autoscaler.runtime.journal import Bought, Detached, Event, Evicted, Held, Journal, Reattached, Released, Withdrawn
 
 _log = structlog.get_logger()
 
@@ -28,8 +31,9 @@ _log = structlog.get_logger()
 class RecordingExecutor:
     """Recommend-only mode. The controllers are the same, and publish the same plans."""
 
-    async def execute(self, command: commands.Command) -> None:
+    async def execute(self, command: commands.Command) -> Answer[object]:
         _log.debug("not executed", command=type(command).__name__)
+        return Yes(None)
 
 
 @dataclass(eq=False)
@@ -39,26 +43,25 @@ class ClusterExecutor:
     """Its writes, like the provider's, fail unless this replica leads."""
     cache: ClusterCache
     provider: DaemonProvider
-    drains: Drains
+    ledger: Ledger
     journal: Journal
     features: Features
     _resizing: defaultdict[str, asyncio.Lock] = field(default_factory=lambda: defaultdict(asyncio.Lock))
     """By pool. Held from checking its size until the new size shows in the cache."""
-    _buying: list[commands.Buy] = field(default_factory=list)
+    _settling: asyncio.Lock = field(default_factory=asyncio.Lock)
 
     def __post_init__(self) -> None:
         self._statuses = PodStatusWriter(self.target)
 
-    async def execute(self, command: commands.Command) -> None:
+    async def execute(self, command: commands.Command) -> Answer[object]:
         if command.needs_fresh_cache and (problems := self.cache.problems()):
-            raise Refused(f"the cache is stale: {next(iter(problems.values()))}")
-        try:
-            await self._apply(command)
-        except ClusterError as error:
-            if lacks_permission(error):
-                self.features.disable(command.feature, error, type(command).__name__)
-            raise
-        self.features.enable(command.feature, type(command).__name__)
+            return No(Refused(f"the cache is stale: {next(iter(problems.values()))}"))
+        answer = await ask(self._apply(command))
+        if isinstance(answer, Yes):
+            self.features.enable(command.feature, type(command).__name__)
+        elif isinstance(answer, No) and answer.lacks_permission:
+            self.features.disable(command.feature, answer.error, type(command).__name__)
+        return answer
 
     @singledispatchmethod
     async def _apply(self, command: commands.Command) -> None:
@@ -66,20 +69,37 @@ class ClusterExecutor:
 
     @_apply.register
     async def _buy(self, buy: commands.Buy) -> None:
-        async with self._resizing[buy.pool.name]:
-            under_way = sum(len(other.purchases) for other in self._buying if other.plan != buy.plan)
-            if sum(pool.size for pool in self.provider.inventory().pools.values()) + under_way > buy.total_size:
-                raise Refused(f"a pool has grown since plan {buy.plan}")
-            self._buying.append(buy)
-            try:
-                await self.provider.provision(buy.pool, buy.purchases, buy.plan, replacement=buy.replacement)
-            finally:
-                self._buying.remove(buy)
         purposes = {purchase.purpose for purchase in buy.purchases}
         purpose = "pods" if "pods" in purposes else purposes.pop()
-        self.journal.record(
-            Bought(plan=buy.plan, pool=buy.pool, count=len(buy.purchases), purpose=purpose, pods=buy.pods)
-        )
+        bought = Bought(plan=buy.plan, pool=buy.pool, count=len(buy.purchases), purpose=purpose, pods=buy.pods)
+        await self._settle(of_earlier_leader=True)
+        async with self._resizing[buy.pool.name]:
+            unknown = self.ledger.unknown_orders(with_those_being_sent=True)
+            not_shown = sum(order.count for order in unknown if order.plan != buy.plan)
+            if sum(pool.size for pool in self.provider.inventory().pools.values()) + not_shown > buy.total_size:
+                raise Refused(f"a pool has grown since plan {buy.plan}")
+            request = self.provider.provision(buy.pool, buy.purchases, buy.plan, replacement=buy.replacement)
+            await self.ledger.send(Order(buy.pool.name, buy.plan, len(buy.purchases)), request, bought)
+
+    @_apply.register
+    async def _settle_orders(self, _: commands.SettleOrders) -> None:
+        await self._settle(of_earlier_leader=False)
+
+    async def _settle(self, *, of_earlier_leader: bool) -> None:
+        """A purchase holds the version of its pool. Once we have changed that, it has landed or never will."""
+
+        async def settle(order: Order) -> None:
+            # A pool that the provider leaves alone has not been bought from.
+            with suppress(Refused):
+                await self.provider.update_state(order.pool, lambda state: replace(state, epoch=state.epoch + 1))
+            self.ledger.settle(order, was_made=False)
+
+        def unknown() -> list[Order]:
+            return [order for order in self.ledger.unknown_orders() if order.is_inherited == of_earlier_leader]
+
+        if unknown():
+            async with self._settling:
+                await for_each(unknown(), settle)
 
     @_apply.register
     async def _update_state(self, update: commands.UpdateState) -> None:
@@ -88,48 +108,49 @@ class ClusterExecutor:
             self.journal.record(update.then)
 
     @_apply.register
-    async def _withdraw(self, withdraw: commands.Withdraw) -> None:
-        async with self._resizing[withdraw.pool.name]:
-            self._check_deletion_slots(withdraw.pool.name, len(withdraw.machines))
-            await self.provider.deprovision(
-                withdraw.pool, withdraw.machines, withdrawing=True, confirm=withdraw.confirm
-            )
-        self.journal.record(Withdrawn(pool=withdraw.pool, machines=withdraw.machines))
+    async def _withdraw(self, it: commands.Withdraw) -> None:
+        withdrawn = Withdrawn(pool=it.pool, machines=it.machines)
+        await self._delete(it.pool, it.machines, it.confirm, withdrawn, withdrawing=True)
 
     @_apply.register
-    async def _delete_machine(self, delete: commands.DeleteMachine) -> None:
-        async with self._resizing[delete.pool.name]:
-            self._check_deletion_slots(delete.pool.name, 1)
-            await self.provider.deprovision(delete.pool, [delete.machine], confirm=delete.confirm)
+    async def _delete_machine(self, it: commands.DeleteMachine) -> None:
+        await self._delete(it.pool, [it.machine], it.confirm, it.then, withdrawing=False)
 
-    def _check_deletion_slots(self, pool: str, needed: int) -> None:
-        status = self.provider.inventory().status.get(pool)
-        if status is None or status.deletion_slots < needed:
-            raise Refused(f"other machines of pool {pool} are still being deleted")
+    async def _delete(self, pool: Pool, names: list[str], confirm: Confirm, event: Event, *, withdrawing: bool) -> None:
+        async with self._resizing[pool.name]:
+            earlier = (write for write in self.ledger.outcomes() if isinstance(write, Deletion))
+            going = {*names, *(name for write in earlier if write.pool == pool.name for name in write.machines)}
+            status = self.provider.inventory().status.get(pool.name)
+            if status is None or status.deletion_slots < len(going):
+                raise Refused(f"other machines of pool {pool.name} are still being deleted")
+            request = self.provider.deprovision(pool, names, withdrawing=withdrawing, confirm=confirm)
+            await self.ledger.send(Deletion(pool.name, tuple(names)), request, event)
+
+    @_apply.register
+    async def _call_off_deletion(self, it: commands.CallOffDeletion) -> None:
+        too_late = await self.provider.cancel_deletions([it.removal.pool])
+        self.ledger.settle(Deletion(it.removal.pool, (it.removal.machine,)), was_made=it.removal.node in too_late)
 
     @_apply.register
     async def _force_deletion(self, force: commands.ForceDeletion) -> None:
         await self.provider.force_deletion(force.pool.name)
 
     @_apply.register
-    async def _start_drain(self, start: commands.StartDrain) -> None:
-        self.drains.add(start.drain)
-        self.drains.next_in_line |= start.next_in_line
-        self.journal.record(start.drain.progress())
-
-    @_apply.register
-    async def _evict(self, evict: commands.Evict) -> None:
-        pod = evict.pod
-        await self.target.evict(pod.template.namespace, pod.name, uid=pod.uid, grace_period=evict.grace_period)
-        if not pod.template.is_daemon:
-            self.journal.record(Evicted(plan=evict.plan, pod=pod))
+    async def _evict(self, it: commands.Evict) -> None:
+        pod = it.pod
+        request = self.target.evict(
+            pod.template.namespace,
+            pod.name,
+            uid=pod.uid,
+            resource_version=pod.resource_version if it.only_if_unchanged else "",
+            grace_period=it.grace_period,
+        )
+        event = None if pod.template.is_daemon else Evicted(plan=it.plan, pod=pod)
+        await self.ledger.send(Eviction.of(pod), request, event)
 
     @_apply.register
     async def _detach(self, it: commands.Detach) -> None:
-        written = await detach(self.target, it.pod, dry_run=it.dry_run)
-        if not it.dry_run:
-            self.journal.record(Detached(pod=it.pod))
-            await self.cache.wait_for_write(kinds.POD, written)
+        await self.ledger.send(Detachment.of(it.pod), detach(self.target, it.pod), Detached(pod=it.pod))
 
     @_apply.register
     async def _reattach(self, it: commands.Reattach) -> None:
@@ -146,7 +167,7 @@ class ClusterExecutor:
 
             def edit(node: Obj) -> None:
                 set_taints(node, wanted.taints, wanted.pool, self.clock.now())
-                annotate(node, {marks.UNNEEDED_SINCE: wanted.unneeded_since})
+                annotate(node, {marks.UNNEEDED_SINCE: wanted.unneeded_since, marks.MOVING: wanted.moving})
 
             await self._wait_for_node(await edit_node(self.target, name, edit))
 
@@ -182,8 +203,7 @@ class ClusterExecutor:
 
     @_apply.register
     async def _admit(self, admit: commands.Admit) -> None:
-        written = await add_toleration(self.target, admit.pod, admit.hold, dry_run=not admit.then)
-        if written and admit.then:
+        if written := await add_toleration(self.target, admit.pod, admit.hold):
             self.journal.record(admit.then)
             await self.cache.wait_for_write(kinds.POD, written)
 

@@ -1,8 +1,8 @@
 """Follows the cache change by change, so that no reconcile has to scan all pods."""
 
-from collections import defaultdict
 from collections.abc import Collection, Iterable
 
+from autoscaler.controllers.owners import PodsByOwner
 from autoscaler.kube.cache import Change, ClusterCache
 from autoscaler.model import kinds, marks
 from autoscaler.model.clock import Clock
@@ -20,8 +20,8 @@ class ClusterIndex:
     def __init__(self, clock: Clock, cache: ClusterCache) -> None:
         self.unschedulable: set[str] = set()
         """Pending pods that the cluster's scheduler has refused, or will never look at."""
-        self.workloads: defaultdict[str, set[str]] = defaultdict(set)
-        """By node: its pods, daemons and finished ones aside."""
+        self.workloads: dict[str, set[str]] = {}
+        """By node: its pods, daemons and finished ones aside. A node without any is absent."""
         self.last_used: dict[str, float] = {}
         """When such a pod last came to or left each node. A node that never had one is absent."""
         self.protected_until: dict[str, float] = {}
@@ -34,6 +34,7 @@ class ClusterIndex:
         """The nodes with the held taint."""
         self.ranked: set[str] = set()
         """The nodes with the soft taints that follow it."""
+        self.owned = PodsByOwner(cache.live)
         self._last_tried: dict[str, str] = {}
         """By pending pod: its resource version after the cluster's scheduler last refused it."""
         self._clock, self._cache = clock, cache
@@ -47,6 +48,7 @@ class ClusterIndex:
     def notice(self, change: Change) -> None:
         kind, key, old, new = change
         if kind is kinds.POD and isinstance(old, Pod | None) and isinstance(new, Pod | None):
+            self.owned.notice(old, new)
             self._pod_changed(key, old, new)
         elif kind is kinds.NODE and isinstance(new, Node | None):
             self._node_changed(key, new)
@@ -146,7 +148,7 @@ class ClusterIndex:
         if pod.node in self._cache.live.nodes or not (pod.deleted or pod.is_finished):
             self.last_used[pod.node] = self._clock.now()
         if not pod.is_finished:
-            self.workloads[pod.node].add(pod.key)
+            self.workloads.setdefault(pod.node, set()).add(pod.key)
         if seconds := pod.template.annotated_duration(DO_NOT_DISRUPT):
             self.protected_until[pod.key] = (pod.started or pod.created) + seconds
 

@@ -1,13 +1,14 @@
 """The settings that apply now: the flags, with the price file as it is now, and the cluster's ConfigMap over both.
 
-A change takes effect in place, so that drains, hand-overs and timers go on. A standby follows it too, and so has the
-last good settings when it takes over.
+Controllers read them anew at each use, so drains, hand-overs and timers go on. A standby follows them too, and so
+has the last good settings when it takes over.
 """
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from autoscaler.inputs.prices import PriceFile
@@ -30,7 +31,7 @@ class LiveSettings:
         self._overrides = Overrides()
         self._refusals: dict[str, list[str]] = {}
         """By source."""
-        self._followers: list[Callable[[], None]] = []
+        self._followers: list[Callable[[Options], None]] = []
 
     @asynccontextmanager
     async def watching(self) -> AsyncIterator[None]:
@@ -44,24 +45,11 @@ class LiveSettings:
             following.cancel()
             unsubscribe()
 
-    @contextmanager
-    def applied_to(self, parts: Sequence[object], reconfigure: Callable[[Options], None]) -> Iterator[None]:
-        """Keeps each attribute of these parts up to date that holds Options or a Timing."""
-
-        def follow() -> None:
-            current = {Options: self.options, Timing: self.timing}
-            for attributes in map(vars, parts):
-                attributes.update(
-                    {name: current[type(old)] for name, old in attributes.items() if type(old) in current}
-                )
-            reconfigure(self.options)
-
-        follow()
-        self._followers.append(follow)
-        try:
-            yield
-        finally:
-            self._followers.remove(follow)
+    def subscribe(self, reconfigure: Callable[[Options], None]) -> Callable[[], None]:
+        """For a part that keeps its own copy. It is called now, and after each change. Returns what unsubscribes."""
+        reconfigure(self.options)
+        self._followers.append(reconfigure)
+        return partial(self._followers.remove, reconfigure)
 
     def refusals(self) -> list[SettingsRefused]:
         """Those that still hold."""
@@ -100,8 +88,8 @@ class LiveSettings:
         options, timing, notes = self._overrides.apply(*self._flags)
         if (options, timing) != (self.options, self.timing):
             self.options, self.timing = options, timing
-            for follow in self._followers:
-                follow()
+            for reconfigure in self._followers:
+                reconfigure(options)
             self._journal.record(Reconfigured(source))
             self._cache.tell(Change(kinds.SETTINGS_MAP, SETTINGS_CONFIG_MAP, None, None))  # That calls for a new plan.
         return notes

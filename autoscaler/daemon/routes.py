@@ -7,7 +7,7 @@ import msgspec
 from aiohttp import web
 from prometheus_client import generate_latest
 
-from autoscaler.controllers.scaledown.controller import ScaleDownController
+from autoscaler.controllers.disruption.controller import DisruptionController
 from autoscaler.controllers.scaleup.controller import ScaleUpController
 from autoscaler.daemon.daemon import Daemon
 from autoscaler.daemon.live_page import LivePage
@@ -20,7 +20,7 @@ from autoscaler.runtime.journal import Planned
 from autoscaler.settings.exported import export
 
 PLAN_LIFETIME = 60.0
-_PLANNING = (ScaleUpController.activity, ScaleDownController.activity)
+_PLANNING = (ScaleUpController.activity, DisruptionController.activity)
 _HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
 
 

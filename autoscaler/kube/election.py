@@ -35,6 +35,8 @@ class Election:
         self.identity = f"{_OURS}{socket.gethostname()}_{secrets.token_hex(4)}"
         self.holder = ""
         """Who held the Lease when we last looked."""
+        self.has_predecessor = False
+        """Whether anybody had held it before we last won it. Their last writes may still be on their way."""
         self._client, self._settings, self._clock = client, settings, clock
         self._lease: Obj = {}
         self._seen_at = 0.0
@@ -128,6 +130,7 @@ class Election:
             self._renewed = (-math.inf, -math.inf)
             if self._is_held():
                 return
+        self.has_predecessor = bool(self._lease)
         await self._write()
 
     async def _write(self) -> bool:

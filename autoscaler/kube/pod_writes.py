@@ -1,5 +1,7 @@
 """Our writes to Pods. A toleration or a label needs `patch` on pods, the rest only cluster-autoscaler's role."""
 
+from contextlib import suppress
+
 from autoscaler.kube.client import ApiError, Client, lacks_permission
 from autoscaler.model import marks
 from autoscaler.model.kinds import POD, Obj, get_path
@@ -9,11 +11,6 @@ from autoscaler.model.times import format_time
 JSON_PATCH = "application/json-patch+json"
 # A toleration cannot be removed, so retries add only so many.
 _MOST_TOLERATIONS = 6
-
-
-def is_refusal(error: ApiError) -> bool:
-    """Whether the authorizer or an admission rule said no. A webhook that is down gives status 500."""
-    return error.status in (400, 403, 422, 500)
 
 
 async def add_toleration(client: Client, pod: Pod, hold: str, *, dry_run: bool = False) -> Obj | None:
@@ -38,21 +35,30 @@ async def add_toleration(client: Client, pod: Pod, hold: str, *, dry_run: bool =
 
 async def detach(client: Client, pod: Pod, *, dry_run: bool = False) -> Obj:
     """Take off the label by which its ReplicaSet owns the pod, and record it in the same write."""
-    meta = {
+    meta: Obj = {
+        "uid": pod.uid,
         "labels": {marks.TEMPLATE_HASH: None},
         "annotations": {marks.DETACHED: pod.template.labels[marks.TEMPLATE_HASH]},
     }
+    if not dry_run:
+        meta["resourceVersion"] = pod.resource_version
     path, params = POD.path(pod.template.namespace, pod.name), {"dryRun": "All" if dry_run else None}
-    return await client.request("PATCH", path, {"metadata": {"uid": pod.uid, **meta}}, params=params)
+    return await client.request("PATCH", path, {"metadata": meta}, params=params)
 
 
 async def reattach(client: Client, pod: Pod) -> Obj | None:
-    """None if the pod is gone."""
-    meta = {
-        "labels": {marks.TEMPLATE_HASH: pod.template.annotations[marks.DETACHED]},
-        "annotations": {marks.DETACHED: None},
-    }
+    """None if the pod is gone, ending or attached by now. It reads the pod first, and fails if that changes again."""
     try:
+        now = (await client.get(POD, pod.template.namespace, pod.name))["metadata"]
+        label = get_path(now, "annotations", marks.DETACHED)
+        if now["uid"] != pod.uid or "deletionTimestamp" in now or label is None:
+            return None
+        meta = {
+            "uid": pod.uid,
+            "resourceVersion": now["resourceVersion"],
+            "labels": {marks.TEMPLATE_HASH: label},
+            "annotations": {marks.DETACHED: None},
+        }
         return await client.patch(POD, pod.template.namespace, pod.name, {"metadata": meta})
     except ApiError as error:
         if error.status == 404:
@@ -71,13 +77,10 @@ class PodStatusWriter:
 
     async def retry(self, pod: Pod, now: float, *, by_toleration: bool) -> None:
         """Up to Kubernetes 1.31 any change earns a pod a new try. Later only a toleration does, of any value."""
-        try:
-            if by_toleration and len(pod.tolerated_holds) < _MOST_TOLERATIONS:
+        if by_toleration and len(pod.tolerated_holds) < _MOST_TOLERATIONS:
+            with suppress(ApiError):  # Whatever became of it, the annotation can do no harm on top.
                 await add_toleration(self._client, pod, f"retry-{int(now)}")
                 return
-        except ApiError as error:
-            if not is_refusal(error):
-                raise
         await self._write(pod.key, {"annotations": {marks.RETRIED: format_time(now)}}, {})
 
     async def _write(self, key: str, meta: Obj, status: Obj) -> Obj | None:

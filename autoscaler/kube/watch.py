@@ -64,6 +64,11 @@ class Watch:
         self._deadline: asyncio.Timeout | None = None
 
     @property
+    def version(self) -> int:
+        """The resource version up to which the callbacks have seen everything."""
+        return int(self._version or 0)
+
+    @property
     def stale_for(self) -> float:
         """0 while the watch is healthy, else the seconds since the server was last heard."""
         return _now() - self._heard if self.problem else 0.0
@@ -83,7 +88,7 @@ class Watch:
     async def caught_up(self, resource_version: str, timeout: float = 30.0) -> None:
         """Return once the callbacks have seen everything up to that version."""
         give_up = _now() + timeout
-        while int(self._version or 0) < int(resource_version):
+        while self.version < int(resource_version):
             if (left := give_up - _now()) <= 0:
                 raise ClusterError(f"the watch of {self.source.kind.plural} has not shown a write in {timeout:.0f} s")
             self._progress.clear()

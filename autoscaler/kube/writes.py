@@ -45,11 +45,11 @@ async def for_each(
         for _ in range(min(at_once, len(queue))):
             tasks.create_task(work())
     if errors:
-        raise _as_one(errors)
+        raise as_one(errors)
     return results
 
 
-def _as_one(errors: Sequence[Exception]) -> Exception:
+def as_one(errors: Sequence[Exception]) -> Exception:
     if len(errors) == 1:
         return errors[0]
     failed_requests = [error for error in errors if isinstance(error, ClusterError)]

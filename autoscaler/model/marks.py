@@ -27,6 +27,8 @@ AWAITING_PODS = PREFIX + "awaiting-pods"
 """On a new Node until it has had a pod. Nominations to such a node are ours, since it holds nothing to preempt."""
 UNNEEDED_SINCE = PREFIX + "unneeded-since"
 """On a Node whose timer is running, so that a new leader need not start it again."""
+MOVING = PREFIX + "moving"
+"""On a Node whose pods are being moved: their controllers, so that a new leader knows whose successors to wait for."""
 RETRIED = PREFIX + "retried"
 """On a pending Pod: when we last changed it to make the scheduler try it again."""
 TEMPLATE_HASH = "pod-template-hash"
@@ -38,4 +40,4 @@ PLAN = PREFIX + "plan"
 POOL_STATE = PREFIX + "state"
 """On the provider's object for a pool: its PoolState."""
 
-NODE_ANNOTATIONS = (AWAITING_PODS, TAINTED, UNNEEDED_SINCE, PLAN)
+NODE_ANNOTATIONS = (AWAITING_PODS, TAINTED, UNNEEDED_SINCE, MOVING, PLAN)

@@ -12,13 +12,13 @@ from autoscaler.model.clock import NEVER, Clock
 from autoscaler.model.errors import ClusterError
 from autoscaler.model.kinds import EVENT, Obj
 from autoscaler.model.marks import PLAN
-from autoscaler.model.options import Options
 from autoscaler.model.pods import Pod
 from autoscaler.model.reasons import Code, Reason
 from autoscaler.model.snapshot import SETTINGS_CONFIG_MAP
 from autoscaler.model.times import format_time
 from autoscaler.model.words import count as count_of
 from autoscaler.runtime import journal
+from autoscaler.runtime.current import CurrentSettings
 from autoscaler.runtime.health import Features
 from autoscaler.runtime.runner import Controller
 
@@ -40,10 +40,10 @@ class EventWriter(Controller):
     activity = "events"
 
     def __init__(
-        self, clock: Clock, target: Client, features: Features, status_config_map: str, options: Options
+        self, clock: Clock, target: Client, features: Features, status_config_map: str, settings: CurrentSettings
     ) -> None:
         self._clock, self._target, self._features = clock, target, features
-        self._narrator, self._options = _Narrator(clock, status_config_map), options
+        self._narrator, self._settings = _Narrator(clock, status_config_map), settings
         self._queue: deque[Obj] = deque(maxlen=_MOST_QUEUED)
         self._is_failing = False
 
@@ -51,7 +51,7 @@ class EventWriter(Controller):
         if isinstance(event, Change):
             return
         plan = event.plan.id if isinstance(event, journal.Planned) else getattr(event, "plan", "")
-        for about, reason, message in self._narrator.notes(event, self._options.max_nodes_total):
+        for about, reason, message in self._narrator.notes(event, self._settings.options.max_nodes_total):
             if about.get("name"):
                 self._queue.append(_event(about, reason, message, plan, format_time(self._clock.now())))
                 self.trigger.fire_in(_PAUSE)

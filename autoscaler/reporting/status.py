@@ -16,6 +16,7 @@ from autoscaler.model.pools import Pool
 from autoscaler.model.times import format_time
 from autoscaler.reporting.node_counts import count_nodes, is_healthy, shows_backoff
 from autoscaler.runtime import journal
+from autoscaler.runtime.current import CurrentSettings
 from autoscaler.runtime.health import CLUSTER_UNHEALTHY, Brakes, Features
 from autoscaler.runtime.journal import Planned
 from autoscaler.runtime.plans import LatestPlans
@@ -43,7 +44,7 @@ class StatusWriter(Controller):
     features: Features
     config_map: str
     """`namespace/name`."""
-    options: Options
+    settings: CurrentSettings
     _transitions: Transitions = field(default_factory=dict)
     _written: tuple[Obj, float] | None = None
     _problem: str = ""
@@ -58,7 +59,7 @@ class StatusWriter(Controller):
     async def reconcile(self, now: float) -> float:
         status: Obj = {"autoscalerStatus": "Initializing"}
         if planned := self.plans.published:
-            status = _status(planned, self.brakes.on, self.options, self._transitions, now)
+            status = _status(planned, self.brakes.on, self.settings.options, self._transitions, now)
         if self._written and status == self._written[0] and now < self._written[1] + _HEARTBEAT:
             return self._written[1] + _HEARTBEAT
         try:

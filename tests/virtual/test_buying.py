@@ -6,7 +6,7 @@ from contextlib import AsyncExitStack
 
 import pytest
 
-from autoscaler.controllers.scaledown.price_history import PriceHistory
+from autoscaler.controllers.disruption.price_history import PriceHistory
 from autoscaler.daemon.settings import Settings
 from autoscaler.kube.lease import LeaseSettings
 from autoscaler.model.kinds import PREFIX

@@ -3,17 +3,16 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from autoscaler.controllers.answers import No, Unknown, Yes, require
 from autoscaler.controllers.commands import Admit, Executor
 from autoscaler.controllers.destinations import Destinations
-from autoscaler.controllers.drains import Drains
+from autoscaler.controllers.disruption.drains import DrainsView
 from autoscaler.controllers.gangs import Gangs
 from autoscaler.controllers.index import ClusterIndex
 from autoscaler.kube.cache import Change, ClusterCache
-from autoscaler.kube.client import ApiError, lacks_permission
-from autoscaler.kube.pod_writes import is_refusal
 from autoscaler.kube.writes import for_each
 from autoscaler.model import marks
-from autoscaler.model.clock import NEVER
+from autoscaler.model.clock import NEVER, Clock
 from autoscaler.model.nodes import Node
 from autoscaler.model.pods import Pod
 from autoscaler.model.timing import HandOver
@@ -22,6 +21,10 @@ from autoscaler.providers.protocol import DaemonProvider
 from autoscaler.runtime.journal import Admitted, Event, Journal, NotAdmitted, Planned
 from autoscaler.runtime.plans import LatestPlans
 from autoscaler.runtime.runner import Controller
+
+# While it is not known whether a pod can be admitted, as when a webhook is down, we go on trying for this long. Then it
+# is nominated, which harms nothing even if the toleration was added after all.
+_PATIENCE = 10.0
 
 
 @dataclass(eq=False)
@@ -40,16 +43,20 @@ class Refusals:
 class AdmissionController(Controller):
     activity = "admitting"
 
+    clock: Clock
     cache: ClusterCache
     index: ClusterIndex
     provider: DaemonProvider
     plans: LatestPlans
     destinations: Destinations
-    drains: Drains
+    drains: DrainsView
     gangs: Gangs
     refusals: Refusals
     executor: Executor
     journal: Journal
+
+    _unknown_since: dict[str, float] = field(default_factory=dict)
+    """By the pod's UID."""
 
     def notice(self, event: Change | Event) -> None:
         if isinstance(event, Change) and isinstance(event.old, Node):
@@ -62,23 +69,24 @@ class AdmissionController(Controller):
 
     async def reconcile(self, now: float) -> float:
         if not self.index.held:
-            self.refusals.lacks_permission, self.refusals.uids = False, set()
+            self.refusals.lacks_permission, self.refusals.uids, self._unknown_since = False, set(), {}
             return NEVER
-        refused = [each for each in await for_each(self._decide(), self._admit) if each]
-        if refused:
-            self.journal.record(NotAdmitted(pods=[pod for pod, _ in refused], cause=refused[0][1]))
+        failures = [each for each in await for_each(self._decide(), self._admit) if each]
+        if refused := [(pod, answer) for pod, answer in failures if not self.refusals.can_admit(pod)]:
+            self.journal.record(NotAdmitted(pods=[pod for pod, _ in refused], cause=str(refused[0][1].error)))
+        require(*(answer for pod, answer in failures if self.refusals.can_admit(pod)))
         return NEVER
 
-    def _decide(self) -> Iterator[tuple[Pod, str, str]]:
-        """Each pod with the hold that it should tolerate, and the node if it is planned for one."""
+    def _decide(self) -> Iterator[tuple[str, str, str]]:
+        """Each pod's key with the hold that it should tolerate, and the node if it is planned for one."""
         live, places = self.cache.live, self.destinations.by_pod()
         outranking = {key for key in self._outranking(places) if not gang_of(live.pods[key].template, live)}
         not_now = outranking | self.gangs.waiting_pods()
         for key in outranking:
-            yield live.pods[key], marks.ANY_HOLD, ""
+            yield key, marks.ANY_HOLD, ""
         for key, name in places.items():
             if name in self.index.held and key not in not_now:
-                yield live.pods[key], live.nodes[name].hold, name
+                yield key, live.nodes[name].hold, name
 
     def _outranking(self, places: dict[str, str]) -> set[str]:
         """The pods that could preempt on a held node, if only the taint let them.
@@ -96,15 +104,15 @@ class AdmissionController(Controller):
         unplaced = self.plans.scale_up.plan.unplaced if self.plans.scale_up else {}
         return {
             key
-            for key in self.index.unschedulable - self.drains.successors()
+            for key in self.index.unschedulable - self.drains().successors()
             for priority, made in bought_for.items()
             if (pod := pods[key]).template.priority > priority and not pod.template.is_daemon
             if pod.created > made or key in unplaced
         }
 
-    async def _admit(self, wanted: tuple[Pod, str, str]) -> tuple[Pod, str] | None:
-        """Returns the pod and the cause if it is refused."""
-        (key, hold, node), planned = (wanted[0].key, *wanted[1:]), self.plans.scale_up
+    async def _admit(self, wanted: tuple[str, str, str]) -> tuple[Pod, No | Unknown] | None:
+        """Returns the pod and the answer if that is not yes."""
+        (key, hold, node), planned = wanted, self.plans.scale_up
         pod = self.cache.live.pods.get(key)
         if not (pod and pod.is_pending and self.refusals.can_admit(pod)):
             return None
@@ -113,12 +121,14 @@ class AdmissionController(Controller):
         if pod.is_admitted(hold):
             return None
         admitted = Admitted(plan=planned.plan.id if planned else "", pod=pod, node=node)
-        try:
-            await self.executor.execute(Admit(pod, hold, then=admitted))
-        except ApiError as error:
-            if not is_refusal(error):
-                raise
-            self.refusals.lacks_permission |= lacks_permission(error)
+        answer = await self.executor.execute(Admit(pod, hold, then=admitted))
+        if isinstance(answer, Yes):
+            return None
+        if isinstance(answer, Unknown):
+            now = self.clock.now()
+            if now >= self._unknown_since.setdefault(pod.uid, now) + _PATIENCE:
+                self.refusals.uids.add(pod.uid)
+        elif not answer.is_outdated:
+            self.refusals.lacks_permission |= answer.lacks_permission
             self.refusals.uids.add(pod.uid)
-            return pod, str(error)
-        return None
+        return pod, answer

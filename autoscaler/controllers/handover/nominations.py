@@ -6,23 +6,20 @@ fails to schedule. So it is set as soon as the Node registers, and renewed until
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import partial
 
-from autoscaler.controllers.commands import AnnotateNode, Executor, Nominate, if_permitted
+from autoscaler.controllers.answers import Answer, No, Yes, require_if_permitted
+from autoscaler.controllers.commands import AnnotateNode, Executor, Nominate, execute_if_permitted
 from autoscaler.controllers.destinations import Destinations
 from autoscaler.controllers.handover.admission import Refusals
 from autoscaler.controllers.handover.spread_nominations import SpreadNominations
 from autoscaler.controllers.index import ClusterIndex
 from autoscaler.kube.cache import Change, ClusterCache
-from autoscaler.kube.client import lacks_permission
 from autoscaler.kube.writes import for_each
 from autoscaler.model import kinds, marks
 from autoscaler.model.clock import NEVER, Clock, next_after
-from autoscaler.model.errors import ClusterError
 from autoscaler.model.nodes import Node
 from autoscaler.model.pods import Pod
 from autoscaler.planning.state.provisioning_requests import is_requested_room
-from autoscaler.providers.protocol import Refused
 from autoscaler.runtime.journal import Event, Journal, Landed, Nominated, NominationEnded, NotAdmitted, Planned
 from autoscaler.runtime.plans import LatestPlans
 from autoscaler.runtime.runner import Controller
@@ -101,13 +98,11 @@ class NominationController(Controller):
         for key in places.keys() - self._wanted.keys():
             self.destinations.steer(key, places[key])
         self._announced = {key: node for key, node in self._announced.items() if key in self._wanted}
-        try:
-            await for_each(self._misplaced(), self._nominate)
-            await for_each(self._finish(planned, now), partial(if_permitted, self.executor))
-        except ClusterError as error:
-            if not lacks_permission(error):
-                raise
+        answers = [each for each in await for_each(self._misplaced(), self._nominate) if each is not None]
+        if any(isinstance(answer, No) and answer.lacks_permission for answer in answers):
             self._paused_until = now + _FORBIDDEN_PAUSE
+        require_if_permitted(*answers)
+        await execute_if_permitted(self.executor, self._finish(planned, now))
         if self._misplaced():
             return max(self._paused_until, self.clock.now() + _LAST_TRIES)
         waits = self.hand_over_time, self.provision_time
@@ -144,21 +139,23 @@ class NominationController(Controller):
         pod = self.cache.live.pods[key]
         return self._may_nominate(pod) and pod.nominated != self._wanted.get(key, "")
 
-    async def _nominate(self, key: str) -> None:
+    async def _nominate(self, key: str) -> Answer[object] | None:
+        """None if there is nothing to do as the pod is now."""
         if self.clock.now() < self._paused_until or key not in self.index.unschedulable or not self._is_misplaced(key):
-            return
+            return None
         pod, node, planned = self.cache.live.pods[key], self._wanted.get(key, ""), self.plans.scale_up
         if node and planned and self._announced.get(key) != node:
             self._announced[key] = node
             self.destinations.steer(key, node)
             self.journal.record(Nominated(plan=planned.plan.id, pod=pod, node=node))
-        try:
-            await self.executor.execute(Nominate(pod, node))
-        except Refused:
-            return  # The cache is a moment behind.
-        self._renewed_at = self.clock.now()
-        if not node:
-            self.journal.record(NominationEnded(pod=pod))
+        answer = await self.executor.execute(Nominate(pod, node))
+        if isinstance(answer, No) and answer.is_outdated:
+            return None  # The cache is a moment behind.
+        if isinstance(answer, Yes):
+            self._renewed_at = self.clock.now()
+            if not node:
+                self.journal.record(NominationEnded(pod=pod))
+        return answer
 
 
 def _state(node: Node) -> tuple[str, bool]:

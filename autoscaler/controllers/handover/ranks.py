@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from autoscaler.controllers.answers import require
 from autoscaler.controllers.commands import Executor, UnrankNodes
 from autoscaler.controllers.handover.spreads import has_spread
 from autoscaler.controllers.index import ClusterIndex
@@ -63,5 +64,5 @@ class RankController(Controller):
     async def reconcile(self, now: float) -> float:
         self._until = {name: self._until.get(name, now + self.hand_over_time) for name in self.index.ranked}
         if due := [name for name, until in self._until.items() if until <= now]:
-            await self.executor.execute(UnrankNodes(due))
+            require(await self.executor.execute(UnrankNodes(due)))
         return next_after(now, *self._until.values())

@@ -6,17 +6,23 @@ The taint has to be on before the startup taint comes off, so this controller do
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import partial
 from itertools import islice
 
-from autoscaler.controllers.commands import AnnotateMachine, AnnotateNode, Command, Executor, HoldNode, if_permitted
+from autoscaler.controllers.commands import (
+    AnnotateMachine,
+    AnnotateNode,
+    Command,
+    Executor,
+    HoldNode,
+    execute_if_permitted,
+)
 from autoscaler.controllers.deadlines import provision_deadline
 from autoscaler.controllers.destinations import Destinations
-from autoscaler.controllers.drains import Drains
+from autoscaler.controllers.disruption.drains import DrainsView
 from autoscaler.controllers.handover.daemons import shut_out_daemons
 from autoscaler.controllers.index import ClusterIndex
 from autoscaler.kube.cache import Change, ClusterCache
-from autoscaler.kube.writes import AT_ONCE, for_each
+from autoscaler.kube.writes import AT_ONCE
 from autoscaler.model import kinds, marks
 from autoscaler.model.clock import NEVER
 from autoscaler.model.nodes import Node
@@ -38,7 +44,7 @@ class RegistrationController(Controller):
     index: ClusterIndex
     provider: DaemonProvider
     destinations: Destinations
-    drains: Drains
+    drains: DrainsView
     executor: Executor
     mode: HandOver
     provision_time: float
@@ -79,14 +85,14 @@ class RegistrationController(Controller):
 
     async def _execute(self, step: str, commands: Mapping[str, Command]) -> bool:
         """Whether these were other objects than last time. If not, the writes have no effect, and are not hurried."""
-        await for_each(commands.values(), partial(if_permitted, self.executor))
+        await execute_if_permitted(self.executor, commands.values())
         is_news, self._last[step] = set(commands) != self._last.get(step), set(commands)
         return bool(commands) and is_news
 
     def _mark_nodes(self, inventory: Inventory, now: float) -> Iterator[tuple[str, Command]]:
         nodes, awaited = self.cache.live.nodes, set(self.destinations.by_pod().values())
         orders = {machine.node: order for _, machine, order in self._joined(inventory)}
-        for_drains = self.drains.held()
+        for_drains = self.drains().held()
         for name in sorted((awaited | orders.keys() | for_drains) & nodes.keys()):
             node, annotations = nodes[name], {}
             order = None if marks.PLAN in node.annotations else orders.get(name)
@@ -123,7 +129,9 @@ class RegistrationController(Controller):
         """The machines of our orders that have a Node, and are not yet annotated with their plan."""
         for name, status in inventory.status.items():
             pool, new = inventory.pools[name], status.orders.keys() - status.plans.keys()
-            for machine in pool.machines if new else ():
+            if not new:
+                continue
+            for machine in pool.machines:
                 if machine.name in new and machine.node in self.cache.live.nodes:
                     yield pool, machine, status.orders[machine.name]
 

@@ -3,10 +3,11 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from autoscaler.controllers.answers import require
 from autoscaler.controllers.commands import Executor, ReleaseNodes, finish_in_time
 from autoscaler.controllers.deadlines import provision_deadline
 from autoscaler.controllers.destinations import Destinations
-from autoscaler.controllers.drains import Drains, Phase
+from autoscaler.controllers.disruption.drains import DrainsView
 from autoscaler.controllers.gangs import Gangs
 from autoscaler.controllers.handover.admission import Refusals
 from autoscaler.controllers.handover.ranks import rank_nodes, rely_on_ranks
@@ -45,7 +46,7 @@ class ReleaseController(Controller):
     provider: DaemonProvider
     plans: LatestPlans
     destinations: Destinations
-    drains: Drains
+    drains: DrainsView
     gangs: Gangs
     refusals: Refusals
     executor: Executor
@@ -88,7 +89,7 @@ class ReleaseController(Controller):
         if names := [name for name, moment in due.items() if moment <= now]:
             unadmitted = [each for each in waiting if not self.refusals.can_admit(each.pod)]
             ranks = rank_nodes(unadmitted)
-            await self.executor.execute(ReleaseNodes(names, ranks, in_rank_order=rely_on_ranks(unadmitted)))
+            require(await self.executor.execute(ReleaseNodes(names, ranks, in_rank_order=rely_on_ranks(unadmitted))))
             return now + 1
         return min([*due.values(), NEVER if is_fresh or not due else now + 1])
 
@@ -135,11 +136,10 @@ class ReleaseController(Controller):
         together = self._together([w for w in waiting if w.node in self._started or w.pod.created <= newest], now)
         unadmitted = {each.node for each in waiting if not self.refusals.can_admit(each.pod)} & self._started.keys()
         brief = min((self._started[name] + _BRIEF_HOLD for name in unadmitted), default=NEVER)
-        held_for_drains = self.drains.held()
-        opened = {name for drain in self.drains.active if drain.phase > Phase.PROPOSED for name in drain.new_nodes}
+        held_for_drains, of_drains = self.drains().held(), self.drains().new_nodes()
 
         def release_time(name: str) -> float:
-            if name in held_for_drains or name in opened:
+            if name in of_drains:
                 return NEVER if name in held_for_drains else now
             if self._awaits_drain(name, inventory):
                 return deadlines[name]
@@ -163,7 +163,9 @@ class ReleaseController(Controller):
             if is_starting or (self.refusals.can_admit(pod) and not honours_taints):
                 return NEVER
             last = max(last, self._started.get(node, 0.0))
-        return NEVER if not last else now if are_nominated(waiting) else last + _LAST_WAIT
+        if not last:
+            return NEVER
+        return now if are_nominated(waiting) else last + _LAST_WAIT
 
     def _awaits_drain(self, name: str, inventory: Inventory) -> bool:
         """Whether the node was bought for a replacement whose drain has yet to begin."""
@@ -172,5 +174,6 @@ class ReleaseController(Controller):
         pool, machine = inventory.by_node[name]
         status = inventory.status[pool.name]
         plan = status.state.replacement.plan if status.state.replacement else None
-        has_begun = any(drain.plan == plan and drain.phase > Phase.PROPOSED for drain in self.drains.of_replacement)
+        tries = self.drains().replacement
+        has_begun = tries.plan == plan and tries.has_begun
         return status.plan_of(machine.name) == plan and not has_begun

@@ -8,8 +8,10 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
+from itertools import chain
 
-from autoscaler.controllers.commands import Executor, Retry, if_permitted
+from autoscaler.controllers.answers import Answer, require_if_permitted
+from autoscaler.controllers.commands import Executor, Retry
 from autoscaler.controllers.destinations import Destinations
 from autoscaler.controllers.handover.admission import Refusals
 from autoscaler.controllers.handover.spreads import count_placed, in_spread_order
@@ -64,7 +66,8 @@ class RetryController(Controller):
         if now < (due := min(map(self._due, self._waits.values()))):
             return due
         keys = [key for key, wait in self._waits.items() if not wait.tries or self._due(wait) <= now]
-        await for_each(self._decide(keys, places, now), self._execute)
+        answers = await for_each(self._decide(keys, places, now), self._execute)
+        require_if_permitted(*chain.from_iterable(answers))
         return now + _QUIET
 
     def _has_room(self, key: str, name: str) -> bool:
@@ -94,9 +97,8 @@ class RetryController(Controller):
                 retries.append(Retry(pod, by_toleration=self.refusals.can_admit(pod), then=event))
             yield retries
 
-    async def _execute(self, retries: Sequence[Retry]) -> None:
-        for retry in retries:
-            await if_permitted(self.executor, retry)
+    async def _execute(self, retries: Sequence[Retry]) -> list[Answer[object]]:
+        return [await self.executor.execute(retry) for retry in retries]
 
 
 def _verdict(pod: object) -> tuple[str, str] | None:

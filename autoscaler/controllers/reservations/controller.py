@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 
 import structlog
 
+from autoscaler.controllers.answers import Yes, unexpected
 from autoscaler.controllers.commands import Executor, PatchReservationStatus
 from autoscaler.kube.cache import Change, ClusterCache
-from autoscaler.kube.client import ApiError, Client, lacks_permission
+from autoscaler.kube.client import ApiError, Client
 from autoscaler.kube.writes import for_each
 from autoscaler.model import kinds
 from autoscaler.model.clock import NEVER, next_after
@@ -80,14 +81,11 @@ class ReservationController(Controller):
             patch["allocated"] = (
                 dict.fromkeys(get_path(reservation, "status", "allocated", default={})) | status["allocated"]
             )
-        try:
-            await self.executor.execute(PatchReservationStatus(reservation, patch))
-        except ApiError as error:
+        answer = await self.executor.execute(PatchReservationStatus(reservation, patch))
+        if problem := unexpected(answer):
             # Not raised: a webhook that refuses one object would fail the liveness probe, and a restart cures nothing.
-            if error.status not in (404, 409) and not lacks_permission(error):
-                _log.warning("cannot write a status", reservation=key_of(reservation), cause=str(error))
-            return False
-        return True
+            _log.warning("cannot write a status", reservation=key_of(reservation), cause=problem)
+        return isinstance(answer, Yes)
 
 
 def _status(usage: Usage, snapshot: Snapshot, plan: Plan | None) -> Obj:

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import structlog
 
+from autoscaler.controllers.answers import Yes, unexpected
 from autoscaler.controllers.commands import Executor, SetConditions
 from autoscaler.kube.cache import Change, ClusterCache
-from autoscaler.kube.client import ApiError, lacks_permission
 from autoscaler.kube.writes import for_each
 from autoscaler.model import kinds
 from autoscaler.model.clock import NEVER, next_after
@@ -61,9 +61,11 @@ class ProvisioningRequestController(Controller):
 
         async def answer(key: str) -> bool:
             request, seen = requests[key], as_planned.get(key)
-            conditions = [_ACCEPTED, *_ending(request, now)]
-            if planned and seen and seen.obj["metadata"].get("uid") == request.obj["metadata"].get("uid"):
-                conditions += _progress(request, seen, planned) if len(conditions) == 1 else []
+            ending = _ending(request, now)
+            conditions = [_ACCEPTED, *ending]
+            is_same = seen and seen.obj["metadata"].get("uid") == request.obj["metadata"].get("uid")
+            if planned and seen and is_same and not ending:
+                conditions += _progress(request, seen, planned)
             return await self._write(request.obj, conditions, now)
 
         retry = NEVER if all(await for_each(requests, answer)) else now + _RETRY
@@ -77,15 +79,13 @@ class ProvisioningRequestController(Controller):
                 since = last.get("lastTransitionTime") if last.get("status") == condition.status else None
                 fields |= {"observedGeneration": obj["metadata"].get("generation", 1)}
                 changed.append(fields | {"lastTransitionTime": since or format_time(now)})
-        try:
-            if changed:
-                await self.executor.execute(SetConditions(obj, changed))
-        except ApiError as error:
+        if not changed:
+            return True
+        answer = await self.executor.execute(SetConditions(obj, changed))
+        if problem := unexpected(answer):
             # Not raised: a webhook that refuses one object would fail the liveness probe, and a restart cures nothing.
-            if error.status not in (404, 409) and not lacks_permission(error):
-                _log.warning("cannot write a status", provisioning_request=key_of(obj), cause=str(error))
-            return False
-        return True
+            _log.warning("cannot write a status", provisioning_request=key_of(obj), cause=problem)
+        return isinstance(answer, Yes)
 
 
 def _ending(request: ProvisioningRequest, now: float) -> list[_Condition]:

@@ -6,30 +6,30 @@ from dataclasses import dataclass, field
 import structlog
 from msgspec.structs import replace
 
-from autoscaler.controllers.commands import Buy, Command, Executor
+from autoscaler.controllers.answers import Answer, No, Unknown, Yes, require
+from autoscaler.controllers.commands import Buy, Command, Executor, SettleOrders
 from autoscaler.controllers.deadlines import plan_expiries
 from autoscaler.controllers.destinations import Destinations
-from autoscaler.controllers.drains import Drains
+from autoscaler.controllers.disruption.drains import DrainsView
+from autoscaler.controllers.disruption.ledger import Deletion, Ledger
+from autoscaler.controllers.disruption.replacement import find_replacement
 from autoscaler.controllers.gangs import Gangs
 from autoscaler.controllers.index import ClusterIndex
-from autoscaler.controllers.replacement import find_replacement
 from autoscaler.controllers.scaleup.failures import Failures
 from autoscaler.controllers.scaleup.unused import UnusedNodeGuard
 from autoscaler.kube.cache import Change, ClusterCache
-from autoscaler.kube.client import ApiError
 from autoscaler.kube.writes import for_each
 from autoscaler.model import kinds, marks
 from autoscaler.model.clock import NEVER, Clock, next_after
-from autoscaler.model.options import Options
 from autoscaler.model.plan import Plan
 from autoscaler.model.pools import MachineState, Pool
 from autoscaler.model.reasons import Code, Reason
 from autoscaler.model.snapshot import Snapshot
-from autoscaler.model.timing import Timing
 from autoscaler.planning.planner import Pacing, Planner
 from autoscaler.planning.planners import Planners
 from autoscaler.planning.state.provisioning_requests import is_open
-from autoscaler.providers.protocol import DaemonProvider, Inventory, Refused
+from autoscaler.providers.protocol import DaemonProvider, Inventory
+from autoscaler.runtime.current import CurrentSettings
 from autoscaler.runtime.journal import (
     DrainUndone,
     Errored,
@@ -63,15 +63,15 @@ class ScaleUpController(Controller):
     provider: DaemonProvider
     planners: Planners
     plans: LatestPlans
-    drains: Drains
+    drains: DrainsView
+    ledger: Ledger
     destinations: Destinations
     gangs: Gangs
     failures: Failures
     guard: UnusedNodeGuard
     executor: Executor
     journal: Journal
-    options: Options
-    timing: Timing
+    settings: CurrentSettings
 
     _had_demand: bool = False
     _denied: dict[str, tuple[float, Reason]] = field(default_factory=dict)
@@ -89,32 +89,38 @@ class ScaleUpController(Controller):
     def _changed(self, change: Change) -> None:
         upcoming = self.plans.scale_up.plan.arriving if self.plans.scale_up else {}
         if self.index.is_newly_refused(change):
-            self.trigger.batch(self.timing.batch_window)
+            self.trigger.batch(self.settings.timing.batch_window)
         elif change.kind in (*kinds.ASKING_FOR_ROOM, kinds.POD_TEMPLATE):
-            self.trigger.fire_in(self.timing.batch_window)
+            self.trigger.fire_in(self.settings.timing.batch_window)
         elif change.kind in self.provider.kinds:
             self.trigger.fire_in(0.1 if self.provider.shows_failure(change.new) else self._unhurried(share=0.03))
         elif change.kind is kinds.NODE and (change.old is None or change.key in upcoming):
             self.trigger.fire_in(self._unhurried(share=0.1))
         else:
-            self.trigger.fire_in(max(self.timing.scan_interval, self._unhurried(share=0.03)))
+            self.trigger.fire_in(max(self.settings.timing.scan_interval, self._unhurried(share=0.03)))
 
     def _unhurried(self, share: float) -> float:
         """While machines boot, much changes and the plan hardly does. So planning then gets a share of the time."""
         return min(max(1.0, self.plans.scale_up.seconds / share), 5.0) if self.plans.scale_up else 1.0
 
     async def reconcile(self, now: float) -> float:
+        answers = [await self.executor.execute(SettleOrders())] if self.ledger.unknown_orders() else []
         await self.provider.catch_up()
         self._denied = {pool: denial for pool, denial in self._denied.items() if now < denial[0]}
         self.guard.forget_served()
         inventory = self.provider.inventory()
         for name in inventory.pools.keys() - self._denied.keys():
-            await self._execute(name, self.failures.handle(inventory.pools[name], inventory.status[name], now), now)
-        inventory = self.provider.inventory()
+            commands = self.failures.handle(inventory.pools[name], inventory.status[name], now)
+            answers.append(await self._execute(name, commands, now))
+        inventory, wake = self.provider.inventory(), NEVER
         has_demand = self._has_demand(inventory)
         # One more plan follows the last demand, so that what is published no longer shows it.
-        wake = await self._plan_and_buy(now) if has_demand or self._had_demand else NEVER
+        if has_demand or self._had_demand:
+            wake, purchases = await self._plan_and_buy(now)
+            answers += purchases
         self._had_demand = has_demand
+        # Only now, so that one pool whose requests fail does not hold up the others.
+        require(*(answer for answer in answers if isinstance(answer, Unknown)))
         return min(wake, next_after(now, inventory.valid_until, *(until for until, _ in self._denied.values())))
 
     def _has_demand(self, inventory: Inventory) -> bool:
@@ -128,27 +134,36 @@ class ScaleUpController(Controller):
             or any(status.state.orders for status in inventory.status.values())
         )
 
-    async def _plan_and_buy(self, now: float) -> float:
+    async def _plan_and_buy(self, now: float) -> tuple[float, list[Answer[object]]]:
+        """Returns when the plan expires, and each pool's answer."""
         async with self.planners.for_scale_up() as planner:
             started, inventory = self.clock.monotonic(), self.provider.inventory()
-            snapshot, due = self.index.snapshot(withheld=self.drains.successors())
+            snapshot, due = self.index.snapshot(withheld=self.drains().successors())
             replacement = find_replacement(inventory, snapshot)
-            busy = {*self.drains.by_node(), *(replacement.old if replacement else ())}
+            busy = {*self.drains().by_node(), *(replacement.old if replacement else ())}
             leaving = busy - self._offer_tainted_nodes(snapshot, inventory, busy)
             pacing = Pacing(scale_down=False, leaving=leaving, destinations=self.destinations.for_planner())
-            pools = [
-                replace(pool, no_growth=self._denied[name][1]) if name in self._denied else pool
-                for name, pool in inventory.pools.items()
-            ]
+            pools = self._pools_to_plan_with(inventory)
             plan = await self._plan(planner, snapshot, pools, inventory, pacing)
         seconds = self.clock.monotonic() - started
         self.plans.set_scale_up(Planned(plan=plan, pools=pools, snapshot=snapshot, seconds=seconds, quick=True))
         open_nodes = snapshot.nodes.keys() - busy - set(replacement.new if replacement else ()) - self.gangs.set_aside()
-        decided = self._decide(plan, snapshot, inventory, open_nodes, now)
-        await for_each(decided, lambda each: self._execute(each[0], [each[1]], now))
+        decided = self._decide(plan, snapshot, inventory, sum(pool.size for pool in pools), open_nodes, now)
+        answers = await for_each(decided, lambda each: self._execute(each[0], [each[1]], now))
         self._close_orders(plan, inventory)
         thaws = (since + _SHORT_FREEZE for since in self._frozen_since.values())
-        return next_after(now, *due, *thaws, *plan_expiries(plan, snapshot, inventory, self.options))
+        return next_after(now, *due, *thaws, *plan_expiries(plan, snapshot, inventory, self.settings.options)), answers
+
+    def _pools_to_plan_with(self, inventory: Inventory) -> list[Pool]:
+        """A purchase counts as made until we know otherwise. Its pool does not grow again before that."""
+        pools = dict(inventory.pools)
+        for name in self._denied.keys() & pools.keys():
+            pools[name] = replace(pools[name], no_growth=self._denied[name][1])
+        for order in self.ledger.unknown_orders():
+            if (pool := pools.get(order.pool)) and not order.is_inherited:
+                reason = Reason(Code.PROVIDER_DOWN, f"it is not yet known whether pool {pool.name} has taken our order")
+                pools[pool.name] = replace(pool, size=pool.size + order.count, no_growth=reason)
+        return list(pools.values())
 
     def _offer_tainted_nodes(self, snapshot: Snapshot, inventory: Inventory, busy: Collection[str]) -> set[str]:
         """Take our drain taint off the snapshot's nodes that could be given back, and return their names.
@@ -157,10 +172,12 @@ class ScaleUpController(Controller):
         on one, its drain sees that and gives it back.
         """
         offered = set()
+        deleted = {name for write in self.ledger.outcomes() if isinstance(write, Deletion) for name in write.machines}
         for name, node in list(snapshot.nodes.items()):
             if marks.TAINTED not in node.annotations or (name in busy and self.index.workloads.get(name)):
                 continue
-            if name in inventory.by_node and inventory.by_node[name][1].state is MachineState.RUNNING:
+            _, machine = inventory.by_node.get(name, (None, None))
+            if machine and machine.state is MachineState.RUNNING and machine.name not in deleted:
                 snapshot.nodes[name] = node.without_taint(marks.DRAIN_TAINT)
                 offered.add(name)
         return offered
@@ -185,7 +202,7 @@ class ScaleUpController(Controller):
         return later if price_at_once > _WORTH_WAITING * price_later else at_once
 
     def _decide(
-        self, plan: Plan, snapshot: Snapshot, inventory: Inventory, open_nodes: set[str], now: float
+        self, plan: Plan, snapshot: Snapshot, inventory: Inventory, total_size: int, open_nodes: set[str], now: float
     ) -> Iterator[tuple[str, Command]]:
         """For each pool: a purchase, or a backoff if its new nodes go unused, or nothing."""
         pods_on = {node: [snapshot.pods[key] for key in keys] for node, keys in self.plans.pods_planned_on.items()}
@@ -196,7 +213,6 @@ class ScaleUpController(Controller):
             # More pods may yet lose their room, and one purchase for all of them is cheaper than one for each.
             self.trigger.fire_in(1)
             return
-        total_size = sum(pool.size for pool in inventory.pools.values())
         for name, pool in inventory.pools.items():
             status = inventory.status[name]
             if status.state.is_backed_off(now):
@@ -211,20 +227,26 @@ class ScaleUpController(Controller):
                 yield name, Buy(plan.id, pool, purchases, pods, total_size)
                 total_size += len(purchases)
 
-    async def _execute(self, pool: str, commands: Iterable[Command], now: float) -> None:
-        """One pool's refusal, by our own guards or by an admission rule, must not hold up the others."""
-        try:
-            for command in commands:
-                await self.executor.execute(command)
-        except Refused as refusal:
-            _log.info("postponed", cause=str(refusal))
+    async def _execute(self, pool: str, commands: Iterable[Command], now: float) -> Answer[object]:
+        """One after another, until one is not carried out. Returns the last answer."""
+        for command in commands:
+            answer = await self.executor.execute(command)
+            if isinstance(answer, No):
+                self._note_refusal(pool, answer, now)
+            if not isinstance(answer, Yes):
+                return answer
+        return Yes(None)
+
+    def _note_refusal(self, pool: str, refusal: No, now: float) -> None:
+        if refusal.is_outdated:
+            _log.info("postponed", cause=str(refusal.error))
             self.trigger.fire_in(RETRY)
-        except ApiError as error:
-            if error.status not in (400, 403, 422):
-                raise
-            self.journal.record(Errored(activity=self.activity, error=error))
-            self._denied[pool] = now + _DENIAL_TIME, Reason(Code.BACKED_OFF, f"pool {pool} cannot be changed: {error}")
-            self.trigger.fire()
+            return
+        # A permission is missing, or an admission rule is in the way. Another pool may serve the pods.
+        self.journal.record(Errored(activity=self.activity, error=refusal.error))
+        reason = Reason(Code.BACKED_OFF, f"pool {pool} cannot be changed: {refusal.error}")
+        self._denied[pool] = now + _DENIAL_TIME, reason
+        self.trigger.fire()
 
     def _close_orders(self, plan: Plan, inventory: Inventory) -> None:
         """Forget what has arrived in full, so that a machine which is made later is not timed by an old order."""

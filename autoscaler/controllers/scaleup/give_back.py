@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
+from autoscaler.controllers.answers import require
 from autoscaler.controllers.commands import AnnotateNode, Command, Executor, UpdateState
 from autoscaler.controllers.deadlines import provision_deadline
 from autoscaler.controllers.gangs import Gangs, Incomplete
@@ -64,7 +65,7 @@ class GiveBackController(Controller):
             elif nodes:
                 cause = each.refusal.message if each.refusal else "the others did not come within the provision time"
                 for command in self._give_back(each.gang, nodes, cause, inventory, now):
-                    await self.executor.execute(command)
+                    require(await self.executor.execute(command))
         return wake
 
     def _is_refused_for_good(self, each: Incomplete) -> bool:

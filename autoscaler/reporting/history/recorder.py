@@ -12,16 +12,15 @@ from autoscaler.kube.cache import Change, ClusterCache
 from autoscaler.model import kinds
 from autoscaler.model.clock import Clock
 from autoscaler.model.kinds import Obj
-from autoscaler.model.options import Options
 from autoscaler.model.pods import Pod
 from autoscaler.model.pools import MachineState, Pool
-from autoscaler.model.timing import Timing
 from autoscaler.providers.protocol import DaemonProvider, Inventory
 from autoscaler.providers.state import ProviderSettings
 from autoscaler.reporting.history import surroundings
 from autoscaler.reporting.history.demand import DemandTracker
 from autoscaler.reporting.history.entries import HEARTBEAT, HISTORY_VERSION, Entry, RecordedNode, RecordedPool
 from autoscaler.reporting.history.store import HistoryStore
+from autoscaler.runtime.current import CurrentSettings
 from autoscaler.runtime.journal import Event, Reconfigured
 from autoscaler.runtime.runner import Controller
 from autoscaler.settings.exported import export
@@ -42,8 +41,7 @@ class HistoryRecorder(Controller):
     cache: ClusterCache
     provider: DaemonProvider
     store: HistoryStore
-    options: Options
-    timing: Timing
+    settings: CurrentSettings
     provider_settings: ProviderSettings
 
     _demand: DemandTracker | None = None
@@ -119,7 +117,11 @@ class HistoryRecorder(Controller):
         before, self._paid = self._paid, round(surroundings.paid_for(inventory.pools.values()), 6)
         self._time_machines(inventory, now, are_new=not everything)
         took, self._took = dict(self._took), defaultdict(list)
-        settings = export(self.options, self.timing, self.provider_settings) if self._is_reconfigured else None
+        settings = (
+            export(self.settings.options, self.settings.timing, self.provider_settings)
+            if self._is_reconfigured
+            else None
+        )
         self._is_reconfigured = False
         return Entry(
             at=round(now, 1),
@@ -171,7 +173,11 @@ class HistoryRecorder(Controller):
         if new.uid == uid and new.ready:
             self._took["start"].append(round(now - since, 1))
             self._timed_pod = "", now
-        elif new.node and not old.node and now > since + (self.timing.max_pod_start_time if uid else _TIME_A_POD_EVERY):
+        elif (
+            new.node
+            and not old.node
+            and now > since + (self.settings.timing.max_pod_start_time if uid else _TIME_A_POD_EVERY)
+        ):
             self._timed_pod = new.uid, now
 
 

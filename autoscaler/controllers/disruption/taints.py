@@ -1,60 +1,65 @@
-"""Makes the Nodes' taints and timers match what scale-down is doing now, and so also undoes what a leader left."""
+"""Makes the Nodes' marks and timers match what the queue is doing now, and so also undoes what a leader left."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 
+from autoscaler.controllers.answers import require
 from autoscaler.controllers.commands import Executor, MarkNodes, NodeMarks
-from autoscaler.controllers.drains import Drains
-from autoscaler.kube.cache import Change, ClusterCache
+from autoscaler.controllers.disruption.drains import DrainsView
+from autoscaler.controllers.disruption.marks import Marks
+from autoscaler.controllers.disruption.timers import Timers
+from autoscaler.kube.cache import Change
 from autoscaler.model import marks
 from autoscaler.model.nodes import Node
 from autoscaler.model.pools import MachineState
+from autoscaler.model.snapshot import Snapshot
 from autoscaler.providers.protocol import DaemonProvider, Inventory
 from autoscaler.runtime import journal
 from autoscaler.runtime.runner import Controller
+
+_ANNOTATIONS = (marks.TAINTED, marks.UNNEEDED_SINCE, marks.MOVING)
 
 
 @dataclass(eq=False)
 class TaintController(Controller):
     activity = "untainting"
 
-    cache: ClusterCache
+    live: Snapshot
     provider: DaemonProvider
-    drains: Drains
-    stored_timers: Callable[[float], tuple[Mapping[str, str], float]]
-    """What each node's `unneeded-since` should say at that time, and when that changes."""
+    drains: DrainsView
+    timers: Timers
     executor: Executor
     _is_first: bool = True
 
     def notice(self, event: Change | journal.Event) -> None:
         # Not on a Node's change: whoever takes the drain taint off by hand means to stop the drain.
-        if isinstance(event, journal.DrainProgressed) or (isinstance(event, journal.Planned) and not event.quick):
-            self.trigger.fire()
+        is_whole_plan = isinstance(event, journal.Planned) and not event.quick
         is_new_node = isinstance(event, Change) and isinstance(event.new, Node) and event.old is None
-        if is_new_node or isinstance(event, journal.Withdrawn):
+        if is_whole_plan or is_new_node or isinstance(event, journal.DrainProgressed | journal.Withdrawn):
             self.trigger.fire()
 
     async def reconcile(self, now: float) -> float:
-        inventory = self.provider.inventory()
-        timers, wake = self.stored_timers(now)
-        command = self._decide(inventory, timers)
+        timers, wake = self.timers.annotations(now)
+        command = self._decide(self.provider.inventory(), timers)
         if command.nodes or command.cancel_in:
-            await self.executor.execute(command)
+            require(await self.executor.execute(command))
         self._is_first = False
         return wake
 
     def _decide(self, inventory: Inventory, timers: Mapping[str, str]) -> MarkNodes:
-        taints, changes = self.drains.wanted_taints(), {}
-        busy = {removal.pool for drain in self.drains.active for removal in drain.nodes.values()}
+        drains, changes = self.drains(), {}
+        wanted_marks = drains.wanted_marks()
+        busy = {target.removal.pool for drain in drains.active for target in drain.nodes.values()}
         cancel_in = {name for name, status in inventory.status.items() if status.has_prepared_deletion} - busy
-        for name, node in self.cache.live.nodes.items():
-            has_marks = marks.TAINTED in node.annotations or marks.UNNEEDED_SINCE in node.annotations
+        for name, node in self.live.nodes.items():
+            has_marks = any(key in node.annotations for key in _ANNOTATIONS)
             # At first, also take off what cluster-autoscaler left on the nodes of our pools.
             inherited = self._is_first and name in inventory.by_node
-            if not (has_marks or inherited or name in taints or name in timers) or _is_deleted(name, inventory):
+            if not (has_marks or inherited or name in wanted_marks or name in timers) or _is_deleted(name, inventory):
                 continue
             pool = inventory.by_node[name][0].name if name in inventory.by_node else node.annotations.get(marks.TAINTED)
-            wanted = NodeMarks(pool or "", frozenset(taints.get(name, ())), timers.get(name))
+            taints, moving = wanted_marks.get(name, Marks())
+            wanted = NodeMarks(pool or "", taints, unneeded_since=timers.get(name), moving=moving)
             if _differs(node, wanted):
                 changes[name] = wanted
             if marks.DRAIN_TAINT in node.our_taints - wanted.taints:
@@ -65,10 +70,12 @@ class TaintController(Controller):
         """A withdrawn machine may come to life before the provider deletes it, and must not get pods then."""
         changes = {}
         for name, pool in inventory.pools.items():
-            for machine in pool.machines if inventory.status[name].is_catching_up else ():
-                node = self.cache.live.nodes.get(machine.node)
+            if not inventory.status[name].is_catching_up:
+                continue
+            for machine in pool.machines:
+                node = self.live.nodes.get(machine.node)
                 if node and _is_deleted(node.name, inventory) and marks.DRAIN_TAINT not in node.our_taints:
-                    changes[node.name] = NodeMarks(name, frozenset({marks.DRAIN_TAINT}), None)
+                    changes[node.name] = NodeMarks(name, frozenset({marks.DRAIN_TAINT}))
         return changes
 
 
@@ -81,5 +88,8 @@ def _is_deleted(node: str, inventory: Inventory) -> bool:
 
 
 def _differs(node: Node, wanted: NodeMarks) -> bool:
-    present = frozenset(node.our_taints), marks.TAINTED in node.annotations, node.annotations.get(marks.UNNEEDED_SINCE)
-    return present != (wanted.taints, bool(wanted.taints), wanted.unneeded_since)
+    return (
+        Marks.on(node) != Marks(wanted.taints, wanted.moving)
+        or (marks.TAINTED in node.annotations) != bool(wanted.taints)
+        or node.annotations.get(marks.UNNEEDED_SINCE) != wanted.unneeded_since
+    )

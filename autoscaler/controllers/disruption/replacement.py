@@ -14,6 +14,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from autoscaler.controllers.commands import Buy, Command, UpdateState
+from autoscaler.controllers.disruption.drains import ReplacementTries
 from autoscaler.model.plan import Plan, Purchase, Removal, size_changes
 from autoscaler.model.pools import MachineState
 from autoscaler.model.reasons import Notice
@@ -28,6 +29,8 @@ from autoscaler.runtime.journal import ReplacementEnded
 
 _BACKOFF = ProviderSettings(initial_backoff=3600, max_backoff=24 * 3600, backoff_reset=7 * 24 * 3600)
 _MOST_AVOIDED_NODES = 500
+# A drain that is refused before it begins is tried again: a disruption budget may be spent only for now.
+_MOST_PROOFS = 3
 
 
 class ReplacementPhase(Enum):
@@ -55,11 +58,18 @@ class ReplacementProgress:
             return ReplacementPhase.DONE
         if self.failed:
             return ReplacementPhase.FAILED
-        return (
-            ReplacementPhase.PROVISIONING
-            if self.late or self.new.keys() & plan.arriving.keys()
-            else ReplacementPhase.DRAINING
-        )
+        if self.late or self.new.keys() & plan.arriving.keys():
+            return ReplacementPhase.PROVISIONING
+        return ReplacementPhase.DRAINING
+
+    def problem(self, tries: ReplacementTries, now: float) -> str:
+        """Why it has to be given up, if it has. Ask only while no drain is under way."""
+        problems = list(self.failed.values())
+        if tries.plan == self.intent.plan and (tries.has_begun or tries.proofs >= _MOST_PROOFS):
+            problems += tries.problems
+        if now >= self.deadline:
+            problems.append("it was not finished in time")
+        return problems[0] if problems else ""
 
 
 def find_replacement(inventory: Inventory, snapshot: Snapshot) -> ReplacementProgress | None:
@@ -187,7 +197,8 @@ def avoided(inventory: Inventory, now: float) -> Avoided:
         for backoff in (status.state.replacement_backoff, status.state.drain_backoff):
             if backoff and now < backoff.until:
                 found.nodes.update(backoff.nodes)
-                found.pools.update([] if backoff.nodes else [name])
+                if not backoff.nodes:
+                    found.pools.add(name)
                 found.ends.append(backoff.until)
                 what = f"of {', '.join(backoff.nodes)}" if backoff.nodes else f"from pool {name}"
                 message = f"no replacement before {format_time(backoff.until)} {what}, since {backoff.message}"

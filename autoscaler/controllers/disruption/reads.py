@@ -1,0 +1,76 @@
+"""What a drain reads from the API server itself, because the cache may be behind or does not hold it."""
+
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+
+from autoscaler.controllers.disruption.moves import one_at_a_time
+from autoscaler.controllers.disruption.phases import Rollout
+from autoscaler.controllers.disruption.steps import NodeState, WorkloadState
+from autoscaler.kube.client import ApiError, Client
+from autoscaler.model import kinds
+from autoscaler.model.clock import Clock
+from autoscaler.model.errors import InputError
+from autoscaler.model.kinds import Obj, condition_of
+from autoscaler.model.pods import Pod
+from autoscaler.model.snapshot import Snapshot
+from autoscaler.model.times import parse_time
+from autoscaler.model.workloads import parse_workload
+from autoscaler.planning.state.workloads import controller
+
+
+class Reader:
+    """Its methods raise ClusterError if a request fails."""
+
+    def __init__(self, clock: Clock, target: Client, live: Snapshot) -> None:
+        self._clock, self._target, self._live = clock, target, live
+
+    async def rollout(self, pod: Pod) -> Rollout:
+        """One pod at a time, unless it belongs to a Deployment that we may read, and that rolls."""
+        rollout, replica_set = one_at_a_time(pod, self._live), controller(pod.template, self._live)
+        if not (replica_set and replica_set.deployment_name):
+            return rollout
+        try:
+            obj = await self._target.get(kinds.DEPLOYMENT, pod.template.namespace, replica_set.deployment_name)
+        except ApiError as error:
+            if error.status in (403, 404):
+                return rollout
+            raise
+        deployment = parse_workload(kinds.DEPLOYMENT, obj)
+        if deployment.max_unavailable is None:
+            return rollout._replace(replicas=deployment.replicas, max_surge=0)
+        return rollout._replace(replicas=deployment.replicas, max_unavailable=deployment.max_unavailable)
+
+    async def workload(self, pod: Pod, name: str, labels: Mapping[str, str]) -> WorkloadState:
+        """The pods are read last, since they change the most."""
+        rollout = await self.rollout(pod)
+        selector = ",".join(f"{key}={value}" for key, value in labels.items())
+        objects = await self._target.list(kinds.POD, pod.template.namespace, label_selector=selector)
+        warming_up: set[str] = set()
+        if rollout.min_ready_seconds:
+            available_if_before = self._clock.now() - rollout.min_ready_seconds
+            warming_up = {obj["metadata"]["uid"] for obj in objects if _ready_since(obj) > available_if_before}
+        return WorkloadState(name=name, rollout=rollout, pods=list(_pods(objects).pods.values()), warming_up=warming_up)
+
+    async def node(self, name: str) -> NodeState:
+        node = Snapshot()
+        try:
+            node.add(await self._target.get(kinds.NODE, None, name), kinds.NODE)
+        except ApiError as error:
+            if error.status != 404:
+                raise
+        read = _pods(await self._target.list(kinds.POD, field_selector=f"spec.nodeName={name}"))
+        problems = (f"pod {key} cannot be read: {rejected.cause}" for (_, key), rejected in read.rejected.items())
+        return NodeState(node.nodes.get(name), list(read.pods.values()), unreadable=next(problems, ""))
+
+
+def _pods(objects: Iterable[Obj]) -> Snapshot:
+    read = Snapshot()
+    for obj in objects:
+        read.add(obj, kinds.POD)
+    return read
+
+
+def _ready_since(pod: Obj) -> float:
+    with suppress(KeyError, InputError):
+        return parse_time(condition_of(pod, "Ready")["lastTransitionTime"] or "")
+    return 0.0

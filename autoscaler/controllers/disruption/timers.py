@@ -1,0 +1,102 @@
+"""Since when each node has been unneeded, and for how long it has to be."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from autoscaler.controllers.index import ClusterIndex
+from autoscaler.model import marks
+from autoscaler.model.clock import NEVER, next_after
+from autoscaler.model.errors import InputError
+from autoscaler.model.nodes import Node
+from autoscaler.model.plan import Plan
+from autoscaler.model.pools import Pool
+from autoscaler.model.reasons import Code
+from autoscaler.model.snapshot import Snapshot
+from autoscaler.model.times import format_time, parse_time
+from autoscaler.planning.state.sim_nodes import requests_of
+from autoscaler.runtime.current import CurrentSettings
+
+# A shorter timer is not worth a write to the Node.
+_STORE_AFTER = 60.0
+_MOST_PATIENCE = 8.0
+# For these reasons a plan keeps a node without asking whether it is needed.
+_NOT_ASKED = (Code.RECENTLY_CHANGED, Code.OUTSIDE_WINDOW, Code.REPLACEMENT_UNDER_WAY)
+
+
+class _Timer(NamedTuple):
+    uid: str
+    since: float
+
+
+@dataclass(eq=False)
+class Timers:
+    live: Snapshot
+    index: ClusterIndex
+    settings: CurrentSettings
+
+    unneeded: list[str] = field(default_factory=list)
+    """The nodes that the last plan could do without, longest first."""
+    _timers: dict[str, _Timer] | None = None
+    """By node. None before the first plan."""
+
+    def since(self, node: str, now: float) -> float:
+        return self._timers[node].since if self._timers and node in self._timers else now
+
+    def unneeded_time(self, node: Node, pool: Pool, cause: str) -> float:
+        timing = self.settings.timing
+        if cause == "requested":
+            return 0.0
+        if cause == "unready":
+            return timing.unready_time if pool.unready_time is None else pool.unready_time
+        seconds = timing.unneeded_time if pool.unneeded_time is None else pool.unneeded_time
+        if cause == "repack":
+            return seconds * self._patience(node)
+        return min(seconds, timing.unused_time) if self.index.never_used(node.name) else seconds
+
+    def _patience(self, node: Node) -> float:
+        """The fuller a node, the more is moved for the little that it wastes, and the sooner load may want it back.
+
+        So its timer is multiplied by the ratio of what its pods use to what they leave: 1 up to half full, 3 at 75 %.
+        """
+        options = self.settings.options
+        pods = (self.live.pods[key] for key in self.index.workloads.get(node.name, ()))
+        used = requests_of(pod for pod in pods if pod.template.priority >= options.expendable_priority)
+        share = max(used.get(name, 0) / max(1, node.allocatable.get(name, 0)) for name in ("cpu", "memory"))
+        return min(max(1.0, options.eviction_cost * share / max(1e-9, 1 - share)), _MOST_PATIENCE)
+
+    def update(self, plan: Plan, nodes: Mapping[str, Node], now: float) -> None:
+        """Start the timers of the nodes that the plan removes, and stop those of the nodes that it needs."""
+        known = _stored(nodes, now) if self._timers is None else self._timers
+        before = {name: timer.since for name, timer in known.items() if name in nodes and nodes[name].uid == timer.uid}
+        since = {removal.node: before.get(removal.node, now) for removal in plan.remove}
+        self.unneeded = sorted(since, key=since.__getitem__)
+        for name, reason in plan.kept.items():
+            if reason.reason in _NOT_ASKED:
+                # If the node turns out unneeded, it has been since its pods last changed.
+                since[name] = max(before.get(name, now), self.index.last_used.get(name, 0.0))
+            elif reason.reason is Code.PROVIDER_DOWN and name in before:
+                since[name] = before[name]
+        self._timers = {name: _Timer(nodes[name].uid, moment) for name, moment in since.items()}
+
+    def annotations(self, now: float) -> tuple[Mapping[str, str], float]:
+        """What each Node's `unneeded-since` should say, and when the next one is worth writing."""
+        stored = {
+            name: node.annotations[marks.UNNEEDED_SINCE]
+            for name, node in self.live.nodes.items()
+            if marks.UNNEEDED_SINCE in node.annotations
+        }
+        if self._timers is None:
+            return stored, NEVER
+        running = {name: self._timers[name].since for name in (*self.unneeded, *stored) if name in self._timers}
+        wanted = {name: format_time(since) for name, since in running.items() if now >= since + _STORE_AFTER}
+        return wanted, next_after(now, *(since + _STORE_AFTER for since in running.values()))
+
+
+def _stored(nodes: Mapping[str, Node], now: float) -> dict[str, _Timer]:
+    found = {}
+    for name, node in nodes.items():
+        with suppress(KeyError, InputError):
+            found[name] = _Timer(node.uid, min(now, parse_time(node.annotations[marks.UNNEEDED_SINCE])))
+    return found

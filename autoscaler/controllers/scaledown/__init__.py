@@ -1,1 +1,0 @@
-"""Removing and replacing the nodes that are not needed."""
