@@ -9,6 +9,7 @@ import typer
 
 from autoscaler.cli.flag_table import TIMERS, spelt_default
 from autoscaler.cli.main import app
+from autoscaler.controllers.disruption.marks import MOVING_VERSION
 from autoscaler.inputs.files import SNAPSHOT_VERSION
 from autoscaler.model.kinds import CA_PREFIX, PREFIX
 from autoscaler.model.plan import PLAN_VERSION, Plan
@@ -100,6 +101,7 @@ def test_each_format_is_listed_with_its_version_and_keys():
     versions = {"Snapshot": SNAPSHOT_VERSION, "Plan": PLAN_VERSION, "Decision log": LOG_VERSION}
     versions |= {"Comparison": COMPARISON_VERSION, "Pool state": STATE_VERSION, "Settings": SETTINGS_VERSION}
     versions |= {"History": HISTORY_VERSION, "Replay": REPLAY_VERSION, "Exported settings": EXPORT_VERSION}
+    versions |= {"Moves of a drain": MOVING_VERSION}
     listed = re.findall(r"^\| ([\w ]+) \| (\d+) \|", section(FORMATS, "Versions"), re.MULTILINE)
     assert {name: int(version) for name, version in listed} == versions
     values = {"Plan": Plan, "Decision log": Decision, "Comparison": Comparison, "History": Entry, "Replay": Replay}
