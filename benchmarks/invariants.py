@@ -24,7 +24,9 @@ GUARDED_APP, GUARDED_MINIMUM = "guarded", 2
 
 _STATE = "shadowscale.dev/state"
 _TAINTS = ("ToBeDeletedByClusterAutoscaler", "DeletionCandidateOfClusterAutoscaler", "shadowscale-")
-_MARKS = [f"shadowscale.dev/{name}" for name in ("awaiting-pods", "tainted", "former-priority", "unneeded-since")]
+_MARKS = [
+    f"shadowscale.dev/{name}" for name in ("awaiting-pods", "tainted", "former-priority", "unneeded-since", "moving")
+]
 
 
 def leftovers(sandbox: Sandbox) -> list[str]:
