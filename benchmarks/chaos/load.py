@@ -96,7 +96,7 @@ class Load:
         """Now and then it asks for more than the limits allow."""
         await self._pause(30, 180)
         while True:
-            self._scale(BATCH, self._random.choice([2, 3, 4, 4, 6, 12]))
+            self._scale(BATCH, self._random.choice([3, 3, 4, 4, 6, 12]))
             await self._pause(20, 120)
             self._scale(BATCH, self._random.choice([0, 0, 1, 2]))
             await self._pause(90, 210)
@@ -110,9 +110,12 @@ class Load:
     async def _request_removals(self) -> None:
         """Left alone, the daemon drains the emptiest nodes. This has it drain those with many pods too."""
         while True:
-            await self._pause(5, 200)
-            if hosts := [pod["spec"]["nodeName"] for app in self.apps for pod in self.pods_of(app.name)]:
-                self._annotate_node(self._random.choice(hosts), "true")
+            await self._pause(60, 240)
+            self.request_removal()
+
+    def request_removal(self) -> None:
+        if hosts := [pod["spec"]["nodeName"] for app in self.apps for pod in self.pods_of(app.name)]:
+            self._annotate_node(self._random.choice(hosts), "true")
 
     async def _pin_nodes(self) -> None:
         """A pod that must stay runs for a while: one without a controller, or one whose owner says so."""

@@ -111,8 +111,9 @@ async def _set_up(provider: Mcm, load: Load, consolidate: Consolidate) -> None:
     await provider.resize("large", 1)
     load.deploy()
     await asyncio.sleep(MINUTE)
-    if consolidate is Consolidate.REPACK:  # It needs a node to move them to. A replacement buys its own.
+    if consolidate is Consolidate.REPACK:  # A replacement needs no help: it finds that a small node is cheaper.
         await provider.resize("small", 1)
+        load.request_removal()
 
 
 def _work(trace: Trace) -> dict[str, int]:
