@@ -23,6 +23,7 @@ _log = structlog.get_logger()
 _REFUSALS = {"500": "InternalError", "429": "TooManyRequests", "401": "Unauthorized"}
 _BEFORE_THE_SERVER = (*_REFUSALS, "no connection", "slow", "lands late")
 _AFTER_THE_SERVER = ("slow answer", "lost answer", "500 though done")
+_MADE_BUT_FAILED = ("lost answer", "500 though done", "lands late")
 _LATE = (31, 60)
 """Seconds. The client gives up after 30, and a real API server after 60."""
 _CHATTER = ("leases", "events", "configmaps")
@@ -47,7 +48,10 @@ class Faults:
         self._machinery = (provider.pool_kind.plural, provider.machine_kind.plural)
         self._is_over = asyncio.Event()
         self._daemon_wrote = asyncio.Event()
-        self._rules = [self._draw_rule() for _ in range(self._random.randint(1, 5))]
+        self._rules = [self._draw_rule() for _ in range(self._random.randint(1, 4))]
+        if self._random.random() < 0.35:  # The hardest case: a write that spends something, and seems to have failed.
+            requests = self._random.choice(["evictions", "evictions", "writes to the provider"])
+            self._rules.append(Rule(requests, self._random.choice(_MADE_BUT_FAILED), self._random.uniform(0.5, 1)))
         chances = {
             self._unready_pods: 0.6,
             self._lagging_watches: 0.4,
