@@ -1,0 +1,22 @@
+"""A few seeds of chaos. `python -m benchmarks.chaos --seeds 200` runs many."""
+
+import pytest
+
+from benchmarks.chaos.run import play, workers
+from benchmarks.chaos.saved import save_run
+
+
+@pytest.fixture(scope="module")
+def worker():
+    with workers(1) as pool:
+        yield pool
+
+
+@pytest.mark.timeout(600)
+@pytest.mark.parametrize("seed", [3, 7, 10, 17], ids="seed-{}".format)
+def test_every_invariant_holds_under_chaos(worker, seed, tmp_path):
+    """In these seeds evictions lose their answers, dry runs fail, and whole workloads turn unready."""
+    outcome = worker.submit(play, seed).result()
+    if outcome.broken:
+        pytest.fail("\n".join([f"seed {seed}: {outcome.faults}", *outcome.broken, save_run(outcome, tmp_path)]))
+    assert min(outcome.work["evictions"], outcome.work["removed"]) > 0, "the daemon did nothing, so nothing was tested"
