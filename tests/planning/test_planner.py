@@ -161,6 +161,18 @@ async def test_stored_loads_let_a_new_planner_find_a_packing_that_it_could_not_s
     assert (plan.create, plan.unplaced) == ([], {})
 
 
+async def test_stored_loads_give_way_to_a_packing_that_needs_no_further_machine(paper, planner):
+    paper.pool("small")
+    paper.machine("small", "booting-1")
+    paper.machine("small", "booting-2")
+    paper.pods("web", 2, "2")
+    paper.pods("db", 1, "4")
+    snapshot, (pool,) = paper.inputs()
+    one_web_pod = load_of([snapshot.pods["default/web-0"]])
+    plan = await planner.plan(snapshot, [replace(pool, loads=(one_web_pod, one_web_pod))])
+    assert (plan.create, plan.unplaced) == ([], {})
+
+
 async def test_a_held_node_stays_and_the_next_best_goes(paper, planner):
     paper.pool("small", low=1)
     paper.node("small", "n1")

@@ -7,7 +7,7 @@ import pytest
 from autoscaler.model import kinds
 from autoscaler.model.kinds import HOST, ZONE
 from autoscaler.model.reasons import Code
-from benchmarks.paper import DRIVER, away_from, bought, near, spread
+from benchmarks.paper import DRIVER, PINNED, away_from, bought, near, spread
 
 
 def all_placed(paper, **options):
@@ -50,6 +50,18 @@ def test_a_full_zone_at_its_maximum_holds_the_others_back(paper):
     assert bought(plan) == {"b": 1}
     assert {why.reason for why in plan.unplaced.values()} == {Code.LIMIT_REACHED}
     assert "pool a is at its max-size" in plan.unplaced["default/web-3"].message
+
+
+def test_a_zone_that_cannot_get_a_node_does_not_hold_back_a_spread_around_other_pods(paper):
+    paper.pool("a")
+    paper.pool("b", zone="b", price=2)
+    paper.pool("c", zone="c", high=0)
+    for zone, count, cpu in (("a", 4, "1"), ("b", 2, "2")):
+        paper.node(zone, f"n-{zone}")
+        paper.pods("db", count, cpu, on=f"n-{zone}", annotations=PINNED)
+    paper.pods("backup", 1, **spread("db"))
+    plan = paper.plan()
+    assert (bought(plan), plan.unplaced) == ({"b": 1}, {})
 
 
 def test_a_zone_too_small_for_its_share_is_not_opened(paper):

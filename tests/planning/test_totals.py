@@ -105,6 +105,17 @@ def test_a_spread_shares_the_limit_among_its_zones(zones, cores, machines, by_ho
     assert {why.reason for why in plan.unplaced.values()} == {"LimitReached"}
 
 
+def test_a_spread_that_the_limit_cuts_short_is_shared_again_at_the_lowest_price(paper):
+    for zone, price in (("a", 1.2), ("b", 1), ("c", 2)):
+        paper.pool(zone, zone=zone, price=price)
+        paper.full_node(zone, f"n-{zone}")
+    paper.pods("web", 22, **spread("web"))
+    paper.pods("other", 10)
+    plan = paper.plan(cores_total=(0, 36))
+    assert len(plan.placements) == 24
+    assert plan.cost.after <= 11.6 + 1e-6
+
+
 def test_gpus_are_limited_by_type_and_other_machines_are_not(paper):
     gpu_pool(paper, "a100-small", 1)
     gpu_pool(paper, "a100-large", 4, price=3)
