@@ -143,7 +143,9 @@ def _find(configs: dict[Path, Obj], section: str, name: str | None) -> Origin:
 
 def _entry(configs: dict[Path, Obj], section: str, origin: Origin) -> Obj:
     entries = configs[origin.file].get(section + "s")
-    for entry in entries if isinstance(entries, list) else ():
+    if not isinstance(entries, list):
+        entries = []
+    for entry in entries:
         if get_path(entry, "name") == origin.name and isinstance(found := get_path(entry, section, default={}), dict):
             return found
     raise InputError(f"{origin.file}: no {section} named {origin.name!r}")

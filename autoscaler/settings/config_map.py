@@ -77,10 +77,8 @@ class Overrides:
     def apply(self, options: Options, timing: Timing) -> tuple[Options, Timing, list[str]]:
         """Lays them over what the flags gave. The notes are about the limits that they may not loosen."""
         given, notes = dict(self.groups["options"]), []
-        if "prices" in given:  # A limit on the price would mean nothing if the prices could be lowered.
-            fixed = set(map(_instance_type, options.prices)) if options.max_price_total else set()
-            allowed = {key: price for key, price in given["prices"].items() if _instance_type(key) not in fixed}
-            given["prices"] = {**options.prices, **allowed}
+        if "prices" in given:
+            given["prices"] = _with_prices(options, given["prices"])
         for name, tighten in _LIMITS.items():
             if name in given and (limit := getattr(options, name)):
                 asked, given[name] = given[name], tighten(limit, given[name])
@@ -92,6 +90,14 @@ class Overrides:
         if not (timing.max_scale_down_parallelism and timing.max_drain_parallelism) and given.pop("consolidate", None):
             notes.append("data.consolidate: it has no effect while a flag sets a parallelism of 0")
         return replace(options, **given), timing, notes
+
+
+def _with_prices(options: Options, asked: Mapping[str, float]) -> dict[str, float]:
+    """Under a limit on the price, the flag's prices stay. The limit would mean nothing if they could be lowered."""
+    if options.max_price_total:
+        fixed = set(map(_instance_type, options.prices))
+        asked = {key: price for key, price in asked.items() if _instance_type(key) not in fixed}
+    return {**options.prices, **asked}
 
 
 def _instance_type(price_key: str) -> str:
@@ -130,14 +136,20 @@ def read_overrides(snapshot: Snapshot) -> Overrides:
                 close = "".join(f"; did you mean {name}?" for name in difflib.get_close_matches(key, KEYS, 1, 0.8))
                 raise InputError(f"data.{key}: this is no setting that the ConfigMap can change{close}")
             flag = KEYS[key]
-            texts = re.findall(r"[^\s,]+", text) if flag.repeats else [text if key == "prices" else text.strip()]
-            for each in texts:
+            for each in _values(key, text):
                 flag.read_into(found.groups[flag.group], f"data.{key}", each)
         except InputError as error:
             if key == "version":
                 return Overrides(faults=[str(error)])
             found.faults.append(str(error))
     return found
+
+
+def _values(key: str, text: str) -> list[str]:
+    """A flag that may be repeated takes a list. Prices are YAML, so their indentation must stay."""
+    if KEYS[key].repeats:
+        return re.findall(r"[^\s,]+", text)
+    return [text if key == "prices" else text.strip()]
 
 
 def configured(snapshot: Snapshot, options: Options) -> tuple[Snapshot, Options]:

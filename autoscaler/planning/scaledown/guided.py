@@ -58,9 +58,13 @@ class GuidedMoves:
         """Moves any pods, in this order. With a reason, the nodes that it returns lack some of them."""
         first_reason = None
         for is_plain, run in groupby(pods, lambda pod: pod.template in self._plain):
-            for batch in [list(run)] if is_plain else ([pod] for pod in run):
-                nodes, reason = self._move_plain(nodes, batch) if is_plain else self._move_one(nodes, batch[0])
+            if is_plain:
+                nodes, reason = self._move_plain(nodes, list(run))
                 first_reason = first_reason or reason
+            else:
+                for pod in run:
+                    nodes, reason = self._move_one(nodes, pod)
+                    first_reason = first_reason or reason
         return nodes, first_reason
 
     def _move_plain(self, nodes: SimNodes, pods: Sequence[Pod]) -> tuple[SimNodes, Reason | None]:
@@ -68,7 +72,8 @@ class GuidedMoves:
         hints: dict[str, str] = {}
         for pod in pods:
             if name := self._best(pod):  # Without one, the scheduler says why not, or finds reserved room.
-                self._room.take(pod, hints.setdefault(pod.key, name))
+                hints[pod.key] = name
+                self._room.take(pod, name)
         nodes, refused = reschedule(self._simulator, nodes, pods, hints)
         return nodes, next(iter(refused.values()), None)
 

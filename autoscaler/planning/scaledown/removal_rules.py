@@ -130,13 +130,13 @@ class RemovalRules:
         if (threshold := next((value for value in thresholds if value is not None), None)) is None:
             return None
         used = requests_of(pod for pod in node.running_pods if not pod.deleted)
-        ignored = requests_of(
-            p for p in node.running_pods if p.template.is_daemon and options.ignore_daemonsets_utilization
-        )
+        ignored: Mapping[str, int] = {}
+        if options.ignore_daemonsets_utilization:
+            ignored = requests_of(pod for pod in node.running_pods if pod.template.is_daemon)
         for name in resources:
-            share = (used.get(name, 0) - ignored.get(name, 0)) / max(
-                1, node.allocatable.get(name, 0) - ignored.get(name, 0)
-            )
+            requested = used.get(name, 0) - ignored.get(name, 0)
+            available = node.allocatable.get(name, 0) - ignored.get(name, 0)
+            share = requested / max(1, available)
             if share >= threshold:
                 return Reason(
                     Code.NOT_UNDERUTILIZED, f"{share:.0%} of its {name} is requested; the threshold is {threshold:.0%}"

@@ -82,11 +82,12 @@ def _replace_some(consolidation: Consolidation, window: Sequence[SimNode], *, un
 
 
 def _with_left_over(consolidation: Consolidation, packed: PackedReplacement) -> tuple[SimNodes, set[str]]:
-    """Also returns the old nodes of the pods that find no room."""
+    """Move the pods that no new machine takes. Returns the result, and the old nodes of pods that find no room."""
     nodes, refused = packed.nodes, set()
     for pod in eviction_order(packed.left_over):
         nodes, reason = consolidation.moves.move(nodes, [pod])
-        refused |= {pod.node} if reason else set()
+        if reason:
+            refused.add(pod.node)
     return nodes, refused
 
 

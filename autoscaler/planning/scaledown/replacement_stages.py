@@ -34,8 +34,9 @@ class SimulatedDrain:
     refused: dict[str, Reason]
     """By old node. If there is any, the rest of the result is void."""
     destinations: dict[str, str] = field(default_factory=dict)
+    """By pod: the new node that its successor is admitted to."""
     surged: set[str] = field(default_factory=set)
-    """Both as in `DrainProof`."""
+    """The pods whose successors start before they are evicted."""
 
 
 class PackedReplacement(NamedTuple):

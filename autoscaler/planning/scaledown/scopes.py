@@ -75,9 +75,11 @@ class Scopes:
         pools = [cluster.pools[name] for name in growable]
         lowest = min((pool.priority for pool in cluster.pools.values()), default=0)
         pools = [p for p in pools if p.priority > lowest or p.prepaid or p.capacity_type == SPOT or p.name in shortages]
+        if not pools:
+            return []
         by_priority: defaultdict[int, Scope] = defaultdict(lambda: Scope(set(), {}, must_save=False))
         cheaper = Scope(set(), {})
-        for node in (node for node in nodes if pools and node.phase is NodePhase.READY):
+        for node in (node for node in nodes if node.phase is NodePhase.READY):
             own, machine = cluster.machines[node.name]
             rooms = {p.name: room for p in pools if (room := room_for_return(p, own, machine, shortages.get(p.name)))}
             higher = {name: room for name, room in rooms.items() if cluster.pools[name].priority > own.priority}
@@ -93,11 +95,16 @@ class Scopes:
             scope.pools.update({name: max(room, scope.pools.get(name, 0)) for name, room in rooms.items()})
             if any(shortages[name].covers(machine) for name in rooms.keys() & shortages.keys()):
                 self.fell_back.add(node.name)
-        return [*(by_priority[priority] for priority in sorted(by_priority)), *([cheaper] if cheaper.nodes else [])]
+        scopes = [by_priority[priority] for priority in sorted(by_priority)]
+        if cheaper.nodes:
+            scopes.append(cheaper)
+        return scopes
 
     def _could_return(self, node: SimNode, pools: Collection[str]) -> bool:
         """By arithmetic, which spares the scheduler a question at every plan about pods that can never return."""
-        pods = reschedulable_pods(node, self._cluster) if pools else []
+        if not pools:
+            return False
+        pods = reschedulable_pods(node, self._cluster)
         return bool(pods) and all(any(self._suit(pod.template, pool) for pool in pools) for pod in pods)
 
     def _suit(self, template: PodTemplate, pool: str) -> bool:

@@ -17,13 +17,13 @@ Repacker = Callable[[Collection[str]], Consolidation]
 class _Way(NamedTuple):
     repacked: Consolidation
     whole: Consolidation
-    """The same with the replacement."""
+    """The result once the replacements are made too."""
     cost: tuple[int, float, int]
-    """Of the whole: the nodes that are left although a higher priority would take their pods, and then its own."""
+    """How many nodes `whole` keeps although a higher priority would take their pods, and then `whole.cost()`."""
 
 
 def repack_and_replace(repack: Repacker, scopes: Scopes) -> Consolidation:
-    """The whole destination."""
+    """The cheapest state that repacking and replacing can reach, however many steps the daemon would take to it."""
     return min(_ways(repack, scopes), key=lambda way: way.cost).whole
 
 
@@ -34,30 +34,47 @@ def next_step(
     ways = list(_ways(repack, scopes))
     repacked, whole, _ = min(ways, key=lambda way: way.cost)
 
-    def replacing(scope: Scope) -> Consolidation:
-        return _with_replacement(repacked, scope, most_nodes, preferred, first=whole.replaced)
-
     step = repacked
-    if whole.replaced and not (step.removed or is_busy):
-        for scope in (scope for scope in scopes.in_turn if scope.nodes & whole.replaced):
-            step = replacing(scope)
-            trials = map(replacing, _trials(scope, step, scopes.untried))
-            if (step := next((trial for trial in trials if trial.replaced), step)).replaced:
-                break
-        else:  # It pays only for more nodes at once, or its drain fails. So their room is of use again.
+    if whole.replaced and not (repacked.removed or is_busy):
+        replacement = _next_replacement(repacked, whole.replaced, scopes, most_nodes, preferred)
+        if replacement is None:
+            # It pays only for more nodes at once, or its drain fails. So the room on those nodes is of use again.
             return min((way.repacked for way in ways), key=Consolidation.cost)
+        step = replacement
     waiting = Reason(Code.REPLACEMENT_UNDER_WAY, "it is to be replaced, once other nodes have come or gone")
     step.kept |= dict.fromkeys(whole.replaced & step.kept.keys(), waiting)
     return step
 
 
-def _trials(scope: Scope, step: Consolidation, untried: Collection[str]) -> Iterator[Scope]:
-    """In place of a step that counts on several machines which may not come: one of them, or as few as free a node."""
+def _next_replacement(
+    repacked: Consolidation, wanted: set[str], scopes: Scopes, most_nodes: int, preferred: Sequence[str]
+) -> Consolidation | None:
+    """A replacement within the first scope that has one. The `wanted` nodes are tried first."""
+
+    def replacing(scope: Scope) -> Consolidation:
+        return _with_replacement(repacked, scope, most_nodes, preferred, first=wanted)
+
+    for scope in scopes.in_turn:
+        if not scope.nodes & wanted:
+            continue
+        step = replacing(scope)
+        for smaller in _trials(scope, step, scopes.untried):
+            if (trial := replacing(smaller)).replaced:
+                return trial
+        if step.replaced:
+            return step
+    return None
+
+
+def _trials(scope: Scope, step: Consolidation, untried: Collection[str]) -> list[Scope]:
+    """Smaller scopes, for a step that counts on several machines which may not come: one machine, two, four, ..."""
     new = (node for name, node in step.nodes.items() if name not in step.cluster.nodes)
     bought = Counter(node.pool for node in new if node.pool in untried)
-    for pool, most in bought.most_common(1):
-        counts = (2**power for power in range(most.bit_length()))
-        yield from (scope._replace(pools={pool: count}) for count in counts if count < bought.total())
+    if not bought:
+        return []
+    [(pool, most)] = bought.most_common(1)
+    counts = (2**power for power in range(most.bit_length()))
+    return [scope._replace(pools={pool: count}) for count in counts if count < bought.total()]
 
 
 def _ways(repack: Repacker, scopes: Scopes) -> Iterator[_Way]:
@@ -70,9 +87,7 @@ def _ways(repack: Repacker, scopes: Scopes) -> Iterator[_Way]:
     def way(repacked: Consolidation) -> _Way:
         whole = repacked
         for scope in scopes.in_turn:
-            done, whole = whole.replaced, _with_replacement(whole, scope)
-            while whole.replaced != done and not scope.must_save:  # Once the best pools are full, the next best.
-                done, whole = whole.replaced, _with_replacement(whole, scope)
+            whole = _with_all_replacements(whole, scope)
         return _Way(repacked, whole, (len(outranked.difference(whole.removed)), *whole.cost()))
 
     first = repack(())
@@ -86,6 +101,15 @@ def _ways(repack: Repacker, scopes: Scopes) -> Iterator[_Way]:
     if going:
         yield way(repack(going))
         yield way(repack([*going, *first.removed]))
+
+
+def _with_all_replacements(before: Consolidation, scope: Scope) -> Consolidation:
+    """A return to a higher priority is repeated, because once the best pools are full, the next best get a turn."""
+    while True:
+        after = _with_replacement(before, scope)
+        if scope.must_save or after.replaced == before.replaced:
+            return after
+        before = after
 
 
 def _with_replacement(

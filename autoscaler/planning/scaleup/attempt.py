@@ -138,11 +138,12 @@ class Attempt:
             self._spread_among = set(self.nodes)
 
     def _spread_pods(self) -> list[Assignment]:
-        keys = {
-            pod.key for pod_class in self._problem.classes if pod_class.constraints.spreads for pod in pod_class.pods
-        }
-        keys -= self._provided_for
-        coming = (node for node in self.nodes.values() if keys and node.phase is not NodePhase.READY)
+        """The pods with a spread that this attempt has put on nodes that are not ready yet."""
+        classes = (pod_class for pod_class in self._problem.classes if pod_class.constraints.spreads)
+        keys = {pod.key for pod_class in classes for pod in pod_class.pods} - self._provided_for
+        if not keys:
+            return []
+        coming = (node for node in self.nodes.values() if node.phase is not NodePhase.READY)
         return [(pod, node.name) for node in coming for pod in node.planned_pods if pod.key in keys]
 
     def _recheck_spreads(self) -> None:
@@ -187,7 +188,10 @@ class Attempt:
     def _settle(self, classes: Sequence[PodClass]) -> None:
         self._try_earlier_choices(classes)
         for _ in range(_PROPOSALS):
-            if not (pending := self._pending(classes)) or not self._prove(self._propose(pending)):
+            if not (pending := self._pending(classes)):
+                break
+            landed = self._prove(self._propose(pending))
+            if not landed:
                 break
         while (pending := self._pending(classes)) and self._last_resort(pending):
             pass
@@ -197,7 +201,8 @@ class Attempt:
         targets = Targets(problem.cluster, self.nodes.values(), pool_limits, [c.size for c in pending])
         if not targets.nodes:
             return []
-        targets.priorities *= self.settings.ranks_pools
+        if not self.settings.ranks_pools:
+            targets.priorities.fill(0)
         topology = TopologyIndex(self.nodes, problem.cluster.namespaces)
         group_classes, packed = self._pack(pending, targets, topology)
         repair = HostSpreadRepair(targets, topology, problem.class_of)
@@ -267,9 +272,14 @@ class Attempt:
         return on_existing or on_new
 
     def _offer_pools(self, pod_class: PodClass, pools: Collection[str]) -> bool:
+        """Offer new nodes of each pool for as long as pods land on them. Returns whether any did."""
+        if not pools:
+            return False
         progress = False
-        for offer in self.pool_limits().best_first() if pools else ():
-            for _ in range(offer.count if offer.pool in pools else 0):
+        for offer in self.pool_limits().best_first():
+            if offer.pool not in pools:
+                continue
+            for _ in range(offer.count):
                 if not (self.pool_limits().headroom[offer.pool] and self._offer(pod_class, offer.pool)):
                     break
                 progress = True
@@ -278,12 +288,20 @@ class Attempt:
     def _offer(self, pod_class: PodClass, pool: str | None) -> bool:
         """Let the scheduler place the class's pods unguided, with one more node of `pool`. Returns if any landed."""
         pods = self._pending([pod_class]).get(pod_class, [])[:_LAST_RESORT_BATCH]
-        offered = [self.pool_limits().new_node(pool)] if pool and pods else []
-        nodes = self.nodes | {node.name: node for node in offered}
-        nodes, verdicts = self._problem.simulator.place(nodes, [(pod, "") for pod in pods[:1]])
-        if landed := bool(verdicts and verdicts[0].node):
-            self._accept(self._problem.simulator.place(nodes, [(pod, "") for pod in pods[1:]])[0])
-        return landed
+        if not pods:
+            return False
+        nodes = dict(self.nodes)
+        if pool:
+            offered = self.pool_limits().new_node(pool)
+            nodes[offered.name] = offered
+        # The pods are equal, so the others are tried only if the first one lands.
+        first, *others = [(pod, "") for pod in pods]
+        nodes, (verdict,) = self._problem.simulator.place(nodes, [first])
+        if not verdict.node:
+            return False
+        nodes, _ = self._problem.simulator.place(nodes, others)
+        self._accept(nodes)
+        return True
 
 
 def has_new_nodes(nodes: SimNodes) -> bool:

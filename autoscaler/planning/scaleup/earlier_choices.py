@@ -53,11 +53,16 @@ class EarlierChoices:
         *,
         firm_only: bool,
     ) -> list[Assignment]:
-        """Less those that no longer fit. The scheduler would put such a pod elsewhere, into another pod's room."""
+        """Each pending pod with the node that was chosen for it, if it still fits there.
+
+        The scheduler would put a pod that no longer fits elsewhere, into another pod's room.
+        """
         names = self.firm if firm_only else {**self.firm, **self.tentative}
+        if not names:
+            return []
         rooms: dict[str, dict[str, int]] = {}
         assignments = []
-        for pod_class, pods in pending.items() if names else ():
+        for pod_class, pods in pending.items():
             for pod in pods:
                 if (node := nodes.get(names.get(pod.key, ""))) is None or not allows(pod_class, node):
                     continue

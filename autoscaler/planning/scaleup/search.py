@@ -1,13 +1,14 @@
 """Finds nodes for pods. One attempt is usually enough; where its result hints at a better way, that is tried too."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
 
 from autoscaler.model.kinds import HOST
 from autoscaler.model.reasons import Code
 from autoscaler.planning.scaleup.attempt import Attempt, AttemptSettings, ScaleUpProblem, has_new_nodes
+from autoscaler.planning.scaleup.pod_classes import PodClass
 
 
 def find_nodes(problem: ScaleUpProblem) -> Attempt:
@@ -38,29 +39,20 @@ def _is_held_by_totals(problem: ScaleUpProblem, attempt: Attempt) -> bool:
 def _alternatives(problem: ScaleUpProblem, first: Attempt) -> Iterator[AttemptSettings]:
     """Other ways to go about it, each only if the first attempt shows the fault that it would mend."""
     classes = problem.classes
+    planned = (pod.key for node in first.nodes.values() for pod in node.planned_pods)
+    placed = {problem.class_of[key] for key in planned if key in problem.class_of}
     left = {problem.class_of[key] for key in first.unplaced}
-    placed = {
-        problem.class_of[pod.key]
-        for node in first.nodes.values()
-        for pod in node.planned_pods
-        if pod.key in problem.class_of
-    }
-    hopeful = [pod_class for pod_class in left if pod_class in placed or first.was_limited(pod_class)]
-    if hopeful and placed and max(c.rank for c in hopeful) > min(c.rank for c in placed):
+    short_of_room = [pod_class for pod_class in left if pod_class in placed or first.was_limited(pod_class)]
+    if short_of_room and placed and max(c.rank for c in short_of_room) > min(c.rank for c in placed):
         # Pods of lower priority have taken room that is scarce.
         yield AttemptSettings([list(turn) for _, turn in groupby(classes, key=lambda pod_class: pod_class.rank)])
-    terms = {term for pod_class in placed for term in pod_class.constraints.required}
-    matched_terms = {term for pod_class in placed for term in pod_class.matched_terms}
-    hindered = [
-        c
-        for c in classes
-        if c in left and (c.matched_terms & terms or matched_terms.intersection(c.constraints.anti_affinity))
-    ]
+    hindered = _hindered_by(placed, [pod_class for pod_class in classes if pod_class in left])
     if hindered and placed.difference(hindered):
         # Pods that this plan placed may be in the way, so these go first.
         yield AttemptSettings([hindered, [pod_class for pod_class in classes if pod_class not in hindered]])
     spread_over_hosts = any(spread.term.key == HOST for c in classes for spread in c.constraints.spreads)
     if spread_over_hosts and (first.had_refusals or first.repaired_host_spread):
+        # The first attempt took the hosts to fill evenly, and they may not have.
         yield AttemptSettings([classes], strict_hosts=True)
     if first.had_refusals and first.unplaced and has_new_nodes(first.nodes):
         # The machines were chosen with room for pods that then could not use it.
@@ -68,3 +60,14 @@ def _alternatives(problem: ScaleUpProblem, first: Attempt) -> Iterator[AttemptSe
     if first.restored_packing and has_new_nodes(first.nodes):
         # The stored loads may have been for other pods than these.
         yield AttemptSettings([classes], restores_packing=False)
+
+
+def _hindered_by(placed: Collection[PodClass], left: Sequence[PodClass]) -> list[PodClass]:
+    """The `left` classes that a rule of the `placed` ones selects, or whose anti-affinity selects one of those."""
+    rules = {term for pod_class in placed for term in pod_class.constraints.required}
+    selecting = {term for pod_class in placed for term in pod_class.matched_terms}
+    return [
+        pod_class
+        for pod_class in left
+        if pod_class.matched_terms & rules or selecting.intersection(pod_class.constraints.anti_affinity)
+    ]
