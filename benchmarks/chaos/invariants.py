@@ -342,6 +342,8 @@ def unrest(store: ObjectStore, provider: Mcm) -> list[str]:
         if is_detached(pod):
             found.append(f"{key_of(pod)} is detached")
     for node in store.objects[kinds.NODE].values():
+        if marks.MOVING in annotations_of(node):
+            found.append(f"{name_of(node)} has a note of moves")
         for taint in taints_of(node):
             if taint["key"] in marks.TAINT_EFFECTS or taint["key"].startswith(marks.HELD_TAINT):
                 found.append(f"{name_of(node)} has the taint {taint['key']}")

@@ -236,8 +236,10 @@ async def test_a_cluster_is_not_at_rest_with_a_pending_or_detached_pod_a_taint_o
         tainted, held = cluster.store.objects[kinds.NODE]
         cluster.taint(tainted)
         cluster.taint(held, marks.HELD_TAINT)
+        cluster.store.patch(kinds.NODE, tainted, {"metadata": {"annotations": {marks.MOVING: "some-uid"}}})
         [problem] = await cluster.problems_at_rest()
         assert f"{key_of(pod)} is detached" in problem
         assert "default/huge" in problem
+        assert f"{tainted} has a note of moves" in problem
         assert f"{tainted} has the taint {marks.DRAIN_TAINT}" in problem
         assert f"{held} has the taint {marks.HELD_TAINT}" in problem
