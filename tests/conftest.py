@@ -39,12 +39,34 @@ def pytest_asyncio_loop_factories(item):
     return {"real": asyncio.new_event_loop}
 
 
-@pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
+@pytest.hookimpl(wrapper=True)
+def pytest_collection_modifyitems(config, items):
+    _choose_virtual_cases(config, items)
+    yield  # pytest deselects by -m and -k here.
+    _start_with_long_tests(items, getattr(config, "workerinput", {}).get("workercount", 1))
+
+
+def _choose_virtual_cases(config, items):
     """Of a test marked `or_virtual`, the cases that are `exhaustive` on the real control plane run in virtual time."""
-    items[:] = [item for item in items if not _is_virtual(item) or item.get_closest_marker("exhaustive")]
+    needless = {item for item in filter(_is_virtual, items) if not item.get_closest_marker("exhaustive")}
+    config.hook.pytest_deselected(items=list(needless))
+    items[:] = [item for item in items if item not in needless]
     for item in filter(_is_virtual, items):
         item.own_markers = [marker for marker in item.own_markers if marker.name != "exhaustive"]
+
+
+def _start_with_long_tests(items, workers):
+    """Each worker gets an equal stretch of the list. A long test that came last would leave a core idle."""
+    long = [item for item in items if item.get_closest_marker("long")]
+    others = [item for item in items if not item.get_closest_marker("long")]
+    ordered = []
+    for worker in range(workers):
+        stretch = (len(items) - len(ordered)) // (workers - worker)
+        first = long[worker::workers]
+        rest = max(0, stretch - len(first))
+        ordered += first + others[:rest]
+        del others[:rest]
+    items[:] = ordered + others
 
 
 @contextlib.asynccontextmanager

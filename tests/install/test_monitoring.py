@@ -69,6 +69,7 @@ def start_prometheus(tmp_path):
         process.wait()
 
 
+@pytest.mark.long
 async def test_a_stock_out_fires_its_alert_and_everything_is_measured(sandbox, start_daemon, start_prometheus):
     await sandbox.add_pool("sold-out", price=0.5, zone="b", fault="stock-out")
     await sandbox.add_pool("p")

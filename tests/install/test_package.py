@@ -6,12 +6,14 @@ import sys
 import tomllib
 import venv
 
+import pytest
 import yaml
 from packaging.requirements import Requirement
 
 from tests.support import ROOT, execute
 
 
+@pytest.mark.long
 async def test_the_demo_runs_from_a_wheel(tmp_path):
     built = await execute(sys.executable, "-m", "build", "--wheel", "--outdir", tmp_path, ROOT)
     assert built.returncode == 0, built.stderr

@@ -163,6 +163,7 @@ async def test_an_unmanaged_or_empty_cluster_says_so(tmp_path, pools, words):
         await expect(tab.locator(".note")).to_contain_text(words)
 
 
+@pytest.mark.long
 async def test_the_readmes_replay_gives_a_page_with_curves(tmp_path):
     [command] = [
         line for line in (ROOT / "README.md").read_text().splitlines() if "shadowscale replay --history ex" in line

@@ -14,7 +14,7 @@ from autoscaler.providers.mcm.kinds import MCM
 from autoscaler.providers.state import ProviderSettings
 from tests.daemon.harness import deleted_nodes, deploy_on, free_the_lease, held, node_names, pin, ready, refused
 from tests.gangs.samples import GANG, watch_most_bound
-from tests.support import eventually
+from tests.support import eventually, name_of
 from tests.virtual.support import DAY, HOUR, MINUTE, in_virtual_time, quiet_replica, throughout
 
 PATIENT = ProviderSettings(provision_time=DAY)
@@ -79,6 +79,23 @@ async def test_a_detached_pod_runs_until_its_successor_has_been_ready_for_long_e
         assert not sandbox.history.evictions
         await sandbox.wait_for_pool("p", 1)
     assert deleted_nodes(sandbox) == [victim]
+
+
+@in_virtual_time
+async def test_an_evicted_pod_is_never_reattached_because_the_watch_lags(sandbox):
+    victim, writes = await one_pod_to_move(sandbox), []
+    [pod] = sandbox.pods("solo")
+
+    async def lag(request):
+        if request.method != "GET" and name_of(pod) in request.path.split("/"):
+            writes.append(request.resource)
+            if request.resource == "pods/eviction":
+                leader.target.link.silence_open_watches()
+
+    async with quiet_replica(sandbox) as leader:
+        leader.target.link.before = lag
+        await asyncio.sleep(3 * HOUR)
+    assert (writes[writes.index("pods/eviction") :], deleted_nodes(sandbox)) == (["pods/eviction"], [victim])
 
 
 def fail(client, status, *resources):

@@ -16,6 +16,7 @@ from tests.support import eventually, name_of
 from tests.virtual.support import in_virtual_time
 
 
+@pytest.mark.long
 @pytest.mark.timeout(900)
 def test_every_invariant_holds_through_a_day_of_troubles(tmp_path):
     week = run(play(seed=1, days=1, log=tmp_path / "log"), start=START)
