@@ -220,7 +220,13 @@ class DisruptionController(Controller):
 
     async def _prove(self, drain: Tainting, later: Collection[str]) -> Proof | None:
         """If a request fails, nothing is known. The nodes with pods are then asked about again in a while."""
-        answer = await ask(self.prover.prove(drain, later))
+        objections = {
+            name: objection.reason
+            for name, target in drain.nodes.items()
+            if (node := self.eligibility.live.nodes.get(name))
+            if (objection := self.eligibility.why_not(node, self.clock.now(), target.removal.cause, drain))
+        }
+        answer = await ask(self.prover.prove(drain, later, objections))
         if isinstance(answer, Yes):
             return answer.value
         if isinstance(answer, Unknown):

@@ -137,7 +137,9 @@ class Ledger:
         ]
 
     def notice(self, _: Change) -> None:
-        self._drop_settled()
+        """So that the journal hears at once of a write whose answer was lost."""
+        if any(entry.event and not entry.is_sending for entry in self._entries.values()):
+            self._drop_settled()
 
     def expect_orders_of_earlier_leader(self, pools: Iterable[str]) -> None:
         for pool in pools:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from autoscaler.controllers.disruption.cluster import has_ended
 from autoscaler.controllers.disruption.moves import why_not_spared
@@ -13,7 +14,7 @@ from autoscaler.controllers.disruption.rounds import patient_pools
 from autoscaler.controllers.index import ClusterIndex
 from autoscaler.model import marks
 from autoscaler.model.plan import Stage
-from autoscaler.model.pods import Pod
+from autoscaler.model.pods import Pod, PodTemplate
 from autoscaler.model.reasons import Code, Reason
 from autoscaler.model.snapshot import Snapshot
 from autoscaler.model.timing import HandOver
@@ -22,6 +23,19 @@ from autoscaler.planning.state.drainability import Budgets
 from autoscaler.planning.state.workloads import workload_of
 from autoscaler.providers.protocol import DaemonProvider
 from autoscaler.runtime.current import CurrentSettings
+
+
+class _Workload(NamedTuple):
+    """As the cache has it. That only decides what to ask the scheduler, and whether to begin at all."""
+
+    name: str
+    rollout: Rollout
+    ready: set[str]
+    """The UIDs of its ready pods."""
+
+    def why_not_spared(self, pod: Pod, *, cannot_surge: bool) -> Reason | None:
+        left = len(self.ready) - (pod.uid in self.ready)
+        return why_not_spared(pod, self.name, self.rollout, left, cannot_surge=cannot_surge)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,12 +48,18 @@ class Prover:
     permissions: Permissions
     settings: CurrentSettings
 
-    async def prove(self, drain: Together, next_in_line: Collection[str] = ()) -> Proof:
-        """`next_in_line` are nodes that are about to get the soft taint. Raises ClusterError if a request fails."""
-        pods, refused = await self._pods_of(drain)
+    async def prove(
+        self, drain: Together, next_in_line: Collection[str] = (), objections: Mapping[str, Reason] | None = None
+    ) -> Proof:
+        """`next_in_line` are about to get the soft taint. The nodes with `objections` stay, whatever their pods.
+
+        Raises ClusterError if a request fails.
+        """
+        pods, unreadable = await self._pods_of(drain)
+        refused = {**unreadable, **(objections or {})}
         movable = [pod for pod in pods if drain.may_evict and self._is_owed_a_successor(pod)]
-        rollouts = await self._rollouts(movable)
-        wanting_surge = self._wanting_surge(movable, rollouts)
+        workloads = await self._workloads(movable)
+        wanting_surge = self._wanting_surge(movable, workloads)
         may_surge, can_admit = await self._allowed_to_surge(wanting_surge), await self._can_admit(drain, movable)
 
         async with self.planners.for_scale_down() as planner:
@@ -62,7 +82,7 @@ class Prover:
             cannot_surge={pod.key for pod in wanting_surge}.difference(found.surged),
             saving=drain.new_nodes.saving - sum(inventory.pools[n].price for n in staying if n in inventory.pools),
         )
-        return replace(proof, refused={**self._other_refusals(drain, proof, rollouts), **proof.refused})
+        return replace(proof, refused={**self._other_refusals(drain, proof, workloads), **proof.refused})
 
     async def _pods_of(self, drain: Together) -> tuple[list[Pod], dict[str, Reason]]:
         """Once the nodes are tainted, the API server has the last word on what is on them."""
@@ -81,18 +101,24 @@ class Prover:
         is_expendable = template.priority < self.settings.options.expendable_priority
         return bool(template.owner) and not (template.is_daemon or is_expendable or pod.deleted or pod.is_finished)
 
-    async def _rollouts(self, pods: Sequence[Pod]) -> dict[str, Rollout]:
-        examples = {workload_of(pod.template, self.live): pod for pod in pods}
-        return {workload: await self.reader.rollout(pod) for workload, pod in examples.items()}
+    async def _workloads(self, pods: Sequence[Pod]) -> dict[PodTemplate, _Workload]:
+        found: dict[str, _Workload] = {}
+        names = {pod.template: workload_of(pod.template, self.live) for pod in pods}
+        for name, example in {names[pod.template]: pod for pod in pods}.items():
+            rollout = await self.reader.rollout(example)
+            siblings = self.index.owned.of_workload(example.template.namespace, name)
+            found[name] = _Workload(name, rollout, {pod.uid for pod in siblings if pod.ready and not pod.deleted})
+        return {template: found[name] for template, name in names.items()}
 
-    def _wanting_surge(self, pods: Sequence[Pod], rollouts: Mapping[str, Rollout]) -> list[Pod]:
+    def _wanting_surge(self, pods: Sequence[Pod], workloads: Mapping[PodTemplate, _Workload]) -> list[Pod]:
         """Those that could not simply be evicted, as their workloads and budgets are now."""
-        budgets, wanting = Budgets(self.live), []
-        for pod in pods:
-            rollout = rollouts.get(workload_of(pod.template, self.live))
-            if rollout and rollout.max_surge and (budgets.pinning(pod) or self._why_not_spared(pod, rollout, False)):
-                wanting.append(pod)
-        return wanting
+        budgets = Budgets(self.live)
+        return [
+            pod
+            for pod in pods
+            if workloads[pod.template].rollout.max_surge
+            if budgets.pinning(pod) or workloads[pod.template].why_not_spared(pod, cannot_surge=False)
+        ]
 
     async def _allowed_to_surge(self, pods: Sequence[Pod]) -> set[str]:
         by_namespace = defaultdict(list)
@@ -111,31 +137,24 @@ class Prover:
         examples = {pod.template.namespace: pod for pod in pods}
         return all([await self.permissions.may_admit(pod) for pod in examples.values()])
 
-    def _other_refusals(self, drain: Together, proof: Proof, rollouts: Mapping[str, Rollout]) -> dict[str, Reason]:
+    def _other_refusals(
+        self, drain: Together, proof: Proof, workloads: Mapping[PodTemplate, _Workload]
+    ) -> dict[str, Reason]:
         """Why nodes stay although their pods have a place. It is better to know before the first of them has moved."""
         if proof.saving <= 0:
-            return dict.fromkeys(
-                drain.nodes, Reason(Code.NO_PLACE, "replacing only the other nodes would save nothing")
-            )
+            no_saving = Reason(Code.NO_PLACE, "replacing only the other nodes would save nothing")
+            return dict.fromkeys(drain.nodes, no_saving)
         refused: dict[str, Reason] = {}
         for pod in (task for task in proof.tasks if isinstance(task, Pod)):
             if not drain.may_evict:
                 refused.setdefault(pod.node, Reason(Code.NOT_EMPTY, f"pod {pod.key} has come to the node"))
-                continue
-            rollout = rollouts.get(workload_of(pod.template, self.live))
-            if not (rollout and pod.ready and self._is_owed_a_successor(pod)) or pod.key in proof.surged:
-                continue
-            if reason := self._why_not_spared(pod, rollout, pod.key in proof.cannot_surge):
-                if drain.new_nodes.names:  # The nodes of a replacement go together.
+            elif pod.template in workloads and pod.ready and pod.key not in proof.surged:
+                reason = workloads[pod.template].why_not_spared(pod, cannot_surge=pod.key in proof.cannot_surge)
+                if reason and drain.new_nodes.names:  # The nodes of a replacement go together.
                     return dict.fromkeys(drain.nodes, reason)
-                refused.setdefault(pod.node, reason)
+                if reason:
+                    refused.setdefault(pod.node, reason)
         return refused
-
-    def _why_not_spared(self, pod: Pod, rollout: Rollout, cannot_surge: bool) -> Reason | None:
-        workload = workload_of(pod.template, self.live)
-        siblings = self.index.owned.of_workload(pod.template.namespace, workload)
-        left = sum(each.ready and not each.deleted and each.uid != pod.uid for each in siblings)
-        return why_not_spared(pod, workload, rollout, left, cannot_surge=cannot_surge)
 
 
 def _tasks(stages: Sequence[Stage], pods: Mapping[str, Pod]) -> Iterator[Task]:

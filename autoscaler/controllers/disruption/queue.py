@@ -26,6 +26,7 @@ ENDED, RECOVERED = "ended", "recovered"
 
 # A drain that cost nothing, or whose node was wanted back, is tried again sooner than one that failed.
 _SHORT_COOLDOWN = 30.0
+_LEAST_COOLDOWN = 1.0
 _WANTED_BACK = (Code.NEEDED, Code.OUTSIDE_WINDOW)
 # A plan cannot foresee these, and so would propose the same drain again.
 _LASTING = (Code.NO_PLACE, Code.ZONE_PREFERENCE, Code.BLOCKED_BY_POD)
@@ -158,7 +159,7 @@ class Queue:
         self._journal.record(DrainUndone(plan=drain.plan, node=name, reason=stop.reason, pod=stop.pod))
 
     def _cool_down(self, drain: Drain, name: str, reason: Reason, *, briefly: bool) -> None:
-        seconds = self._settings.timing.delay_after_failure
+        seconds = max(self._settings.timing.delay_after_failure, _LEAST_COOLDOWN)
         cooldown = Cooldown(self._clock.now() + (min(seconds, _SHORT_COOLDOWN) if briefly else seconds), reason)
         self._drains = replace(
             self._drains,

@@ -44,7 +44,11 @@ def with_successors(moves: Sequence[Move], live: Snapshot, owned: PodsByOwner) -
 
 
 def _could_succeed(pod: Pod, move: Move) -> bool:
-    return pod.uid not in move.not_successors and not pod.deleted and pod.phase != "Failed"
+    if pod.uid in move.not_successors or pod.deleted:
+        return False
+    # A Job's pod may do its work before we ever see it ready. One that is meant to run on must not have ended.
+    may_finish = _controller_kind(move.pod) in (kinds.JOB, None)
+    return not pod.is_finished or (may_finish and pod.phase == "Succeeded")
 
 
 def observe(drain: Evicting, cluster: Cluster, now: float) -> Evicting:

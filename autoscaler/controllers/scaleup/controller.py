@@ -111,7 +111,9 @@ class ScaleUpController(Controller):
         inventory = self.provider.inventory()
         for name in inventory.pools.keys() - self._denied.keys():
             commands = self.failures.handle(inventory.pools[name], inventory.status[name], now)
-            answers.append(await self._execute(name, commands, now))
+            answers.append(answer := await self._execute(name, commands, now))
+            if isinstance(answer, Unknown):  # Its machines fail, and its backoff may not have been stored.
+                self._deny(name, answer, until=self.clock.now() + RETRY)
         inventory, wake = self.provider.inventory(), NEVER
         has_demand = self._has_demand(inventory)
         # One more plan follows the last demand, so that what is published no longer shows it.
@@ -244,9 +246,11 @@ class ScaleUpController(Controller):
             return
         # A permission is missing, or an admission rule is in the way. Another pool may serve the pods.
         self.journal.record(Errored(activity=self.activity, error=refusal.error))
-        reason = Reason(Code.BACKED_OFF, f"pool {pool} cannot be changed: {refusal.error}")
-        self._denied[pool] = now + _DENIAL_TIME, reason
+        self._deny(pool, refusal, until=now + _DENIAL_TIME)
         self.trigger.fire()
+
+    def _deny(self, pool: str, answer: No | Unknown, until: float) -> None:
+        self._denied[pool] = until, Reason(Code.BACKED_OFF, f"pool {pool} cannot be changed: {answer.error}")
 
     def _close_orders(self, plan: Plan, inventory: Inventory) -> None:
         """Forget what has arrived in full, so that a machine which is made later is not timed by an old order."""
