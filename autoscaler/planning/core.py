@@ -219,9 +219,9 @@ class PlannerCore:
         scopes = Scopes(cluster, pacing.shortages, pacing.not_replaced, pacing.no_replacements_from)
         outcome.movable = movable = set()
 
-        def repack(shunned: Collection[str]) -> Consolidation:
+        def repack(holds: Mapping[str, Reason], shunned: Collection[str]) -> Consolidation:
             consolidation = Consolidation(simulator, cluster, outcome.nodes, rules, deadline, self._config)
-            consolidation.run(pacing.holds, pacing.preferred, pacing.max_moved, shunned, scopes.fell_back)
+            consolidation.run({**pacing.holds, **holds}, pacing.preferred, pacing.max_moved, shunned, scopes.fell_back)
             movable.update(consolidation.movable)
             return consolidation
 
@@ -230,7 +230,7 @@ class PlannerCore:
             limits = pacing.max_replaced, pacing.preferred
             consolidation = next_step(repack, scopes, *limits, is_busy=bool(pacing.leaving or coming))
         else:
-            consolidation = repack_and_replace(repack, scopes)
+            consolidation = repack_and_replace(repack, outcome.nodes, scopes)
         outcome.nodes, outcome.kept = consolidation.nodes, consolidation.kept
         outcome.removed, outcome.replaced = consolidation.removed, consolidation.replaced
 

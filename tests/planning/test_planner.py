@@ -22,6 +22,7 @@ from autoscaler.planning.simulation import deadline
 from autoscaler.providers.mcm.kinds import MACHINE_DEPLOYMENT
 from autoscaler.shadow import scheduler
 from benchmarks.paper import PINNED, away_from, bought, removed
+from benchmarks.workloads import generate
 from tests.reservations.samples import reservation
 from tests.support import eventually
 
@@ -273,3 +274,10 @@ async def test_a_cluster_newer_than_our_schedulers_gets_the_nearest_and_a_warnin
 def test_a_load_stored_by_the_first_release_still_names_the_same_pods(paper):
     paper.pods("web", 2, "3")
     assert load_of(paper.snapshot().pods.values()) == {"3903537cbd": 2}
+
+
+async def test_a_whole_replacement_keeps_the_nodes_that_it_would_only_buy_again():
+    """Without that it buys three more machines and moves 130 pods, to save another 2 %."""
+    async with Planner(Options(consolidate=Consolidate.REPLACE)) as planner:
+        plan = await planner.plan(*generate("fragmented", seed=6, scale=0.15).inputs())
+    assert (len(plan.create), len(plan.placements) < 110) == (3, True)

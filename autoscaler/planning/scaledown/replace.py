@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from autoscaler.model.reasons import Code, Reason
 from autoscaler.planning.packing.problem import PLENTY, Allowance, Bins, Demand, Floats, Items
 from autoscaler.planning.packing.solver import pack
 from autoscaler.planning.scaledown.consolidation import Consolidation
@@ -109,6 +110,34 @@ def _saves_enough(consolidation: Consolidation, old: Sequence[SimNode], after: S
     saving = old_price - (PoolLimits(cluster, after).price - PoolLimits(cluster, consolidation.nodes).price)
     needed = max(old_price * cluster.options.min_saving, sum(map(consolidation.rules.eviction_cost, old)))
     return saving > 1e-9 and saving >= needed - 1e-9
+
+
+def bought_back(consolidation: Consolidation, before: SimNodes) -> dict[str, Reason]:
+    """The removed nodes that were as good as a machine that the replacement then bought. They had better stay.
+
+    Those are a repacked node that held as much for no more, and the fullest nodes of a pool that is bought from.
+    """
+    cluster = consolidation.cluster
+
+    def offer(node: SimNode) -> tuple[float, float]:
+        return cluster.pools[node.pool].price, sum(map(pod_size, reschedulable_pods(node, cluster)))
+
+    new = [node for name, node in consolidation.nodes.items() if name not in before]
+    offers, bought, found = set(map(offer, new)), Counter(node.pool for node in new), {}
+    removed = (before[name] for name in consolidation.removed if new)
+    for node in sorted(removed, key=lambda node: -offer(node)[1]):
+        price, load = offer(node)
+        is_as_good = node.name not in consolidation.replaced and any(
+            price <= paid and load >= held for paid, held in offers
+        )
+        if (
+            (is_as_good or bought[node.pool] > 0)
+            and node.phase is NodePhase.READY
+            and not node.api_node.is_removal_requested
+        ):
+            bought[node.pool] -= 1
+            found[node.name] = Reason(Code.NO_PLACE, "moving its pods would take a new machine that is no cheaper")
+    return found
 
 
 def _windows(candidates: Sequence[SimNode], preferred: Sequence[str], size: int) -> list[Sequence[SimNode]]:

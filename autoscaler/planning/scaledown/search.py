@@ -2,16 +2,17 @@
 
 import copy
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from autoscaler.model.reasons import Code, Reason
 from autoscaler.planning.scaledown.consolidation import Consolidation
-from autoscaler.planning.scaledown.replace import replace_nodes, replaceable, worth_replacing
+from autoscaler.planning.scaledown.replace import bought_back, replace_nodes, replaceable, worth_replacing
 from autoscaler.planning.scaledown.scopes import Scope, Scopes, buying_only
+from autoscaler.planning.state.sim_nodes import SimNodes
 
-Repacker = Callable[[Collection[str]], Consolidation]
-"""Repacks afresh, given the nodes that are to take no pods."""
+Repacker = Callable[[Mapping[str, Reason], Collection[str]], Consolidation]
+"""Repacks afresh, given more nodes to keep and the nodes that are to take no pods."""
 
 
 class _Way(NamedTuple):
@@ -22,16 +23,19 @@ class _Way(NamedTuple):
     """How many nodes `whole` keeps although a higher priority would take their pods, and then `whole.cost()`."""
 
 
-def repack_and_replace(repack: Repacker, scopes: Scopes) -> Consolidation:
+def repack_and_replace(repack: Repacker, before: SimNodes, scopes: Scopes) -> Consolidation:
     """The cheapest state that repacking and replacing can reach, however many steps the daemon would take to it."""
-    return min(_ways(repack, scopes), key=lambda way: way.cost).whole
+    best = min(_ways(repack, {}, scopes), key=lambda way: way.cost)
+    if better_kept := bought_back(best.whole, before):
+        best = min(best, *_ways(repack, better_kept, scopes), key=lambda way: way.cost)
+    return best.whole
 
 
 def next_step(
     repack: Repacker, scopes: Scopes, most_nodes: int, preferred: Sequence[str], *, is_busy: bool
 ) -> Consolidation:
     """What the daemon does next on the way there: it repacks, and then replaces `most_nodes` at a time."""
-    ways = list(_ways(repack, scopes))
+    ways = list(_ways(repack, {}, scopes))
     repacked, whole, _ = min(ways, key=lambda way: way.cost)
 
     step = repacked
@@ -77,7 +81,7 @@ def _trials(scope: Scope, step: Consolidation, untried: Collection[str]) -> list
     return [scope._replace(pools={pool: count}) for count in counts if count < bought.total()]
 
 
-def _ways(repack: Repacker, scopes: Scopes) -> Iterator[_Way]:
+def _ways(repack: Repacker, holds: Mapping[str, Reason], scopes: Scopes) -> Iterator[_Way]:
     """Repacking may fill nodes that are then worth replacing. If so, it is tried again with those taking no pods.
 
     The nodes that it had emptied may then stay in their place, or take no pods either and be replaced too.
@@ -90,7 +94,7 @@ def _ways(repack: Repacker, scopes: Scopes) -> Iterator[_Way]:
             whole = _with_all_replacements(whole, scope)
         return _Way(repacked, whole, (len(outranked.difference(whole.removed)), *whole.cost()))
 
-    first = repack(())
+    first = repack(holds, ())
     yield way(first)
     going: list[str] = []
     for scope in scopes.in_turn:
@@ -99,8 +103,8 @@ def _ways(repack: Repacker, scopes: Scopes) -> Iterator[_Way]:
             with buying_only(first.cluster, scope.pools):
                 going += [node.name for node in worth_replacing(first, candidates, must_save=scope.must_save)]
     if going:
-        yield way(repack(going))
-        yield way(repack([*going, *first.removed]))
+        yield way(repack(holds, going))
+        yield way(repack(holds, [*going, *first.removed]))
 
 
 def _with_all_replacements(before: Consolidation, scope: Scope) -> Consolidation:
