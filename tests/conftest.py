@@ -5,6 +5,7 @@ import contextlib
 import gc
 import os
 import time
+import zlib
 
 import pytest
 
@@ -43,7 +44,10 @@ def pytest_asyncio_loop_factories(item):
 def pytest_collection_modifyitems(config, items):
     _choose_virtual_cases(config, items)
     yield  # pytest deselects by -m and -k here.
-    _start_with_long_tests(items, getattr(config, "workerinput", {}).get("workercount", 1))
+    if hasattr(config, "workerinput"):
+        # Files in a fixed but mixed order, so that tests that mostly wait run beside tests that only compute.
+        items.sort(key=lambda item: zlib.crc32(item.nodeid.partition("::")[0].encode()))
+        _start_with_long_tests(items, config.workerinput["workercount"])
 
 
 def _choose_virtual_cases(config, items):

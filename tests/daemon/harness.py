@@ -1,14 +1,16 @@
 """What the daemon's tests share."""
 
 import json
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
 from autoscaler.kube.client import ApiError
 from autoscaler.model import kinds
 from autoscaler.model.kinds import CA_PREFIX, HOST, annotations_of, condition_of
 from autoscaler.model.marks import HELD_TAINT, RANK_TAINTS
 from autoscaler.model.nodes import has_taint, taints_of
+from autoscaler.model.times import parse_time
 from autoscaler.sandbox.builders import make, pod_template
+from autoscaler.virtual.loop import is_virtual, running_clock
 from benchmarks.invariants import leftovers
 from benchmarks.paper import spread
 from tests.support import eventually, name_of
@@ -158,10 +160,26 @@ def open_nodes(sandbox):
 
 async def node_names(sandbox, pool, count, **settings):
     """Adds a pool of that size. Oldest first, and the first is older by MCM's whole seconds too."""
-    await sandbox.add_pool(pool, replicas=1, **{"reserved": WHOLE} | settings)
-    await sandbox.patch_pool(pool, {"spec": {"replicas": count}})
-    await sandbox.wait_for_pool(pool, count)
+    with _machines_come_at_once(sandbox):
+        await sandbox.add_pool(pool, replicas=1, **{"reserved": WHOLE} | settings)
+        if count > 1:
+            first = parse_time(sandbox.machines(pool)[0]["metadata"]["creationTimestamp"])
+            await eventually(lambda: running_clock().now() > first + 1)
+        await sandbox.patch_pool(pool, {"spec": {"replicas": count}})
+        await sandbox.wait_for_pool(pool, count)
     return [name_of(node) for node in sandbox.nodes(pool)]
+
+
+@contextmanager
+def _machines_come_at_once(sandbox):
+    """For the machines that a test starts from. In virtual time, their boot costs nothing anyway."""
+    quick = {} if is_virtual() else {"create": 0, "boot": (0, 0), "startup": 0, "straggle": 0}
+    usual = {name: getattr(sandbox.timing, name) for name in quick}
+    vars(sandbox.timing).update(quick)
+    try:
+        yield
+    finally:
+        vars(sandbox.timing).update(usual)
 
 
 async def deploy_on(sandbox, app, node, count=1, cpu="1", **settings):
