@@ -92,6 +92,7 @@ async def test_a_tight_pack(sandbox, crash_after, write):
     assert resizes(sandbox) == [("p", 0, 5)]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("write", sample(["nodes 1", "pods 1", "pods 2"], quick=[1]))
 async def test_a_replacement(sandbox, crash_after, write):
     """After the hold, the detachment, and the successor's toleration."""
@@ -150,6 +151,7 @@ async def test_a_withdrawal(sandbox, relay, crash_after, write):
         assert set(WITHDRAWAL) <= set(relay.writes()[:5])
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("write", sample([None, *REMOVAL], quick=[0, 2, 4]))
 async def test_a_removal(sandbox, relay, crash_after, write):
     home, victim = await node_names(sandbox, "p", 2)

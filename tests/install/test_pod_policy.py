@@ -76,7 +76,7 @@ async def test_the_policy_allows_our_changes_and_nothing_else(sandbox):
             return await writer.nominate(before.key, (await read_pod(sandbox, name)).resource_version, "node")
 
         written = await eventually(nominate)
-        await detach(client, before)
+        await detach(client, await read_pod(sandbox, name))
         detached = await read_pod(sandbox, name)
         assert await is_refused(client, name, "add", "/metadata/labels/pod-template-hash", "other")
         await eventually(lambda: sandbox.world.pods.get(before.key)["metadata"].get("ownerReferences") is None)
