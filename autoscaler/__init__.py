@@ -48,9 +48,10 @@ else:
 
     def __getattr__(name):
         # Every command imports this package, and most need neither the planner nor its solver.
-        for home in _HOMES if name in __all__ else ():
-            if hasattr(module := import_module(f"autoscaler.{home}"), name):
-                return getattr(module, name)
+        if name in __all__:
+            for home in _HOMES:
+                if hasattr(module := import_module(f"autoscaler.{home}"), name):
+                    return getattr(module, name)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
     def __dir__():

@@ -106,7 +106,8 @@ def with_given(others: Options, ours: Options, context: typer.Context) -> Option
     """Those of another process, with what our own command line sets laid over them."""
     sources = {name: context.get_parameter_source(name) for name in context.params}
     flags = [name.replace("_", "-") for name, source in sources.items() if source and source.name != "DEFAULT"]
-    names = (RULES[flag].field if flag in RULES else "pool-limits" if flag == "nodes" else flag for flag in flags)
+    fields = {"nodes": "pool-limits"} | {flag: rule.field for flag, rule in RULES.items()}
+    names = (fields.get(flag, flag) for flag in flags)
     given = {name: getattr(ours, name) for each in names if hasattr(ours, name := each.replace("-", "_"))}
     merged: dict[str, Any] = {
         name: {**getattr(others, name), **value} for name, value in given.items() if isinstance(value, dict)
@@ -145,7 +146,7 @@ _GROUPS: dict[Any, tuple[Callable[..., Any], Mapping[str, Flag]]] = {
 
 def _parameter(name: str, flag: Flag) -> inspect.Parameter:
     """Typer only collects the text. The table reads it, as it does for the `cluster-autoscaler` command."""
-    metavar = "TIME" if flag.read is parse_duration else "WAY" if flag.help else None
+    metavar = "TIME" if flag.read is parse_duration else "WAY"  # The other flags are hidden.
     shown = flag.help and f"{flag.help}  [default: {spelt_default(flag)}]"
     option = typer.Option(f"--{name}", metavar=metavar, help=shown, hidden=not shown)
     annotation = Annotated[list[str] | None, option] if flag.repeats else Annotated[str | None, option]

@@ -4,6 +4,7 @@ That saves memory, keeps environment values and credentials out of snapshots and
 and stops one mistyped object from breaking the scheduler's list of all the others.
 """
 
+from collections.abc import Iterable
 from typing import Any, cast
 
 import msgspec
@@ -77,10 +78,16 @@ def _trim_meta(meta: Obj) -> None:
                 raise InputError(f"metadata.{field}: {error}") from None
 
 
+def _children(value: Any) -> Iterable[tuple[Any, Any]]:
+    """The keys or indexes, with what they hold."""
+    if isinstance(value, dict):
+        return value.items()
+    return enumerate(value) if isinstance(value, list) else ()
+
+
 def normalise(value: Any, path: str) -> None:
     """Give every quantity and time below `value` the form that the scheduler decodes, in place."""
-    items = value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ()
-    for key, item in items:
+    for key, item in _children(value):
         where = f"{path}[{key}]" if isinstance(key, int) else f"{path}.{key}".lstrip(".")
         if key not in _FREE_KEYS and not _normalise_field(value, key, where):
             normalise(item, where)
@@ -110,8 +117,7 @@ def _fault_in_json(value: Any, path: str = "") -> str | None:
     try:
         msgspec.json.encode(value)
     except (UnicodeEncodeError, TypeError):
-        items = value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ()
-        for key, item in items:
+        for key, item in _children(value):
             where = f"{path}[{key}]" if isinstance(key, int) else f"{path}.{ascii(key)[1:-1]}".lstrip(".")
             if fault := _fault_in_json(key, where) or _fault_in_json(item, where):
                 return fault

@@ -45,5 +45,9 @@ def against_bound(cost: Cost) -> str:
     if cost.bound <= 0:
         return ""
     gap = cost.after / cost.bound - 1
-    where = f"{gap * 100:.1f} % above" if gap >= 0.001 else "within 0.1 % of" if gap > 1e-6 else "at"
+    where = "at"
+    if gap >= 0.001:
+        where = f"{gap * 100:.1f} % above"
+    elif gap > 1e-6:
+        where = "within 0.1 % of"
     return f"{where} the lower bound of {price(cost.bound, estimated=cost.estimated)}"

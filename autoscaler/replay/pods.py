@@ -140,8 +140,9 @@ class PodPlayer:
         exists = key in store.objects[kinds.DEPLOYMENT]
         if not group.size:
             del self._groups[group.key], self._by_label[group.name]
-            for replica_set in store.dependents(store.delete(kinds.DEPLOYMENT, key)) if exists else ():
-                store.delete(kinds.REPLICA_SET, key_of(replica_set))
+            if exists:
+                for replica_set in store.dependents(store.delete(kinds.DEPLOYMENT, key)):
+                    store.delete(kinds.REPLICA_SET, key_of(replica_set))
         elif not shape.moves_as:
             self._create_bare_pods(group)
         else:

@@ -121,9 +121,8 @@ def node_text(
             f"  Bought by plan {bought_by}" if bought_by else "  No plan of ours is recorded as having bought it."
         )
     pods = [pod for pod in snapshot.pods_by_node()[name] if not pod.template.is_daemon]
-    facts.append(
-        f"  Runs {count(len(pods), 'pod')} besides daemons" + f": {some([p.key for p in pods], 5)}" * bool(pods)
-    )
+    examples = f": {some([pod.key for pod in pods], 5)}" if pods else ""
+    facts.append(f"  Runs {count(len(pods), 'pod')} besides daemons{examples}")
     fates = [f"{whose} {plan.id}: {_node_fate(name, pods, plan)}" for whose, plan in plans.items()]
     if len(plans) == 1 and any(old.node == name for plan in plans.values() for old in plan.remove):
         fates.append("A daemon first waits out --scale-down-unneeded-time. Pass its --address to see its timers.")

@@ -61,8 +61,9 @@ def what_if_text(what_if: WhatIfPrice) -> list[str]:
     lines = [f"What-if: {subject} {effect}"]
     for each in what_if.workloads:
         was = f"{each.before:,} -> " if each.before not in (0, each.after) else ""
-        notes = [" of a new template" * each.is_reshaped, f", {each.pending:,} left pending" * bool(each.pending)]
-        lines.append(f"  {each.workload}: {was}{count(each.after, 'pod')}{''.join(notes)}")
+        reshaped = " of a new template" if each.is_reshaped else ""
+        pending = f", {each.pending:,} left pending" if each.pending else ""
+        lines.append(f"  {each.workload}: {was}{count(each.after, 'pod')}{reshaped}{pending}")
     return _cut(lines)
 
 
@@ -103,10 +104,12 @@ def _placements(plan: Plan, snapshot: Snapshot) -> Iterator[str]:
     for key, node in plan.placements.items():
         if (pod := snapshot.pods.get(key)) and pod.node:
             tally["moved"] += 1
+        elif node in new:
+            tally["placed on new nodes"] += 1
+        elif node in plan.arriving:
+            tally["placed on arriving nodes"] += 1
         else:
-            tally[
-                f"placed on {'new' if node in new else 'arriving' if node in plan.arriving else 'existing'} nodes"
-            ] += 1
+            tally["placed on existing nodes"] += 1
     if tally:
         yield "Pods: " + ", ".join(f"{number:,} {what}" for what, number in tally.items())
     if plan.reserved:

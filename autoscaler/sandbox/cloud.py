@@ -95,9 +95,13 @@ async def run_vm(world: World, name: str) -> float | None:
     status = {"conditions": with_condition(node, "Ready", str(ready), reason, now())}
     node = await world.nodes.set_status(node, status | _resources(world, vm, devices=not no_devices))
 
-    dropped = [_NOT_READY_TAINT] * ready + [STARTUP_TAINT] * vm.started
-    taints = [taint for taint in taints_of(node) if taint not in dropped]
-    taints += [_NOT_READY_TAINT] * (not ready and _NOT_READY_TAINT not in taints)
+    taints = taints_of(node)
+    if vm.started:
+        taints = [taint for taint in taints if taint != STARTUP_TAINT]
+    if ready:
+        taints = [taint for taint in taints if taint != _NOT_READY_TAINT]
+    elif _NOT_READY_TAINT not in taints:
+        taints.append(_NOT_READY_TAINT)
     await world.nodes.patch(node, {"spec": {"taints": taints or None}})
     updating = await _update_in_place(world, vm, node)
     return min(filter(None, (starting, no_devices, updating)), default=None)

@@ -121,7 +121,8 @@ class SchedulingQueue:
         elif old and (old["spec"], labels_of(old)) != (pod["spec"], labels_of(pod)):
             self._retry(key)  # A change of status alone, such as a nomination, earns no new try.
 
-        held_before, held = _room_held(old) if old else "", "" if write.gone else _room_held(pod)
+        held_before = _room_held(old) if old else ""
+        held = "" if write.gone else _room_held(pod)
         if held_before and held_before != held:
             self._retry(*(other for other in self._queue if other != key))
         elif pod["spec"].get("nodeName") and (not old or _as_neighbour(old) != _as_neighbour(pod)):

@@ -172,7 +172,8 @@ class ObjectStore:
         self.version += 1
         new = new | {"metadata": new["metadata"] | {"resourceVersion": str(self.version)}}
         key, uid = key_of(new), new["metadata"]["uid"]
-        for owner in set(owner_uids(old)) if old else ():
+        former_owners = set(owner_uids(old)) if old else set()
+        for owner in former_owners:
             del self._dependents[owner][uid]
             if not self._dependents[owner]:
                 del self._dependents[owner]

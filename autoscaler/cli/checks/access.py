@@ -88,7 +88,8 @@ async def check_permissions(
     for need, verbs in zip(needs, denials, strict=True):
         if verbs:
             resource = "/".join(filter(None, [f"{need.kind.plural}.{need.kind.group}".rstrip("."), need.subresource]))
-            where = "".join([f" named {need.name}" * bool(need.name), f" in {need.namespace}" * bool(need.namespace)])
+            name = f" named {need.name}" if need.name else ""
+            where = f"{name} in {need.namespace}" if need.namespace else name
             yield Finding(
                 "problem" if need.vital else "warning",
                 f"may not {' or '.join(verbs)} {resource}{where}; this turns off {need.without}",

@@ -145,9 +145,12 @@ class ReleaseController(Controller):
                 return deadlines[name]
             if name not in awaited and oldest > made[name]:
                 return now
-            return min(
-                deadlines[name], together if name in self._started else NEVER, brief if name in unadmitted else NEVER
-            )
+            times = [deadlines[name]]
+            if name in self._started:
+                times.append(together)
+            if name in unadmitted:
+                times.append(brief)
+            return min(times)
 
         return {name: release_time(name) for name in deadlines}
 

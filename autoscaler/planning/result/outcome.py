@@ -81,7 +81,9 @@ class Outcome:
         return replace(plan, id=hashlib.blake2b(plan.to_json(), digest_size=6).hexdigest())
 
     def _purpose(self, name: str) -> Literal["pods", "minimum", "replacement"]:
-        return "minimum" if name in self.required else "pods" if name in self.scaled_up else "replacement"
+        if name in self.required:
+            return "minimum"
+        return "pods" if name in self.scaled_up else "replacement"
 
     def _cause(self, name: str) -> Literal["empty", "repack", "replacement", "unready", "requested"]:
         node = self.scaled_up[name]

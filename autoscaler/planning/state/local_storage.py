@@ -56,7 +56,9 @@ class LocalStorage:
         """Expect on the pool's new nodes the most that a sibling had when empty. Returns the labels that they need."""
         self._per_node_keys.update(per_node_keys)
         sizes: defaultdict[str, dict[str, int]] = defaultdict(dict)
-        for node in siblings if self._by_label else ():
+        if not self._by_label:
+            return {}
+        for node in siblings:
             for one in self.published(node):
                 most = sizes[one.get("storageClassName", "")]
                 for field, size in self._when_empty(one, node, per_node_keys).items():

@@ -96,8 +96,10 @@ def is_open(obj: Obj) -> bool:
 
 def open_requests(snapshot: Snapshot) -> dict[str, ProvisioningRequest]:
     objects = {key: obj for key, obj in snapshot.of(kinds.PROVISIONING_REQUEST).items() if is_open(obj)}
+    if not objects:
+        return {}
     consumers = defaultdict(list)
-    for pod in snapshot.pods.values() if objects else ():
+    for pod in snapshot.pods.values():
         if pod.template.annotations and (pod.node or pod.is_pending):
             consumers[request_of(pod.template)].append(pod)
     return {key: _read(obj, consumers[key], snapshot) for key, obj in sorted(objects.items())}

@@ -96,10 +96,12 @@ def placeholders(snapshot: Snapshot) -> tuple[list[Pod], list[Notice]]:
 def usages(snapshot: Snapshot) -> dict[str, Usage]:
     """By Reservation. A pod uses at most one: the oldest that it matches and that has room."""
     reservations = sorted(snapshot.of(kinds.RESERVATION).values(), key=lambda obj: (created_at(obj), key_of(obj)))
+    if not reservations:
+        return {}
     by_pod_template: dict[str, dict[PodTemplate, list[Pod]]] = {
         obj["metadata"]["namespace"]: {} for obj in reservations
     }
-    for pod in snapshot.pods.values() if reservations else ():
+    for pod in snapshot.pods.values():
         if (pod_templates := by_pod_template.get(pod.template.namespace)) is not None:
             pod_templates.setdefault(pod.template, []).append(pod)
     spenders = {uid: key_of(obj) for obj in reservations for uid in _recorded_as_spent(obj)}

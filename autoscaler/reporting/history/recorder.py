@@ -161,8 +161,9 @@ class HistoryRecorder(Controller):
                 del self._machines[name]
                 if state is MachineState.LEAVING or states.get(name) is MachineState.RUNNING:
                     self._took["delete" if state is MachineState.LEAVING else "boot"].append(round(now - since, 1))
-        for name, state in states.items() if are_new else ():
-            if state is MachineState.LEAVING or (state is MachineState.ARRIVING and name not in self._known_machines):
+        for name, state in states.items():
+            is_ordered = state is MachineState.ARRIVING and name not in self._known_machines
+            if are_new and (is_ordered or state is MachineState.LEAVING):
                 self._machines.setdefault(name, (state, now))
         self._known_machines = set(states)
 

@@ -74,7 +74,9 @@ def _without_passing_labels(value: Any, field: str = "") -> Any:
 def _moves_as(pod: Pod) -> Literal["Deployment", "StatefulSet", ""]:
     """A Job's pod would start its work again, which a replay cannot show."""
     kind = controller_kind(pod.template.owner) if pod.template.owner else None
-    return "StatefulSet" if kind is kinds.STATEFUL_SET else "" if kind in (None, kinds.JOB) else "Deployment"
+    if kind in (None, kinds.JOB):
+        return ""
+    return "StatefulSet" if kind is kinds.STATEFUL_SET else "Deployment"
 
 
 def _volume_terms(pod: Pod, snapshot: Snapshot) -> list[list[Obj]]:

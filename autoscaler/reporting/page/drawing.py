@@ -83,17 +83,25 @@ def _fate(name: str, plan: Plan, removed: Collection[str], coming: Collection[st
         return "removed"
     if name in plan.kept and plan.kept[name].reason is Code.LEAVING:
         return "leaving"
-    return "arriving" if name in plan.arriving else "new" if name in coming else ""
+    if name in plan.arriving:
+        return "arriving"
+    return "new" if name in coming else ""
 
 
 def _drawn(resources: Resources) -> list[int]:
     return [resources.get(name, 0) for name in _DRAWN]
 
 
+def _kind_of(pod_template: PodTemplate) -> str:
+    if pod_template.is_daemon:
+        return "daemon"
+    return "reserved" if pod_template.is_reserved_room else "pod"
+
+
 def _drawn_template(pod_template: PodTemplate) -> Obj:
     return {
         "namespace": pod_template.namespace,
         "owner": pod_template.owner.name if pod_template.owner else "",
-        "kind": "daemon" if pod_template.is_daemon else "reserved" if pod_template.is_reserved_room else "pod",
+        "kind": _kind_of(pod_template),
         "size": _drawn(pod_template.requests),
     }

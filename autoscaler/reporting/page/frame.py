@@ -29,7 +29,8 @@ def framed(data: object, *scripts: str, is_live: bool = False) -> bytes:
     style = _read("page.css")
     script = "\n".join(['"use strict";', *map(_read, ("elements.js", "chart.js", *scripts))])
     policy = f"default-src 'none'; img-src data:; style-src {_hash(style)}; script-src {_hash(script)}"
-    policy += "; connect-src 'self'" * is_live
+    if is_live:
+        policy += "; connect-src 'self'"
     text = msgspec.json.encode(data).replace(b"<", rb"\u003c").decode()
     return _FRAME.format(policy=policy, style=style, data=text, script=script).encode()
 
