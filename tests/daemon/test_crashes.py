@@ -48,7 +48,8 @@ def crash_after(sandbox, relay, start_relayed, start_daemon):
         if write:
             await eventually(lambda: daemon.process.poll(), f"the write {write}")
             await free_the_lease(sandbox)
-            await start_daemon(*flags)
+            # That also shortens its wait for the dead leader's last requests, which the relay has answered already.
+            await start_daemon(*flags, "--scale-down-delay-after-failure=2s")
 
     return run
 
@@ -92,7 +93,6 @@ async def test_a_tight_pack(sandbox, crash_after, write):
     assert resizes(sandbox) == [("p", 0, 5)]
 
 
-@pytest.mark.long
 @pytest.mark.parametrize("write", sample(["nodes 1", "pods 1", "pods 2"], quick=[1]))
 async def test_a_replacement(sandbox, crash_after, write):
     """After the hold, the detachment, and the successor's toleration."""
@@ -151,7 +151,6 @@ async def test_a_withdrawal(sandbox, relay, crash_after, write):
         assert set(WITHDRAWAL) <= set(relay.writes()[:5])
 
 
-@pytest.mark.long
 @pytest.mark.parametrize("write", sample([None, *REMOVAL], quick=[0, 2, 4]))
 async def test_a_removal(sandbox, relay, crash_after, write):
     home, victim = await node_names(sandbox, "p", 2)
