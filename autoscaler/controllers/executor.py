@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from autoscaler.controllers import commands
 from autoscaler.controllers.answers import Answer, No, Yes, ask
-from autoscaler.controllers.disruption.ledger import Deletion, Detachment, Eviction, Ledger, Order
+from autoscaler.controllers.disruption.ledger import Ledger, MachineDeletion, PodDetachment, PodEviction, PoolOrder
 from autoscaler.kube.cache import ClusterCache
 from autoscaler.kube.client import Client
 from autoscaler.kube.pod_writes import PodStatusWriter, add_toleration, detach, reattach
@@ -79,7 +79,7 @@ class ClusterExecutor:
             if sum(pool.size for pool in self.provider.inventory().pools.values()) + not_shown > buy.total_size:
                 raise Refused(f"a pool has grown since plan {buy.plan}")
             request = self.provider.provision(buy.pool, buy.purchases, buy.plan, replacement=buy.replacement)
-            await self.ledger.send(Order(buy.pool.name, buy.plan, len(buy.purchases)), request, bought)
+            await self.ledger.send(PoolOrder(buy.pool.name, buy.plan, len(buy.purchases)), request, bought)
 
     @_apply.register
     async def _settle_orders(self, _: commands.SettleOrders) -> None:
@@ -88,13 +88,13 @@ class ClusterExecutor:
     async def _settle(self, *, of_earlier_leader: bool) -> None:
         """A purchase holds the version of its pool. Once we have changed that, it has landed or never will."""
 
-        async def settle(order: Order) -> None:
+        async def settle(order: PoolOrder) -> None:
             # A pool that the provider leaves alone has not been bought from.
             with suppress(Refused):
                 await self.provider.update_state(order.pool, lambda state: replace(state, epoch=state.epoch + 1))
             self.ledger.settle(order, was_made=False)
 
-        def unknown() -> list[Order]:
+        def unknown() -> list[PoolOrder]:
             return [order for order in self.ledger.unknown_orders() if order.is_inherited == of_earlier_leader]
 
         if unknown():
@@ -118,18 +118,19 @@ class ClusterExecutor:
 
     async def _delete(self, pool: Pool, names: list[str], confirm: Confirm, event: Event, *, withdrawing: bool) -> None:
         async with self._resizing[pool.name]:
-            earlier = (write for write in self.ledger.outcomes() if isinstance(write, Deletion))
-            going = {*names, *(name for write in earlier if write.pool == pool.name for name in write.machines)}
+            going = self.ledger.deleted_machines(pool.name).union(names)
             status = self.provider.inventory().status.get(pool.name)
             if status is None or status.deletion_slots < len(going):
                 raise Refused(f"other machines of pool {pool.name} are still being deleted")
             request = self.provider.deprovision(pool, names, withdrawing=withdrawing, confirm=confirm)
-            await self.ledger.send(Deletion(pool.name, tuple(names)), request, event)
+            await self.ledger.send(MachineDeletion(pool.name, tuple(names)), request, event)
 
     @_apply.register
     async def _call_off_deletion(self, it: commands.CallOffDeletion) -> None:
         too_late = await self.provider.cancel_deletions([it.removal.pool])
-        self.ledger.settle(Deletion(it.removal.pool, (it.removal.machine,)), was_made=it.removal.node in too_late)
+        self.ledger.settle(
+            MachineDeletion(it.removal.pool, (it.removal.machine,)), was_made=it.removal.node in too_late
+        )
 
     @_apply.register
     async def _force_deletion(self, force: commands.ForceDeletion) -> None:
@@ -146,11 +147,11 @@ class ClusterExecutor:
             grace_period=it.grace_period,
         )
         event = None if pod.template.is_daemon else Evicted(plan=it.plan, pod=pod)
-        await self.ledger.send(Eviction.of(pod), request, event)
+        await self.ledger.send(PodEviction.of(pod), request, event)
 
     @_apply.register
     async def _detach(self, it: commands.Detach) -> None:
-        await self.ledger.send(Detachment.of(it.pod), detach(self.target, it.pod), Detached(pod=it.pod))
+        await self.ledger.send(PodDetachment.of(it.pod), detach(self.target, it.pod), Detached(pod=it.pod))
 
     @_apply.register
     async def _reattach(self, it: commands.Reattach) -> None:

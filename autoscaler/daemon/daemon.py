@@ -10,7 +10,7 @@ import structlog
 from autoscaler.daemon.features import feature_of
 from autoscaler.daemon.live_settings import LiveSettings
 from autoscaler.daemon.settings import Settings
-from autoscaler.daemon.term import Term
+from autoscaler.daemon.term import LeaderTerm
 from autoscaler.kube.cache import ClusterCache
 from autoscaler.kube.client import Client
 from autoscaler.kube.election import Election
@@ -30,7 +30,7 @@ _ASSUMPTION = "no dry run is sent, so the permissions of our manifests are assum
 
 @dataclass(eq=False, kw_only=True)
 class Daemon:
-    """What is here outlives a term as leader, and may be read by the routes. All else is in `Term`."""
+    """What is here outlives a term as leader, and may be read by the routes. All else is in `LeaderTerm`."""
 
     settings: Settings
     """As the flags gave them. `live_settings` has what applies now."""
@@ -88,7 +88,7 @@ class Daemon:
 
     async def _run_controllers(self, *, has_predecessor: bool) -> None:
         with ExitStack() as stack:
-            term = Term(
+            term = LeaderTerm(
                 stack=stack,
                 flags=self.settings,
                 settings=self.live_settings,

@@ -50,7 +50,7 @@ from autoscaler.runtime.runner import Controller
 
 
 @dataclass(eq=False, kw_only=True)
-class Term:
+class LeaderTerm:
     stack: ExitStack
     """It is closed when the term ends."""
     flags: Settings

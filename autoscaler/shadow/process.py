@@ -43,6 +43,7 @@ class SchedulerProcess:
             argv.append(f"--feature-gates={options.scheduler_feature_gates}")
         # Not our own environment: that may name the real cluster (KUBERNETES_SERVICE_HOST, KUBECONFIG).
         environment = {"PATH": os.defpath, "KUBE_FEATURE_WatchListClient": "false"}
+        environment |= {name: os.environ[name] for name in ("GOGC", "GOMAXPROCS") if name in os.environ}
         self._child = spawn(argv, self._log, env=environment)
 
     @property

@@ -6,7 +6,7 @@ from autoscaler.controllers.answers import Yes, answer_to
 from autoscaler.controllers.disruption.cluster import Cluster
 from autoscaler.controllers.disruption.drain import step
 from autoscaler.controllers.disruption.marks import Marks
-from autoscaler.controllers.disruption.phases import Evicting, Proof, Rollout, Target
+from autoscaler.controllers.disruption.phases import Evicting, ProvedMoves, Rollout, Target
 from autoscaler.controllers.disruption.steps import Next, Reply, WorkloadState
 from autoscaler.controllers.owners import PodsByOwner
 from autoscaler.kube.client import ApiError
@@ -84,7 +84,7 @@ class PaperDrain(Paper):
 
     def evicting(self, **proof):
         pods = tuple(pod for pod in self.snapshot().pods.values() if pod.node == "old")
-        proved = Proof(tasks=pods, **proof)
+        proved = ProvedMoves(tasks=pods, **proof)
         return Evicting(plan="x", nodes=self.nodes, since=self.now, may_evict=True, proof=proved, tasks=pods)
 
     def state(self, **more):

@@ -6,15 +6,15 @@ from msgspec.structs import replace
 from autoscaler.controllers.answers import No, Yes
 from autoscaler.controllers.commands import CallOffDeletion, Detach, Evict
 from autoscaler.controllers.disruption.drain import Vetoed, last_look
-from autoscaler.controllers.disruption.ledger import Deletion, Detachment, Eviction, Outcome
+from autoscaler.controllers.disruption.ledger import MachineDeletion, PodDetachment, PodEviction, WriteOutcome
 from autoscaler.controllers.disruption.marks import Marks
-from autoscaler.controllers.disruption.phases import Deleting, Emptying, Proof, Rollout, Tainted, Tainting
+from autoscaler.controllers.disruption.phases import Deleting, Emptying, ProvedMoves, Rollout, Tainted, Tainting
 from autoscaler.controllers.disruption.steps import Delete, NodeState, Prove, ReadNode, ReadWorkload, Wait
 from autoscaler.model import marks
 from autoscaler.model.reasons import Code, Reason
 from tests.disruption.paper_drain import BY_BUDGET, FORBIDDEN, LOST
 
-DELETION = Deletion("p", ("machine-old",))
+DELETION = MachineDeletion("p", ("machine-old",))
 
 
 def together(phase, paper):
@@ -57,7 +57,7 @@ def test_a_proof_that_gets_no_answer_is_asked_for_again_and_then_undoes_the_drai
 
 def test_a_node_that_the_second_proof_refuses_is_given_back(paper):
     sent, no_place = retried(paper, paper.run(together(Tainted, paper))), Reason(Code.NO_PLACE, "it is full")
-    assert why_given_back(paper.answer(sent, Yes(Proof(refused={"old": no_place})))) == no_place
+    assert why_given_back(paper.answer(sent, Yes(ProvedMoves(refused={"old": no_place})))) == no_place
 
 
 def test_no_pod_is_evicted_on_the_word_of_the_cache(paper):
@@ -81,7 +81,7 @@ def test_pods_that_were_unready_at_the_proof_take_turns_once_they_are_ready(pape
     for number in range(4):
         paper.set_ready(f"web-{number}", True)
     sent = paper.read(paper.run(drain))
-    paper.writes[Eviction.of(sent.request.pod)] = Outcome.MADE
+    paper.writes[PodEviction.of(sent.request.pod)] = WriteOutcome.MADE
     waiting = paper.answer(sent, Yes(None))
     assert (type(waiting), len(waiting.drain.moves), len(waiting.drain.tasks)) == (Wait, 1, 3)
 
@@ -90,7 +90,7 @@ def test_an_eviction_whose_answer_is_lost_keeps_its_move_and_its_node(paper):
     paper.pods("web", 1, on="old")
     paper.rollout = Rollout(1, 1, 0, 0)
     sent = paper.read(paper.run(paper.evicting()))
-    paper.writes[Eviction.of(sent.request.pod)] = Outcome.UNKNOWN
+    paper.writes[PodEviction.of(sent.request.pod)] = WriteOutcome.UNKNOWN
     waiting = paper.answer(sent, LOST)
     assert paper.read(retried(paper, waiting)).request == sent.request
 
@@ -118,7 +118,7 @@ def test_a_detachment_without_an_answer_never_turns_into_an_eviction(paper):
     paper.pods("web", 1, on="old")
     paper.rollout = Rollout(1, 0, 1, 0)
     result = paper.read(paper.run(paper.evicting(surged=["default/web-0"])))
-    paper.writes[Detachment.of(result.request.pod)] = Outcome.UNKNOWN
+    paper.writes[PodDetachment.of(result.request.pod)] = WriteOutcome.UNKNOWN
     while not getattr(result := paper.answer(result, LOST), "given_back", None):
         result = paper.read(retried(paper, result))
         assert isinstance(result.request, Detach)
@@ -146,7 +146,7 @@ def test_a_pod_that_the_cache_has_yet_to_see_is_not_taken_for_gone(paper):
     sent = paper.answer(asked, Yes(NodeState(paper.snapshot().nodes["old"], [ahead])))
     assert (asked.request, sent.request.pod) == (ReadNode("old"), ahead)
 
-    paper.writes[Eviction.of(ahead)] = Outcome.MADE
+    paper.writes[PodEviction.of(ahead)] = WriteOutcome.MADE
     waiting = paper.answer(sent, Yes(None))
     assert isinstance(waiting.drain, Emptying)
     paper.pods_version = 8
@@ -163,7 +163,7 @@ def test_a_pod_that_has_come_to_the_node_vetoes_the_deletion(paper):
 @pytest.mark.parametrize("was_made", [True, False])
 def test_a_node_whose_deletion_may_have_been_made_is_given_back_only_once_we_know_that_it_was_not(paper, was_made):
     sent = paper.run(alone(Deleting, paper))
-    paper.writes[DELETION] = Outcome.UNKNOWN
+    paper.writes[DELETION] = WriteOutcome.UNKNOWN
     waiting = paper.answer(sent, LOST)
     paper.objection = Reason(Code.NEEDED, "a pod wants it back")
     asked = paper.run(waiting.drain)
@@ -171,6 +171,6 @@ def test_a_node_whose_deletion_may_have_been_made_is_given_back_only_once_we_kno
         asked = retried(paper, paper.answer(asked, LOST))
     assert isinstance(asked.request, CallOffDeletion)
 
-    paper.writes[DELETION] = Outcome.MADE if was_made else Outcome.NOT_MADE
+    paper.writes[DELETION] = WriteOutcome.MADE if was_made else WriteOutcome.NOT_MADE
     ended = paper.answer(asked, Yes(None))
     assert (ended.drain.nodes, list(ended.given_back)) == ({}, [] if was_made else ["old"])

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from autoscaler.controllers.disruption.ledger import Eviction, Outcome
+from autoscaler.controllers.disruption.ledger import PodEviction, WriteOutcome
 from autoscaler.controllers.disruption.moves import Way, turn, why_not_retire
 from autoscaler.controllers.disruption.phases import Move, Rollout, Stop
 from autoscaler.controllers.disruption.steps import Until
@@ -60,10 +60,10 @@ def test_a_workload_that_stays_short_stops_the_drain(paper):
     assert "too few ready pods" in turn_of(paper, drain).reason.message
 
 
-@pytest.mark.parametrize("outcome", [Outcome.UNKNOWN, Outcome.MADE])
+@pytest.mark.parametrize("outcome", [WriteOutcome.UNKNOWN, WriteOutcome.MADE])
 def test_a_pod_that_we_may_have_evicted_does_not_count_but_may_be_evicted_again(paper, outcome):
     paper.pods("web", 4, on="old")
-    paper.writes[Eviction.of(paper.pod("web-3"))] = outcome
+    paper.writes[PodEviction.of(paper.pod("web-3"))] = outcome
     assert isinstance(turn_of(paper, paper.evicting()), Until)
     assert turn_of(paper, paper.evicting(), "web-3") is Way.EVICT
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 
-from autoscaler.controllers.disruption.ledger import Cached, Outcome, Write
+from autoscaler.controllers.disruption.ledger import Cached, Write, WriteOutcome
 from autoscaler.controllers.disruption.marks import Marks
 from autoscaler.controllers.disruption.phases import Drain
 from autoscaler.controllers.owners import PodsByOwner
@@ -24,12 +24,12 @@ class Cluster(Cached):
     owned: PodsByOwner
     why_not: Callable[[Node, Drain], Reason | None]
     """Asks `Eligibility.why_not` about a node of that drain."""
-    writes: Mapping[Write, Outcome] = field(default_factory=dict)
+    writes: Mapping[Write, WriteOutcome] = field(default_factory=dict)
     wanted_marks: Mapping[str, Marks] = field(default_factory=dict)
     next_in_line: Collection[str] = ()
 
-    def outcome(self, write: Write) -> Outcome:
-        return Outcome.MADE if write.is_shown(self) else self.writes.get(write, Outcome.NOT_MADE)
+    def outcome(self, write: Write) -> WriteOutcome:
+        return WriteOutcome.MADE if write.is_shown(self) else self.writes.get(write, WriteOutcome.NOT_MADE)
 
     def shows_marks(self, names: Iterable[str]) -> bool:
         """A mark protects, and so counts only once the cache shows it."""

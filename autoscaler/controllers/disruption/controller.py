@@ -8,7 +8,7 @@ from autoscaler.controllers.answers import Unknown, Yes, ask, require
 from autoscaler.controllers.commands import Command, Executor, SettleOrders
 from autoscaler.controllers.disruption import replacement
 from autoscaler.controllers.disruption.eligibility import Eligibility, Objection
-from autoscaler.controllers.disruption.phases import NewNodes, Proof, Tainting, Target
+from autoscaler.controllers.disruption.phases import NewNodes, ProvedMoves, Tainting, Target
 from autoscaler.controllers.disruption.proof import Prover
 from autoscaler.controllers.disruption.queue import ENDED, RECOVERED, Queue
 from autoscaler.controllers.disruption.rounds import Round, Rounds
@@ -218,7 +218,7 @@ class DisruptionController(Controller):
         others = planned.to_go().difference(drain.nodes, self.queue.view().by_node())
         return {name for name in others if name in by_node and by_node[name][1].state is not MachineState.LEAVING}
 
-    async def _prove(self, drain: Tainting, later: Collection[str]) -> Proof | None:
+    async def _prove(self, drain: Tainting, later: Collection[str]) -> ProvedMoves | None:
         """If a request fails, nothing is known. The nodes with pods are then asked about again in a while."""
         objections = {
             name: objection.reason

@@ -9,7 +9,7 @@ from autoscaler.controllers.disruption import evicting
 from autoscaler.controllers.disruption.cluster import OVERDUE, Cluster, has_ended
 from autoscaler.controllers.disruption.eligibility import why_not_empty
 from autoscaler.controllers.disruption.evicting import MARKING_TIME
-from autoscaler.controllers.disruption.ledger import Deletion, Eviction, Outcome
+from autoscaler.controllers.disruption.ledger import MachineDeletion, PodEviction, WriteOutcome
 from autoscaler.controllers.disruption.phases import (
     Alone,
     CallingOff,
@@ -17,7 +17,7 @@ from autoscaler.controllers.disruption.phases import (
     Drain,
     Emptying,
     Evicting,
-    Proof,
+    ProvedMoves,
     Queued,
     Stop,
     StoppingDaemons,
@@ -85,7 +85,7 @@ def _step_in_phase(drain: Drain, cluster: Cluster, now: float, told: object) -> 
         case Tainting():
             return _tainting(drain, cluster, now)
         case Tainted():
-            return _tainted(drain, cluster, now, told if isinstance(told, Proof) else None)
+            return _tainted(drain, cluster, now, told if isinstance(told, ProvedMoves) else None)
         case Evicting():
             return evicting.step(drain, cluster, now, told if isinstance(told, WorkloadState) else None)
         case Emptying():
@@ -111,7 +111,7 @@ def _tainting(drain: Tainting, cluster: Cluster, now: float) -> Step:
     return Next(_enter(Tainted, drain, now))
 
 
-def _tainted(drain: Tainted, cluster: Cluster, now: float, proof: Proof | None) -> Step:
+def _tainted(drain: Tainted, cluster: Cluster, now: float, proof: ProvedMoves | None) -> Step:
     """Bindings that were under way may still land. Then the drain is proved with the pods that are really there."""
     if now < (quiet_at := drain.since + cluster.timing.delay_after_taint):
         return Wait(drain, quiet_at)
@@ -172,7 +172,7 @@ def _stopping_daemons(drain: StoppingDaemons, cluster: Cluster, now: float) -> S
 
 def _deleting(drain: Deleting, cluster: Cluster, now: float) -> Step:
     status = cluster.inventory.status[drain.removal.pool]
-    if not status.deletion_slots and cluster.outcome(_deletion(drain)) is Outcome.NOT_MADE:
+    if not status.deletion_slots and cluster.outcome(_deletion(drain)) is WriteOutcome.NOT_MADE:
         return Next(_enter(Queued, drain, now))  # Another node of the pool was quicker.
     if status.is_catching_up and now < drain.since + _ANSWER_TIME:
         return Wait(drain, drain.since + _ANSWER_TIME)
@@ -180,7 +180,7 @@ def _deleting(drain: Deleting, cluster: Cluster, now: float) -> Step:
 
 
 def _calling_off(drain: CallingOff, cluster: Cluster, now: float) -> Step:
-    if cluster.outcome(_deletion(drain)) is Outcome.NOT_MADE:
+    if cluster.outcome(_deletion(drain)) is WriteOutcome.NOT_MADE:
         return give_back(drain, drain.stop)
     return send_unless_paused(drain, CallOffDeletion(drain.removal), now)
 
@@ -192,7 +192,7 @@ def last_look(drain: Alone, read: NodeState, cluster: Cluster, now: float) -> St
 
 def undo(drain: Drain, stop: Stop, cluster: Cluster, now: float, names: list[str] | None = None) -> Next:
     """Give back these nodes, or else all. One that may have been deleted is first asked about."""
-    if isinstance(drain, Deleting | CallingOff) and cluster.outcome(_deletion(drain)) is Outcome.UNKNOWN:
+    if isinstance(drain, Deleting | CallingOff) and cluster.outcome(_deletion(drain)) is WriteOutcome.UNKNOWN:
         return Next(_enter(CallingOff, drain, now, stop=stop))
     return give_back(drain, stop, names)
 
@@ -239,16 +239,16 @@ def _objection(drain: Drain, name: str, node: Node | None, cluster: Cluster) -> 
 
 def _is_deleted(drain: Drain, cluster: Cluster) -> bool:
     is_sent = isinstance(drain, CallingOff) or (isinstance(drain, Deleting) and drain.is_sent)
-    return is_sent and isinstance(drain, Alone) and cluster.outcome(_deletion(drain)) is Outcome.MADE
+    return is_sent and isinstance(drain, Alone) and cluster.outcome(_deletion(drain)) is WriteOutcome.MADE
 
 
-def _deletion(drain: Alone) -> Deletion:
-    return Deletion(drain.removal.pool, (drain.removal.machine,))
+def _deletion(drain: Alone) -> MachineDeletion:
+    return MachineDeletion(drain.removal.pool, (drain.removal.machine,))
 
 
 def _first_to_evict(pods: list[Pod] | tuple[Pod, ...], cluster: Cluster, now: float) -> Pod | None:
     left = (pod for pod in pods if cluster.running(pod, now))
-    return next((pod for pod in left if cluster.outcome(Eviction.of(pod)) is not Outcome.MADE), None)
+    return next((pod for pod in left if cluster.outcome(PodEviction.of(pod)) is not WriteOutcome.MADE), None)
 
 
 def _is_daemon_to_evict(pod: Pod, drain: Alone, cluster: Cluster) -> bool:

@@ -6,7 +6,7 @@ from autoscaler.controllers.commands import Detach, Evict
 from autoscaler.controllers.disruption import moves, successors
 from autoscaler.controllers.disruption.cluster import Cluster
 from autoscaler.controllers.disruption.eligibility import why_not_evict
-from autoscaler.controllers.disruption.ledger import Detachment, Eviction, Outcome
+from autoscaler.controllers.disruption.ledger import PodDetachment, PodEviction, WriteOutcome
 from autoscaler.controllers.disruption.moves import Way
 from autoscaler.controllers.disruption.phases import AwaitBindings, Emptying, Evicting, Move, Open, Stop
 from autoscaler.controllers.disruption.steps import (
@@ -67,7 +67,7 @@ def step(drain: Evicting, cluster: Cluster, now: float, read: WorkloadState | No
 def _follow(move: Move, drain: Evicting, cluster: Cluster, now: float, read: WorkloadState | None) -> Step:
     if verdict := successors.why_not_over(move, drain, cluster, now):
         return wait_or_give_back(drain, verdict)
-    if move.is_surge and cluster.outcome(Eviction.of(move.pod)) is not Outcome.MADE:
+    if move.is_surge and cluster.outcome(PodEviction.of(move.pod)) is not WriteOutcome.MADE:
         return _retire(move, drain, cluster, now, read)
     others = tuple(other for other in drain.moves if other is not move)
     evicted = (*drain.evicted, move.pod) if move.is_surge else drain.evicted
@@ -121,11 +121,11 @@ def _move(planned: Pod, drain: Evicting, cluster: Cluster, now: float, read: Wor
     """Evict or detach the pod that is first in line. If the outcome is not known, that is decided and sent again."""
     move, pod = drain.move_of(planned), cluster.running(planned, now)
     is_surge = bool(move and move.is_surge)
-    outcome = cluster.outcome(Detachment.of(planned) if is_surge else Eviction.of(planned))
-    if pod is None or outcome is Outcome.MADE:
+    outcome = cluster.outcome(PodDetachment.of(planned) if is_surge else PodEviction.of(planned))
+    if pod is None or outcome is WriteOutcome.MADE:
         evicted = drain.evicted if is_surge else (*drain.evicted, planned)
         return Next(replace(_task_done(drain, now), evicted=evicted))
-    if move and outcome is Outcome.NOT_MADE:
+    if move and outcome is WriteOutcome.NOT_MADE:
         return Next(replace(drain, moves=tuple(other for other in drain.moves if other is not move)))
     if reason := why_not_evict(pod, cluster, now):
         return give_back(drain, Stop(reason, pod))

@@ -25,7 +25,7 @@ REQUEST_LIFETIME = 60.0
 _LAPSE = 2 * REQUEST_LIFETIME
 
 
-class Outcome(Enum):
+class WriteOutcome(Enum):
     NOT_MADE = auto()
     UNKNOWN = auto()
     MADE = auto()
@@ -58,20 +58,20 @@ class _PodWrite:
         return cls(pod.uid, pod)
 
 
-class Eviction(_PodWrite):
+class PodEviction(_PodWrite):
     def is_shown(self, cached: Cached) -> bool:
         pod = cached.latest(self.pod)
         return pod is None or bool(pod.deleted)
 
 
-class Detachment(_PodWrite):
+class PodDetachment(_PodWrite):
     def is_shown(self, cached: Cached) -> bool:
         pod = cached.latest(self.pod)
         return pod is None or marks.DETACHED in pod.template.annotations
 
 
 @dataclass(frozen=True)
-class Order:
+class PoolOrder:
     """A purchase. Without a plan and a count, it stands for whatever an earlier leader may have sent."""
 
     pool: str
@@ -88,7 +88,7 @@ class Order:
 
 
 @dataclass(frozen=True)
-class Deletion:
+class MachineDeletion:
     pool: str
     machines: tuple[str, ...]
 
@@ -100,14 +100,14 @@ class Deletion:
         return staying.isdisjoint(self.machines)
 
 
-Write = Eviction | Detachment | Order | Deletion
+Write = PodEviction | PodDetachment | PoolOrder | MachineDeletion
 
 
 @dataclass
 class _Entry:
     event: Event | None
     """For the journal, once the write is known to be made."""
-    outcome: Outcome = Outcome.UNKNOWN
+    outcome: WriteOutcome = WriteOutcome.UNKNOWN
     is_sending: bool = False
     lapses: float = 0.0
     """If the cache does not show it by then, it was not made."""
@@ -122,19 +122,24 @@ class Ledger:
         version = self._cache.watches[kinds.POD].version
         return Cached(live=self._cache.live, inventory=self._provider.inventory(), pods_version=version)
 
-    def outcomes(self) -> Mapping[Write, Outcome]:
+    def outcomes(self) -> Mapping[Write, WriteOutcome]:
         """The writes that were or may have been made, and that the cache does not show."""
         self._drop_settled()
         return {write: entry.outcome for write, entry in self._entries.items()}
 
-    def unknown_orders(self, *, with_those_being_sent: bool = False) -> list[Order]:
+    def unknown_orders(self, *, with_those_being_sent: bool = False) -> list[PoolOrder]:
         self._drop_settled()
         return [
             write
             for write, entry in self._entries.items()
-            if isinstance(write, Order) and entry.outcome is Outcome.UNKNOWN
+            if isinstance(write, PoolOrder) and entry.outcome is WriteOutcome.UNKNOWN
             if with_those_being_sent or not entry.is_sending
         ]
+
+    def deleted_machines(self, pool: str | None = None) -> set[str]:
+        """Those whose deletion was or may have been made, in that pool or in any."""
+        deletions = (write for write in self.outcomes() if isinstance(write, MachineDeletion))
+        return {name for write in deletions if pool in (None, write.pool) for name in write.machines}
 
     def notice(self, _: Change) -> None:
         """So that the journal hears at once of a write whose answer was lost."""
@@ -143,7 +148,7 @@ class Ledger:
 
     def expect_orders_of_earlier_leader(self, pools: Iterable[str]) -> None:
         for pool in pools:
-            self._entries[Order(pool)] = _Entry(event=None, lapses=self._clock.now() + REQUEST_LIFETIME)
+            self._entries[PoolOrder(pool)] = _Entry(event=None, lapses=self._clock.now() + REQUEST_LIFETIME)
 
     async def send(self, write: Write, request: Awaitable[object], event: Event | None) -> None:
         """Record the write, and only then send it. Raises the error of any answer but yes."""
@@ -172,7 +177,7 @@ class Ledger:
             self._entries.pop(write, None)
 
     def _note_made(self, entry: _Entry) -> None:
-        event, entry.event, entry.outcome = entry.event, None, Outcome.MADE
+        event, entry.event, entry.outcome = entry.event, None, WriteOutcome.MADE
         if event:
             self._journal.record(event)
 

@@ -12,7 +12,7 @@ from enum import Enum, auto
 
 from autoscaler.controllers.disruption.cluster import Cluster
 from autoscaler.controllers.disruption.eligibility import why_no_move, why_not_evict
-from autoscaler.controllers.disruption.ledger import Eviction, Outcome
+from autoscaler.controllers.disruption.ledger import PodEviction, WriteOutcome
 from autoscaler.controllers.disruption.phases import Evicting, Move, Rollout, Stop
 from autoscaler.controllers.disruption.steps import Until, WorkloadState, until_or_stop
 from autoscaler.controllers.disruption.successors import TRY_TIME, is_untried
@@ -138,7 +138,7 @@ def serving(state: WorkloadState, drain: Evicting, cluster: Cluster, *, without:
         if not pod.ready or pod.deleted or pod.uid in state.warming_up or pod.key in unproven:
             return False
         is_member = pod.uid in detached or workload_of(pod.template, cluster.live) == state.name
-        return is_member and cluster.outcome(Eviction.of(pod)) is Outcome.NOT_MADE
+        return is_member and cluster.outcome(PodEviction.of(pod)) is WriteOutcome.NOT_MADE
 
     return sum(serves(pod) for pod in state.pods if pod.uid != without.uid)
 

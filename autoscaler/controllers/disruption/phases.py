@@ -93,7 +93,7 @@ Task = Open | Pod | AwaitBindings
 
 
 @dataclass(frozen=True, kw_only=True)
-class Proof:
+class ProvedMoves:
     """Where the scheduler would put a drain's pods, and so in which order they have to move."""
 
     tasks: tuple[Task, ...] = ()
@@ -137,7 +137,7 @@ class Together(Drain):
     """Only one drain at a time may: two would both count on the same room."""
     new_nodes: NewNodes = field(default_factory=NewNodes)
 
-    def after(self, proof: Proof) -> Self:
+    def after(self, proof: ProvedMoves) -> Self:
         """Without the nodes that the proof refuses, and with the owners of the pods that it moves."""
         nodes = {}
         for name, target in self.without(proof.refused).nodes.items():
@@ -165,7 +165,7 @@ class Evicting(Together):
     """Moves the pods, each in its turn."""
 
     phase = "evicting"
-    proof: Proof
+    proof: ProvedMoves
     tasks: tuple[Task, ...]
     """Those that are left. A pod stays first in line until we know that its eviction or detachment was made."""
     moves: tuple[Move, ...] = ()

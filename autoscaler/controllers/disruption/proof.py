@@ -8,7 +8,7 @@ from typing import NamedTuple
 from autoscaler.controllers.disruption.cluster import has_ended
 from autoscaler.controllers.disruption.moves import why_not_spared
 from autoscaler.controllers.disruption.permissions import Permissions
-from autoscaler.controllers.disruption.phases import AwaitBindings, Open, Proof, Rollout, Tainted, Task, Together
+from autoscaler.controllers.disruption.phases import AwaitBindings, Open, ProvedMoves, Rollout, Tainted, Task, Together
 from autoscaler.controllers.disruption.reads import Reader
 from autoscaler.controllers.disruption.rounds import patient_pools
 from autoscaler.controllers.index import ClusterIndex
@@ -50,7 +50,7 @@ class Prover:
 
     async def prove(
         self, drain: Together, next_in_line: Collection[str] = (), objections: Mapping[str, Reason] | None = None
-    ) -> Proof:
+    ) -> ProvedMoves:
         """`next_in_line` are about to get the soft taint. The nodes with `objections` stay, whatever their pods.
 
         Raises ClusterError if a request fails.
@@ -74,7 +74,7 @@ class Prover:
             )
 
         staying = (drain.nodes[name].removal.pool for name in (*refused, *found.refused))
-        proof = Proof(
+        proof = ProvedMoves(
             tasks=tuple(_tasks(found.stages, snapshot.pods)),
             refused=refused | found.refused,
             destinations=found.destinations,
@@ -138,7 +138,7 @@ class Prover:
         return all([await self.permissions.may_admit(pod) for pod in examples.values()])
 
     def _other_refusals(
-        self, drain: Together, proof: Proof, workloads: Mapping[PodTemplate, _Workload]
+        self, drain: Together, proof: ProvedMoves, workloads: Mapping[PodTemplate, _Workload]
     ) -> dict[str, Reason]:
         """Why nodes stay although their pods have a place. It is better to know before the first of them has moved."""
         if proof.saving <= 0:

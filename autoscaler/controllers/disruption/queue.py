@@ -8,7 +8,7 @@ from autoscaler.controllers.disruption import recovery
 from autoscaler.controllers.disruption.cluster import Cluster
 from autoscaler.controllers.disruption.drains import Cooldown, Drains, ReplacementTries
 from autoscaler.controllers.disruption.marks import format_moving
-from autoscaler.controllers.disruption.phases import Drain, Evicting, Move, Proof, Stop, Tainting, Together
+from autoscaler.controllers.disruption.phases import Drain, Evicting, Move, ProvedMoves, Stop, Tainting, Together
 from autoscaler.controllers.disruption.steps import Next, Send, Step
 from autoscaler.controllers.owners import OwnerKey, PodsByOwner
 from autoscaler.kube.cache import Change
@@ -51,7 +51,7 @@ class Queue:
         if isinstance(change.new, Node) and not had_moves:
             self._inherit(change.new)
 
-    def add(self, proposed: Tainting, proof: Proof, later: Collection[str], due: Collection[str]) -> None:
+    def add(self, proposed: Tainting, proof: ProvedMoves, later: Collection[str], due: Collection[str]) -> None:
         """Start the drain, less the nodes that its first proof refuses. `later` are those to go after it."""
         self.refuse(proposed, proof.refused)
         drain = proposed.after(proof)

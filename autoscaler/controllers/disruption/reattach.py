@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from autoscaler.controllers.answers import Answer, No, require
 from autoscaler.controllers.commands import Evict, Executor, Reattach, finish_in_time
 from autoscaler.controllers.disruption.drains import DrainsView
-from autoscaler.controllers.disruption.ledger import Eviction, Ledger
+from autoscaler.controllers.disruption.ledger import Ledger, PodEviction
 from autoscaler.controllers.index import ClusterIndex
 from autoscaler.kube.cache import Change
 from autoscaler.kube.writes import for_each
@@ -48,7 +48,7 @@ class ReattachController(Controller):
     def _not_evicted(self) -> list[Pod]:
         """With a pod that is about to end attached again, its ReplicaSet might delete the successor."""
         writes, pods = self.ledger.outcomes(), (self.live.pods[key] for key in sorted(self.index.detached))
-        return [pod for pod in pods if Eviction.of(pod) not in writes]
+        return [pod for pod in pods if PodEviction.of(pod) not in writes]
 
     async def _give_back(self, pod: Pod) -> Answer[object]:
         if would_be_adopted(pod, self.live.workloads[kinds.REPLICA_SET].values()):

@@ -6,7 +6,7 @@ The node may be empty by then. It is still the only place where a successor that
 from dataclasses import dataclass, replace
 
 from autoscaler.controllers.disruption.cluster import Cluster
-from autoscaler.controllers.disruption.ledger import REQUEST_LIFETIME, Eviction, Outcome
+from autoscaler.controllers.disruption.ledger import REQUEST_LIFETIME, PodEviction, WriteOutcome
 from autoscaler.controllers.disruption.marks import parse_moving
 from autoscaler.controllers.owners import OwnerKey
 from autoscaler.model import kinds, marks
@@ -54,7 +54,7 @@ def observe(recovery: Recovery, cluster: Cluster, now: float) -> Recovery:
 def _is_short(owner: OwnerKey, cluster: Cluster, now: float) -> bool:
     def is_ready(pod: Pod) -> bool:
         is_ours_to_count = marks.DETACHED not in pod.template.annotations
-        return pod.ready and is_ours_to_count and cluster.outcome(Eviction.of(pod)) is Outcome.NOT_MADE
+        return pod.ready and is_ours_to_count and cluster.outcome(PodEviction.of(pod)) is WriteOutcome.NOT_MADE
 
     pods = [pod for pod in cluster.owned.of_owner(owner) if cluster.running(pod, now)]
     controller = _controller(owner, cluster)

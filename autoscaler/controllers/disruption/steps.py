@@ -14,7 +14,7 @@ from autoscaler.runtime.journal import Event
 
 @dataclass(frozen=True)
 class Prove:
-    """Prove the drain with the pods that the API server has on its nodes. The answer is a `Proof`."""
+    """Prove the drain with the pods that the API server has on its nodes. The answer is a `ProvedMoves`."""
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from autoscaler.controllers.commands import Buy, Command, Executor, SettleOrders
 from autoscaler.controllers.deadlines import plan_expiries
 from autoscaler.controllers.destinations import Destinations
 from autoscaler.controllers.disruption.drains import DrainsView
-from autoscaler.controllers.disruption.ledger import Deletion, Ledger
+from autoscaler.controllers.disruption.ledger import Ledger
 from autoscaler.controllers.disruption.replacement import find_replacement
 from autoscaler.controllers.gangs import Gangs
 from autoscaler.controllers.index import ClusterIndex
@@ -173,8 +173,7 @@ class ScaleUpController(Controller):
         Those are the empty ones that wait for their deletion, and those whose drain has ended. If the plan puts a pod
         on one, its drain sees that and gives it back.
         """
-        offered = set()
-        deleted = {name for write in self.ledger.outcomes() if isinstance(write, Deletion) for name in write.machines}
+        offered, deleted = set(), self.ledger.deleted_machines()
         for name, node in list(snapshot.nodes.items()):
             if marks.TAINTED not in node.annotations or (name in busy and self.index.workloads.get(name)):
                 continue
