@@ -8,6 +8,7 @@ strikes and when, but not kube-scheduler's choice between equally good nodes, so
 
 import argparse
 import asyncio
+import gc
 import os
 import sys
 import time
@@ -61,6 +62,7 @@ def _logging_to(path: Path | None, clock: Clock, report: Callable[[str], None]) 
 
 def _one_seed(seed: int, days: int, logs: Path | None) -> bool:
     """Returns whether every invariant held."""
+    gc.set_threshold(20_000)  # As the daemon's own process does.
     started, used = time.monotonic(), sum(os.times()[:4])
     week = run(play(seed, days, logs and logs / f"seed-{seed}.log"), start=START)
     cost = f"{time.monotonic() - started:.0f} s, {sum(os.times()[:4]) - used:.0f} s of CPU"
