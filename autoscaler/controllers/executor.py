@@ -128,9 +128,8 @@ class ClusterExecutor:
     @_apply.register
     async def _call_off_deletion(self, it: commands.CallOffDeletion) -> None:
         too_late = await self.provider.cancel_deletions([it.removal.pool])
-        self.ledger.settle(
-            MachineDeletion(it.removal.pool, (it.removal.machine,)), was_made=it.removal.node in too_late
-        )
+        deletion = MachineDeletion(it.removal.pool, (it.removal.machine,))
+        self.ledger.settle(deletion, was_made=it.removal.node in too_late)
 
     @_apply.register
     async def _force_deletion(self, force: commands.ForceDeletion) -> None:

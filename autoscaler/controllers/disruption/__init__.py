@@ -8,7 +8,7 @@ In the order of a removal:
     queue          holds the drains under way, and alone changes them. Others read `drains`
     phases         a drain as a frozen value, one for each phase
     drain          `step`: what a drain does next, as a plain function of the `cluster`. It returns one of the `steps`
-    moves          whose turn it is. `successors` follows each move to its end
+    evicting       the same while its pods move. `moves` says whose turn it is, and `successors` when a move is over
     draining       calls `step`, and sends what it asks for: `reads`, and commands to the executor
     ledger         our writes that the cache does not show yet
     taints         makes the Nodes' marks match the drains
