@@ -1,5 +1,7 @@
 """What a drain does next, as a plain function."""
 
+import dataclasses
+
 import pytest
 from msgspec.structs import replace
 
@@ -135,6 +137,27 @@ def test_a_detached_pod_is_evicted_once_its_successor_has_been_ready_for_long_en
     assert waiting.until - paper.now == 20
     eviction = paper.read(retried(paper, waiting)).request
     assert (type(eviction), eviction.pod.key, eviction.only_if_unchanged) == (Evict, "default/web-0", True)
+
+
+@pytest.mark.parametrize("other", ["missing", "unready"])
+def test_a_detached_pod_waits_for_a_pod_that_its_workload_lacked_but_not_for_one_that_was_unready(paper, other):
+    """Of two new pods, nobody can tell which one is the successor."""
+    paper.pods("web", 2, on="old")
+    paper.rollout = Rollout(2, 0, 1, 0)
+    if other == "missing":
+        paper.remove("web-1")
+    else:
+        paper.set_ready("web-1", False)
+    drain = paper.evicting(surged=["default/web-0"])
+    sent = paper.read(paper.run(dataclasses.replace(drain, tasks=drain.tasks[:1])))
+    paper.annotate("web-0", {marks.DETACHED: "hash"})
+    paper.successor(ready=True)
+    result = paper.answer(sent, Yes(None))
+    if other == "missing":
+        assert isinstance(result, Wait)
+        paper.successor(ready=True)
+        result = paper.run(result.drain)
+    assert isinstance(paper.read(result).request, Evict)
 
 
 def test_a_pod_that_the_cache_has_yet_to_see_is_not_taken_for_gone(paper):

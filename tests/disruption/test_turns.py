@@ -23,7 +23,7 @@ def turn_of(paper, drain, name="web-0", **state):
 
 def move_of(paper, name, **fields):
     known = frozenset(pod.uid for pod in paper.snapshot().pods.values())
-    usual = {"workload": WEB, "is_surge": False, "serving_before": len(known), "not_successors": known}
+    usual = {"workload": WEB, "is_surge": False, "unready_before": 0, "not_successors": known}
     return Move(pod=paper.pod(name), since=paper.now, **usual | fields)
 
 

@@ -13,7 +13,7 @@ def worker():
 
 
 @pytest.mark.timeout(600)
-@pytest.mark.parametrize("seed", [3, 7, 10, 17], ids="seed-{}".format)
+@pytest.mark.parametrize("seed", [3, 7, 10, 99], ids="seed-{}".format)
 def test_every_invariant_holds_under_chaos(worker, seed, tmp_path):
     """In these seeds evictions lose their answers, dry runs fail, and whole workloads turn unready."""
     outcome = worker.submit(play, seed).result()

@@ -169,7 +169,7 @@ def _begin_move(
         workload=read.name,
         since=now,
         is_surge=False,
-        serving_before=moves.serving(read, drain, cluster, without=pod) + 1,
+        unready_before=moves.unready_anyway(read, drain, cluster),
         not_successors=frozenset(each.uid for each in (*read.pods, *cached.pods)),
     )
     others = (other for other in drain.moves if other is not move)

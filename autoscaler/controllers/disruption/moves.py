@@ -118,7 +118,8 @@ def why_not_retire(
     rollout = state.rollout
     if rollout.replicas is None or not any(pod.uid == move.pod.uid and pod.ready for pod in state.pods):
         return None
-    needed = min(rollout.replicas - rollout.max_unavailable, move.serving_before)
+    # Pods that the workload lacked are waited for too, since one of them may have been taken for the successor.
+    needed = rollout.replicas - max(rollout.max_unavailable, move.unready_before)
     successor = next((pod for pod in state.pods if pod.key == move.successor), None)
     has_successor = not move.successor or bool(successor and successor.ready and not successor.deleted)
     if has_successor and serving(state, drain, cluster, without=move.pod) >= needed:
@@ -129,18 +130,27 @@ def why_not_retire(
 
 
 def serving(state: WorkloadState, drain: Evicting, cluster: Cluster, *, without: Pod) -> int:
-    """The workload's other available pods. One that we may have evicted is not among them, and a detached one is."""
-    own_moves = [move for move in drain.moves if move.workload == state.name]
-    detached = {move.pod.uid for move in own_moves if move.is_surge}
-    unproven = {move.successor for move in own_moves if move.pod.uid != without.uid}
+    """How many other pods of the workload are available. A successor counts only once its move is over."""
+    unproven = {move.successor for move in drain.moves if move.pod.uid != without.uid}
+    others = (pod for pod in _members(state, drain, cluster) if pod.uid != without.uid and pod.key not in unproven)
+    return sum(pod.ready and pod.uid not in state.warming_up for pod in others)
 
-    def serves(pod: Pod) -> bool:
-        if not pod.ready or pod.deleted or pod.uid in state.warming_up or pod.key in unproven:
-            return False
-        is_member = pod.uid in detached or workload_of(pod.template, cluster.live) == state.name
-        return is_member and cluster.outcome(PodEviction.of(pod)) is WriteOutcome.NOT_MADE
 
-    return sum(serves(pod) for pod in state.pods if pod.uid != without.uid)
+def unready_anyway(state: WorkloadState, drain: Evicting, cluster: Cluster) -> int:
+    """How many of the workload's pods are not ready, aside from the successors of the moves under way."""
+    under_way = sum(move.workload == state.name for move in drain.moves)
+    return max(0, sum(not pod.ready for pod in _members(state, drain, cluster)) - under_way)
+
+
+def _members(state: WorkloadState, drain: Evicting, cluster: Cluster) -> list[Pod]:
+    """One that we may have evicted is not among them, and a detached one is."""
+    detached = {move.pod.uid for move in drain.moves if move.is_surge and move.workload == state.name}
+    return [
+        pod
+        for pod in state.pods
+        if pod.uid in detached or workload_of(pod.template, cluster.live) == state.name
+        if not (pod.deleted or pod.is_finished) and cluster.outcome(PodEviction.of(pod)) is WriteOutcome.NOT_MADE
+    ]
 
 
 def _is_over_parallelism(pod: Pod, others: list[Move], drain: Evicting, cluster: Cluster) -> bool:

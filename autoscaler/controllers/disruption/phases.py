@@ -63,8 +63,8 @@ class Move:
     workload: str
     since: float
     is_surge: bool
-    serving_before: int
-    """How many ready pods the workload had."""
+    unready_before: int
+    """How many pods the workload had that were not ready anyway. The move does not wait for those to recover."""
     not_successors: frozenset[str]
     """The UIDs of the pods that the workload had already, and of those that succeed other moves."""
     successor: str = ""
