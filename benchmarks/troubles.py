@@ -257,10 +257,19 @@ class Week(Scenario):
     async def _update_in_place(self, fault: str) -> None:
         pool = self.random.choice(self._pools_to_update())
         async with self._locks[pool], self._with_fault(pool, fault):
+            await self._until_mcm_has_seen(pool)
             rolling = self.sandbox.world.pools.objects[pool]["spec"]["strategy"]
             await insist(gardener.update_in_place, self.sandbox, pool)
             await self._finish_update(pool)
             await insist(self.sandbox.patch_pool, pool, {"spec": {"strategy": rolling | {"inPlaceUpdate": None}}})
+
+    async def _until_mcm_has_seen(self, pool: str) -> None:
+        """MCM stalls an in-place update that it first sees together with a new size, whoever has set that before."""
+        while True:
+            deployment = self.sandbox.world.pools.objects[pool]
+            if deployment.get("status", {}).get("observedGeneration") == deployment["metadata"]["generation"]:
+                return
+            await asyncio.sleep(MINUTE)
 
     async def _finish_update(self, pool: str) -> None:
         """Wait until one MachineSet is left. Meanwhile play the operator, who repairs nodes whose update failed."""

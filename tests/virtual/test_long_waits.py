@@ -14,7 +14,7 @@ from autoscaler.providers.mcm.kinds import MCM
 from autoscaler.providers.state import ProviderSettings
 from tests.daemon.harness import deleted_nodes, deploy_on, free_the_lease, held, node_names, pin, ready, refused
 from tests.gangs.samples import GANG, watch_most_bound
-from tests.support import eventually, name_of
+from tests.support import eventually, name_of, sample
 from tests.virtual.support import DAY, HOUR, MINUTE, in_virtual_time, quiet_replica, throughout
 
 PATIENT = ProviderSettings(provision_time=DAY)
@@ -41,7 +41,7 @@ async def test_a_node_stays_held_for_the_rest_of_its_purchase_and_after_its_lead
         await eventually(lambda: not held(sandbox), timeout=15 * MINUTE)
 
 
-@pytest.mark.parametrize("way", [HandOver.EXACT, HandOver.TOGETHER])
+@pytest.mark.parametrize("way", sample([HandOver.EXACT, HandOver.TOGETHER], quick=[0]))
 @in_virtual_time
 async def test_a_new_leader_holds_a_gangs_nodes_until_the_last_has_come(sandbox, way):
     await sandbox.add_pool("quick", high=2)
