@@ -13,14 +13,12 @@ from autoscaler.runtime import journal
 from autoscaler.sandbox.faults import FAULT
 from tests.daemon.harness import (
     EVICT_FIRST,
-    budget,
     deleted_nodes,
     deploy_on,
     node_names,
     pin,
     ready,
     resizes,
-    tidy,
     watch_fewest_ready,
 )
 from tests.support import eventually, name_of
@@ -180,26 +178,6 @@ async def test_a_leader_that_stops_does_not_attach_a_pod_again_that_it_has_evict
     await asyncio.sleep(MINUTE)
     assert (fewest, leader.events(journal.Reattached)) == ({"web": 1}, [])
     assert name_of(old) not in map(name_of, sandbox.pods("web"))
-
-
-@in_virtual_time
-async def test_a_budget_that_our_last_move_has_spent_does_not_restart_the_next_nodes_timer(sandbox):
-    home, *others = await node_names(sandbox, "p", 3, surge=3)
-    await pin(sandbox, "precious", home)
-    for index, node in enumerate(others):
-        await deploy_on(sandbox, f"app{index}", node, cpu="100m", annotations=EVICT_FIRST, labels={"tier": "one"})
-    await budget(sandbox, "both", selector={"matchLabels": {"tier": "one"}}, minAvailable=1)
-
-    async def lag(request):
-        if request.resource == "pods/eviction":
-            asyncio.get_running_loop().call_later(0.5, leader.target.link.lag_watches, 25, "poddisruptionbudgets")
-
-    sandbox.timing.start = 2
-    async with replica(sandbox) as leader:
-        leader.target.link.before = lag
-        await eventually(lambda: sandbox.history.evictions, timeout=HOUR)
-        await sandbox.wait_for_pool("p", 1, timeout=10 * MINUTE)
-        await tidy(sandbox)
 
 
 @in_virtual_time

@@ -10,7 +10,7 @@ from autoscaler.controllers.disruption import replacement
 from autoscaler.controllers.disruption.drains import Drains, DrainsView
 from autoscaler.controllers.disruption.eligibility import Eligibility
 from autoscaler.controllers.index import ClusterIndex
-from autoscaler.model.clock import Clock
+from autoscaler.model.clock import NEVER, Clock
 from autoscaler.model.plan import Plan
 from autoscaler.model.pools import Pool
 from autoscaler.model.reasons import Code
@@ -67,7 +67,7 @@ class Rounds:
             being_placed = self._pods_being_placed()
             snapshot, pods_due = self.index.snapshot(withheld=being_placed | drains.successors())
             now = snapshot.taken_at
-            _credit_budgets(snapshot, drains)
+            credits_end = _credit_budgets(snapshot, drains)
             _end_replaced_pods(snapshot, drains)
             progress, avoided = replacement.find_replacement(inventory, snapshot), replacement.avoided(inventory, now)
             leaving = frozenset([*drains.by_node(), *(progress.old if progress else ())])
@@ -94,7 +94,7 @@ class Rounds:
             *pods_due,
             *avoided.ends,
             *self.index.protected_until.values(),
-            *drains.credited_until.values(),
+            *credits_end,
             *([progress.deadline] if progress else []),
             *(moves_resume(pool, options, now) for pool in inventory.pools.values()),
             *plan_expiries(plan, snapshot, inventory, options),
@@ -125,16 +125,24 @@ def patient_pools(inventory: Inventory) -> list[Pool]:
     return [replace(pool, no_shrink=inventory.status[name].no_drain) for name, pool in inventory.pools.items()]
 
 
-def _credit_budgets(snapshot: Snapshot, drains: Drains) -> None:
-    """A budget that our own moves have spent will allow the next one, so it must not change the plan."""
-    templates = {template for template, until in drains.credited_until.items() if snapshot.taken_at < until}
-    templates.update(move.pod.template for move in drains.moves())
-    if not templates:
-        return
+def _credit_budgets(snapshot: Snapshot, drains: Drains) -> list[float]:
+    """A budget that our own moves have spent will allow the next one, so it must not change the plan.
+
+    Returns when the credits end that it has given.
+    """
+    credited = {template: until for template, until in drains.credited_until.items() if snapshot.taken_at < until}
+    credited |= {move.pod.template: NEVER for move in drains.moves()}
+    if not credited:
+        return []
     budgets = Budgets(snapshot)
-    for key in {key for template in templates for key in budgets.covering(template)}:
-        if not snapshot.budgets[key].disruptions_allowed:
-            snapshot.budgets[key] = snapshot.budgets[key].with_allowed(1)
+    ends: dict[str, float] = {}
+    for template, until in credited.items():
+        for key in budgets.covering(template):
+            if not snapshot.budgets[key].disruptions_allowed:
+                ends[key] = max(until, ends.get(key, until))
+    for key in ends:
+        snapshot.budgets[key] = snapshot.budgets[key].with_allowed(1)
+    return list(ends.values())
 
 
 def _end_replaced_pods(snapshot: Snapshot, drains: Drains) -> None:
