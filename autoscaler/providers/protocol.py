@@ -98,6 +98,11 @@ class Inventory:
     def by_node(self) -> Mapping[str, tuple[Pool, Machine]]:
         return machines_by_node(self.pools.values())
 
+    @property
+    def replacement(self) -> Replacement | None:
+        """The one that is under way. Every pool that sells some of its machines holds a copy."""
+        return next((status.state.replacement for status in self.status.values() if status.state.replacement), None)
+
 
 class DaemonProvider(Protocol):
     """Each write returns only once `inventory` shows it."""

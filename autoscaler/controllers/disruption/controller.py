@@ -106,7 +106,7 @@ class DisruptionController(Controller):
         await self.executor.execute(SettleOrders())
         await self.provider.catch_up()
         self._busy_seconds = 0.0
-        is_replacing = any(status.state.replacement for status in self.provider.inventory().status.values())
+        is_replacing = self.provider.inventory().replacement is not None
         if self._round and now < self._plan_at and not is_replacing:
             # Each drain is proved before it starts, so a plan that is some seconds old will do.
             await self._start_drain(self._round)

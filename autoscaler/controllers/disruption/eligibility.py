@@ -160,7 +160,7 @@ class Eligibility:
 
     def _why_not_replace(self, node: Node, now: float) -> Objection | None:
         """One replacement goes at a time, and its nodes go together, once the prices behind it have held."""
-        if any(status.state.replacement for status in self.provider.inventory().status.values()):
+        if self.provider.inventory().replacement:
             return _objection(Code.REPLACEMENT_UNDER_WAY, "another replacement is under way")
         own, settled = self._why_not_alone(node, now, "replacement"), self._prices_settle_at
         if now < settled and (own is None or own.until < settled):

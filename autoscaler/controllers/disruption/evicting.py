@@ -76,8 +76,8 @@ def _follow(move: Move, drain: Evicting, cluster: Cluster, now: float, read: Wor
 
 def _retire(move: Move, drain: Evicting, cluster: Cluster, now: float, read: WorkloadState | None) -> Step:
     """Evict a detached pod that has been replaced."""
-    cached = moves.from_cache(move.pod, move.workload, drain.rollouts[move.workload], drain, cluster)
     if not read or read.name != move.workload:
+        cached = moves.from_cache(move.pod, move.workload, drain.rollouts[move.workload], drain, cluster)
         verdict = moves.why_not_retire(move, cached, drain, cluster, now)
         return wait_or_give_back(drain, verdict) if verdict else _read_workload(move.pod, cached, drain, now)
     pod = _find(move.pod, read)

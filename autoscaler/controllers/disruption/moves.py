@@ -21,6 +21,7 @@ from autoscaler.model.clock import NEVER
 from autoscaler.model.pods import Pod
 from autoscaler.model.reasons import Code, Reason
 from autoscaler.model.snapshot import Snapshot
+from autoscaler.model.workloads import Workload
 from autoscaler.planning.state.drainability import Budgets, has_opted_in, pinned
 from autoscaler.planning.state.move_limits import allowed_at_once
 from autoscaler.planning.state.workloads import controller, surge_of, workload_of
@@ -38,8 +39,13 @@ def one_at_a_time(pod: Pod, live: Snapshot) -> Rollout:
     own = controller(pod.template, live)
     if own is None:
         return Rollout(replicas=None, max_unavailable=1, max_surge=0, min_ready_seconds=0)
-    replicas = None if own.kind is kinds.JOB else own.desired_replicas or own.replicas
-    return Rollout(replicas, 1, surge_of(pod, live), own.min_ready_seconds)
+    return Rollout(_replicas(own), 1, surge_of(pod, live), own.min_ready_seconds)
+
+
+def _replicas(own: Workload | None) -> int | None:
+    if own is None or own.kind is kinds.JOB:
+        return None
+    return own.desired_replicas or own.replicas
 
 
 def from_cache(pod: Pod, workload: str, rollout: Rollout, drain: Evicting, cluster: Cluster) -> WorkloadState:
@@ -47,7 +53,7 @@ def from_cache(pod: Pod, workload: str, rollout: Rollout, drain: Evicting, clust
     pods = {each.uid: each for each in cluster.owned.of_workload(pod.template.namespace, workload)}
     moving = (pod, *(move.pod for move in drain.moves if move.workload == workload))
     pods |= {latest.uid: latest for each in moving if (latest := cluster.latest(each))}
-    replicas = one_at_a_time(pod, cluster.live).replicas
+    replicas = _replicas(controller(pod.template, cluster.live))
     return WorkloadState(name=workload, rollout=rollout._replace(replicas=replicas), pods=list(pods.values()))
 
 

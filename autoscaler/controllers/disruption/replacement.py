@@ -73,7 +73,7 @@ class ReplacementProgress:
 
 
 def find_replacement(inventory: Inventory, snapshot: Snapshot) -> ReplacementProgress | None:
-    intent = next((status.state.replacement for status in inventory.status.values() if status.state.replacement), None)
+    intent = inventory.replacement
     if intent is None:
         return None
     progress = ReplacementProgress(intent)

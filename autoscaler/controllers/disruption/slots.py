@@ -15,7 +15,7 @@ def next_drain(
 ) -> list[Removal]:
     """The removals that there is a slot for now. `occupied` are the nodes that have pods to move."""
     under_way = [target.removal for drain in drains.active for target in drain.nodes.values()]
-    is_replacing = any(status.state.replacement for status in inventory.status.values())
+    is_replacing = inventory.replacement is not None
     chosen: list[Removal] = []
 
     def can_be_deleted(removal: Removal) -> bool:
