@@ -11,6 +11,7 @@ from typing import cast
 
 from autoscaler.model.disruption import nodes_at_once, parse_window
 from autoscaler.model.errors import InputError
+from autoscaler.model.reasons import Code, Reason
 
 MAX_PRICE = 1e12
 _AMOUNTS = (
@@ -27,9 +28,17 @@ class Consolidate(StrEnum):
     REPLACE = "replace"
 
 
+class Paused(StrEnum):
+    FALSE = "false"
+    TRUE = "true"
+    SCALE_DOWN = "scale-down"
+    SCALE_UP = "scale-up"
+
+
 @dataclass(frozen=True, kw_only=True)
 class Options:
     consolidate: Consolidate = Consolidate.REPACK
+    paused: Paused = Paused.FALSE
     prices: Mapping[str, float] = field(default_factory=dict)
     """Per machine-hour, by `TYPE`, `TYPE/ZONE`, `TYPE/CAPACITY-TYPE` or `TYPE/ZONE/CAPACITY-TYPE`."""
     pool_limits: Mapping[str, tuple[int, int]] = field(default_factory=dict)
@@ -76,6 +85,27 @@ class Options:
     min_replica_count: int = 0
     max_unready_percentage: float = 45.0
     ok_unready_count: int = 3
+
+    unreadable_rule: str = ""
+    """Names a setting that may have been meant to protect pods, and cannot be read. No node goes until it can."""
+
+    @property
+    def no_removals(self) -> Reason | None:
+        """Why no move may begin and no deletion be sent now, in any pool."""
+        if self.paused in (Paused.TRUE, Paused.SCALE_DOWN):
+            return Reason(Code.PAUSED, f"paused is {self.paused}")
+        if self.unreadable_rule:
+            return Reason(Code.MOVES_NOT_ALLOWED, f"{self.unreadable_rule} cannot be read")
+        if self.consolidate is Consolidate.OFF:
+            return Reason(Code.CONSOLIDATION_OFF, "--consolidate is off")
+        return None
+
+    @property
+    def no_purchases(self) -> Reason | None:
+        """Why no machine may be ordered now, in any pool."""
+        if self.paused in (Paused.TRUE, Paused.SCALE_UP):
+            return Reason(Code.PAUSED, f"paused is {self.paused}")
+        return None
 
     def __post_init__(self) -> None:
         for name, price in self.prices.items():
