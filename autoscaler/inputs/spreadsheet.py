@@ -5,7 +5,8 @@ import io
 import json
 import re
 import unicodedata
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Generator, Iterator, Mapping
+from contextlib import closing
 from itertools import chain, islice
 from typing import BinaryIO
 
@@ -50,8 +51,14 @@ def read_rows(
         raise Broken(skipped + reader.line_num, f"{error}; is a quote left open?") from None
 
 
-def _lines(file: BinaryIO) -> Iterator[str]:
+def separator_of(file: BinaryIO, required: Collection[str], aliases: Mapping[str, str]) -> str:
+    with closing(_lines(file)) as lines:
+        return _find_header(list(islice(lines, _MOST_TITLE_LINES)), required, aliases)[1]
+
+
+def _lines(file: BinaryIO) -> Generator[str, None, None]:
     """A byte of another code page is kept as an escape. That guesses no letter, and keeps different names apart."""
+    file.seek(0)
     encoding = json.detect_encoding(file.read(4))
     file.seek(0)
     text, number = io.TextIOWrapper(file, encoding, errors="backslashreplace"), 0
@@ -104,8 +111,10 @@ def _required_headings(line: str, required: Collection[str], aliases: Mapping[st
 class Decimals:
     """Learns from a file's numbers whether its decimal mark is the point or the comma, and then reads them."""
 
-    def __init__(self) -> None:
+    def __init__(self, separator: str) -> None:
         self._marks: set[str] = set()
+        # Where people write decimal commas, spreadsheets put something else between the cells.
+        self._assumes_point = separator == ","
 
     def learn(self, cell: str) -> None:
         """A number with a unit is text to a spreadsheet, and keeps its point in any language."""
@@ -118,7 +127,7 @@ class Decimals:
         if not (found := _number_in(cell)):
             return cell
         digits, mark = found[1], _decimal_mark(found[1])
-        if mark is None and "." in digits and (found[2].isalpha() or not self._marks):
+        if mark is None and "." in digits and (found[2].isalpha() or (self._assumes_point and not self._marks)):
             mark = "."  # As in a Kubernetes quantity.
         elif mark is None and len(self._marks) == 1:
             [mark] = self._marks

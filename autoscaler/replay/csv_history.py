@@ -8,12 +8,12 @@ import sqlite3
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from itertools import groupby
 from pathlib import Path
 from typing import BinaryIO, Self
 
-from autoscaler.inputs.spreadsheet import Ambiguous, Decimals, read_rows
+from autoscaler.inputs.spreadsheet import Ambiguous, Decimals, read_rows, separator_of
 from autoscaler.inputs.text import STDIN, Broken, name_of
 from autoscaler.model.errors import InputError
 from autoscaler.model.kinds import GPU
@@ -28,7 +28,7 @@ MOST_BYTES = 256 * 2**20
 _REQUIRED, _OPTIONAL = ("name", "start", "end", "cpu", "memory"), ("gpu", "workload")
 _ALIASES = {"gpus": "gpu", GPU: "gpu", "workloads": "workload"}
 _NUMERIC = ("start", "end", "cpu", "memory", "gpu")
-_BLANKS = ("", "-", "n/a", "na", "#n/a", "null", "none", "nan")
+_BLANKS = ("", "-", "n/a", "na", "#n/a", "null", "none", "nan", "<none>", "<nil>", "<unknown>", "<no value>")
 # A later number of seconds is a date from 2001 on. An earlier one counts from the beginning of the file's own time.
 _FIRST_DATE = 1e9
 _LATEST = 2**37
@@ -83,10 +83,9 @@ class CsvHistory:
 
     def _load(self, file: BinaryIO) -> None:
         def rows() -> Iterator[tuple[int, dict[str, str]]]:
-            file.seek(0)
             return read_rows(file, _REQUIRED, _OPTIONAL, _ALIASES)
 
-        decimals, total = Decimals(), 0
+        decimals, total = Decimals(separator_of(file, _REQUIRED, _ALIASES)), 0
         for total, (line, row) in enumerate(rows(), 1):
             if total > MOST_ROWS:
                 raise Broken(line, f"more rows than the limit of {MOST_ROWS:,}")
@@ -142,11 +141,13 @@ def _time(column: str, text: str, line: int) -> float:
         if float(text) > _LATEST:
             raise Ambiguous(line, f"{column}: {text} is too large for seconds; is it in milliseconds?")
         return float(text)
-    try:
-        if (seconds := parse_time(re.sub(r"^(\d{4})/(\d\d)/", r"\1-\2-", text))) >= _FIRST_DATE:
-            return seconds
-    except InputError:
-        pass
+    seconds = 0.0
+    with suppress(InputError):
+        seconds = parse_time(re.sub(r"^(\d{4})/(\d\d)/", r"\1-\2-", text))
+    if seconds > _LATEST:
+        raise Ambiguous(line, f"{column}: {text[:40]!r} is too far in the future; leave an open end blank")
+    if seconds >= _FIRST_DATE:
+        return seconds
     cause = (
         f"{column}: {text[:40]!r} is neither seconds nor an RFC 3339 time from 2002 on (such as 2026-01-31T12:00:00Z)"
     )

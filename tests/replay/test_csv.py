@@ -44,6 +44,7 @@ def read(tmp_path):
     [
         PLAIN,
         PLAIN.replace(",", ";").replace(".", ","),
+        PLAIN.replace(",,", ",<none>,").replace("1,\n", "1,<none>\n"),
         PLAIN.replace(",", "\t").replace("\n", "\r\n"),
         PLAIN.replace(",", ", ").replace("\n", "\r"),
         PLAIN.replace("1.5Gi", '"1,5 GI"').replace("name,start", "NAME,Start").replace("web", "Web"),
@@ -85,6 +86,9 @@ def test_names_in_another_code_page_stay_apart(read):
         (PLAIN.replace("1.5", "1,5"), "h.csv:2: it has more cells than the header"),
         ("name;start;end;cpu;memory\na;0;1,800;1;1Gi", "h.csv:2: end: '1,800' could mean 1.8 or 1800"),
         ("name;start;end;cpu;memory\na;0,5;1.800;0.5;1Gi", "h.csv:2: end: '1.800' could mean 1.8 or 1800"),
+        ("name;start;end;cpu;memory\na;0;172.800;1;1Gi", "h.csv:2: end: '172.800' could mean 172.8 or 172800"),
+        ("name\tstart\tend\tcpu\tmemory\na\t0\t172.800\t1\t1.5Gi", "h.csv:2: end: '172.800' could mean"),
+        (PLAIN.replace("1800,7200", "9999-12-31T23:00:00Z,9999-12-31T23:59:59Z"), "h.csv:2: start: .* too far in"),
         (PLAIN.upper(), "h.csv:2: cpu: '500M' has a unit in the wrong letter case"),
         (PLAIN.replace("4Gi", "4000m"), "h.csv:3: memory: '4000m' has a unit in the wrong letter case"),
         (PLAIN.replace("1800", "01/02/2026 10:00"), "h.csv:2: start: '01/02/2026 10:00' is neither seconds nor"),
@@ -98,6 +102,10 @@ def test_names_in_another_code_page_stay_apart(read):
 def test_what_cannot_be_read_for_sure_is_refused_by_line_and_cause(read, text, message):
     with pytest.raises(InputError, match=message):
         read(text)
+
+
+def test_between_commas_a_point_is_the_decimal_mark(read):
+    assert read("name,start,end,cpu,memory\na,0,172.800,1,1Gi")[1][0] == pytest.approx(172.8)
 
 
 def test_one_bad_row_is_named_and_the_rest_is_used(read):
