@@ -10,6 +10,7 @@ from pathlib import Path
 
 from autoscaler.model.errors import InputError
 from autoscaler.replay.csv_history import CsvHistory
+from autoscaler.replay.joining import joined
 from autoscaler.reporting.history.entries import Entry, lines_of, read_entries, segments_in
 from autoscaler.settings.exported import ExportedSettings
 
@@ -74,13 +75,14 @@ def _is_recorded(path: Path) -> bool:
 
 
 def _read_through(name: str, paths: Sequence[Path], warnings: Warnings) -> Recording:
-    def begins(segment: Path) -> float:
-        return next((entry.at for entry in read_entries([segment], lambda _: None)), 0.0)
+    histories = [segments_in(path) for path in paths]
 
-    segments = sorted(dict.fromkeys(each for path in paths for each in segments_in(path)), key=begins)
-    found = Recording(name=name, entries=lambda: read_entries(segments, lambda _: None), start=0, end=0)
+    def entries(warn: Callable[[str], None] = lambda _: None) -> Iterator[Entry]:
+        return joined(read_entries(segments, warn) for segments in histories)
+
+    found = Recording(name=name, entries=entries, start=0, end=0)
     chance, seen = random.Random(0), defaultdict[str, int](int)
-    for entry in read_entries(segments, warnings.add):
+    for entry in entries(warnings.add):
         found.start, found.end = found.start or entry.at, entry.at
         found.settings = entry.settings or found.settings
         found.kubernetes_version = entry.kubernetes_version or found.kubernetes_version

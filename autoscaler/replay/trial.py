@@ -53,7 +53,10 @@ def prepare(
     pools, objects = [], {}
     if files:
         found, notices = pool_format.read(files, settings.options)
-        for notice in notices:
+        # A flag may well mean a recorded pool. The replay's daemon sees them all, and says what is wrong with a flag.
+        for notice in (
+            each for each in notices if not (each.object.startswith("--") and (found or not recording.is_csv))
+        ):
             warnings.add(f"{notice.object}: {notice.message}")
         for (kind, key), rejected in files.rejected.items():
             warnings.add(f"{kind.name} {key}: {rejected.cause}")

@@ -174,6 +174,16 @@ def test_a_folder_that_cannot_be_written_stops_nothing_and_recording_resumes(tmp
     assert [(entry.at, entry.version) for entry in entries(tmp_path)] == [(3, 1), (4, 0)]
 
 
+@pytest.mark.parametrize(
+    ("data", "message"), [(b"{" * 5000, "a line is longer than the limit"), (b"{\n" + b"\n" * 10_001, "lines in a row")]
+)
+def test_a_file_that_only_begins_like_a_history_is_refused(tmp_path, monkeypatch, data, message):
+    monkeypatch.setattr("autoscaler.reporting.history.entries._LONGEST_LINE", 4096)
+    (tmp_path / "large").write_bytes(gzip.compress(data))
+    with pytest.raises(InputError, match=message):
+        list(read_entries([tmp_path / "large"], lambda _: None))
+
+
 def test_a_later_version_and_a_folder_without_a_history_are_refused(tmp_path):
     done = run_replay(tmp_path)
     assert (done.returncode, "holds no history" in done.stderr) == (2, True)

@@ -23,7 +23,8 @@ GZIP_MAGIC = b"\x1f\x8b"
 HEARTBEAT = 60.0
 """The most seconds between two entries of a daemon that is recording."""
 
-_LONGEST_LINE = 256 * 2**20
+_LONGEST_LINE = 64 * 2**20
+_MOST_SKIPPED_LINES = 10_000
 _Seconds = Annotated[float, msgspec.Meta(ge=0, le=2**37)]
 _Count = Annotated[int, msgspec.Meta(ge=0, le=1_000_000)]
 
@@ -105,6 +106,8 @@ def lines_of(path: Path, warn: Callable[[str], None]) -> Iterator[bytes]:
         with path.open("rb") as plain:
             file = gzip.GzipFile(fileobj=plain) if plain.peek(2).startswith(GZIP_MAGIC) else plain
             while line := file.readline(_LONGEST_LINE):
+                if len(line) == _LONGEST_LINE:
+                    raise InputError(f"{path}: a line is longer than the limit of {_LONGEST_LINE // 2**20} MiB")
                 yield line
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         warn(f"{path}: the rest cannot be unpacked: {error}")
@@ -113,10 +116,13 @@ def lines_of(path: Path, warn: Callable[[str], None]) -> Iterator[bytes]:
 
 
 def read_entries(paths: Iterable[Path], warn: Callable[[str], None]) -> Iterator[Entry]:
-    """In the order of time. What cannot be read is skipped, with a warning."""
-    latest, is_following = 0.0, False
+    """From the first segment's start on. What cannot be read is skipped, with a warning."""
+    is_following = False
     for path in paths:
+        last_read = 0
         for number, line in enumerate(lines_of(path, warn), 1):
+            if number > last_read + _MOST_SKIPPED_LINES:
+                raise InputError(f"{path}:{number}: {_MOST_SKIPPED_LINES:,} lines in a row hold no history")
             if not (line := line.removeprefix(b"\xef\xbb\xbf").strip()):
                 continue
             try:
@@ -127,7 +133,6 @@ def read_entries(paths: Iterable[Path], warn: Callable[[str], None]) -> Iterator
             except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
                 warn(f"{path}:{number}: skipped: {error}")
                 continue
+            last_read = number
             if is_following := is_following or bool(entry.version):
-                # Two replicas' clocks may differ by a little, and a clock may be set back.
-                latest = max(latest, entry.at)
-                yield msgspec.structs.replace(entry, at=latest)
+                yield entry
