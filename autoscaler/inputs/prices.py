@@ -2,38 +2,60 @@
 
 import re
 import reprlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from autoscaler.inputs.documents import read_documents
 from autoscaler.inputs.text import Broken, opened
 from autoscaler.model.capacity_types import as_capacity_type, price_key
 from autoscaler.model.errors import InputError
 from autoscaler.model.options import MAX_PRICE
 
 
-class PriceFile(dict[str, float]):
+class Prices(dict[str, float]):
+    """Prices by key, and the names that their text gives twice."""
+
+    repeated: frozenset[str] = frozenset()
+
+
+class PriceFile(Prices):
     """Prices that know where they were read, so that the daemon can read them again."""
 
     def __init__(self, path: Path) -> None:
         with opened(path) as data:
-            super().__init__(parse_prices(data))
-        self.path = path
+            prices = parse_prices(data)
+        super().__init__(prices)
+        self.path, self.repeated = path, prices.repeated
 
 
-def parse_prices(data: bytes) -> dict[str, float]:
-    """Raises Broken, which has the line."""
-    prices = {}
-    for part in read_documents(data):
+def laid_over(below: Mapping[str, float], above: Mapping[str, float]) -> Prices:
+    both = Prices({**below, **above})
+    both.repeated = repeated_in(below) | repeated_in(above)
+    return both
+
+
+def repeated_in(prices: Mapping[str, float]) -> frozenset[str]:
+    return prices.repeated if isinstance(prices, Prices) else frozenset()
+
+
+def parse_prices(data: bytes) -> Prices:
+    """Raises Broken, which has the line. JSON is read as the YAML that it is, since that reader sees a repeated key."""
+    from autoscaler.inputs.yaml_reader import read_yaml  # A command without prices need not wait for PyYAML's import.
+
+    prices, repeated = Prices(), set[str]()
+    for part in read_yaml(data):
+        repeated.update(part.repeated)
         if not isinstance(part.value, dict | None):
             raise Broken(part.line, "expected a price for each instance type, such as `m5.large: 0.096`")
         for names, value in _entries(part.value or {}, ()):
             try:
-                prices[_key(names)] = parse_price("" if value is None else str(value).strip())
+                if (key := _key(names)) in prices:
+                    repeated.add(key)
+                prices[key] = parse_price("" if value is None else str(value).strip())
             except InputError as error:
                 raise Broken(_line_of(names, data), f"{'.'.join(names)}: {error}") from None
     if not prices:
         raise Broken(1, "no prices in it")
+    prices.repeated = frozenset(repeated)
     return prices
 
 

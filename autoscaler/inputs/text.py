@@ -33,6 +33,8 @@ class Part(NamedTuple):
     value: Any
     line: int
     is_item: bool = False
+    repeated: tuple[str, ...] = ()
+    """The keys that a YAML document has twice in one mapping. The later value counts."""
 
 
 def name_of(path: Path) -> str:

@@ -70,6 +70,7 @@ class _Reader:
         self._expanded = 0
         self._allowance = _ALIAS_ALLOWANCE + _ALIAS_FACTOR * len(data)
         self._deepest = 0
+        self._repeated: list[str] = []
         self._end = 0  # Where the value that was built last ends.
 
     def parts(self) -> Iterator[Part]:
@@ -81,6 +82,7 @@ class _Reader:
 
     def _document(self, line: int) -> Iterator[Part]:
         document: dict[str, Any] = {}
+        self._repeated = []
         while not isinstance(key := self._next(), yaml.MappingEndEvent):
             name, event = self._key(key), self._next()
             if name == "apiVersion" and name in document:
@@ -93,7 +95,7 @@ class _Reader:
                     yield Part(self._value(item, 1), _line(item), is_item=True)
             else:
                 self._set(document, name, self._value(event, 2), key)
-        yield Part(document, line)
+        yield Part(document, line, repeated=tuple(self._repeated))
 
     def _value(self, event: Any, depth: int) -> Any:
         if type(event) is yaml.AliasEvent:
@@ -135,6 +137,8 @@ class _Reader:
 
     def _set(self, mapping: dict[str, Any], name: str, value: Any, key: Any) -> None:
         if name != "<<" or getattr(key, "style", None):
+            if name in mapping:
+                self._repeated.append(name)
             mapping[name] = value
             return
         for merged in reversed(value) if isinstance(value, list) else [value]:
