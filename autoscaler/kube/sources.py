@@ -18,9 +18,9 @@ from autoscaler.model.snapshot import PRIORITY_CONFIG_MAP, SETTINGS_CONFIG_MAP, 
 _REQUIRED = (kinds.POD, kinds.NODE, kinds.DAEMON_SET, kinds.REPLICA_SET, kinds.BUDGET, kinds.CLAIM, kinds.VOLUME)
 _OPTIONAL = (
     *(kinds.NAMESPACE, kinds.SERVICE, kinds.REPLICATION_CONTROLLER, kinds.STATEFUL_SET, kinds.JOB),
-    *(kinds.LIMIT_RANGE, kinds.PRIORITY_CLASS, kinds.RUNTIME_CLASS),
+    *(kinds.LIMIT_RANGE, kinds.PRIORITY_CLASS, kinds.RUNTIME_CLASS, kinds.CONTROLLER_REVISION),
     *(kinds.STORAGE_CLASS, kinds.CSI_NODE, kinds.CSI_DRIVER, kinds.STORAGE_CAPACITY, kinds.ATTACHMENT),
-    *(kinds.RESOURCE_CLAIM, kinds.RESOURCE_SLICE, kinds.DEVICE_CLASS),
+    *(kinds.RESOURCE_CLAIM, kinds.RESOURCE_CLAIM_TEMPLATE, kinds.RESOURCE_SLICE, kinds.DEVICE_CLASS),
     *(*kinds.ASKING_FOR_ROOM, kinds.POD_TEMPLATE),
 )
 

@@ -75,6 +75,8 @@ _DISKS = {
     "azureDisk": _of(diskName=str, diskURI=str),
     "cinder": _of(volumeID=str),
     "csi": _of(driver=str, volumeHandle=str),
+    "fc": _of(targetWWNs=list[str], wwids=list[str], lun=_INT32, readOnly=bool),
+    "flexVolume": _of(driver=str, readOnly=bool),
     "gcePersistentDisk": _of(pdName=str, readOnly=bool),
     "hostPath": _of(path=str),
     "iscsi": _of(iqn=str, lun=_INT32, targetPortal=str, readOnly=bool),
@@ -166,7 +168,7 @@ _BODIES: dict[Kind, dict[str, Any]] = {
     kinds.REPLICATION_CONTROLLER: {"spec": _of(replicas=_INT32, selector=_TEXTS, template=TEMPLATE)},
     kinds.REPLICA_SET: {"spec": _of(**_WORKLOAD)},
     kinds.DEPLOYMENT: {
-        "spec": _of(**_WORKLOAD, strategy=_of(type=str, rollingUpdate=_of(maxUnavailable=int | str))),
+        "spec": _of(**_WORKLOAD, paused=bool, strategy=_of(type=str, rollingUpdate=_of(maxUnavailable=int | str))),
         "status": _of(replicas=_INT32, availableReplicas=int),
     },
     kinds.DAEMON_SET: {
@@ -178,7 +180,17 @@ _BODIES: dict[Kind, dict[str, Any]] = {
             updatedNumberScheduled=_INT32,
         ),
     },
-    kinds.STATEFUL_SET: {"spec": _of(**_WORKLOAD, volumeClaimTemplates=_list(metadata=_META, spec=_CLAIM_SPEC))},
+    kinds.STATEFUL_SET: {
+        "spec": _of(
+            **_WORKLOAD,
+            ordinals=_of(start=_INT32),
+            updateStrategy=_of(type=str, rollingUpdate=_of(partition=_INT32)),
+            volumeClaimTemplates=_list(metadata=_META, spec=_CLAIM_SPEC),
+        ),
+        "status": _of(observedGeneration=_INT64, currentRevision=str, updateRevision=str),
+    },
+    kinds.CONTROLLER_REVISION: {"data": _of(spec=_of(template=TEMPLATE))},
+    kinds.RESOURCE_CLAIM_TEMPLATE: {"spec": _of(spec=dict[str, Any])},
     kinds.POD_TEMPLATE: {"template": TEMPLATE},
     kinds.PROVISIONING_REQUEST: {
         "spec": dict[str, Any],
@@ -188,6 +200,8 @@ _BODIES: dict[Kind, dict[str, Any]] = {
         "spec": _of(
             parallelism=_INT32,
             completions=_INT32,
+            completionMode=str,
+            manualSelector=bool,
             suspend=bool,
             template=TEMPLATE,
             backoffLimit=_INT32,

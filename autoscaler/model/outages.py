@@ -16,7 +16,7 @@ from autoscaler.model.snapshot import Rejected, Snapshot
 _FOR_ANY_NODE = (*kinds.ASKING_FOR_ROOM, kinds.POD_TEMPLATE, kinds.SETTINGS_MAP)
 _CONTROLLERS = (kinds.JOB, kinds.STATEFUL_SET, kinds.REPLICATION_CONTROLLER)
 _STORAGE = (kinds.STORAGE_CLASS, kinds.CSI_NODE, kinds.CSI_DRIVER, kinds.STORAGE_CAPACITY, kinds.ATTACHMENT)
-_DEVICES = (kinds.RESOURCE_CLAIM, kinds.RESOURCE_SLICE, kinds.DEVICE_CLASS)
+_DEVICES = (kinds.RESOURCE_CLAIM, kinds.RESOURCE_CLAIM_TEMPLATE, kinds.RESOURCE_SLICE, kinds.DEVICE_CLASS)
 _NODE_LOCAL_VOLUMES = {"name", "emptyDir", "hostPath", "configMap", "secret", "projected", "downwardAPI", "image"}
 
 
@@ -48,6 +48,8 @@ def _depends_on(template: PodTemplate, kind: Kind) -> bool:
     """Whether objects of the kind may decide if the pod comes back, or where it fits."""
     if kind in _CONTROLLERS:
         return template.owner is not None and template.owner.kind == kind.name
+    if kind is kinds.CONTROLLER_REVISION:
+        return _depends_on(template, kinds.STATEFUL_SET)
     if kind in _STORAGE:
         return any(volume.keys() - _NODE_LOCAL_VOLUMES for volume in template.spec.get("volumes", ()))
     if kind in _DEVICES:  # A DeviceClass may serve an extended resource, too.

@@ -30,6 +30,7 @@ _ANNOTATION_DOMAINS = (
     "volume.beta.kubernetes.io",
     "storage.alpha.kubernetes.io",
     "storageclass.kubernetes.io",
+    "storageclass.beta.kubernetes.io",
 )
 MIRROR = "kubernetes.io/config.mirror"
 INDEX_FAILURES = "batch.kubernetes.io/job-index-failure-count"
@@ -153,6 +154,9 @@ def trim(kind: Kind, obj: Obj) -> Obj:
     if kind in (kinds.RESERVATION, kinds.KOORDINATOR_RESERVATION):
         if template := kinds.get_path(trimmed, "spec", "template"):
             trimmed["spec"]["template"] = trim_template(template, "spec.template")
+    elif kind is kinds.RESOURCE_CLAIM_TEMPLATE:
+        claim = {"spec": device_fields.SCHEMAS[kinds.RESOURCE_CLAIM]}
+        trimmed = device_fields.checked(_without_nulls(trimmed), claim)
     elif kind in device_fields.SCHEMAS:
         trimmed = device_fields.checked(_without_nulls(trimmed), device_fields.SCHEMAS[kind])
     elif kind in fields.TYPES and kind not in (kinds.POD, *_LEFT_AS_THEY_ARE):

@@ -79,6 +79,8 @@ class Snapshot:
         kind = kind or kinds.kind_of(obj)
         if kind is None or kind in (kinds.EVENT, kinds.LEASE):
             return
+        if kind is kinds.CONTROLLER_REVISION and not _is_of_stateful_set(obj):
+            return
         if kind is kinds.CONFIG_MAP and _is_named(obj, SETTINGS_CONFIG_MAP):
             kind = kinds.SETTINGS_MAP
         try:
@@ -145,6 +147,13 @@ def _parse(kind: Kind, trimmed: Obj) -> Value:
 
 def _is_named(obj: Obj, key: str) -> bool:
     return f"{get_path(obj, 'metadata', 'namespace')}/{get_path(obj, 'metadata', 'name')}" == key
+
+
+def _is_of_stateful_set(revision: Obj) -> bool:
+    """No other controller of Kubernetes makes pods from an earlier revision, and custom ones store what they like."""
+    owners = get_path(revision, "metadata", "ownerReferences")
+    ours = (kinds.STATEFUL_SET.api_version, kinds.STATEFUL_SET.name)
+    return isinstance(owners, list) and ours in [(get_path(o, "apiVersion"), get_path(o, "kind")) for o in owners]
 
 
 def _without_idle_template(kind: Kind, obj: Obj) -> Obj:

@@ -28,7 +28,8 @@ from autoscaler.virtual.objects import CRD
 # No node lifecycle controller: it would need a heartbeat from every simulated node.
 _CONTROLLERS = (
     "cronjob,daemonset,deployment,disruption,ephemeral-volume,garbagecollector,job,namespace,persistentvolume-binder,"
-    "pv-protection,pvc-protection,replicaset,replicationcontroller,resourcequota,serviceaccount,statefulset"
+    "pv-protection,pvc-protection,replicaset,replicationcontroller,resource-claim-controller,resourcequota,"
+    "serviceaccount,statefulset"
 )
 _GARDENER_PROFILES = [
     {"schedulerName": "default-scheduler"},

@@ -1,0 +1,51 @@
+"""The claims that controllers make for a pod once it exists: for its ephemeral volumes and for its devices.
+
+They follow from the pod's name and template. So a new pod carries none, and its replicas share one PodTemplate.
+"""
+
+from autoscaler.model import kinds
+from autoscaler.model.admission import with_default_class
+from autoscaler.model.claims import Claim, pending_claim
+from autoscaler.model.kinds import Obj, get_path
+from autoscaler.model.pods import Pod, PodTemplate
+from autoscaler.model.snapshot import Snapshot
+
+
+def ephemeral_claim_spec(snapshot: Snapshot, volume: Obj) -> Obj:
+    spec = get_path(volume, "ephemeral", "volumeClaimTemplate", "spec", default={})
+    return with_default_class(snapshot.of(kinds.STORAGE_CLASS), spec)
+
+
+def new_volume_claims(snapshot: Snapshot, pod: Pod) -> list[Claim]:
+    """Those of its ephemeral volumes that have not been made yet."""
+    claims = (
+        pending_claim(
+            pod.template.namespace, f"{pod.name}-{volume.get('name')}", ephemeral_claim_spec(snapshot, volume)
+        )
+        for volume in pod.template.spec.get("volumes", ())
+        if "ephemeral" in volume
+    )
+    return [claim for claim in claims if claim.key not in snapshot.claims]
+
+
+def device_wishes(snapshot: Snapshot, template: PodTemplate) -> dict[str, Obj]:
+    """The spec of each claim that every such pod gets for itself, by the name of its entry in `resourceClaims`.
+
+    Where the ResourceClaimTemplate is not known, a claim that was made from it tells as much. Without
+    either, the entry is left out.
+    """
+    templates, claims = snapshot.of(kinds.RESOURCE_CLAIM_TEMPLATE), snapshot.of(kinds.RESOURCE_CLAIM)
+    wishes = {}
+    for entry in template.spec.get("resourceClaims", ()):
+        if name := entry.get("resourceClaimTemplateName"):
+            declared = get_path(templates.get(f"{template.namespace}/{name}"), "spec")
+            if source := declared or claims.get(f"{template.namespace}/{_made_for(template, entry)}"):
+                wishes[entry.get("name", "")] = source.get("spec", {})
+    return wishes
+
+
+def _made_for(template: PodTemplate, entry: Obj) -> str:
+    made = (
+        each.get("resourceClaimName", "") for each in template.claim_statuses if each.get("name") == entry.get("name")
+    )
+    return next(made, "")
