@@ -1,10 +1,12 @@
 """Prices for the pools that have none, in the unit of those that do."""
 
+import difflib
 import statistics
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
+from autoscaler.inputs.prices import repeated_in
 from autoscaler.model.capacity_types import SPOT, as_capacity_type
 from autoscaler.model.kinds import GPU
 from autoscaler.model.pools import Pool
@@ -17,6 +19,8 @@ _UNIT_PRICES = {"cpu": 0.033 / 1000, "memory": 0.0045 / 2**30, GPU: 0.7}
 # Of the on-demand price. The clouds give from about 50 to 90 % off.
 _SPOT_SHARE = 0.4
 _MOST_NAMED = 5
+# difflib's measure, from 0 to 1. Two swapped letters in a name of five still reach it.
+_ALIKE = 0.75
 
 
 def estimate(capacity: Resources, capacity_type: str = "") -> float:
@@ -50,5 +54,17 @@ def price_warnings(
     zones = {name for first, *rest in parts for name in rest if first in used and not as_capacity_type(name)}
     if unknown := sorted(zones - {pool.zone for pool in pools}):
         yield Notice("--prices", f"no pool is in the zone {some(unknown, _MOST_NAMED)}")
-    if unmatched := sorted({first for first, *_ in parts} - set(types)):
-        yield Notice("--prices", f"no {declared_by} has the instance type {some(unmatched, _MOST_NAMED)}")
+    if twice := sorted(repeated_in(prices)):
+        yield Notice("--prices", f"the prices name {some(twice, _MOST_NAMED)} twice; the later entry counts")
+    if misspelt := _misspelt(pools, {key.partition("/")[0] for key in prices}, types):
+        yield Notice("--prices", f"no {declared_by} has the instance type {some(misspelt, _MOST_NAMED)}")
+
+
+def _misspelt(pools: Sequence[Pool], listed: set[str], types: Collection[str]) -> list[str]:
+    """A long list is a catalogue. A name in it is suspect only if it alone resembles a type that the list lacks."""
+    spare = {name.casefold(): name for name in listed - set(types)}
+    if len(listed) <= len(types):
+        return sorted(spare.values())
+    lacking = {pool.instance_type for pool in pools} - listed
+    matches = (difflib.get_close_matches(name.casefold(), spare, 2, _ALIKE) for name in lacking)
+    return sorted({spare[alike[0]] for alike in matches if len(alike) == 1})
