@@ -196,7 +196,7 @@ class InventoryReader:
     def _option_warnings(self, pools: list[Pool]) -> Iterator[Notice]:
         present = {obj["metadata"]["name"] for obj in self._snapshot.of(MACHINE_DEPLOYMENT).values()}
         for name in sorted(self._options.pool_limits.keys() - present):
-            yield Notice(f"MachineDeployment {name}", f"--nodes names pool {name}, which is not there")
+            yield Notice("--nodes", f"--nodes names pool {name}, which is not there")
         classes = self._snapshot.of(MACHINE_CLASS).values()
         instance_types = {str(get_path(obj, "nodeTemplate", "instanceType")) for obj in classes}
         yield from price_warnings(pools, self._options.prices, instance_types, MACHINE_CLASS.name)
