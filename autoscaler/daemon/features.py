@@ -9,6 +9,8 @@ _WITHOUT = {
     kinds.LIMIT_RANGE: "default requests for daemons that have no pod yet",
     kinds.PRIORITY_CLASS: "priorities of daemons and reservations that have no pod yet",
     kinds.RUNTIME_CLASS: "overhead of daemons and reservations that have no pod yet",
+    kinds.CONTROLLER_REVISION: "reading a StatefulSet's earlier revisions, for which its pods then stand",
+    kinds.RESOURCE_CLAIM_TEMPLATE: "devices for pods that do not exist yet, and moving pods that have such claims",
     kinds.RESERVATION: "reservations",
     kinds.KOORDINATOR_RESERVATION: "counting Koordinator's reservations",
     kinds.PROVISIONING_REQUEST: "ProvisioningRequests",
