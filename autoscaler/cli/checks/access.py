@@ -2,16 +2,15 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import suppress
 from typing import NamedTuple
 
 from autoscaler.daemon.features import feature_of
 from autoscaler.daemon.settings import Settings
 from autoscaler.kube.client import Client
+from autoscaler.kube.discovery import is_served as is_served
 from autoscaler.kube.lease import LeaseSettings
 from autoscaler.kube.sources import sources
 from autoscaler.model import kinds
-from autoscaler.model.errors import ClusterError
 from autoscaler.model.kinds import Kind
 from autoscaler.model.provider_api import ProviderApi
 from autoscaler.providers.checks import Finding, ProviderChecks
@@ -19,6 +18,7 @@ from autoscaler.providers.checks import Finding, ProviderChecks
 _REVIEW = Kind("authorization.k8s.io/v1", "SelfSubjectAccessReview", "selfsubjectaccessreviews", namespaced=False)
 
 _HAND_OVER = "Under Gardener, apply manifests/hand-over/hand-over.yaml to the shoot. The other manifests include it."
+_AS_THE_ROLES = "Grant it, as the roles under manifests/base do."
 
 
 class _Need(NamedTuple):
@@ -30,7 +30,7 @@ class _Need(NamedTuple):
     name: str = ""
     subresource: str = ""
     vital: bool = False
-    remedy: str = "Grant it, as the roles under manifests/base do."
+    remedy: str = _AS_THE_ROLES
 
 
 def _reads(target: Client, control: Client, namespace: str, api: ProviderApi) -> list[_Need]:
@@ -43,6 +43,7 @@ def _reads(target: Client, control: Client, namespace: str, api: ProviderApi) ->
             s.namespace,
             s.name,
             vital=s.required,
+            remedy=_AS_THE_ROLES if s.required or s.name else f"Plans take it that there are none. {_HAND_OVER}",
         )
         for s in sources(target, control, namespace, api)
     ]
@@ -64,8 +65,17 @@ def _writes(target: Client, control: Client, namespace: str, provider: ProviderC
         _Need(target, "create", kinds.EVENT, "events"),
         _Need(target, "create", kinds.CONFIG_MAP, "the status ConfigMap", home),
         _Need(target, "update", kinds.CONFIG_MAP, "the status ConfigMap", home, status),
-        _Need(target, "patch", kinds.RESERVATION, "the status of reservations", subresource="status"),
-        _Need(target, "update", kinds.PROVISIONING_REQUEST, "ProvisioningRequests", subresource="status"),
+        _Need(
+            target, "patch", kinds.RESERVATION, "the status of reservations", subresource="status", remedy=_HAND_OVER
+        ),
+        _Need(
+            target,
+            "update",
+            kinds.PROVISIONING_REQUEST,
+            "ProvisioningRequests",
+            subresource="status",
+            remedy=_HAND_OVER,
+        ),
     ]
 
 
@@ -97,10 +107,3 @@ async def check_permissions(
             )
     if not any(denials):
         yield Finding("ok", f"the credentials allow all that {'--recommend-only' if recommend_only else 'it'} needs")
-
-
-async def is_served(client: Client, kind: Kind) -> bool:
-    with suppress(ClusterError):
-        served = await client.request("GET", kind.path().rpartition("/")[0], timeout=5, attempts=1)
-        return any(resource["name"] == kind.plural for resource in served["resources"])
-    return False
