@@ -85,6 +85,8 @@ class Plan(_PlanValue, frozen=True, kw_only=True):
     remove: list[Removal] = []
     placements: dict[str, str] = {}
     """Pod to node, for pending pods and pods that must move."""
+    gaps: dict[str, str] = {}
+    """By pod that moves: why its workload has no ready pod until the successor has started."""
     unplaced: dict[str, Reason] = {}
     kept: dict[str, Reason] = {}
     cost: Cost = Cost()
@@ -128,3 +130,5 @@ class DrainProof(_PlanValue, frozen=True, kw_only=True):
     """By evicted pod: the held node that its successor is admitted to, if it finds no other."""
     surged: list[str] = []
     """The pods whose successor can start before they stop."""
+    worth_a_gap: list[str] = []
+    """The nodes off which a single replica may be evicted before its successor has started."""

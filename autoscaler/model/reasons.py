@@ -46,6 +46,7 @@ class Code(StrEnum):
     RESTING = "WorkloadRecentlyMoved"
     SAVES_TOO_LITTLE = "SavesTooLittle"
     ZONE_PREFERENCE = "ZonePreference"
+    GATHERS = "WouldGatherWorkload"
     NEEDED = "NeededByPendingPod"
     NO_PLACE = "NoPlaceToMovePods"
     NOT_REPLICATED = "NotReplicated"
@@ -54,6 +55,9 @@ class Code(StrEnum):
     SYSTEM_POD = "UnmovableKubeSystemPod"
     BUDGET = "NotEnoughPdb"
     JOB = "UnfinishedJob"
+    GANG = "RunningGang"
+    GAP = "WouldLeaveGap"
+    SHARED_DISK = "SharedDisk"
     BLOCKED_BY_POD = "BlockedByPod"
 
 

@@ -63,6 +63,8 @@ class Pacing:
     """Nodes whose last replacement failed."""
     no_replacements_from: Collection[str] = ()
     """Pools that did not deliver the last one."""
+    cannot_surge: Collection[str] = ()
+    """The pods whose successors the cluster would not let start first. Of all others, a plan assumes that it would."""
     shortages: Mapping[str, Shortage] = field(default_factory=dict)
     """Of the pools that have ever been backed off."""
     max_moved: int = 0
@@ -215,7 +217,7 @@ class PlannerCore:
 
     def _scale_down(self, outcome: Outcome, simulator: Simulator, deadline: Deadline, pacing: Pacing) -> None:
         cluster = outcome.cluster
-        rules = RemovalRules(cluster, self._config.schedulers)
+        rules = RemovalRules(cluster, self._config.schedulers, pacing.cannot_surge)
         scopes = Scopes(cluster, pacing.shortages, pacing.not_replaced, pacing.no_replacements_from)
         outcome.movable = movable = set()
 
@@ -228,11 +230,13 @@ class PlannerCore:
         if pacing.max_replaced:
             coming = any(node.phase in (NodePhase.UPCOMING, NodePhase.NEW) for node in outcome.nodes.values())
             limits = pacing.max_replaced, pacing.preferred
-            consolidation = next_step(repack, scopes, *limits, is_busy=bool(pacing.leaving or coming))
+            consolidation = next_step(repack, outcome.nodes, scopes, *limits, is_busy=bool(pacing.leaving or coming))
         else:
             consolidation = repack_and_replace(repack, outcome.nodes, scopes)
         outcome.nodes, outcome.kept = consolidation.nodes, consolidation.kept
         outcome.removed, outcome.replaced = consolidation.removed, consolidation.replaced
+        outcome.kept |= consolidation.kept_from_replacement({name for scope in scopes.in_turn for name in scope.nodes})
+        outcome.gaps = consolidation.gaps()
 
 
 def _minor(version: str) -> int:

@@ -43,7 +43,8 @@ class LatestPlans:
         is_replacing = any(removal.cause == "replacement" for removal in due)
         create = [purchase for purchase in plan.create if is_replacing or purchase.purpose != "replacement"]
         moves = {key: node for key, node in plan.placements.items() if key not in pods or pods[key].node not in waiting}
-        paced = replace(_restated(planned, create, due), placements=moves, kept={**plan.kept, **waiting})
+        gaps = {key: gap for key, gap in plan.gaps.items() if key in moves}
+        paced = replace(_restated(planned, create, due), placements=moves, gaps=gaps, kept={**plan.kept, **waiting})
         unneeded = frozenset(removal.node for removal in plan.remove)
         self._scale_down = shown = replace(planned, plan=paced, unneeded=unneeded)
         if self.scale_up and (is_partial or self.scale_up.snapshot.taken_at > planned.snapshot.taken_at):
@@ -71,7 +72,8 @@ def _with_removals(scale_up: Planned, scale_down: Planned) -> Planned:
     moves = {
         key: to for key, to in older.placements.items() if key in pods and pods[key].node in leaving and to in nodes
     }
-    merged = replace(_restated(scale_up, plan.create, remove), kept=kept, placements=moves | plan.placements)
+    gaps = {key: gap for key, gap in older.gaps.items() if key in moves}
+    merged = replace(_restated(scale_up, plan.create, remove), kept=kept, placements=moves | plan.placements, gaps=gaps)
     merged = replace(merged, cost=replace(merged.cost, bound=min(merged.cost.bound, older.cost.bound)))
     return replace(scale_up, plan=merged, unneeded=scale_down.unneeded.intersection(nodes))
 

@@ -29,6 +29,7 @@ class Outcome:
     unplaced: dict[str, Reason]
     daemons: dict[str, str]
     kept: dict[str, Reason] = field(default_factory=dict)
+    gaps: dict[str, str] = field(default_factory=dict)
     removed: Sequence[str] = ()
     replaced: Collection[str] = ()
     movable: Collection[str] = ()
@@ -65,6 +66,7 @@ class Outcome:
             create=create,
             remove=remove,
             placements={key: placed[key] for key in sorted(placed) if key not in reserved},
+            gaps=dict(sorted(self.gaps.items())),
             unplaced={key: self.unplaced[key] for key in sorted(self.unplaced) if key not in reserved},
             reserved={key: placed[key] for key in sorted(reserved & placed.keys())},
             unreserved={key: self.unplaced[key] for key in sorted(reserved & self.unplaced.keys())},

@@ -64,7 +64,7 @@ class Consolidation:
         movable_nodes = (self.nodes[name] for name in self.movable)
         successors = [pod for node in (*leaving_nodes, *movable_nodes) for pod in self.rules.successors(node)]
         self.nodes = prepare(self.simulator, self.cluster, self.nodes, successors)
-        self.moves = GuidedMoves(self.simulator, self.nodes, successors, self.config)
+        self.moves = GuidedMoves(self.simulator, self.nodes, successors, self.config, self.rules.gathering)
         self._make_room_for(leaving_nodes, preferred)
         # A drain that the scheduler refuses frees room that the first proposal had given away, so propose again.
         repack = Repack(self.cluster, self.rules, preferred, self.deadline.checkpoint)
@@ -93,6 +93,20 @@ class Consolidation:
         nodes = (self.nodes[name] for name in self.removed)
         saved = sum(self.cluster.pools[node.pool].price - self.rules.eviction_cost(node) for node in nodes)
         return round(PoolLimits(self.cluster, self.nodes).price - saved, 9), self._moved()
+
+    def gaps(self) -> dict[str, str]:
+        """By pod: why its move means a gap."""
+        moved = (pod for node in self.nodes.values() for pod in node.planned_pods if pod.node)
+        return {pod.key: gap for pod in moved if (gap := self.rules.gaps.of(pod))}
+
+    def kept_from_replacement(self, among: Collection[str]) -> dict[str, Reason]:
+        """Fuller reasons, for the nodes whose pods fit nowhere else, and that a gap keeps from being replaced."""
+        return {
+            name: Reason(gap.reason, f"{gap.message}. As for repacking, {self.kept[name].message}")
+            for name in self.movable
+            if name in among and name in self.kept and self.kept[name].reason is Code.NO_PLACE
+            if (gap := self.rules.gap_refusal(name, is_replaced=True))
+        }
 
     def _moved(self) -> int:
         return sum(len(reschedulable_pods(self.cluster.nodes[name], self.cluster)) for name in self.removed)

@@ -63,7 +63,7 @@ def prove_drain(
     nodes = prepare(simulator, cluster, nodes, [pod for name in allowed for pod in rules.successors(nodes[name])])
 
     def simulate(going: Sequence[str]) -> SimulatedDrain:
-        moves = UnguidedMoves(simulator, request.may_surge)
+        moves = UnguidedMoves(simulator, rules.gathering, request.may_surge)
         if new_nodes:
             packed = pack_replacement(simulator, nodes, rules, going, new_nodes, hidden_rules, deadline)
             drain = simulate_replacement(moves, nodes, going, packed, can_admit=request.can_admit)
@@ -75,6 +75,9 @@ def prove_drain(
         for pod in (pod for name in going for pod in rules.evicted(nodes[name])):
             if pod.key not in moves.surged and (budget := rules.budgets.pinning(pod)) and not is_placeholder(pod):
                 drain.refused.setdefault(pod.node, pinned(pod, budget))
+        for name in going:
+            if reason := rules.gap_refusal(name, is_replaced=bool(request.new_nodes), surged=moves.surged):
+                drain.refused.setdefault(name, reason)
         return drain
 
     going, drain, stuck = _drainable_together(allowed, simulate)
@@ -89,6 +92,9 @@ def prove_drain(
         refused=refused | stuck,
         destinations=drain.destinations,
         surged=sorted(drain.surged),
+        worth_a_gap=[
+            name for name in going if not rules.gaps.why_not_worth_one(name, is_replaced=bool(request.new_nodes))
+        ],
     )
 
 

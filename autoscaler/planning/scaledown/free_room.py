@@ -48,8 +48,11 @@ class FreeRoom:
             self._free[:, index] = [max(0, node.room.get(name, 0)) for name in self._resources]
             self._open[index] = _is_open(node)
 
-    def best(self, pod: Pod, among: Collection[str] | None, *, fullest: bool) -> str:
-        """The node that the scheduler's resource scores favour, `among` those or the open ones with room."""
+    def best(self, pod: Pod, among: Collection[str] | None, *, fullest: bool, last: str = "") -> str:
+        """The node that the scheduler's resource scores favour, `among` those or the open ones with room.
+
+        The node named `last` is chosen only if there is no other.
+        """
         size, suitable = self._need(pod.template)
         possible = (self._free >= size[:, None]).all(axis=0) & self._open & suitable
         if among is not None:
@@ -60,6 +63,8 @@ class FreeRoom:
         rows = ((name, self._resources.index(name)) for name in _SCORED)
         cpu, memory = ((self._free[row, indices] - size[row]) / self._whole[name][indices] for name, row in rows)
         scores = -(cpu + memory) if fullest else cpu + memory - abs(cpu - memory)
+        if last in self._index:
+            scores[indices == self._index[last]] = -np.inf
         return self._nodes[int(indices[scores.argmax()])].name
 
     def take(self, pod: Pod, name: str, times: int = 1) -> None:

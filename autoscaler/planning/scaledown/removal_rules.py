@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 
 from autoscaler.model.kinds import GPU
 from autoscaler.model.options import Consolidate
@@ -12,12 +13,16 @@ from autoscaler.model.pools import Machine, MachineState, Pool
 from autoscaler.model.reasons import Code, Reason
 from autoscaler.model.words import count
 from autoscaler.planning.packing.problem import Floats
+from autoscaler.planning.scaledown.gaps import Gaps
+from autoscaler.planning.scaledown.gathering import Gathering
 from autoscaler.planning.scaledown.successors import Successors
+from autoscaler.planning.scaledown.utilization import utilization
 from autoscaler.planning.state.cluster_state import ClusterState
 from autoscaler.planning.state.drainability import Budgets, blocker, charged_jobs, job_refusal, must_leave
 from autoscaler.planning.state.health import unhealthy
+from autoscaler.planning.state.move_costs import shared_disk
 from autoscaler.planning.state.move_limits import why_no_moves
-from autoscaler.planning.state.sim_nodes import NodePhase, SimNode, is_placeholder, requests_of
+from autoscaler.planning.state.sim_nodes import NodePhase, SimNode, is_placeholder
 
 _MILLICORES_PER_EVICTION = 100
 
@@ -41,9 +46,11 @@ class Spent:
 
 
 class RemovalRules:
-    def __init__(self, cluster: ClusterState, schedulers: Collection[str]) -> None:
+    def __init__(self, cluster: ClusterState, schedulers: Collection[str], cannot_surge: Collection[str] = ()) -> None:
         self._cluster, self._schedulers = cluster, schedulers
         self.budgets = Budgets(cluster.snapshot)
+        self.gaps = Gaps(cluster, cannot_surge)
+        self.gathering = Gathering(cluster, cache(lambda name: bool(self.protection(cluster.nodes[name]))))
         self._successors = Successors(cluster)
         now = cluster.snapshot.taken_at
         self._no_moves = {name: why_no_moves(pool, cluster.options, now) for name, pool in cluster.pools.items()}
@@ -74,7 +81,8 @@ class RemovalRules:
                 return Reason(Code.BLOCKED_BY_POD, message)
             if fixed := self._successors.fixed_node(pod):
                 return Reason(Code.BLOCKED_BY_POD, f"the template of pod {pod.key} has nodeName: {fixed}")
-        return kept_by_outage(cluster.snapshot, self.evicted(node))
+        shared = shared_disk(reschedulable_pods(node, cluster), node.running_pods, cluster.snapshot)
+        return shared or kept_by_outage(cluster.snapshot, self.evicted(node))
 
     def successors(self, node: SimNode) -> list[Pod]:
         """The pods that will look for a place if the node goes. Those that this plan put there are new pods already."""
@@ -112,7 +120,11 @@ class RemovalRules:
                 f"{count(len(pods), 'eviction')} count as {cost:.3g} an hour by --eviction-cost, more than it costs"
             )
             return Reason(Code.SAVES_TOO_LITTLE, message)
-        return self._no_moves[node.pool]
+        return self.gap_refusal(node.name, is_replaced=False) or self._no_moves[node.pool]
+
+    def gap_refusal(self, name: str, *, is_replaced: bool, surged: Collection[str] | None = None) -> Reason | None:
+        pods = reschedulable_pods(self._cluster.nodes[name], self._cluster)
+        return self.gaps.refusal(name, pods, is_replaced=is_replaced, surged=surged)
 
     def eviction_cost(self, node: SimNode) -> float:
         """What the node's removal must save per hour to be worth the evictions of its own pods."""
@@ -124,19 +136,12 @@ class RemovalRules:
     def _too_busy(self, node: SimNode, pool: Pool) -> Reason | None:
         options = self._cluster.options
         if node.allocatable.get(GPU):
-            resources, thresholds = [GPU], (pool.gpu_utilization_threshold, options.gpu_utilization_threshold)
+            thresholds = pool.gpu_utilization_threshold, options.gpu_utilization_threshold
         else:
-            resources, thresholds = ["cpu", "memory"], (pool.utilization_threshold, options.utilization_threshold)
+            thresholds = pool.utilization_threshold, options.utilization_threshold
         if (threshold := next((value for value in thresholds if value is not None), None)) is None:
             return None
-        used = requests_of(pod for pod in node.running_pods if not pod.deleted)
-        ignored: Mapping[str, int] = {}
-        if options.ignore_daemonsets_utilization:
-            ignored = requests_of(pod for pod in node.running_pods if pod.template.is_daemon)
-        for name in resources:
-            requested = used.get(name, 0) - ignored.get(name, 0)
-            available = node.allocatable.get(name, 0) - ignored.get(name, 0)
-            share = requested / max(1, available)
+        for name, share in utilization(node, options).items():
             if share >= threshold:
                 return Reason(
                     Code.NOT_UNDERUTILIZED, f"{share:.0%} of its {name} is requested; the threshold is {threshold:.0%}"

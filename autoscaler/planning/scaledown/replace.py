@@ -21,6 +21,7 @@ from autoscaler.planning.scaleup.pod_classes import classify
 from autoscaler.planning.scaleup.targets import Targets
 from autoscaler.planning.state.pool_limits import PoolLimits
 from autoscaler.planning.state.sim_nodes import NodePhase, SimNode, SimNodes
+from autoscaler.planning.state.volumes import claim_keys
 
 _TRIES = 3
 _WINDOWS = 4
@@ -35,6 +36,7 @@ def replaceable(consolidation: Consolidation, among: Collection[str]) -> list[Si
         for node in kept
         if node.name in among and node.phase is NodePhase.READY
         if (pods := reschedulable_pods(node, cluster))
+        and not consolidation.rules.gap_refusal(node.name, is_replaced=True)
     }
     return [consolidation.nodes[name] for name in sorted(loads, key=loads.__getitem__)]
 
@@ -64,7 +66,9 @@ def _replace_some(consolidation: Consolidation, window: Sequence[SimNode], *, un
             simulator, nodes, consolidation.rules, names, (), hidden_rules, consolidation.deadline
         )
         if unguided:
-            drain = simulate_replacement(UnguidedMoves(simulator), nodes, names, packed, can_admit=False)
+            drain = simulate_replacement(
+                UnguidedMoves(simulator, consolidation.rules.gathering), nodes, names, packed, can_admit=False
+            )
             after, refused = drain.nodes, set(drain.refused)
         else:
             after, refused = _with_left_over(consolidation, packed)
@@ -182,10 +186,15 @@ def worth_replacing(consolidation: Consolidation, nodes: Sequence[SimNode], *, m
     candidates, hidden_rules = _affordable(consolidation, nodes, math.inf)[0], consolidation.config.has_hidden_rules
     cluster, pool_limits = consolidation.cluster, PoolLimits(consolidation.cluster, consolidation.nodes)
     pods = [pod for node in candidates for pod in consolidation.rules.successors(node)]
-    classes = classify(cluster, consolidation.nodes, pods, hidden_rules=hidden_rules)
+    classes = classify(
+        cluster, consolidation.nodes, consolidation.rules.gathering.kept_apart(pods), hidden_rules=hidden_rules
+    )
     if not classes or not any(pool_limits.headroom.values()):
         return []
-    problem = ScaleUpProblem(consolidation.simulator, consolidation.nodes, classes, consolidation.deadline)
+    # While a pod runs, the scheduler gives its ReadWriteOncePod claim to no successor.
+    mounting = {pod.key for pod in pods if claim_keys(pod)}
+    vacated = consolidation.nodes | {node.name: node.without(mounting) for node in candidates if mounting}
+    problem = ScaleUpProblem(consolidation.simulator, vacated, classes, consolidation.deadline)
     targets = Targets(cluster, (), pool_limits, [pod_class.size for pod_class in classes])
     caps = np.zeros((len(targets.nodes) + len(candidates), len(classes)), np.int64)
     priority_of = {pod.key: cluster.pools[node.pool].priority for node in candidates for pod in node.pods}

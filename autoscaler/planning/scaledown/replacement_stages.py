@@ -65,7 +65,7 @@ def pack_replacement(
     for name in old:
         vacated[name] = vacated[name].without({pod.key for pod in reschedulable_pods(nodes[name], cluster)})
     zonal = [in_its_zone(pod, nodes[old_node_of[key]]) for key, pod in pods.items()]
-    classes = classify(cluster, vacated, zonal, hidden_rules=hidden_rules)
+    classes = classify(cluster, vacated, rules.gathering.kept_apart(zonal), hidden_rules=hidden_rules)
     problem = ScaleUpProblem(simulator, vacated, classes, deadline, may_buy=not new)
     packed = find_nodes(problem).nodes
     targets = [name for name in packed if name in new or name not in nodes]

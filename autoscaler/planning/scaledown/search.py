@@ -25,22 +25,26 @@ class _Way(NamedTuple):
 
 def repack_and_replace(repack: Repacker, before: SimNodes, scopes: Scopes) -> Consolidation:
     """The cheapest state that repacking and replacing can reach, however many steps the daemon would take to it."""
-    best = min(_ways(repack, {}, scopes), key=lambda way: way.cost)
-    if better_kept := bought_back(best.whole, before):
-        best = min(best, *_ways(repack, better_kept, scopes), key=lambda way: way.cost)
-    return best.whole
+    return min(_all_ways(repack, before, scopes), key=lambda way: way.cost).whole
 
 
 def next_step(
-    repack: Repacker, scopes: Scopes, most_nodes: int, preferred: Sequence[str], *, is_busy: bool
+    repack: Repacker, before: SimNodes, scopes: Scopes, most_nodes: int, preferred: Sequence[str], *, is_busy: bool
 ) -> Consolidation:
     """What the daemon does next on the way there: it repacks, and then replaces `most_nodes` at a time."""
-    ways = list(_ways(repack, {}, scopes))
+    ways = _all_ways(repack, before, scopes)
+    # A node whose removal somebody has asked for goes now, even if its pods then have to move again.
+    requested = {name for name, node in before.items() if node.api_node.is_removal_requested}
+    most_gone = max(len(requested.intersection(way.repacked.removed)) for way in ways)
+    ways = [way for way in ways if len(requested.intersection(way.repacked.removed)) == most_gone]
     repacked, whole, _ = min(ways, key=lambda way: way.cost)
 
     step = repacked
-    if whole.replaced and not (repacked.removed or is_busy):
-        replacement = _next_replacement(repacked, whole.replaced, scopes, most_nodes, preferred)
+    if (urgent := requested & whole.replaced) and not (most_gone or is_busy):
+        alone = [scope._replace(nodes=scope.nodes & urgent) for scope in scopes.in_turn]
+        step = _next_replacement(repacked, urgent, alone, scopes.untried, most_nodes, ()) or repacked
+    if whole.replaced and not (step.removed or is_busy):
+        replacement = _next_replacement(repacked, whole.replaced, scopes.in_turn, scopes.untried, most_nodes, preferred)
         if replacement is None:
             # It pays only for more nodes at once, or its drain fails. So the room on those nodes is of use again.
             return min((way.repacked for way in ways), key=Consolidation.cost)
@@ -51,18 +55,28 @@ def next_step(
 
 
 def _next_replacement(
-    repacked: Consolidation, wanted: set[str], scopes: Scopes, most_nodes: int, preferred: Sequence[str]
+    repacked: Consolidation,
+    wanted: set[str],
+    in_turn: Sequence[Scope],
+    untried: Collection[str],
+    most_nodes: int,
+    preferred: Sequence[str],
 ) -> Consolidation | None:
     """A replacement within the first scope that has one. The `wanted` nodes are tried first."""
 
     def replacing(scope: Scope) -> Consolidation:
-        return _with_replacement(repacked, scope, most_nodes, preferred, first=wanted)
+        step = _with_replacement(repacked, scope, most_nodes, preferred, first=wanted)
+        if not (better_kept := bought_back(step, repacked.nodes)):
+            return step
+        rest = scope._replace(nodes=scope.nodes - better_kept.keys())
+        smaller = _with_replacement(repacked, rest, most_nodes, preferred, first=wanted)
+        return min(step, smaller, key=Consolidation.cost) if smaller.replaced else step
 
-    for scope in scopes.in_turn:
+    for scope in in_turn:
         if not scope.nodes & wanted:
             continue
         step = replacing(scope)
-        for smaller in _trials(scope, step, scopes.untried):
+        for smaller in _trials(scope, step, untried):
             if (trial := replacing(smaller)).replaced:
                 return trial
         if step.replaced:
@@ -79,6 +93,14 @@ def _trials(scope: Scope, step: Consolidation, untried: Collection[str]) -> list
     [(pool, most)] = bought.most_common(1)
     counts = (2**power for power in range(most.bit_length()))
     return [scope._replace(pools={pool: count}) for count in counts if count < bought.total()]
+
+
+def _all_ways(repack: Repacker, before: SimNodes, scopes: Scopes) -> list[_Way]:
+    """The one search, for `plan` and the daemon. If the best way buys back what it removes, keeping that is tried."""
+    ways = list(_ways(repack, {}, scopes))
+    if better_kept := bought_back(min(ways, key=lambda way: way.cost).whole, before):
+        ways += _ways(repack, better_kept, scopes)
+    return ways
 
 
 def _ways(repack: Repacker, holds: Mapping[str, Reason], scopes: Scopes) -> Iterator[_Way]:

@@ -10,6 +10,7 @@ from msgspec.structs import replace as replace_fields
 from autoscaler.model import marks
 from autoscaler.model.pods import Pod, pod_from
 from autoscaler.model.reasons import Code, Reason
+from autoscaler.planning.scaledown.gathering import Gathering
 from autoscaler.planning.scaledown.rescheduling import homes_of, reschedule
 from autoscaler.planning.scaledown.zones import ZoneCounts, crowding, zone_preferences, zone_spreads
 from autoscaler.planning.simulation.simulator import Simulator
@@ -21,8 +22,8 @@ Moved = tuple[SimNodes, dict[str, Reason]]
 
 
 class UnguidedMoves:
-    def __init__(self, simulator: Simulator, may_surge: Collection[str] = ()) -> None:
-        self.simulator, self._may_surge = simulator, may_surge
+    def __init__(self, simulator: Simulator, gathering: Gathering, may_surge: Collection[str] = ()) -> None:
+        self.simulator, self._gathering, self._may_surge = simulator, gathering, may_surge
         self._zones = ZoneCounts(simulator.cluster.namespaces)
         self.surged: set[str] = set()
         """Those of `may_surge` whose successor has found a place with the old pod still there."""
@@ -38,7 +39,7 @@ class UnguidedMoves:
                 nodes, refused = move_batch(nodes, batch, held or {})
                 if refused:
                     return nodes, refused
-        return nodes, {}
+        return nodes, self._gathering.refusals(nodes, pods)
 
     def _move_plain(self, nodes: SimNodes, pods: Sequence[Pod], held: Mapping[str, str]) -> Moved:
         self.surged.update(pod.key for pod in pods if pod.key in self._may_surge)

@@ -14,8 +14,12 @@ from autoscaler.planning.state.sim_nodes import SimNode, SimNodes
 
 
 def zone_preferences(template: PodTemplate) -> list[Term]:
-    """The terms of its soft spreads and preferred anti-affinities across zones."""
-    if not (preferred := [term for term in constraints_of(template).preferred if _is_zonal(term)]):
+    return [term for term in avoided(template) if _is_zonal(term)]
+
+
+def avoided(template: PodTemplate) -> list[Term]:
+    """The terms of its soft spreads and preferred anti-affinities."""
+    if not (preferred := constraints_of(template).preferred):
         return []
     liked = get_path(template.spec, "affinity", "podAffinity", "preferredDuringSchedulingIgnoredDuringExecution")
     affinities = {Term.of(template.namespace, each.get("podAffinityTerm", {})) for each in liked or ()}

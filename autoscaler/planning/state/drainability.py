@@ -5,19 +5,20 @@ from collections.abc import Iterable, Iterator
 
 from autoscaler.model import kinds
 from autoscaler.model.errors import InputError
-from autoscaler.model.kinds import CA_PREFIX, DO_NOT_DISRUPT
+from autoscaler.model.kinds import DO_NOT_DISRUPT
 from autoscaler.model.options import Options
 from autoscaler.model.pods import Pod, PodTemplate
 from autoscaler.model.reasons import Code, Reason
 from autoscaler.model.selectors import selects
 from autoscaler.model.snapshot import Snapshot
+from autoscaler.model.switches import is_false, is_true
 from autoscaler.model.times import parse_duration
 from autoscaler.model.workloads import Workload
 from autoscaler.planning.state.jobs import evictions_left, job_of
+from autoscaler.planning.state.move_costs import SAFE_TO_EVICT, is_marked_safe, lost_work
 from autoscaler.planning.state.sim_nodes import is_placeholder
 from autoscaler.planning.state.workloads import SURGE, controller_kind, surge_of
 
-_SAFE_TO_EVICT = CA_PREFIX + "safe-to-evict"
 _REPLICATED = ("ReplicaSet", "ReplicationController", "StatefulSet", "Job")
 _SYSTEM_POD_GRACE = 3600
 
@@ -33,18 +34,18 @@ def blocker(pod: Pod, snapshot: Snapshot, options: Options) -> Reason | None:
     if pod.deleted or pod.is_finished:
         return None
     if DO_NOT_DISRUPT in notes and _forbids_disruption(pod, snapshot.taken_at):
-        return Reason(Code.BLOCKED_BY_POD, f"pod {pod.key} has {DO_NOT_DISRUPT}: {notes[DO_NOT_DISRUPT]}")
+        return Reason(Code.BLOCKED_BY_POD, f"pod {pod.key} has {DO_NOT_DISRUPT}: {notes[DO_NOT_DISRUPT][:40]}")
     if pod.template.is_daemon or pod.template.priority < options.expendable_priority:
         return None
-    safe = notes.get(_SAFE_TO_EVICT)
     if is_placeholder(pod):
-        return Reason(Code.BLOCKED_BY_POD, f"room is reserved here as {pod.key}") if safe == "false" else None
-    if (reason := _orphaned(pod, snapshot, options)) or safe == "true":
+        is_pinned = SAFE_TO_EVICT in notes and not is_marked_safe(pod.template)
+        return Reason(Code.BLOCKED_BY_POD, f"room is reserved here as {pod.key}") if is_pinned else None
+    if (reason := _orphaned(pod, snapshot, options)) or is_marked_safe(pod.template):
         return reason
-    if safe in ("false", "on-completion"):
-        return Reason(Code.NOT_SAFE_TO_EVICT, f"pod {pod.key} has {_SAFE_TO_EVICT}: {safe}")
+    if SAFE_TO_EVICT in notes:
+        return Reason(Code.NOT_SAFE_TO_EVICT, f"pod {pod.key} has {SAFE_TO_EVICT}: {notes[SAFE_TO_EVICT][:40]}")
     reason = _unreplicated(pod, options) or _unfinished_job(pod, snapshot, options)
-    return reason or _system_pod(pod, snapshot, options) or _local_storage(pod, options)
+    return reason or _system_pod(pod, snapshot, options) or lost_work(pod, snapshot, options)
 
 
 def _unfinished_job(pod: Pod, snapshot: Snapshot, options: Options) -> Reason | None:
@@ -65,7 +66,7 @@ def _would_fail(pod: Pod, job: Workload) -> Reason:
 def charged_jobs(pods: Iterable[Pod], snapshot: Snapshot) -> Iterator[tuple[Pod, Workload]]:
     """Each pod whose eviction costs its Job a retry that we have to count, with that Job."""
     for pod in pods:
-        if (job := job_of(pod.template, snapshot)) and pod.template.annotations.get(_SAFE_TO_EVICT) != "true":
+        if (job := job_of(pod.template, snapshot)) and not is_marked_safe(pod.template):
             yield pod, job
 
 
@@ -82,9 +83,9 @@ def job_refusal(spent: Counter[str], pods: Iterable[Pod], snapshot: Snapshot) ->
 def _forbids_disruption(pod: Pod, now: float) -> bool:
     value = pod.template.annotations[DO_NOT_DISRUPT]
     try:
-        return value == "true" or now < (pod.started or pod.created) + parse_duration(value)
+        return now < (pod.started or pod.created) + parse_duration(value)
     except InputError:
-        return False
+        return not is_false(value)
 
 
 def _orphaned(pod: Pod, snapshot: Snapshot, options: Options) -> Reason | None:
@@ -116,16 +117,6 @@ def _system_pod(pod: Pod, snapshot: Snapshot, options: Options) -> Reason | None
         and not Budgets(snapshot).covering(pod.template)
     ):
         return Reason(Code.SYSTEM_POD, f"pod {pod.key} is a system pod with no disruption budget, under an hour old")
-    return None
-
-
-def _local_storage(pod: Pod, options: Options) -> Reason | None:
-    if options.skip_nodes_with_local_storage:
-        excused = pod.template.annotations.get(_SAFE_TO_EVICT + "-local-volumes", "").split(",")
-        for volume in pod.template.spec.get("volumes", ()):
-            on_disk = "hostPath" in volume or ("emptyDir" in volume and volume["emptyDir"].get("medium") != "Memory")
-            if on_disk and volume.get("name") not in excused:
-                return Reason(Code.LOCAL_STORAGE, f"pod {pod.key} keeps data in local volume {volume.get('name')}")
     return None
 
 
@@ -172,7 +163,7 @@ class Budgets:
 
 def has_opted_in(pod: Pod) -> bool:
     """A successor that starts first gets past a budget that allows nothing, which owners use to say "hands off"."""
-    return pod.template.annotations.get(SURGE) == "true"
+    return is_true(pod.template.annotations.get(SURGE, ""))
 
 
 def pinned(pod: Pod, budget: str) -> Reason:

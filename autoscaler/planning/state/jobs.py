@@ -22,9 +22,9 @@ def job_of(template: PodTemplate, snapshot: Snapshot) -> Workload | None:
 
 
 def evictions_left(job: Workload, template: PodTemplate) -> int:
-    action = _action(job.failure_rules)
-    if action != "Count":
-        return sys.maxsize if action == "Ignore" else 0
+    actions = _possible_actions(job.failure_rules) - {"Ignore"}
+    if actions != {"Count"}:
+        return 0 if actions else sys.maxsize
     default_limit = _DEFAULT_BACKOFF_LIMIT
     if job.backoff_limit_per_index is not None:
         failures = template.annotations.get(INDEX_FAILURES, "0")
@@ -35,15 +35,15 @@ def evictions_left(job: Workload, template: PodTemplate) -> int:
     return max(0, limit - job.failed_pods)
 
 
-def _action(rules: list[Obj]) -> str:
-    """That of the first rule which an evicted pod meets. A rule that it may meet counts if it fails the Job."""
+def _possible_actions(rules: list[Obj]) -> set[str]:
+    """The first rule that an evicted pod meets decides. Which that is may depend on how its containers exit."""
+    actions: set[str] = set()
     for rule in rules:
         action, codes = str(rule.get("action")), rule.get("onExitCodes", {})
         conditions = rule.get("onPodConditions", ())
         if any((each.get("type"), each.get("status", "True")) == ("DisruptionTarget", "True") for each in conditions):
-            return action
+            return actions | {action}
         values = set(codes.get("values", ()))
-        may_match = _EXIT_CODES & values if codes.get("operator") == "In" else _EXIT_CODES - values
-        if codes and may_match and action.startswith("Fail"):
-            return action
-    return "Count"
+        if codes and (_EXIT_CODES & values if codes.get("operator") == "In" else _EXIT_CODES - values):
+            actions.add(action)
+    return actions | {"Count"}

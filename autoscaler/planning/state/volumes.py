@@ -19,6 +19,20 @@ ATTACHMENTS = "attachments/"
 # Likewise for a class's storage on one node. The scheduler checks each claim against it, but adds none up.
 _STORAGE = ATTACHMENTS + "MiB/"
 _NO_PROVISIONER = "kubernetes.io/no-provisioner"
+# The disks that a pod can name without a claim, with the fields that tell one from another.
+_INLINE_DISKS = {
+    "awsElasticBlockStore": ("volumeID",),
+    "azureDisk": ("diskURI",),
+    "cinder": ("volumeID",),
+    "fc": ("targetWWNs", "wwids", "lun"),
+    "flexVolume": ("driver",),
+    "gcePersistentDisk": ("pdName",),
+    "iscsi": ("iqn", "lun"),
+    "portworxVolume": ("volumeID",),
+    "rbd": ("pool", "image"),
+    "vsphereVolume": ("volumePath",),
+}
+_SHARED_IF_READ_ONLY = ("fc", "gcePersistentDisk", "iscsi", "rbd")
 
 
 def scheduled_volumes(spec: Obj) -> list[Obj]:
@@ -35,6 +49,23 @@ def claim_name(pod: Pod, volume: Obj) -> str:
 def claim_keys(pod: Pod) -> list[str]:
     names = (claim_name(pod, volume) for volume in pod.template.spec.get("volumes", ()))
     return [f"{pod.template.namespace}/{name}" for name in names if name]
+
+
+def one_node_disks(pod: Pod, snapshot: Snapshot) -> list[str]:
+    """The names of its disks that outlive it, and that only one node can attach. A claim that is not found may be."""
+    disks = []
+    for volume in pod.template.spec.get("volumes", ()):
+        if mount := volume.get("persistentVolumeClaim"):
+            key = f"{pod.template.namespace}/{mount.get('claimName')}"
+            modes = set(snapshot.claims[key].spec.get("accessModes", ())) if key in snapshot.claims else set()
+            is_only_read = "ReadOnlyMany" in modes and (mount.get("readOnly") or len(modes) == 1)
+            if not (is_only_read or "ReadWriteMany" in modes):
+                disks.append(f"claim {key}")
+        for kind in volume.keys() & _INLINE_DISKS.keys():
+            if not (volume[kind].get("readOnly") and kind in _SHARED_IF_READ_ONLY):
+                names = (str(volume[kind][field]) for field in _INLINE_DISKS[kind] if volume[kind].get(field))
+                disks.append(f"{kind} volume {'/'.join(names)}")
+    return disks
 
 
 class Volumes:
