@@ -6,6 +6,7 @@ from autoscaler.controllers.answers import Answer, No, require
 from autoscaler.controllers.commands import Evict, Executor, Reattach, finish_in_time
 from autoscaler.controllers.disruption.drains import DrainsView
 from autoscaler.controllers.disruption.ledger import Ledger, PodEviction
+from autoscaler.controllers.disruption.reads import Reader
 from autoscaler.controllers.index import ClusterIndex
 from autoscaler.kube.cache import Change
 from autoscaler.kube.writes import for_each
@@ -14,6 +15,7 @@ from autoscaler.model.clock import NEVER
 from autoscaler.model.pods import Pod
 from autoscaler.model.snapshot import Snapshot
 from autoscaler.planning.state.workloads import would_be_adopted
+from autoscaler.runtime.current import CurrentSettings
 from autoscaler.runtime.journal import DrainProgressed, Event
 from autoscaler.runtime.runner import Controller
 
@@ -28,7 +30,9 @@ class ReattachController(Controller):
     index: ClusterIndex
     drains: DrainsView
     ledger: Ledger
+    reader: Reader
     executor: Executor
+    settings: CurrentSettings
 
     def notice(self, event: Change | Event) -> None:
         is_detached_pod = isinstance(event, Change) and event.key in self.index.detached
