@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, time, timedelta, tzinfo
 from functools import cache, lru_cache
+from itertools import groupby
 from zoneinfo import ZoneInfo, available_timezones
 
 from autoscaler.model.clock import NEVER
@@ -14,6 +15,7 @@ from autoscaler.model.errors import InputError
 _DAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 _HOURS = re.compile(r"([0-9]{1,2}):([0-9]{2})-([0-9]{1,2}):([0-9]{2})")
 _EXAMPLE = "such as Mon-Fri 22:00-06:00 Europe/Berlin; Sat,Sun"
+_LONGEST_WINDOW = 2000
 _DAY = 24 * 60
 _WEEK = 7 * 86400
 
@@ -56,8 +58,7 @@ def next_opening(windows: Sequence[Window], now: float) -> float:
 @lru_cache(maxsize=256)
 def parse_window(text: str) -> Window:
     """An entry without a time zone has that of the entry before it, else the first that is named, else UTC."""
-    plain = re.sub(r"\s*([,-])\s*", r"\1", re.sub("[\u2010-\u2015]", "-", text))
-    entries = [_entry(words) for entry in re.split(r"[;\n]", plain) if (words := entry.split())]
+    entries = [_entry(words) for words in _split(text)]
     if not entries:
         raise InputError(f"it names no time ({_EXAMPLE})")
     zone, periods = next((zone for _, _, zone in entries if zone), UTC), []
@@ -67,10 +68,42 @@ def parse_window(text: str) -> Window:
     return Window(tuple(periods))
 
 
+def checked_window(text: str) -> str:
+    """Empty means no limit."""
+    if text:
+        parse_window(text)
+    return text
+
+
+def with_days_first(text: str) -> str:
+    """The same window, where all the hours of an entry count on all its days, in whatever order they stand."""
+    entries = _split(text)
+    if not any(map(_second_entry, entries)):
+        return text
+    return "; ".join(" ".join(sorted(words, key=lambda word: not _days(word))) for words in entries)
+
+
+def _split(text: str) -> list[list[str]]:
+    """The words of each entry."""
+    if len(text) > _LONGEST_WINDOW:
+        raise InputError(f"it has {len(text):,} characters; the limit for a window is {_LONGEST_WINDOW:,}")
+    plain = re.sub(r"\s*([,-])\s*", r"\1", re.sub("[\u2010-\u2015]", "-", text))
+    return [words for entry in re.split(r"[;\n]", plain) if (words := entry.replace(",", " ").split())]
+
+
+def _second_entry(words: list[str]) -> str:
+    """The word at which days or hours begin a second time. Which hours go with which days is then a guess."""
+    times = (word for word in words if _days(word) or word[0].isdigit())
+    starts = [next(run) for _, run in groupby(times, key=lambda word: word[0].isdigit())]
+    return starts[2] if len(starts) > 2 else ""
+
+
 def _entry(words: list[str]) -> tuple[set[int], list[tuple[int, int]], tzinfo | None]:
+    if word := _second_entry(words):
+        raise InputError(f"{word[:40]!r} begins another entry, so a semicolon must stand before it ({_EXAMPLE})")
     days: set[int] = set()
     hours, zone = [], None
-    for word in filter(None, ",".join(words).split(",")):
+    for word in words:
         if found := _days(word):
             days |= found
         elif word[0].isdigit():
@@ -104,6 +137,13 @@ def _hours(word: str) -> tuple[int, int]:
 @cache
 def _zones() -> dict[str, str]:
     return {name.lower(): name for name in available_timezones()}
+
+
+def checked_budget(text: str) -> str:
+    """Empty means no limit."""
+    if text:
+        nodes_at_once(text, 0)
+    return text
 
 
 def nodes_at_once(budget: str, nodes: int) -> int:

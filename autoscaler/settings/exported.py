@@ -9,6 +9,7 @@ from pathlib import Path
 
 import msgspec
 
+from autoscaler.model.disruption import with_days_first
 from autoscaler.model.errors import InputError
 from autoscaler.model.kinds import Obj
 from autoscaler.model.options import Options
@@ -56,7 +57,9 @@ def imported(exported: ExportedSettings, source: str) -> Iterator[tuple[Options,
     # No file from elsewhere chooses a program for us to run, or a host to call.
     local = {"scheduler_config": None, "binaries": None, "call_extenders": False}
     try:
-        options = msgspec.convert(exported.options | local, Options)
+        # A history may hold a window whose entries mix days and hours. Its daemon took all hours for all days.
+        window = {"disruption_window": with_days_first(str(exported.options.get("disruption_window", "")))}
+        options = msgspec.convert(exported.options | local | window, Options)
         timing, provider = (
             msgspec.convert(exported.timing, Timing),
             msgspec.convert(exported.provider, ProviderSettings),

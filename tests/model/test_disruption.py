@@ -28,6 +28,7 @@ def opens(now, *texts):
         ("Sun 01:00-04:00 Europe/Berlin", "2030-03-31T02:00", "2030-04-06T23:00"),
         ("Sun 01:00-04:00 Europe/Berlin", "2030-10-27T02:59", "2030-10-27T02:59"),  # and this one longer.
         ("saturday, SUNDAY 9:00 \u2013 24:00 utc", "2030-01-07T00:00", "2030-01-12T09:00"),
+        ("03:00-04:00 Wed, Thu", "2030-01-09T12:00", "2030-01-10T03:00"),
         ("Fri-Mon", "2030-01-08T00:00", "2030-01-11T00:00"),
         ("01:00-02:00,13:00-14:00", "2030-01-07T02:00", "2030-01-07T13:00"),
         ("Sat\nTue 10:00-11:00 Etc/GMT-2;", "2030-01-07T00:00", "2030-01-08T08:00"),
@@ -50,6 +51,10 @@ def test_two_windows_must_both_be_open():
         ("Sat UTC Europe/Berlin", "Europe/Berlin"),
         ("Europe/Berlin", "neither days nor hours"),
         (" ; ", "names no time"),
+        ("Tue 01:00-03:00, Sun 12:00-18:00", "'Sun' begins another entry"),
+        ("Tue 01:00-03:00 UTC, Sat,Sun", "'Sat' begins another entry"),
+        ("01:00-03:00 Tue 12:00-18:00 Sun", "'12:00-18:00' begins another entry"),
+        pytest.param("Sat" + " " * 200_000 + "Sun", "200,006 characters; the limit for a window is 2,000", id="long"),
     ],
 )
 def test_a_window_that_cannot_be_read_is_refused_with_the_word_at_fault(text, named):
