@@ -17,9 +17,9 @@ from autoscaler.daemon.settings import Settings
 from autoscaler.inputs.prices import PriceFile
 from autoscaler.kube.lease import LeaseSettings
 from autoscaler.model.errors import InputError
-from autoscaler.model.options import Consolidate, Options
+from autoscaler.model.options import Consolidate, Options, switch
 from autoscaler.model.times import parse_duration
-from autoscaler.settings.flags import RULES, Flag, count, number, switch
+from autoscaler.settings.flags import RULES, Flag, count, number
 
 
 def _file(text: str) -> Path:
@@ -54,7 +54,7 @@ HONOURED: dict[str, Flag] = {
     "scheduler-config-file": Flag("options", "scheduler_config", _file),
     "leader-elect-resource-name": Flag("lease", "name", str),
     # Ours, for whoever can add to Gardener's command line.
-    "consolidate": Flag("options", "consolidate", Consolidate),
+    "consolidate": Flag("options", "consolidate", Consolidate.parse),
     "prices": Flag("options", "prices", lambda text: PriceFile(Path(text))),
     "scheduler-config": Flag("options", "scheduler_config", _file),
     "state-dir": Flag("settings", "state_dir", Path),
@@ -127,8 +127,9 @@ def translate(argv: list[str], environment: Mapping[str, str]) -> tuple[Settings
         "scheduler_feature_gates": ",".join(flags.get("gates", ())),
         "time_budget": min(Options.time_budget, flags.get("packing_time", math.inf)),
         **values.groups["options"],
-        **({} if flags.get("shrink", True) else {"consolidate": Consolidate.OFF}),
     }
+    if not flags.get("shrink", True):
+        options |= {"consolidate": Consolidate.OFF, "sources": {"consolidate": "--scale-down-enabled"}}
     values.groups["lease"]["namespace"] = namespace
     settings = values.settings(
         Options(**options),

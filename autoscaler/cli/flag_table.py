@@ -85,10 +85,10 @@ class Values:
         timing = Timing(**self.groups["timing"])
         # A removal that may never start is better not planned: it would taint nodes, and buy their replacements.
         if not timing.max_scale_down_parallelism and options.consolidate is not Consolidate.OFF:
-            options = replace(options, consolidate=Consolidate.OFF)
+            options = _limited(options, Consolidate.OFF, "--max-scale-down-parallelism=0")
             self.notes.append("--max-scale-down-parallelism is 0, so no node is removed, as with --consolidate=off")
         if not timing.max_drain_parallelism and options.consolidate in (Consolidate.REPACK, Consolidate.REPLACE):
-            options = replace(options, consolidate=Consolidate.EMPTY)
+            options = _limited(options, Consolidate.EMPTY, "--max-drain-parallelism=0")
             self.notes.append("--max-drain-parallelism is 0, so only empty nodes go, as with --consolidate=empty")
         return Settings(
             options=options,
@@ -97,3 +97,7 @@ class Values:
             lease=LeaseSettings(**self.groups["lease"]),
             **(others | self.groups["settings"]),
         )
+
+
+def _limited(options: Options, mode: Consolidate, flag: str) -> Options:
+    return replace(options, consolidate=mode, sources={**options.sources, "consolidate": f"with {flag}, --consolidate"})

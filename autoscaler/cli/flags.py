@@ -19,9 +19,9 @@ from typer.core import TyperCommand
 
 from autoscaler.cli.flag_table import TIMERS, Values, spelt_default
 from autoscaler.model.errors import InputError
-from autoscaler.model.options import Consolidate, Options
+from autoscaler.model.options import Consolidate, Options, switch
 from autoscaler.model.times import parse_duration
-from autoscaler.settings.flags import RULES, Flag, switch
+from autoscaler.settings.flags import RULES, Flag
 
 if TYPE_CHECKING:
     from autoscaler.kube.client import Client

@@ -1,17 +1,16 @@
 """The settings that decide a plan. docs/configuration.md explains each, and its default."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, fields
 from enum import StrEnum
-from functools import partial
-from numbers import Real
+from numbers import Integral, Real
 from pathlib import Path
-from typing import cast
+from typing import Self, cast
 
-from autoscaler.model.disruption import nodes_at_once, parse_window
+from autoscaler.model.disruption import checked_budget, checked_window
 from autoscaler.model.errors import InputError
-from autoscaler.model.reasons import Code, Reason
+from autoscaler.model.reasons import Code, Notice, Reason
 
 MAX_PRICE = 1e12
 _AMOUNTS = (
@@ -19,6 +18,7 @@ _AMOUNTS = (
     *("utilization_threshold", "gpu_utilization_threshold", "max_unready_percentage", "ok_unready_count"),
     "max_price_total",
 )
+_WHOLE_NUMBERS = ("max_nodes_total", "min_replica_count", "ok_unready_count", "expendable_priority")
 
 
 class Consolidate(StrEnum):
@@ -27,12 +27,64 @@ class Consolidate(StrEnum):
     REPACK = "repack"
     REPLACE = "replace"
 
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        """YAML reads a bare `off` as it reads `no` and `false`, so a tool may hand on any of them."""
+        word = "off" if text.lower() in ("false", "no") else text.lower()
+        if word not in list(cls):
+            raise InputError(f"{text!r} is not one of {', '.join(cls)}")
+        return cls(word)
+
 
 class Paused(StrEnum):
     FALSE = "false"
     TRUE = "true"
     SCALE_DOWN = "scale-down"
     SCALE_UP = "scale-up"
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        if text.lower() not in list(cls):
+            raise InputError(f"{text!r} is not one of {', '.join(cls)}")
+        return cls(text.lower())
+
+
+def switch(text: str) -> bool:
+    if text.lower() not in ("1", "t", "true", "0", "f", "false"):
+        raise InputError(f"{text!r} is not true or false")
+    return text.lower() in ("1", "t", "true")
+
+
+@dataclass(frozen=True)
+class SettingFault:
+    """A setting that does not count as it is written."""
+
+    source: str
+    """The ConfigMap, or the price file."""
+    key: str
+    """One of ours, and never the user's text. Empty for a key that we do not know, and for the source as a whole."""
+    message: str
+
+    @property
+    def notice(self) -> Notice:
+        return Notice(self.source, self.message)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SizeHold:
+    """Stands in for a cap that cannot be read and has no last good value."""
+
+    cause: str
+    sizes: Mapping[str, int] | None = None
+    """By pool, when the hold began. Only their sum counts. None means the sizes that the pools have now."""
+    keeps_nodes: bool = False
+    """Whether that cap has a minimum too."""
+
+
+@dataclass(frozen=True)
+class PriceCap:
+    most: float
+    prices: Mapping[str, float]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,52 +132,91 @@ class Options:
     gpu_utilization_threshold: float | None = None
     ignore_daemonsets_utilization: bool = False
     skip_nodes_with_system_pods: bool = False
-    skip_nodes_with_local_storage: bool = False
+    skip_nodes_with_local_storage: bool = True
     skip_nodes_with_custom_controller_pods: bool = True
     min_replica_count: int = 0
     max_unready_percentage: float = 45.0
     ok_unready_count: int = 3
 
+    # The rest is what reading the ConfigMap leaves behind. No flag sets it.
+    sources: Mapping[str, str] = field(default_factory=dict)
+    """By key: where a setting comes from, if not from the flag of that name."""
+    faults: tuple[SettingFault, ...] = ()
     unreadable_rule: str = ""
     """Names a setting that may have been meant to protect pods, and cannot be read. No node goes until it can."""
+    size_hold: SizeHold | None = None
+    flag_price_cap: PriceCap | None = None
+    """What the flags gave, where the ConfigMap has changed `max_price_total` or `prices`."""
+
+    def source(self, key: str) -> str:
+        """How a message names a setting, so that the reader knows where to change it."""
+        return self.sources.get(key, f"--{key}")
+
+    @property
+    def operators_price_cap(self) -> PriceCap:
+        """The cap that nothing written by the cluster's owner may loosen."""
+        return self.flag_price_cap or PriceCap(self.max_price_total, self.prices)
 
     @property
     def no_removals(self) -> Reason | None:
         """Why no move may begin and no deletion be sent now, in any pool."""
         if self.paused in (Paused.TRUE, Paused.SCALE_DOWN):
-            return Reason(Code.PAUSED, f"paused is {self.paused}")
+            return Reason(Code.PAUSED, f"{self.sources.get('paused', 'paused')} is {self.paused}")
         if self.unreadable_rule:
             return Reason(Code.MOVES_NOT_ALLOWED, f"{self.unreadable_rule} cannot be read")
         if self.consolidate is Consolidate.OFF:
-            return Reason(Code.CONSOLIDATION_OFF, "--consolidate is off")
+            return Reason(Code.CONSOLIDATION_OFF, f"{self.source('consolidate')} is off")
         return None
 
     @property
     def no_purchases(self) -> Reason | None:
         """Why no machine may be ordered now, in any pool."""
         if self.paused in (Paused.TRUE, Paused.SCALE_UP):
-            return Reason(Code.PAUSED, f"paused is {self.paused}")
+            return Reason(Code.PAUSED, f"{self.sources.get('paused', 'paused')} is {self.paused}")
         return None
 
     def __post_init__(self) -> None:
+        self._read_words()
+        for name in ("startup_taints", "status_taints"):
+            if isinstance(getattr(self, name), str):
+                raise InputError(f"{name}: expected a tuple of taint keys")
         for name, price in self.prices.items():
             if not _is_amount(price, MAX_PRICE):
                 raise InputError(f"prices: {name}: expected a number from 0 to {MAX_PRICE:g}")
         ranges = {f"{f}: {name}": pair for f in ("pool_limits", "gpu_total") for name, pair in getattr(self, f).items()}
         ranges |= {name: pair for name in ("cores_total", "memory_total") if (pair := getattr(self, name))}
-        for name, (low, high) in ranges.items():
-            if not (isinstance(low, int) and isinstance(high, int) and 0 <= low <= high):
+        for name, pair in ranges.items():
+            if not _is_range(pair):
                 raise InputError(f"{name}: expected two whole numbers, with 0 <= minimum <= maximum")
-        for name, read in (("disruption_window", parse_window), ("disruption_budget", partial(nodes_at_once, nodes=0))):
-            try:
-                if text := getattr(self, name):
-                    read(text)
-            except InputError as error:
-                raise InputError(f"{name}: {error}") from None
         for name in _AMOUNTS:
             value = getattr(self, name)
             if not (_is_amount(value, math.inf) or (value is None and name.endswith("threshold"))):
                 raise InputError(f"{name}: expected a number that is not negative")
+        for name in _WHOLE_NUMBERS:
+            if not isinstance(getattr(self, name), Integral):
+                raise InputError(f"{name}: expected a whole number")
+
+    def _read_words(self) -> None:
+        """The library's caller may write a value as the flag takes it."""
+        readers: dict[str, Callable[[str], object]] = {each.name: switch for each in fields(self) if each.type is bool}
+        readers |= {"consolidate": Consolidate.parse, "paused": Paused.parse}
+        readers |= {"disruption_window": checked_window, "disruption_budget": checked_budget}
+        for name, read in readers.items():
+            try:
+                value = getattr(self, name)
+                object.__setattr__(self, name, read("" if value is None else str(value)))
+            except InputError as error:
+                raise InputError(f"{name}: {error}") from None
+        for name in ("scheduler_config", "binaries"):
+            if path := getattr(self, name):
+                object.__setattr__(self, name, Path(path))
+
+
+def _is_range(pair: object) -> bool:
+    match pair:
+        case (int(low), int(high)):
+            return 0 <= low <= high
+    return False
 
 
 def _is_amount(value: object, most: float) -> bool:

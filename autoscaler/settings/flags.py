@@ -7,16 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from autoscaler.model.disruption import nodes_at_once, parse_window
+from autoscaler.model.disruption import checked_budget, checked_window
 from autoscaler.model.errors import InputError
+from autoscaler.model.options import switch
 from autoscaler.model.times import format_duration, parse_duration
 from autoscaler.model.timing import Timing
-
-
-def switch(text: str) -> bool:
-    if text.lower() not in ("1", "t", "true", "0", "f", "false"):
-        raise InputError(f"{text!r} is not true or false")
-    return text.lower() in ("1", "t", "true")
 
 
 def integer(text: str) -> int:
@@ -56,16 +51,6 @@ def _gpu_range(text: str) -> dict[str, tuple[int, int]]:
     return {name: _range(limits)}
 
 
-def _window(text: str) -> str:
-    parse_window(text)
-    return text
-
-
-def _budget(text: str) -> str:
-    nodes_at_once(text, 0)
-    return text
-
-
 @dataclass(frozen=True)
 class Flag:
     group: str
@@ -80,7 +65,7 @@ class Flag:
 
     def read_into(self, fields: dict[str, Any], name: str, text: str) -> list[str]:
         """Returns a note if the text is not taken at its word. `name` is for messages."""
-        if not text and self.read in (str, Path, _window, _budget):  # An empty name names nothing.
+        if not text and self.read in (str, Path, checked_window, checked_budget):  # An empty name names nothing.
             return []
         try:
             value = self.read(text)
@@ -104,8 +89,8 @@ def time_flag(group: str, field: str, help: str = "", for_zero: float = 0.0) -> 
 
 
 RULES = {
-    "disruption-window": Flag("options", "disruption_window", _window),
-    "disruption-budget": Flag("options", "disruption_budget", _budget),
+    "disruption-window": Flag("options", "disruption_window", checked_window),
+    "disruption-budget": Flag("options", "disruption_budget", checked_budget),
     "eviction-cost": Flag("options", "eviction_cost", number),
     "let-jobs-finish": Flag("options", "let_jobs_finish", switch),
     "max-price-total": Flag("options", "max_price_total", number),

@@ -116,9 +116,14 @@ def test_a_snapshot_is_planned_at_its_own_time(run, tmp_path):
     ("flags", "reason"),
     [
         ("", "NotReplicated"),
-        ("--skip-nodes-with-custom-controller-pods=false", None),
+        ("--skip-nodes-with-custom-controller-pods=false --skip-nodes-with-local-storage=false", None),
+        ("--skip-nodes-with-custom-controller-pods=false", "LocalStorageRequested"),
         ("--skip-nodes-with-custom-controller-pods=false --skip-nodes-with-local-storage", "LocalStorageRequested"),
-        ("--scale-down-utilization-threshold 0.2 --skip-nodes-with-custom-controller-pods=f", "NotUnderutilized"),
+        (
+            "--scale-down-utilization-threshold 0.2 --skip-nodes-with-custom-controller-pods=f "
+            "--skip-nodes-with-local-storage=f",
+            "NotUnderutilized",
+        ),
     ],
 )
 def test_cluster_autoscalers_rules_decide_whether_an_operators_pod_moves(run, flags, reason):

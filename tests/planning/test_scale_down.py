@@ -80,8 +80,8 @@ def test_one_plan_grows_one_pool_and_shrinks_another(home):
         ({"annotations": {"karpenter.sh/do-not-disrupt": "true"}}, {}, Code.BLOCKED_BY_POD),
         ({"annotations": {"karpenter.sh/do-not-disrupt": "1h"}}, {}, Code.BLOCKED_BY_POD),
         ({"annotations": {"karpenter.sh/do-not-disrupt": "1m"}}, {}, None),
-        ({"volumes": SCRATCH}, {}, None),
-        ({"volumes": SCRATCH}, {"skip_nodes_with_local_storage": True}, Code.LOCAL_STORAGE),
+        ({"volumes": SCRATCH}, {"skip_nodes_with_local_storage": False}, None),
+        ({"volumes": SCRATCH}, {}, Code.LOCAL_STORAGE),
         (
             {"volumes": SCRATCH, "annotations": {SAFE + "-local-volumes": "scratch"}},
             {"skip_nodes_with_local_storage": True},
