@@ -8,6 +8,7 @@ from autoscaler.model.kinds import CA_PREFIX, DO_NOT_DISRUPT, PREFIX, Obj, condi
 from autoscaler.model.marks import AWAITING_PODS, HELD_TAINT, RANK_TAINTS, TAINT_EFFECTS
 from autoscaler.model.quantities import Resources, format_resources, parse_resources
 from autoscaler.model.reasons import Code, Reason
+from autoscaler.model.switches import is_false
 from autoscaler.model.times import parse_time
 
 REMOVE_ANNOTATION = PREFIX + "remove"
@@ -92,8 +93,8 @@ class Node(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     @property
     def scale_down_disabled(self) -> Reason | None:
         for key in (SCALE_DOWN_DISABLED, DO_NOT_DISRUPT):
-            if self.annotations.get(key) == "true":
-                return Reason(Code.SCALE_DOWN_DISABLED, f"the node has {key}: true")
+            if not is_false(value := self.annotations.get(key, "false")):
+                return Reason(Code.SCALE_DOWN_DISABLED, f"the node has {key}: {value[:40]}")
         return None
 
 
