@@ -75,6 +75,7 @@ class Outcome:
             arriving={name: node.pool for name, node in cluster.nodes.items() if node.phase is NodePhase.UPCOMING},
             warnings=[
                 *notices,
+                *(fault.notice for fault in cluster.options.faults),
                 *cluster.totals.unmatched_gpu_types(),
                 *(Notice(f"{kind.name} {key}", f"left out: {one.cause}") for (kind, key), one in rejected),
                 *cluster.notices,

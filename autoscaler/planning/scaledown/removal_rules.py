@@ -97,17 +97,18 @@ class RemovalRules:
 
     def objection(self, node: SimNode, holds: Mapping[str, Reason]) -> Reason | None:
         """Why this plan leaves the node alone."""
-        mode = self._cluster.options.consolidate
+        options = self._cluster.options
         if node.name in self._cluster.leaving:
             return Reason(Code.LEAVING, "its removal is under way")
         if reason := self.protection(node) or holds.get(node.name):
             return reason
-        if node.api_node.is_removal_requested:
+        stop = options.no_removals
+        if node.api_node.is_removal_requested and (stop is None or stop.reason is Code.CONSOLIDATION_OFF):
             return None
-        if mode is Consolidate.OFF:
-            return Reason(Code.CONSOLIDATION_OFF, "--consolidate is off")
-        if mode is Consolidate.EMPTY and (pods := reschedulable_pods(node, self._cluster)):
-            return Reason(Code.NOT_EMPTY, f"it runs pod {pods[0].key}, and --consolidate is empty")
+        if stop:
+            return stop
+        if options.consolidate is Consolidate.EMPTY and (pods := reschedulable_pods(node, self._cluster)):
+            return Reason(Code.NOT_EMPTY, f"it runs pod {pods[0].key}, and {options.source('consolidate')} is empty")
         pool = self._cluster.pools[node.pool]
         return _prepaid(node, pool, pool.size) or self._too_busy(node, pool) or self.why_not_move(node)
 
@@ -116,9 +117,8 @@ class RemovalRules:
         if node.phase is not NodePhase.READY or not (pods := reschedulable_pods(node, self._cluster)):
             return None
         if (cost := self.eviction_cost(node)) > self._cluster.pools[node.pool].price:
-            message = (
-                f"{count(len(pods), 'eviction')} count as {cost:.3g} an hour by --eviction-cost, more than it costs"
-            )
+            source = self._cluster.options.source("eviction-cost")
+            message = f"{count(len(pods), 'eviction')} count as {cost:.3g} an hour by {source}, more than it costs"
             return Reason(Code.SAVES_TOO_LITTLE, message)
         return self.gap_refusal(node.name, is_replaced=False) or self._no_moves[node.pool]
 
