@@ -40,6 +40,16 @@ class Machine(msgspec.Struct, frozen=True, kw_only=True):
     """Why the provider cannot be relied on to remove exactly this machine."""
 
 
+class OperatorTerms(msgspec.Struct, frozen=True, kw_only=True):
+    """A pool without all that the cluster's owner can write about it. Caps are counted by these too."""
+
+    price: float
+    prepaid: int
+    capacity: Resources
+    price_of_unusable_pools: float = 0.0
+    """Per hour, and the same in every pool: what those pools cost that a fault keeps out of plans."""
+
+
 class Pool(msgspec.Struct, frozen=True, kw_only=True):
     """A place where one machine type is ordered in one zone."""
 
@@ -83,6 +93,8 @@ class Pool(msgspec.Struct, frozen=True, kw_only=True):
     disruption_window: str = ""
     disruption_budget: str = ""
     """Both as the annotations of those names have them. A value that cannot be read stops moves."""
+    operator_terms: OperatorTerms | None = None
+    """None if no cap is set, or if the provider lets the owner write nothing."""
     kind: str = "Pool"
     """The kind of the provider's object that declares the pool."""
 
