@@ -33,7 +33,7 @@ priorityClassName: ""
 resources: {}
 nodeSelector: {}
 tolerations: []
-affinity: {}
+affinity: {}  # It is merged into the rule that keeps the replicas on different nodes.
 podLabels: {}
 podAnnotations: {}
 # A volume source for the decision log and the history, such as {persistentVolumeClaim: {claimName: shadowscale}}.

@@ -5,6 +5,7 @@ resources:
 patches:
   - target: {kind: Deployment}
     patch: |
+      - {op: replace, path: /spec/replicas, value: 1}  # There is one control-plane node.
       - op: add
         path: /spec/template/spec/nodeSelector
         value: {node-role.kubernetes.io/control-plane: ""}

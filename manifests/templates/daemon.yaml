@@ -56,11 +56,12 @@
   {{- range $key, $value := pick .Values "env" "resources" }}
     {{- if $value }}{{ $_ := set $container $key $value }}{{ end }}
   {{- end }}
-  {{- range $key, $value := pick .Values "priorityClassName" "nodeSelector" "tolerations" "affinity" "imagePullSecrets" }}
+  {{- range $key, $value := pick .Values "priorityClassName" "nodeSelector" "tolerations" "imagePullSecrets" }}
     {{- if $value }}{{ $_ := set $pod $key $value }}{{ end }}
   {{- end }}
   {{- $_ := merge $template.metadata.labels .Values.podLabels }}
-  {{- with .Values.podAnnotations }}{{ $_ := set $template.metadata "annotations" . }}{{ end }}
+  {{- $_ := mergeOverwrite $template.metadata.annotations .Values.podAnnotations }}
+  {{- $_ := mergeOverwrite $pod.affinity .Values.affinity }}
 
   {{- range $text := concat (list (toYaml $deployment) (toYaml $service)) $others }}
     {{- include "shadowscale.objects" (dict "root" $ "text" $text "namespace" $.Release.Namespace "machines" $machines) }}

@@ -94,6 +94,7 @@ async def test_values_reach_the_pod_as_they_are_written(helm):
         "image": {"repository": "example.org/shadowscale", "digest": "sha256:" + "0" * 64},
         "replicas": 0,
         "resources": {"requests": {"memory": "1Gi"}},
+        "affinity": {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": []}},
         "podAnnotations": {"note": text},
         "podLabels": {"team": "1", "app.kubernetes.io/name": "would break the selector"},
         "stateVolume": {"persistentVolumeClaim": {"claimName": "state"}},
@@ -101,7 +102,9 @@ async def test_values_reach_the_pod_as_they_are_written(helm):
     rendered = await helm("template", MANIFESTS, **values)
     spec, container = find(rendered, "Deployment")[0]["spec"], container_of(rendered)
     meta, volumes = spec["template"]["metadata"], {each["name"]: each for each in spec["template"]["spec"]["volumes"]}
-    assert (spec["replicas"], container["resources"], meta["annotations"]) == (0, values["resources"], {"note": text})
+    assert (spec["replicas"], container["resources"]) == (0, values["resources"])
+    assert meta["annotations"] == {"note": text, kinds.CA_PREFIX + "safe-to-evict-local-volumes": "state,tmp"}
+    assert spec["template"]["spec"]["affinity"].keys() == {"nodeAffinity", "podAntiAffinity"}
     assert (meta["labels"]["team"], meta["labels"]["app.kubernetes.io/name"]) == ("1", "shadowscale")
     assert container["image"] == "example.org/shadowscale:0.1.0@sha256:" + "0" * 64
     assert volumes["state"] == {"name": "state", **values["stateVolume"]}

@@ -70,7 +70,7 @@ async def test_it_names_what_gardeners_role_turns_off(sandbox):
     done = await execute(*SHADOWSCALE, "doctor", f"--target-kubeconfig={target}", f"--control-kubeconfig={control}")
     assert done.returncode == 0
     missing = "limitranges", "priorityclasses", "runtimeclasses", "resourceclaims", "resourceslices", "deviceclasses"
-    missing += ("podtemplates",)
+    missing += ("podtemplates", "controllerrevisions", "resourceclaimtemplates")
     assert_found(
         done,
         *(f"^warning may not list or watch {plural}.*this turns off" for plural in missing),

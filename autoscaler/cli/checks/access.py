@@ -64,7 +64,7 @@ def _writes(target: Client, control: Client, namespace: str, provider: ProviderC
         _Need(target, "list", kinds.NETWORK_POLICY, "starting a successor first", remedy=_HAND_OVER),
         _Need(target, "create", kinds.EVENT, "events"),
         _Need(target, "create", kinds.CONFIG_MAP, "the status ConfigMap", home),
-        _Need(target, "update", kinds.CONFIG_MAP, "the status ConfigMap", home, status),
+        _Need(target, "get update", kinds.CONFIG_MAP, "the status ConfigMap", home, status),
         _Need(
             target, "patch", kinds.RESERVATION, "the status of reservations", subresource="status", remedy=_HAND_OVER
         ),

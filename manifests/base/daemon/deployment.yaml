@@ -5,6 +5,8 @@ metadata:
   namespace: kube-system
 spec:
   replicas: 2
+  strategy:
+    rollingUpdate: {maxSurge: 0, maxUnavailable: 1}  # A third pod would need a third node.
   selector:
     matchLabels:
       app.kubernetes.io/name: shadowscale
@@ -12,6 +14,8 @@ spec:
     metadata:
       labels:
         app.kubernetes.io/name: shadowscale
+      annotations:
+        cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes: state,tmp
     spec:
       serviceAccountName: shadowscale
       priorityClassName: system-cluster-critical
@@ -21,19 +25,20 @@ spec:
         runAsGroup: 65532
         seccompProfile:
           type: RuntimeDefault
-      topologySpreadConstraints:
-        - maxSkew: 1
-          topologyKey: kubernetes.io/hostname
-          whenUnsatisfiable: ScheduleAnyway
-          labelSelector:
-            matchLabels:
-              app.kubernetes.io/name: shadowscale
+      # If one node took both replicas with it, nothing would be left to buy a machine for them.
+      affinity:
+        podAntiAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            - topologyKey: kubernetes.io/hostname
+              labelSelector:
+                matchLabels:
+                  app.kubernetes.io/name: shadowscale
       containers:
         - name: shadowscale
           image: shadowscale:0.1.0
           args:
             - run
-            - --address=:8085
+            - --address=:8085  # Other hosts get only the metrics and the probes.
             - --state-dir=/var/lib/shadowscale
           ports:
             - name: metrics
