@@ -120,7 +120,9 @@ class ClusterExecutor:
         async with self._resizing[pool.name]:
             going = self.ledger.deleted_machines(pool.name).union(names)
             status = self.provider.inventory().status.get(pool.name)
-            if status is None or status.deletion_slots < len(going):
+            # Machines that never came need no slot: the provider would retry or replace any that were left.
+            never_came = withdrawing and status is not None and set(names).isdisjoint(status.undeleted)
+            if status is None or (status.deletion_slots < len(going) and not never_came):
                 raise Refused(f"other machines of pool {pool.name} are still being deleted")
             request = self.provider.deprovision(pool, names, withdrawing=withdrawing, confirm=confirm)
             await self.ledger.send(MachineDeletion(pool.name, tuple(names)), request, event)

@@ -1,5 +1,5 @@
-# Lets shadowscale hand pods over exactly, and start their successors first, where it runs in place of Gardener's
-# cluster-autoscaler. Apply it to the shoot:
+# Lets shadowscale hand pods over exactly, start their successors first, and read all that its plans depend on, where it
+# runs in place of Gardener's cluster-autoscaler. Apply it to the shoot:
 #
 #   kubectl apply -f hand-over.yaml
 #
@@ -92,6 +92,52 @@ rules:
   - apiGroups: [networking.k8s.io]
     resources: [networkpolicies]
     verbs: [list]
+  # What Gardener's role lacks of ../base/access. A kind that may not be read counts as empty.
+  - apiGroups: [""]
+    resources: [limitranges, podtemplates]
+    verbs: [list, watch]
+  - apiGroups: [apps]
+    resources: [controllerrevisions]
+    verbs: [list, watch]
+  - apiGroups: [scheduling.k8s.io]
+    resources: [priorityclasses]
+    verbs: [list, watch]
+  - apiGroups: [node.k8s.io]
+    resources: [runtimeclasses]
+    verbs: [list, watch]
+  - apiGroups: [resource.k8s.io]
+    resources: [deviceclasses, resourceclaims, resourceclaimtemplates, resourceslices]
+    verbs: [list, watch]
+  - apiGroups: [shadowscale.dev]
+    resources: [reservations]
+    verbs: [get, list, watch]
+  - apiGroups: [shadowscale.dev]
+    resources: [reservations/status]
+    verbs: [patch]
+  - apiGroups: [scheduling.koordinator.sh]
+    resources: [reservations]
+    verbs: [list, watch]
+  - apiGroups: [autoscaling.x-k8s.io]
+    resources: [provisioningrequests]
+    verbs: [get, list, watch]
+  - apiGroups: [autoscaling.x-k8s.io]
+    resources: [provisioningrequests/status]
+    verbs: [update]
+  - apiGroups: [kubeflow.org]
+    resources: [jaxjobs, mpijobs, paddlejobs, pytorchjobs, tfjobs, xgboostjobs]
+    verbs: [list, watch]
+  - apiGroups: [trainer.kubeflow.org]
+    resources: [trainjobs]
+    verbs: [list, watch]
+  - apiGroups: [jobset.x-k8s.io]
+    resources: [jobsets]
+    verbs: [list, watch]
+  - apiGroups: [leaderworkerset.x-k8s.io]
+    resources: [leaderworkersets]
+    verbs: [list, watch]
+  - apiGroups: [ray.io]
+    resources: [rayclusters, rayjobs]
+    verbs: [list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
