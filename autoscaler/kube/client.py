@@ -25,7 +25,7 @@ from autoscaler.model.errors import ClusterError
 from autoscaler.model.kinds import Kind, Obj, get_path
 
 PAGE_SIZE = 500
-_ATTEMPTS = 4
+ATTEMPTS = 4
 _JSON = "application/json"
 _MERGE_PATCH = "application/merge-patch+json"
 
@@ -154,7 +154,7 @@ class Client:
         params: Params | None = None,
         content_type: str = "",
         timeout: float = 30.0,
-        attempts: int = _ATTEMPTS,
+        attempts: int = ATTEMPTS,
         shape: Any = Obj,
     ) -> Obj:
         """`timeout` holds for each attempt."""
