@@ -159,7 +159,7 @@ _BODIES: dict[Kind, dict[str, Any]] = {
     kinds.NAMESPACE: {},
     kinds.SERVICE: {"spec": _of(selector=_TEXTS)},
     kinds.CONFIG_MAP: {"data": _of(priorities=str)},
-    kinds.SETTINGS_MAP: {"data": _TEXTS},
+    kinds.SETTINGS_MAP: {"data": dict[str, Any], "binaryData": _TEXTS},  # One bad value must not hide the others.
     kinds.LIMIT_RANGE: {
         "spec": _of(
             limits=_list(type=str, default=_QUANTITIES, defaultRequest=_QUANTITIES, max=_QUANTITIES, min=_QUANTITIES)
