@@ -36,6 +36,7 @@ def doctor(
 
 async def _examine(clusters: Clusters, options: Options, recommend_only: bool) -> AsyncIterator[Finding]:
     from autoscaler.cli.checks import access, fitness, hand_over, spelling
+    from autoscaler.kube.discovery import is_served
     from autoscaler.kube.sources import read_snapshot
     from autoscaler.providers.mcm.checks import McmChecks
     from autoscaler.settings.config_map import configured
@@ -57,7 +58,7 @@ async def _examine(clusters: Clusters, options: Options, recommend_only: bool) -
                 yield Finding("warning", f"{notice.object}: {notice.message}")
             for cause in outages(snapshot).values():
                 yield Finding("warning", cause, "Repair that API. Until then, nodes whose removal depends on it stay.")
-            if kinds.RESERVATION not in outages(snapshot) and not await access.is_served(target, kinds.RESERVATION):
+            if kinds.RESERVATION not in outages(snapshot) and not await is_served(target, kinds.RESERVATION):
                 yield Finding("ok", "the optional Reservation CRD is not installed; manifests/crd has it")
             for finding in (
                 *provider.check_provider(snapshot, namespace),

@@ -14,6 +14,7 @@ from autoscaler.model.kinds import CA_PREFIX, CONFIG_MAP, Obj
 from autoscaler.model.options import Options
 from autoscaler.model.pools import Pool
 from autoscaler.model.times import format_time
+from autoscaler.reporting.forbidden import ForbiddenKinds
 from autoscaler.reporting.node_counts import count_nodes, is_healthy, shows_backoff
 from autoscaler.runtime import journal
 from autoscaler.runtime.current import CurrentSettings
@@ -49,6 +50,9 @@ class StatusWriter(Controller):
     _written: tuple[Obj, float] | None = None
     _problem: str = ""
 
+    def __post_init__(self) -> None:
+        self._forbidden = ForbiddenKinds(self.target)
+
     def notice(self, event: Change | journal.Event) -> None:
         if isinstance(event, Planned | journal.Braked):
             self.trigger.fire_in(_DELAY)
@@ -60,6 +64,8 @@ class StatusWriter(Controller):
         status: Obj = {"autoscalerStatus": "Initializing"}
         if planned := self.plans.published:
             status = _status(planned, self.brakes.on, self.settings.options, self._transitions, now)
+            if forbidden := await self._forbidden.message(planned.snapshot.unreadable, now):
+                status["message"] = "; ".join(filter(None, (status.get("message"), forbidden)))
         if self._written and status == self._written[0] and now < self._written[1] + _HEARTBEAT:
             return self._written[1] + _HEARTBEAT
         try:
