@@ -57,6 +57,7 @@ HONOURED: dict[str, Flag] = {
     "consolidate": Flag("options", "consolidate", Consolidate.parse),
     "prices": Flag("options", "prices", lambda text: PriceFile(Path(text))),
     "scheduler-config": Flag("options", "scheduler_config", _file),
+    "expose-reports": Flag("settings", "expose_reports", switch),
     "state-dir": Flag("settings", "state_dir", Path),
     "recommend-only": Flag("settings", "recommend_only", switch),
 }

@@ -17,6 +17,8 @@ class Settings:
     namespace: str = ""
     """Where the machine objects are. Empty means the control credentials' own."""
     address: str = "127.0.0.1:8085"
+    expose_reports: bool = False
+    """Whether other hosts get more than the metrics and the probes."""
     recommend_only: bool = False
     state_dir: Path | None = None
 
