@@ -164,7 +164,7 @@ class LeaderTerm:
                 clock=clock, cache=self.cache, index=index, queue=queue, ledger=self.ledger, eligibility=eligibility,
                 prover=prover, reader=reader, executor=executor, journal=self.journal, settings=settings,
             ),
-            ReattachController(live, index, queue.view, self.ledger, reader, executor, settings),
+            ReattachController(clock, live, index, queue.view, self.ledger, reader, executor, settings),
             TaintController(live, provider, queue.view, timers, executor),
         ]
     # fmt: on

@@ -11,7 +11,7 @@ from autoscaler.controllers.index import ClusterIndex
 from autoscaler.kube.cache import Change
 from autoscaler.kube.writes import for_each
 from autoscaler.model import kinds
-from autoscaler.model.clock import NEVER
+from autoscaler.model.clock import NEVER, Clock
 from autoscaler.model.pods import Pod
 from autoscaler.model.snapshot import Snapshot
 from autoscaler.planning.state.workloads import would_be_adopted
@@ -26,6 +26,7 @@ _RETRY = 10.0
 class ReattachController(Controller):
     activity = "reattaching"
 
+    clock: Clock
     live: Snapshot
     index: ClusterIndex
     drains: DrainsView
