@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 
 from autoscaler.kube.cache import ClusterCache
-from autoscaler.kube.client import ApiError, Client
+from autoscaler.kube.client import ATTEMPTS, ApiError, Client
 from autoscaler.model import kinds, marks
 from autoscaler.model.clock import Clock
 from autoscaler.model.errors import ClusterError, InputError
@@ -102,12 +102,16 @@ class McmApi:
                 return None
         raise Refused(f"pool {name} kept changing")
 
-    async def patch_if_unchanged(self, deployment: Obj, patch: Obj) -> Obj | None:
-        """The MachineDeployment afterwards, or None if it has changed since it was read."""
+    async def patch_if_unchanged(self, deployment: Obj, patch: Obj, *, once: bool = False) -> Obj | None:
+        """The MachineDeployment afterwards, or None if it has changed since it was read.
+
+        With `once`, a server that is overloaded is not asked again: what was confirmed may not hold after the wait.
+        """
         meta = deployment["metadata"]
         patch["metadata"]["resourceVersion"] = meta["resourceVersion"]
         try:
-            written = await self._client.patch(MACHINE_DEPLOYMENT, self._namespace, meta["name"], patch)
+            path = MACHINE_DEPLOYMENT.path(self._namespace, meta["name"])
+            written = await self._client.request("PATCH", path, patch, attempts=1 if once else ATTEMPTS)
             await self.wait_for_cache(MACHINE_DEPLOYMENT, written)
         except ClusterError as error:
             if isinstance(error, ApiError) and error.status == 409:

@@ -64,7 +64,7 @@ class MachineRemover:
                         await confirm()
                     record_time = self._settings.records_removals and not withdrawing
                     patch = _removal_patch(view, victims, self._clock.now(), record_time=record_time)
-                    if await self._api.patch_if_unchanged(view.obj, patch):
+                    if await self._api.patch_if_unchanged(view.obj, patch, once=bool(confirm)):
                         return None
                 raise Refused(f"pool {pool.name} kept changing")
             except Refused:
