@@ -26,6 +26,7 @@ _log = structlog.get_logger()
 _MOST_QUEUED = 5000
 _PAUSE = 0.02
 _WARNINGS = (
+    "ScaleDownGap",
     *("FailedScaleUp", "FailedToScaleUpGroup", "ScaleUpTimedOut"),
     *("ScaleDownFailed", "ClusterUnhealthy", "InvalidSettings"),
 )
@@ -157,8 +158,10 @@ class _Narrator:
                     yield self._status, "ScaleDown", f"Scale-down: removing node {node}, pods to reschedule: {pods}"
                 else:
                     yield self._status, "ScaleDownEmpty", f"Scale-down: removing empty node {node}"
-            case journal.Evicted(pod=pod):
+            case journal.Evicted(pod=pod, gap=gap):
                 yield _pod(pod), "ScaleDown", "deleting pod for node scale down"
+                if gap:
+                    yield _pod(pod), "ScaleDownGap", f"this move means a gap: {gap}"
             case journal.DrainUndone(node=node, reason=reason, pod=blocking):
                 yield _node(node), "ScaleDownFailed", f"failed to drain the node, aborting ScaleDown: {reason.message}"
                 if blocking:

@@ -159,6 +159,8 @@ class Reattached(Event, frozen=True):
 class Evicted(Event, frozen=True):
     plan: str
     pod: Pod
+    gap: str = ""
+    """In words, if it was a single replica whose successor could not start first."""
 
 
 class DrainUndone(Event, frozen=True):
