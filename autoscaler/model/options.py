@@ -153,6 +153,12 @@ class Options:
         return self.sources.get(key, f"--{key}")
 
     @property
+    def cautions(self) -> list[str]:
+        """What an operator should not have to look for: a pause, and each setting that does not count as written."""
+        paused = [] if self.paused is Paused.FALSE else [self._pause().message]
+        return [*paused, *(f"{fault.source}: {fault.message}" for fault in self.faults)]
+
+    @property
     def operators_price_cap(self) -> PriceCap:
         """The cap that nothing written by the cluster's owner may loosen."""
         return self.flag_price_cap or PriceCap(self.max_price_total, self.prices)
@@ -161,7 +167,7 @@ class Options:
     def no_removals(self) -> Reason | None:
         """Why no move may begin and no deletion be sent now, in any pool."""
         if self.paused in (Paused.TRUE, Paused.SCALE_DOWN):
-            return Reason(Code.PAUSED, f"{self.sources.get('paused', 'paused')} is {self.paused}")
+            return self._pause()
         if self.unreadable_rule:
             return Reason(Code.MOVES_NOT_ALLOWED, f"{self.unreadable_rule} cannot be read")
         if self.consolidate is Consolidate.OFF:
@@ -172,8 +178,11 @@ class Options:
     def no_purchases(self) -> Reason | None:
         """Why no machine may be ordered now, in any pool."""
         if self.paused in (Paused.TRUE, Paused.SCALE_UP):
-            return Reason(Code.PAUSED, f"{self.sources.get('paused', 'paused')} is {self.paused}")
+            return self._pause()
         return None
+
+    def _pause(self) -> Reason:
+        return Reason(Code.PAUSED, f"{self.sources.get('paused', 'paused')} is {self.paused}")
 
     def __post_init__(self) -> None:
         self._read_words()

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from autoscaler.model.reasons import Code, Reason
+from autoscaler.model.words import count
 from autoscaler.planning.packing.problem import PLENTY, Allowance, Floats
 from autoscaler.planning.state.cluster_state import ClusterState
 from autoscaler.planning.state.commitments import added_price
@@ -39,16 +40,17 @@ class Offer:
 
 
 class PoolLimits:
-    def __init__(self, cluster: ClusterState, nodes: SimNodes, *, may_buy: bool = True) -> None:
+    def __init__(
+        self, cluster: ClusterState, nodes: SimNodes, *, may_buy: bool = True, for_minimums: bool = False
+    ) -> None:
         self._cluster, self.nodes = cluster, nodes
         self._names: dict[str, Iterator[str]] = {}
         bought = Counter(node.pool for node in nodes.values() if node.phase is NodePhase.NEW)
         self.sizes = {name: pool.size + bought[name] for name, pool in cluster.pools.items()}
         self.price = added_price(cluster.pools, bought)
         """Of the machines bought so far."""
-        most = cluster.options.max_nodes_total
-        below_maximum = max(0, most - len(nodes)) if most else PLENTY
-        self.nodes_left = below_maximum if may_buy else 0
+        self._node_limits = list(self._limits_on_nodes(for_minimums=for_minimums))
+        self.nodes_left = max(0, min((left for left, _ in self._node_limits), default=PLENTY)) if may_buy else 0
         """How many more machines may be bought, over all pools."""
         self.left: Floats = np.append(self.nodes_left, cluster.totals.left - cluster.totals.of_purchases(bought))
         """Below each of the cluster's maximums: of nodes, and then of its totals."""
@@ -62,18 +64,32 @@ class PoolLimits:
         for offer in self.offers:
             self.headroom[offer.pool] += offer.count
 
+    def _limits_on_nodes(self, *, for_minimums: bool) -> Iterator[tuple[int, Reason]]:
+        """How many more machines each allows, and what to say once that is none."""
+        options = self._cluster.options
+        if options.no_purchases:
+            yield 0, options.no_purchases
+        if most := options.max_nodes_total:
+            message = f"the cluster is at its maximum of {most} nodes ({options.source('max-nodes-total')})"
+            yield most - len(self.nodes), Reason(Code.LIMIT_REACHED, message)
+        if (hold := options.size_hold) and not for_minimums:
+            pools = self._cluster.pools.values()
+            size = sum(pool.size if hold.sizes is None else hold.sizes.get(pool.name, 0) for pool in pools)
+            message = f"the cluster is held at {count(size, 'machine')}, since {hold.cause}"
+            yield size - sum(self.sizes.values()), Reason(Code.LIMIT_REACHED, message)
+
     def _offers_of(self, name: str) -> Iterator[Offer]:
         pool, size, left = self._cluster.pools[name], self.sizes[name], self.left
         most = 0 if pool.no_growth else pool.max_size - size
         prepaid = max(0, min(most, pool.prepaid - size))
-        for count, is_prepaid in ((prepaid, True), (most - prepaid, False)):
-            if count > 0:
+        for stock, is_prepaid in ((prepaid, True), (most - prepaid, False)):
+            if stock > 0:
                 price = 0.0 if is_prepaid else pool.price
                 if self._cluster.totals.limits:
-                    uses = np.append(1.0, self._cluster.totals.of_machine(name, price))
-                    permitted = min(count, int(Allowance(uses[None], left).permits()[0]))
+                    uses = np.append(1.0, self._cluster.totals.of_machine(name, size if is_prepaid else size + prepaid))
+                    permitted = min(stock, int(Allowance(uses[None], left).permits()[0]))
                 else:  # The same, at a tenth of the cost.
-                    uses, permitted = _ONE_NODE, min(count, int(left[0]))
+                    uses, permitted = _ONE_NODE, min(stock, int(left[0]))
                 yield Offer(name, permitted, price, pool.priority, is_prepaid, uses)
                 left = left - permitted * uses
 
@@ -99,12 +115,9 @@ class PoolLimits:
             found.append(held if is_named else Reason(held.reason, f"pool {name}: {held.message}"))
         elif self.sizes[name] >= pool.max_size:
             return [Reason(Code.LIMIT_REACHED, f"pool {name} is at its max-size of {pool.max_size}")]
-        if not self.nodes_left:
-            most = self._cluster.options.max_nodes_total
-            message = f"the cluster is at its maximum of {most} nodes (--max-nodes-total)"
-            found.append(Reason(Code.LIMIT_REACHED, message))
-        totals, price = self._cluster.totals, pool.price if self.sizes[name] >= pool.prepaid else 0.0
-        return found + totals.above_maximum(totals.of_machine(name, price), self.left[1:])
+        found += [reason for left, reason in self._node_limits if left <= 0]
+        totals = self._cluster.totals
+        return found + totals.above_maximum(totals.of_machine(name, self.sizes[name]), self.left[1:])
 
     def new_node(self, pool: str) -> SimNode:
         names = self._names.setdefault(pool, self._cluster.unused_names(f"{pool}-new", self.nodes))
@@ -118,7 +131,7 @@ def with_minimums(cluster: ClusterState, nodes: SimNodes) -> SimNodes:
     """Adds the machines that the pools lack of their minimums, as far as the cluster's limits allow."""
     for name, pool in cluster.pools.items():
         if pool.size < pool.min_size:
-            pool_limits = PoolLimits(cluster, nodes)
-            count = min(pool_limits.headroom[name], pool.min_size - pool.size)
-            nodes = nodes | {node.name: node for node in map(pool_limits.new_node, [name] * count)}
+            pool_limits = PoolLimits(cluster, nodes, for_minimums=True)
+            lacking = min(pool_limits.headroom[name], pool.min_size - pool.size)
+            nodes = nodes | {node.name: node for node in map(pool_limits.new_node, [name] * lacking)}
     return nodes

@@ -4,10 +4,11 @@ As in cluster-autoscaler, a node counts with its capacity, whether or not it bel
 """
 
 import math
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from autoscaler.model.kinds import GPU
 from autoscaler.model.nodes import Node
@@ -17,11 +18,11 @@ from autoscaler.model.quantities import Resources, larger
 from autoscaler.model.reasons import Code, Notice, Reason
 from autoscaler.model.snapshot import Snapshot
 from autoscaler.planning.packing.problem import Allowance, Floats
-from autoscaler.planning.state.commitments import added_machines, hourly_price
+from autoscaler.planning.state.commitments import added_price, hourly_price
 
 
 class Limit(NamedTuple):
-    flag: str
+    source: str
     unit: str
     least: float
     most: float
@@ -32,6 +33,8 @@ class Limit(NamedTuple):
     """How much of the resource makes one unit."""
     gpu_type: str = GPU
     """The resource's own name stands for any type."""
+    by_operator_terms: bool = False
+    """For the price: whether it is counted without what the cluster's owner has written about the pools."""
 
     def amount(self, capacity: Resources, gpu_type: str) -> float:
         if self.gpu_type not in (GPU, gpu_type):
@@ -39,25 +42,33 @@ class Limit(NamedTuple):
         return capacity.get(self.resource, 0) / self.scale
 
 
-def _limits(options: Options) -> Iterator[Limit]:
+def _limits(options: Options, *, terms_differ: bool) -> Iterator[Limit]:
     if options.cores_total:
-        yield Limit("--cores-total", "cores", *options.cores_total, "cpu", 1000)
+        yield Limit(options.source("cores-total"), "cores", *options.cores_total, "cpu", 1000)
     if options.memory_total:
-        yield Limit("--memory-total", "GiB of memory", *options.memory_total, "memory", 2**30)
+        yield Limit(options.source("memory-total"), "GiB of memory", *options.memory_total, "memory", 2**30)
     for name, (least, most) in sorted(options.gpu_total.items()):
-        yield Limit("--gpu-total", f"GPUs of type {name}", least, most, GPU, gpu_type=name)
+        yield Limit(options.source("gpu-total"), f"GPUs of type {name}", least, most, GPU, gpu_type=name)
     if options.max_price_total:
-        yield Limit("--max-price-total", "an hour", 0, options.max_price_total)
+        yield Limit(options.source("max-price-total"), "an hour", 0, options.max_price_total)
+    if terms_differ and options.operators_price_cap.most:
+        source = "--max-price-total, counted without the node templates and the ConfigMap"
+        yield Limit(source, "an hour", 0, options.operators_price_cap.most, by_operator_terms=True)
+
+
+def _by_operator_terms(pool: Pool) -> Pool:
+    terms = pool.operator_terms
+    return replace(pool, price=terms.price, prepaid=terms.prepaid) if terms else pool
 
 
 class ClusterTotals:
     """Each array has one entry for each of `limits`, and is empty if none is set."""
 
     def __init__(self, snapshot: Snapshot, pools: Collection[Pool], options: Options) -> None:
-        self.limits = list(_limits(options))
-        self._conventions = snapshot.conventions
         self._pools = {pool.name: pool for pool in pools}
-        self._is_price: Floats = np.array([not limit.resource for limit in self.limits], float)
+        self._operators_pools = {pool.name: _by_operator_terms(pool) for pool in pools}
+        self.limits = list(_limits(options, terms_differ=self._operators_pools != self._pools))
+        self._conventions, self._size_hold = snapshot.conventions, options.size_hold
         self._of_node: dict[str, Floats] = {}
         self._of_machine: dict[str, Floats] = {}
         self._staying = ordered = np.zeros(len(self.limits))
@@ -67,12 +78,16 @@ class ClusterTotals:
         """Below each maximum, with the machines that are still to come and the nodes that are not yet gone."""
 
     def _count(self, nodes: Mapping[str, Node]) -> Floats:
-        total: Floats = self._is_price * hourly_price(self._pools.values(), {})
+        terms = [pool.operator_terms for pool in self._pools.values() if pool.operator_terms]
+        unusable = max((each.price_of_unusable_pools for each in terms), default=0.0)
+        total = self._priced(lambda pools: hourly_price(pools.values(), {}) + unusable)
         leaving = set()
         for pool in self._pools.values():
             machines = [machine for machine in pool.machines if machine.node in nodes]
             # The pool's nodes may show what it does not declare, and a new node may not report its GPUs yet.
             capacity, labels = pool.capacity, pool.labels
+            if pool.operator_terms:
+                capacity = larger(capacity, pool.operator_terms.capacity)
             for node in (nodes[machine.node] for machine in machines if not machine.outdated):
                 capacity, labels = larger(capacity, node.capacity), node.labels | labels
             self._of_machine[pool.name] = self._amounts(capacity, labels)
@@ -88,13 +103,21 @@ class ClusterTotals:
         self._staying = self.of_nodes(name for name in nodes if name not in leaving)
         return total + self.of_nodes(nodes)
 
+    def _priced(self, price: Callable[[Mapping[str, Pool]], float]) -> Floats:
+        """The price for each limit on it, worked out from the pools as that limit sees them. 0 for the others."""
+        amounts = np.zeros(len(self.limits))
+        for index, limit in enumerate(self.limits):
+            if not limit.resource:
+                amounts[index] = price(self._operators_pools if limit.by_operator_terms else self._pools)
+        return amounts
+
     def unmatched_gpu_types(self) -> Iterator[Notice]:
         """A misspelt type, or pools that lack the label, would leave GPUs without a limit in silence."""
         has_gpus = any(pool.capacity.get(GPU) for pool in self._pools.values())
         for index, limit in enumerate(self.limits):
             if has_gpus and limit.gpu_type != GPU and not any(each[index] for each in self._of_machine.values()):
                 message = f"no pool has {limit.unit}; the type {GPU} stands for all GPUs"
-                yield Notice(limit.flag, message)
+                yield Notice(limit.source, message)
 
     def _amounts(self, capacity: Resources, labels: Mapping[str, str]) -> Floats:
         gpu_type = self._conventions.gpu_type(labels)
@@ -103,14 +126,15 @@ class ClusterTotals:
     def of_nodes(self, names: Iterable[str]) -> Floats:
         return sum((self._of_node[name] for name in names if name in self._of_node), np.zeros(len(self.limits)))
 
-    def of_machine(self, pool: str, price: float) -> Floats:
-        """What one more machine of the pool takes, if it costs that much."""
-        return self._of_machine.get(pool, 0.0) + self._is_price * price
+    def of_machine(self, pool: str, size: int) -> Floats:
+        """What one more machine takes, in a pool of that size."""
+        price = self._priced(lambda pools: pools[pool].price if size >= pools[pool].prepaid else 0.0)
+        return self._of_machine.get(pool, 0.0) + price
 
     def of_purchases(self, counts: Mapping[str, int]) -> Floats:
-        total = np.zeros(len(self.limits))
-        for name, billed in added_machines(self._pools, counts).items():
-            total += counts[name] * self.of_machine(name, 0) + self._is_price * billed * self._pools[name].price
+        total = self._priced(lambda pools: added_price(pools, counts))
+        for name, count in counts.items():
+            total += count * self._of_machine.get(name, 0.0)
         return total
 
     def above_maximum(self, added: Floats, left: Floats) -> list[Reason]:
@@ -124,6 +148,8 @@ class ClusterTotals:
 
     def below_minimum(self, removed: Floats, earlier: Floats) -> Reason | None:
         """Why that much cannot go on top of the `earlier` removals. Machines that have yet to come do not count."""
+        if self._size_hold and self._size_hold.keeps_nodes:
+            return Reason(Code.LIMIT_REACHED, f"the cluster keeps its nodes, since {self._size_hold.cause}")
         for limit, amount, rest in zip(self.limits, removed, self._staying - earlier - removed, strict=True):
             if limit.least and amount > 0 and rest < limit.least and not math.isclose(rest, limit.least):
                 message = f"the cluster would fall below its minimum of {_words(limit.least, limit)}"
@@ -132,4 +158,4 @@ class ClusterTotals:
 
 
 def _words(amount: float, limit: Limit) -> str:
-    return f"{amount:.12g} {limit.unit} ({limit.flag})"
+    return f"{amount:.12g} {limit.unit} ({limit.source})"
