@@ -54,6 +54,8 @@ async def _examine(clusters: Clusters, options: Options, recommend_only: bool) -
 
             remedy = "Put that right and run doctor again: the other checks need to read the cluster."
             snapshot, options = configured(await read_snapshot(target, control, namespace, provider.api), options)
+            for caution in options.cautions:
+                yield Finding("warning", caution)
             for notice in snapshot.notices:
                 yield Finding("warning", f"{notice.object}: {notice.message}")
             for cause in outages(snapshot).values():

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from autoscaler.cli.flags import Clusters, Files, with_given
+from autoscaler.cli.flags import Clusters, Files, typed_fields, with_given
 from autoscaler.model.errors import InputError
 from autoscaler.model.options import Options
 from autoscaler.model.reasons import Notice
@@ -58,7 +58,7 @@ def explain(
         if settings:
             options = with_given(stack.enter_context(imported(settings, address))[0], options, context)
         else:
-            snapshot, options = configured(snapshot, options)
+            snapshot, options = configured(snapshot, options, typed_fields(context))
         if settings and settings.calls_extenders and not options.call_extenders:
             message = "this daemon calls extenders; pass its --scheduler-config and --call-extenders to do so too"
             snapshot.notices += (Notice(address, message),)

@@ -102,17 +102,24 @@ def build_options(
     )
 
 
-def with_given(others: Options, ours: Options, context: typer.Context) -> Options:
-    """Those of another process, with what our own command line sets laid over them."""
+def typed_fields(context: typer.Context) -> set[str]:
+    """The fields that the command line sets."""
     sources = {name: context.get_parameter_source(name) for name in context.params}
     flags = [name.replace("_", "-") for name, source in sources.items() if source and source.name != "DEFAULT"]
-    fields = {"nodes": "pool-limits"} | {flag: rule.field for flag, rule in RULES.items()}
-    names = (fields.get(flag, flag) for flag in flags)
-    given = {name: getattr(ours, name) for each in names if hasattr(ours, name := each.replace("-", "_"))}
+    fields = {"nodes": "pool_limits"} | {flag: rule.field for flag, rule in (RULES | TIMERS).items()}
+    return {fields.get(flag, flag.replace("-", "_")) for flag in flags}
+
+
+def with_given(others: Options, ours: Options, context: typer.Context) -> Options:
+    """Those of another process, with what our own command line sets laid over them."""
+    given = {name: getattr(ours, name) for name in typed_fields(context) if hasattr(ours, name)}
     merged: dict[str, Any] = {
         name: {**getattr(others, name), **value} for name, value in given.items() if isinstance(value, dict)
     }
-    return replace(others, **given | merged)
+    if given.keys() & {"prices", "max_price_total"}:
+        merged["flag_price_cap"] = None
+    sources = {key: source for key, source in others.sources.items() if key.replace("-", "_") not in given}
+    return replace(others, **given | merged, sources=sources)
 
 
 def build_timers(**timers: str | None) -> Values:

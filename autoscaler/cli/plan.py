@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from autoscaler.cli.flags import Clusters, Files
+from autoscaler.cli.flags import Clusters, Files, typed_fields
 from autoscaler.model.options import Options
 
 if TYPE_CHECKING:
@@ -25,13 +25,15 @@ def plan(
     output: Annotated[PlanFormat, typer.Option("--output", "-o", help="The form of the plan.")] = PlanFormat.TABLE,
     clusters: Clusters,
     options: Options,
+    context: typer.Context,
 ) -> None:
     """Show what would be bought, moved and removed."""
     import asyncio
 
     from autoscaler.cli.inputs import read_input
+    from autoscaler.settings.config_map import configured
 
-    text = asyncio.run(_render(read_input(files, clusters), options, output))
+    text = asyncio.run(_render(*configured(read_input(files, clusters), options, typed_fields(context)), output))
     sys.stdout.buffer.write(text + b"\n")
 
 
@@ -50,9 +52,7 @@ async def _render(cluster: "Snapshot", options: Options, output: PlanFormat) -> 
     from autoscaler.library.what_if import price_what_if
     from autoscaler.planning.planner import Planner
     from autoscaler.reporting.table import plan_text, what_if_text
-    from autoscaler.settings.config_map import configured
 
-    cluster, options = configured(cluster, options)
     pools, notices = pools_of(cluster, options)
     async with Planner(options) as planner:
         made = await planner.plan(cluster, pools, notices)

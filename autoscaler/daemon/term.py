@@ -2,6 +2,7 @@
 
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 
 from autoscaler.controllers.commands import Executor
 from autoscaler.controllers.destinations import Destinations
@@ -42,7 +43,7 @@ from autoscaler.providers.protocol import DaemonProvider
 from autoscaler.reporting.events import EventWriter
 from autoscaler.reporting.history.recorder import HistoryRecorder
 from autoscaler.reporting.history.store import HistoryStore
-from autoscaler.reporting.status import StatusWriter
+from autoscaler.reporting.status import StatusWriter, read_last_good
 from autoscaler.runtime.health import Brakes, Features
 from autoscaler.runtime.journal import Journal
 from autoscaler.runtime.plans import LatestPlans
@@ -90,6 +91,12 @@ class LeaderTerm:
         self.stack.callback(journal.subscribe(self.guard.notice))
         for reconfigure in (provider.reconfigure, self.planners.reconfigure):
             self.stack.callback(self.settings.subscribe(reconfigure))
+        config_map = "" if self.flags.recommend_only else self.flags.status_config_map
+        read_stored = partial(read_last_good, self.target, config_map) if config_map else None
+        self.stack.enter_context(self.settings.leading(self._pool_sizes, read_stored))
+
+    def _pool_sizes(self) -> dict[str, int]:
+        return {name: pool.size for name, pool in self.provider.inventory().pools.items()}
 
     def controllers(self) -> list[Controller]:
         return [*self._scale_up(), *self._hand_over(), *self._disruption(), *self._reservations(), *self._reporting()]

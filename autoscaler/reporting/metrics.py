@@ -158,6 +158,11 @@ class Gauges(Collector):
         yield _gauge(f"{_OURS}recommend_only", "1 if it is meant never to act.", self.recommend_only)
         yield _gauge(f"{_OURS}brake", "1 while it is on.", {b: b in self.brakes.on for b in BRAKES}, "brake")
         yield _gauge(f"{_OURS}disabled_features", "Features that lack a permission.", len(self.features.off))
+        options = self.options()
+        faults = Multiset(fault.key or "other" for fault in options.faults)
+        yield _gauge(f"{_OURS}bad_settings", "Settings that do not count as written.", {"other": 0, **faults}, "key")
+        stops = {"up": bool(options.no_purchases), "down": bool(options.no_removals)}
+        yield _gauge(f"{_OURS}stopped", "1 while a setting stops purchases, or removals.", stops, "direction")
 
         planners = self.planners.main, self.planners.spare
         restarts = Metric(f"{_OURS}scheduler_restarts", "Restarts of a scheduler that died or hung.", "counter")

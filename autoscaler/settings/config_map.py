@@ -1,166 +1,134 @@
-"""The optional ConfigMap through which a cluster's owner changes settings and prices. Its keys are flags' names."""
+"""The optional ConfigMap through which a cluster's owner changes settings and prices.
 
-import difflib
-import re
-from collections import defaultdict
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+A setting that limits us never fails open, and a stop always gets through. Good keys count, whatever else is wrong. A
+bad key keeps its last good value. If it protects pods, no node goes. If it is a cap and has no last good value, the
+cluster is held at its size. The daemon, `plan` and all others get their settings from `apply_config_map`.
+"""
+
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Any
 
-from autoscaler.inputs.prices import parse_prices
-from autoscaler.inputs.text import Broken
-from autoscaler.model import kinds
 from autoscaler.model.errors import InputError
-from autoscaler.model.kinds import get_path
-from autoscaler.model.options import Consolidate, Options
+from autoscaler.model.options import Options, SettingFault, SizeHold
 from autoscaler.model.reasons import Notice
-from autoscaler.model.snapshot import SETTINGS_CONFIG_MAP, Snapshot
+from autoscaler.model.snapshot import Snapshot
 from autoscaler.model.timing import Timing
-from autoscaler.settings.flags import RULES, SCALE_DOWN_TIMERS, Flag, count, number
+from autoscaler.settings.keys import CAPS, KEYS, PROTECTIVE, RANGES, SOURCE, read_value
+from autoscaler.settings.last_good import LastGood
+from autoscaler.settings.overlay import lay_over, source_of
+from autoscaler.settings.reading import KeysRead, read_keys
 
-SETTINGS_VERSION = 1
-SOURCE = f"ConfigMap {SETTINGS_CONFIG_MAP}"
-
-
-def _consolidate(text: str) -> Consolidate:
-    if text not in list(Consolidate):
-        raise InputError(f"{text!r} is not one of {', '.join(Consolidate)}")
-    return Consolidate(text)
+_STOPPED = "no node is removed"
+_HELD = "the cluster is held at its size"
 
 
-def _share(text: str) -> float:
-    if (share := number(text)) > 1:
-        raise InputError(f"{text!r} is not between 0 and 1")
-    return share
+@dataclass(frozen=True)
+class SettingsInForce:
+    options: Options
+    timing: Timing
+    last_good: LastGood | None = None
+    """To pass in the next time. None until the ConfigMap has been read once."""
+    is_complete: bool = True
+    """False if a key, or the whole ConfigMap, cannot be read."""
 
 
-def _parallelism(text: str) -> int:
-    if not (value := count(text)):
-        raise InputError("it must be above 0; `consolidate` turns removals off")
-    return value
+def apply_config_map(
+    snapshot: Snapshot, options: Options, timing: Timing, last_good: LastGood | None = None, typed: Collection[str] = ()
+) -> SettingsInForce:
+    """`options` and `timing` are the flags'. `typed` names the fields that were typed for one command, and so win."""
+    read = read_keys(snapshot)
+    kept = _kept(read, last_good)
+    texts = kept | read.good
+    values = {key: value for key, text in texts.items() if (value := read_value(key, text)) is not None}
+    options, timing = lay_over(options, timing, values, typed)
+
+    counting = [key for key in read.bad if KEYS[key].field not in typed]
+    stops = [source_of(key) for key in counting if key in PROTECTIVE]
+    unknown_caps = [key for key in counting if key in CAPS and key not in kept]
+    holds = list(map(source_of, unknown_caps))
+    faults = [
+        *(SettingFault(SOURCE, key, f"{text}; {_effect(key, kept, counting)}") for key, text in read.bad.items()),
+        *(SettingFault(SOURCE, "", f"{text}; it is ignored") for text in read.unknown),
+    ]
+    if read.unreadable:
+        is_stopped, is_held = _without_config_map(read, last_good)
+        stops += [SOURCE] * is_stopped
+        holds += [SOURCE] * is_held
+        effects = ["the last good values stay"] * bool(kept) + [_STOPPED] * is_stopped + [_HELD] * is_held
+        message = f"it cannot be read: {read.unreadable}; {', and '.join(effects) or 'only the flags count'}"
+        faults.append(SettingFault(SOURCE, "", message))
+
+    held_sizes = ((last_good and last_good.held_sizes) or {}) if holds else None
+    if holds:
+        keeps_nodes = not RANGES.isdisjoint(unknown_caps)
+        hold = SizeHold(
+            cause=f"{' and '.join(holds)} cannot be read", sizes=held_sizes or None, keeps_nodes=keeps_nodes
+        )
+        options = replace(options, size_hold=hold)
+    remembered = {key: f"the last good {source_of(key)}" for key in kept if options.source(key) == source_of(key)}
+    options = replace(
+        options,
+        sources={**options.sources, **remembered},
+        faults=(*faults, *options.faults),
+        unreadable_rule=" and ".join(stops) or options.unreadable_rule,
+    )
+    if last_good or not read.is_forbidden:
+        last_good = LastGood(values=dict(sorted(texts.items())), held_sizes=held_sizes)
+    return SettingsInForce(options, timing, last_good, is_complete=not (read.bad or read.unreadable))
 
 
-def _prices(text: str) -> dict[str, float]:
-    try:
-        return parse_prices(text.encode())
-    except Broken as error:
-        raise InputError(f"line {error.line}: {error}") from None
+def _kept(read: KeysRead, last_good: LastGood | None) -> dict[str, str]:
+    """The last good values that stand in for what cannot be read now. A key that was taken out has none."""
+    kept = {}
+    for key, text in last_good.values.items() if last_good else ():
+        if key in KEYS and key not in read.good and (key in read.bad or read.unreadable):
+            with suppress(InputError):  # The owner may have edited the stored text.
+                value = read_value(key, text)
+                if key not in CAPS or _sets_a_maximum(value):
+                    kept[key] = text
+    return kept
 
 
-def _version(text: str) -> None:
-    if not 1 <= count(text) <= SETTINGS_VERSION:
-        raise InputError(f"it has format version {text}; this release reads up to {SETTINGS_VERSION}")
+def _sets_a_maximum(cap: Any) -> bool:
+    """A cap that goes from "no limit" to a bad value was most likely meant to limit us."""
+    if isinstance(cap, Mapping):
+        return any(map(_sets_a_maximum, cap.values()))
+    return bool(cap[1] if isinstance(cap, tuple) else cap)
 
 
-KEYS = {
-    "version": Flag("format", "version", _version),
-    "prices": Flag("options", "prices", _prices),
-    "consolidate": Flag("options", "consolidate", _consolidate),
-    "max-nodes-total": Flag("options", "max_nodes_total", count),
-    "min-saving": Flag("options", "min_saving", _share),
-    **RULES,
-    **{
-        name: replace(flag, read=_parallelism) if name.endswith("parallelism") else flag
-        for name, flag in SCALE_DOWN_TIMERS.items()
-    },
-}
+def _without_config_map(read: KeysRead, last_good: LastGood | None) -> tuple[bool, bool]:
+    """Whether removals stop, and whether the size is held, while it cannot be read as a whole.
+
+    A role may do without the ConfigMap. That is only a fault in the role if the ConfigMap is known to have been in use.
+    """
+    was_held = last_good is not None and last_good.held_sizes is not None
+    if read.is_forbidden:
+        return was_held or bool(last_good and last_good.values), was_held
+    return True, was_held or last_good is None
 
 
-@dataclass
-class Overrides:
-    """What the ConfigMap sets, by the fields' names."""
-
-    groups: defaultdict[str, dict[str, Any]] = field(default_factory=lambda: defaultdict(dict))
-    faults: list[str] = field(default_factory=list)
-    """One for each key that cannot be read, and so sets nothing."""
-
-    def apply(self, options: Options, timing: Timing) -> tuple[Options, Timing, list[str]]:
-        """Lays them over what the flags gave. The notes are about the limits that they may not loosen."""
-        given, notes = dict(self.groups["options"]), []
-        if "prices" in given:
-            given["prices"] = _with_prices(options, given["prices"])
-        for name, tighten in _LIMITS.items():
-            if name in given and (limit := getattr(options, name)):
-                asked, given[name] = given[name], tighten(limit, given[name])
-                if given[name] != (limit | asked if isinstance(asked, dict) else asked):
-                    notes.append(f"data.{name.replace('_', '-')}: it cannot loosen the limit that the flag sets")
-        for name in given.keys() & {"startup_taints", "status_taints"}:
-            given[name] = (*getattr(options, name), *given[name])
-        timing = replace(timing, **self.groups["timing"])
-        if not (timing.max_scale_down_parallelism and timing.max_drain_parallelism) and given.pop("consolidate", None):
-            notes.append("data.consolidate: it has no effect while a flag sets a parallelism of 0")
-        return replace(options, **given), timing, notes
+def _effect(key: str, kept: Mapping[str, str], counting: Collection[str]) -> str:
+    if key not in counting:
+        return f"--{key} counts here"
+    if key in PROTECTIVE:
+        return f"{_STOPPED} until it is mended"
+    if key in kept:
+        return "its last good value stays"
+    return f"with no last good value, {_HELD if key in CAPS else 'the flag or the default counts'}"
 
 
-def _with_prices(options: Options, asked: Mapping[str, float]) -> dict[str, float]:
-    """Under a limit on the price, the flag's prices stay. The limit would mean nothing if they could be lowered."""
-    if options.max_price_total:
-        fixed = set(map(_instance_type, options.prices))
-        asked = {key: price for key, price in asked.items() if _instance_type(key) not in fixed}
-    return {**options.prices, **asked}
+def configured(snapshot: Snapshot, options: Options, typed: Collection[str] = ()) -> tuple[Snapshot, Options]:
+    """For a single plan: the options that a new daemon would have. The plan warns of their faults."""
+    applied = apply_config_map(snapshot, options, Timing(), typed=typed).options
+    return replace(snapshot, notices=(*snapshot.notices, *_overruled(options, applied))), applied
 
 
-def _instance_type(price_key: str) -> str:
-    return price_key.partition("/")[0]
-
-
-def _lower(limit: float, asked: float) -> float:
-    """Of two maximums, for which 0 is no limit."""
-    return min(limit or asked, asked or limit)
-
-
-def _narrower(limit: tuple[int, int], asked: tuple[int, int]) -> tuple[int, int]:
-    most = max(limit[0], int(_lower(limit[1], asked[1])))
-    return min(max(limit[0], asked[0]), most), most
-
-
-def _narrower_by_type(limits: Mapping[str, tuple[int, int]], asked: Mapping[str, tuple[int, int]]) -> object:
-    return {**limits, **{name: _narrower(limits.get(name, pair), pair) for name, pair in asked.items()}}
-
-
-_LIMITS: dict[str, Any] = {
-    "max_nodes_total": _lower,
-    "max_price_total": _lower,
-    "cores_total": _narrower,
-    "memory_total": _narrower,
-    "gpu_total": _narrower_by_type,
-}
-
-
-def read_overrides(snapshot: Snapshot) -> Overrides:
-    found = Overrides()
-    data = get_path(snapshot.of(kinds.SETTINGS_MAP).get(SETTINGS_CONFIG_MAP), "data", default={})
-    for key, text in sorted(data.items()):
-        try:
-            if key not in KEYS:
-                close = "".join(f"; did you mean {name}?" for name in difflib.get_close_matches(key, KEYS, 1, 0.8))
-                raise InputError(f"data.{key}: this is no setting that the ConfigMap can change{close}")
-            flag = KEYS[key]
-            for each in _values(key, text):
-                flag.read_into(found.groups[flag.group], f"data.{key}", each)
-        except InputError as error:
-            if key == "version":
-                return Overrides(faults=[str(error)])
-            found.faults.append(str(error))
-    return found
-
-
-def _values(key: str, text: str) -> list[str]:
-    """A flag that may be repeated takes a list. Prices are YAML, so their indentation must stay."""
-    if KEYS[key].repeats:
-        return re.findall(r"[^\s,]+", text)
-    return [text if key == "prices" else text.strip()]
-
-
-def configured(snapshot: Snapshot, options: Options) -> tuple[Snapshot, Options]:
-    """For a single plan: the options that a daemon would start with, and the snapshot with warnings about them."""
-    overrides = read_overrides(snapshot)
-    applied, _, notes = overrides.apply(options, Timing())
+def _overruled(options: Options, applied: Options) -> Iterator[Notice]:
     default = Options()
-    for name, flag in KEYS.items():
-        if flag.group == "options" and name != "prices" and not (flag.repeats or flag.field in _LIMITS):
+    for key, flag in KEYS.items():
+        if flag.group == "options" and not (key == "prices" or flag.repeats or key in CAPS):
             before, after = (getattr(each, flag.field) for each in (options, applied))
             if before not in (after, getattr(default, flag.field)):
-                notes.append(f"data.{name}: it counts over the flag")
-    notices = (Notice(SOURCE, text) for text in (*overrides.faults, *notes))
-    return replace(snapshot, notices=(*snapshot.notices, *notices)), applied
+                yield Notice(SOURCE, f"data.{key}: it counts over the flag")

@@ -12,7 +12,7 @@ import msgspec
 from autoscaler.model.disruption import with_days_first
 from autoscaler.model.errors import InputError
 from autoscaler.model.kinds import Obj
-from autoscaler.model.options import Options
+from autoscaler.model.options import Options, Paused
 from autoscaler.model.timing import Timing
 from autoscaler.providers.state import ProviderSettings
 from autoscaler.shadow.config import API_VERSION, SchedulerConfig
@@ -45,6 +45,11 @@ def export(options: Options, timing: Timing, provider: ProviderSettings) -> Expo
         scheduler={key: config.rest[key] for key in _SCHEDULER_KEYS if key in config.rest},
         calls_extenders=config.calls_extenders,
     )
+
+
+def without_stops(options: Options) -> Options:
+    """For a replay. A pause, or a key that could not be read, says nothing about the rest of a history."""
+    return replace(options, paused=Paused.FALSE, faults=(), unreadable_rule="", size_hold=None)
 
 
 @contextmanager

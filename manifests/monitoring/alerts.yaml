@@ -30,6 +30,15 @@ groups:
           runbook: >-
             The log and the report page give the cause. StaleCache is a lost API server, ClusterUnhealthy is many
             unready nodes, and OtherAutoscaler is a foreign lease holder.
+      - alert: ShadowscaleBadSettings
+        expr: max without (instance, pod) (shadowscale_bad_settings) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "A setting does not count as it is written: {{ $labels.key }}."
+          runbook: >-
+            Removals may be stopped, or the cluster held at its size. `shadowscale doctor` and the message in ConfigMap
+            kube-system/cluster-autoscaler-status give the cause. Mend ConfigMap kube-system/shadowscale or the price file.
       - alert: ShadowscaleStuck
         expr: time() - cluster_autoscaler_last_activity{activity="main"} > 600
         labels: {severity: critical}

@@ -20,9 +20,9 @@ from autoscaler.replay.report import REPLAY_VERSION, Replay
 from autoscaler.reporting.comparison import COMPARISON_VERSION, Comparison
 from autoscaler.reporting.decisions import LOG_VERSION, Decision
 from autoscaler.reporting.history.entries import HISTORY_VERSION, Entry
-from autoscaler.settings.config_map import SETTINGS_VERSION
 from autoscaler.settings.exported import EXPORT_VERSION
 from autoscaler.settings.flags import RULES
+from autoscaler.settings.keys import SETTINGS_VERSION
 
 ROOT = Path(__file__).parents[2]
 CONFIGURATION, FORMATS, OPERATIONS = (

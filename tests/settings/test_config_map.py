@@ -12,7 +12,8 @@ from autoscaler.model.options import Options
 from autoscaler.model.timing import Timing
 from autoscaler.runtime import journal
 from autoscaler.sandbox.builders import make
-from autoscaler.settings.config_map import KEYS, read_overrides
+from autoscaler.settings.config_map import apply_config_map
+from autoscaler.settings.keys import KEYS
 from benchmarks.paper import Paper, bought
 from tests.daemon.harness import QUICK, events, logged, node_names, pin, published, refused, resizes
 from tests.support import eventually, shadowscale
@@ -54,6 +55,11 @@ def test_it_counts_over_the_flags_and_is_kept_in_a_snapshot(tmp_path):
         ("max_nodes_total", 5, "9", 5, True),
         ("max_nodes_total", 5, "0", 5, True),
         ("max_nodes_total", 0, "9", 9, False),
+        ("consolidate", "off", "repack", "off", True),
+        ("consolidate", "off", "off", "off", False),
+        ("consolidate", "empty", "replace", "replace", False),
+        ("paused", "scale-up", "false", "scale-up", True),
+        ("paused", "scale-up", "scale-down", "true", True),
         ("max_price_total", 2.5, "3", 2.5, True),
         ("cores_total", (8, 32), "16:24", (16, 24), False),
         ("cores_total", (8, 32), "0:64", (8, 32), True),
@@ -67,8 +73,8 @@ def test_it_counts_over_the_flags_and_is_kept_in_a_snapshot(tmp_path):
     ],
 )
 def test_it_tightens_the_limit_of_a_flag_and_never_loosens_it(name, flag, text, applies, is_noted):
-    options, _, notes = read_overrides(paper_with(**{name: text}).snapshot()).apply(Options(**{name: flag}), Timing())
-    assert (getattr(options, name), bool(notes)) == (applies, is_noted)
+    options = apply_config_map(paper_with(**{name: text}).snapshot(), Options(**{name: flag}), Timing()).options
+    assert (getattr(options, name), bool(options.faults)) == (applies, is_noted)
 
 
 @pytest.mark.parametrize("price", ["0.01", "{on-demand: 0.01}", "{a: 0.01}"])
@@ -82,12 +88,12 @@ def test_its_prices_do_not_get_round_the_limit_on_the_price(price):
     ("data", "words", "machines"),
     [
         ({"consolidate": "of"}, "data.consolidate: 'of' is not one of off, empty", 1),
-        ({"core_total": "0:8"}, "did you mean cores-total?", 1),
+        ({"core_total": "0:8"}, "did you mean cores-total?", 0),
         ({"scheduler_config": "/etc/passwd"}, "data.scheduler-config: this is no setting that", 1),
         ({"prices": "a: 1\nb: cheap"}, "data.prices: line 2: b: 'cheap' is not a price", 1),
         ({"max_drain_parallelism": "0"}, "must be above 0", 1),
         ({"eviction_cost": "nan"}, "data.eviction-cost: 'nan' is not a number", 1),
-        ({"version": "2"}, "this release reads up to 1", 2),
+        ({"version": "2"}, "this release reads up to 1", 1),
     ],
 )
 def test_a_bad_key_is_named_and_the_others_count(data, words, machines):
@@ -124,7 +130,7 @@ async def test_the_last_good_settings_outlast_a_bad_edit_and_a_leader_and_end_wi
         await eventually(lambda: first.is_leader)
         async with replica(sandbox) as second:
             await asyncio.sleep(MINUTE)
-            await sandbox.apply(settings(max_nodes_total="2", consolidate="of"))
+            await sandbox.apply(settings(max_nodes_total="two"))
             await asyncio.sleep(MINUTE)
             await first.kill()
             await asyncio.sleep(10 * MINUTE)
