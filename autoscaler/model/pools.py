@@ -5,6 +5,7 @@ from enum import StrEnum
 
 import msgspec
 
+from autoscaler.model.devices import DeviceGroup, NodeMemory
 from autoscaler.model.kinds import Obj
 from autoscaler.model.quantities import Resources
 from autoscaler.model.reasons import Reason
@@ -76,6 +77,12 @@ class Pool(msgspec.Struct, frozen=True, kw_only=True):
     taints: tuple[Obj, ...] = ()
     startup_taints: tuple[str, ...] = ()
     volume_limits: dict[str, int] = {}
+    devices: tuple[DeviceGroup, ...] = ()
+    """What its nodes publish in ResourceSlices."""
+    machine_class: str = ""
+    """The name of what its machines are made from. When that changes, so may their devices."""
+    memory: NodeMemory | None = None
+    """What its last nodes had, as the daemon has stored it."""
     loads: tuple[Load, ...] = ()
     """What the latest machines were bought for, so that a new process finds the same packing and buys no more."""
     no_growth: Reason | None = None

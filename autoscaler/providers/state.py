@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import msgspec
 from msgspec.structs import replace
 
+from autoscaler.model.devices import NodeMemory
 from autoscaler.model.errors import InputError
 from autoscaler.model.pools import Load
 
@@ -95,6 +96,7 @@ class PoolState(_Stored, frozen=True, kw_only=True):
     deleting: tuple[str, ...] = ()
     """Machines that the size was lowered for, without naming them to the provider."""
     deleting_since: float = 0.0
+    memory: NodeMemory | None = None
     epoch: int = 0
     """Raised only to change the object, so that a write decided on its earlier version fails."""
 

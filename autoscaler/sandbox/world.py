@@ -66,6 +66,8 @@ class Vm:
     """How much longer than usual its startup taint stands."""
     registered: float | None = None
     started: bool = False
+    has_published: bool = False
+    """Its ResourceSlices."""
     updating_since: float | None = None
 
 

@@ -6,6 +6,7 @@ sends a probe pod that needs them all:
     nodes       the marker node gets a new epoch label, which the probe selects
     pods        the previous probe leaves, which frees the marker node's only pod slot
     storage     the probe mounts a new claim and volume, of a driver that the previous CSINode allowed no volume
+    devices     the probe has a new ResourceClaim, for the one device of a new ResourceSlice
 """
 
 import re
@@ -18,6 +19,7 @@ from autoscaler.shadow.view import ShadowView
 MARKER = "shadowscale-marker"
 _EPOCH = PREFIX + "epoch"
 _STORAGE = {kinds.CSI_NODE, kinds.CLAIM, kinds.VOLUME}
+_DEVICES = {kinds.RESOURCE_CLAIM, kinds.RESOURCE_SLICE}
 
 
 class Markers:
@@ -26,6 +28,9 @@ class Markers:
         self._epoch = 0
         self._storage_epoch = 0
         self._mark_storage()
+        self._device_name = ""
+        selector = {"cel": {"expression": f'device.driver == "{MARKER}"'}}
+        view.put(kinds.DEVICE_CLASS, {"metadata": {"name": MARKER}, "spec": {"selectors": [selector]}})
 
     def advance(self) -> Obj:
         """Append the markers to the streams, and return the probe."""
@@ -39,13 +44,28 @@ class Markers:
             "status": {"allocatable": {"pods": "1"}},
         }
         self._view.put(kinds.NODE, node)
-        spec = {
+        spec: Obj = {
             "schedulerName": PROBE_PROFILE,
             "nodeSelector": labels,
             "tolerations": [{"operator": "Exists"}],
             "volumes": [{"name": "marker", "persistentVolumeClaim": {"claimName": f"{MARKER}-{self._storage_epoch}"}}],
         }
+        if self._view.changed & _DEVICES:
+            spec["resourceClaims"] = [{"name": "marker", "resourceClaimName": self._mark_devices()}]
         return {"metadata": {"name": "probe", "namespace": MARKER}, "spec": spec}
+
+    def _mark_devices(self) -> str:
+        """Returns the claim's name. The last probe's device stays allocated, so only the new one can serve it."""
+        self._view.delete(kinds.RESOURCE_CLAIM, f"{MARKER}/{self._device_name}")
+        self._view.delete(kinds.RESOURCE_SLICE, self._device_name)
+        name = self._device_name = f"{MARKER}-{self._epoch}"
+        pool = {"name": name, "generation": 1, "resourceSliceCount": 1}
+        spec = {"driver": MARKER, "nodeName": MARKER, "pool": pool, "devices": [{"name": "marker"}]}
+        self._view.put(kinds.RESOURCE_SLICE, {"metadata": {"name": name}, "spec": spec})
+        request = {"name": "marker", "exactly": {"deviceClassName": MARKER, "allocationMode": "ExactCount", "count": 1}}
+        meta = {"name": name, "uid": name, "namespace": MARKER}
+        self._view.put(kinds.RESOURCE_CLAIM, {"metadata": meta, "spec": {"devices": {"requests": [request]}}})
+        return name
 
     def _mark_storage(self) -> None:
         self._storage_epoch += 1

@@ -29,11 +29,9 @@ PATIENCE = 20.0
 # Each binding in flight holds a connection, and each queued pod memory.
 _WINDOW = 200
 _UNFIT_FOR_A_URL = re.compile(r"[^a-z0-9.-]")
+_ALLOCATOR_ERROR = 'running "DynamicResources" filter plugin'
 # No probe can show that these have arrived, so a change to them takes a new scheduler.
-_NEED_RESTART = {
-    *(kinds.STORAGE_CLASS, kinds.CSI_DRIVER, kinds.STORAGE_CAPACITY),
-    *(kinds.RESOURCE_CLAIM, kinds.RESOURCE_SLICE, kinds.DEVICE_CLASS),
-}
+_NEED_RESTART = {kinds.STORAGE_CLASS, kinds.CSI_DRIVER, kinds.STORAGE_CAPACITY, kinds.DEVICE_CLASS}
 
 
 class Interrupted(Exception):
@@ -59,6 +57,7 @@ class Scheduler:
         self._runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
         self._api = ShadowApi(self.view, self)
         self._process: SchedulerProcess | None = None
+        self._starts = 0
         self._markers = Markers(self.view)
         self._serial = itertools.count(1)
         self._probe = ""
@@ -72,8 +71,12 @@ class Scheduler:
 
     @property
     def will_restart(self) -> bool:
-        """Whether the next question goes to a new process, which knows nothing of the devices allocated so far."""
         return not self._process or bool(self.view.changed & _NEED_RESTART)
+
+    @property
+    def process_number(self) -> int:
+        """Of the process that the next question goes to. A new one knows nothing of the devices allocated so far."""
+        return self._starts + self.will_restart
 
     def add_pod(self, pod: Obj, node: str) -> str:
         """Show a pod as running on a node, without asking. Returns its key in the view."""
@@ -146,10 +149,14 @@ class Scheduler:
             self._api = ShadowApi(self.view, self)
             await self._api.start()
             self._process = SchedulerProcess(self.binary, self.config, self._options, self._api)
+            self._starts += 1
         deadline = time.monotonic() + self._patience()
         while not (verdict := (await self._submit([probe]))[0]).node:
             if time.monotonic() > deadline:
                 raise SchedulerError(f"kube-scheduler does not catch up with its view: {verdict.message}")
+            if verdict.message.startswith(_ALLOCATOR_ERROR):
+                # A malformed slice in a file fails every pod that has a claim. The others can still be judged.
+                probe["spec"].pop("resourceClaims", None)
             await asyncio.sleep(0.001)
         self._probe = verdict.key
 

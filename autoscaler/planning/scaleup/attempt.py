@@ -12,6 +12,7 @@ from functools import cached_property
 from typing import Self
 
 from autoscaler.model.reasons import Code, Reason
+from autoscaler.planning.packing.problem import PLENTY
 from autoscaler.planning.scaleup.caps import find_caps
 from autoscaler.planning.scaleup.domain_shares import find_shares
 from autoscaler.planning.scaleup.earlier_choices import EarlierChoices
@@ -50,6 +51,7 @@ class ScaleUpProblem:
         self.cluster = self.simulator.cluster
         self.class_of = {pod.key: pod_class for pod_class in self.classes for pod in pod_class.pods}
         self.templates = {template.node.name: template.node for template in self.cluster.templates.values()}
+        self._claims_held: dict[bytes, dict[str, int]] = {}
 
     @cached_property
     def _feasible(self) -> dict[bytes, frozenset[str]]:
@@ -62,6 +64,27 @@ class ScaleUpProblem:
         """Whether such pods may use the node at all. A node that this plan adds is judged by its pool's template."""
         name = node.name if node.name in self.nodes else self.cluster.templates[node.pool].node.name
         return name in self._feasible[pod_class.node_filter_key]
+
+    def devices_for(self, pod_class: PodClass, node: SimNode) -> int:
+        """For how many such pods a new node has devices, where we cannot count them and so ask the scheduler."""
+        if not (node.is_virtual and "resourceClaims" in pod_class.template.spec):
+            return PLENTY
+        if (key := pod_class.node_filter_key) not in self._claims_held:
+            self._claims_held[key] = self._count_claims(pod_class)
+        return self._claims_held[key].get(self.cluster.templates[node.pool].node.name, PLENTY)
+
+    def _count_claims(self, pod_class: PodClass) -> dict[str, int]:
+        claims, pod = self.cluster.device_claims, pod_class.pods[0]
+        pods = sum(len(other.pods) for other in self.classes if other.node_filter_key == pod_class.node_filter_key)
+        most = {
+            name: min(pods, node.room.get("pods", 0))
+            for name, node in self.templates.items()
+            if pods > 1 and self.allows(pod_class, node) and not claims.is_countable(pod, node)
+        }
+        if pod_class.shared_claims or not most:
+            return {}
+        counts = self.simulator.count_claims(self.nodes | self.templates, pod, most)
+        return {name: counts[name] for name in most}
 
 
 @dataclass(frozen=True)
@@ -131,6 +154,9 @@ class Attempt:
         was_refused = self._refused and node.name in self._refused.get(pod_class.constraint_key, ())
         return not was_refused and self._problem.allows(pod_class, node)
 
+    def _most(self, pod_class: PodClass, node: SimNode) -> int:
+        return self._problem.devices_for(pod_class, node) if self._allows(pod_class, node) else 0
+
     def _accept(self, nodes: SimNodes) -> None:
         """Keep the result of a simulation, less the new nodes that it left empty."""
         self.nodes = {name: node for name, node in nodes.items() if node.planned_pods or name in self._problem.nodes}
@@ -198,7 +224,7 @@ class Attempt:
 
     def _propose(self, pending: PendingByClass) -> list[Assignment]:
         problem, pool_limits = self._problem, self.pool_limits()
-        targets = Targets(problem.cluster, self.nodes.values(), pool_limits, [c.size for c in pending])
+        targets = Targets(problem.cluster, self.nodes.values(), pool_limits, [c.whole_size for c in pending])
         if not targets.nodes:
             return []
         if not self.settings.ranks_pools:
@@ -226,7 +252,7 @@ class Attempt:
         That would hold the other zones back. So only as many pods as it has taken are shared among the zones again.
         """
         for _ in range(_RESHARES):
-            caps = find_caps(pending, targets, topology, self._allows, strict_hosts=self.settings.strict_hosts)
+            caps = find_caps(pending, targets, topology, self._most, strict_hosts=self.settings.strict_hosts)
             group_classes = group_pods(pending, caps, targets, topology)
             shares = find_shares(group_classes, targets, topology)
             packed = Proposal(group_classes, shares, targets).solve(self.pool_limits().sizes, self._problem.deadline)

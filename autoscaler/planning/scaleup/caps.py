@@ -22,7 +22,7 @@ def find_caps(
     pending: PendingByClass,
     targets: Targets,
     topology: TopologyIndex,
-    allows: Callable[[PodClass, SimNode], bool],
+    most: Callable[[PodClass, SimNode], int],
     *,
     strict_hosts: bool,
 ) -> Caps:
@@ -32,8 +32,8 @@ def find_caps(
     for pod_class, pods in pending.items():
         constraint_key = pod_class.constraint_key
         if constraint_key not in shared:
-            allowed = np.array([allows(pod_class, node) for node in targets.nodes], np.int64)
-            shared[constraint_key] = _keep_apart(pod_class, allowed * PLENTY, targets, topology)
+            allowed = np.array([most(pod_class, node) for node in targets.nodes], np.int64)
+            shared[constraint_key] = _keep_apart(pod_class, allowed, targets, topology)
         caps[pod_class] = shared[constraint_key]
         for spread in pod_class.constraints.spreads:
             cap = caps[pod_class] * ~targets.within(spread.term.key, [None])

@@ -1,12 +1,12 @@
 """Groups pods that are equal for scheduling, so that the cost of a plan follows classes and not pods."""
 
 import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from autoscaler.model.kinds import HOST, get_path
 from autoscaler.model.pods import Pod, PodTemplate
-from autoscaler.model.quantities import Resources
+from autoscaler.model.quantities import Resources, total
 from autoscaler.planning.state.cluster_state import ClusterState
 from autoscaler.planning.state.constraints import Constraints, Spread, Term, canonical, constraints_of, one_to_a_host
 from autoscaler.planning.state.node_features import feature_demands
@@ -21,7 +21,7 @@ class PodClass:
     """Equal for pods that may use the same nodes, apart from their size and from other pods."""
     pods: list[Pod]
     size: Resources
-    """Requests and attachments."""
+    """Requests, attachments, and the devices of claims that are each pod's own."""
     rank: float
     """Who goes first when there is not room for all. Reserved room comes after every real pod."""
     constraints: Constraints
@@ -31,10 +31,17 @@ class PodClass:
     """Whether nothing but a node's own pool and load decides if the pods fit there."""
     is_alone: bool
     """Whether no two of the pods can share a host."""
+    shared_claims: Mapping[str, Resources]
+    """The devices of each claim that they share with other pending pods, all of which must run where it is."""
 
     @property
     def template(self) -> PodTemplate:
         return self.pods[0].template
+
+    @property
+    def whole_size(self) -> Resources:
+        """Of a pod that is the first to use its shared claims."""
+        return total([self.size, *self.shared_claims.values()])
 
     @property
     def constraint_key(self) -> tuple[object, ...]:
@@ -88,17 +95,14 @@ def _class_of(cluster: ClusterState, pod: Pod, terms: Iterable[Term], hidden_rul
     pod_template, spec, constraints = pod.template, pod.template.spec, constraints_of(pod.template)
     node_constraints = canonical((spec.get("nodeSelector"), get_path(spec, "affinity", "nodeAffinity")))
     volumes, features = cluster.volumes.likeness(pod), feature_demands(spec)
-    devices = (
-        (pod_template.namespace, spec["resourceClaims"], pod_template.claim_statuses)
-        if "resourceClaims" in spec
-        else None
-    )
+    claims = cluster.device_claims if "resourceClaims" in spec else None
+    devices = claims.likeness(pod) if claims else None
     node_filter_key = node_constraints + canonical(
         (pod_template.scheduler, spec.get("tolerations"), sorted(constraints.ports), volumes, devices, features)
     )
     matched_terms = frozenset(term for term in terms if term.matches(pod_template, cluster.namespaces))
     rank = float("-inf") if is_placeholder(pod) else pod_template.priority
-    size = pod_template.requests | cluster.volumes.attachments(pod)
+    size = pod_template.requests | cluster.volumes.attachments(pod) | (claims.size(pod) if claims else {})
     key = (
         node_filter_key,
         canonical(size),
@@ -110,7 +114,8 @@ def _class_of(cluster: ClusterState, pod: Pod, terms: Iterable[Term], hidden_rul
     names_hosts = HOST.encode() in node_constraints or b"matchFields" in node_constraints
     is_plain = not (matched_terms or constraints.required or volumes or devices or names_hosts or hidden_rules)
     is_alone = bool(one_to_a_host(pod_template, cluster.namespaces))
-    return PodClass(key, node_filter_key, [], size, rank, constraints, matched_terms, is_plain, is_alone)
+    shared = claims.shared(pod) if claims else {}
+    return PodClass(key, node_filter_key, [], size, rank, constraints, matched_terms, is_plain, is_alone, shared)
 
 
 def depths(classes: Iterable[PodClass]) -> dict[PodClass, int]:

@@ -1,6 +1,7 @@
 """Pods that must share a host are packed as one pod group. Every other pod is a group by itself.
 
 A pod with a required affinity is called a follower here, and the pods that the affinity selects are its leaders.
+Pods that share a claim for a node's device must share a host too.
 """
 
 from collections import Counter, defaultdict
@@ -36,7 +37,8 @@ class GroupClass:
 
     @property
     def size(self) -> Resources:
-        return total(pod_class.size for pod_class in self.members.elements())
+        shared = {key: size for member in self.members for key, size in member.shared_claims.items()}
+        return total([*(pod_class.size for pod_class in self.members.elements()), *shared.values()])
 
     @property
     def matched_terms(self) -> set[Term | Port]:
@@ -64,9 +66,10 @@ def group_pods(pending: PendingByClass, caps: Caps, targets: Targets, topology: 
     followers = [pod_class for pod_class in pending if _host_terms(pod_class)]
     followed = {term for pod_class in followers for term in _host_terms(pod_class)}
     group_classes = []
-    pod_groups: list[_PodGroup] = []
+    sharing = {c: pods for c, pods in pending.items() if c.shared_claims and not _host_terms(c)}
+    pod_groups = _around_claims(sharing, caps, targets)
     for pod_class, pods in pending.items():
-        if not _host_terms(pod_class):
+        if not _host_terms(pod_class) and pod_class not in sharing:
             if pod_class.matched_terms & followed:
                 pod_groups += [[(pod_class, pod)] for pod in pods]
             else:
@@ -90,6 +93,25 @@ def group_pods(pending: PendingByClass, caps: Caps, targets: Targets, topology: 
     for pod_group in pod_groups:
         alike[tuple(member for member, _ in pod_group)].append([pod for _, pod in pod_group])
     return group_classes + [_group_class(Counter(members), pods, caps) for members, pods in alike.items()]
+
+
+def _around_claims(sharing: PendingByClass, caps: Caps, targets: Targets) -> list[_PodGroup]:
+    """One pod group for the pods that claims tie together. Those that no node could hold as well are left out."""
+    tied: dict[str, list[PodClass]] = {}
+    for pod_class in sharing:
+        classes = [*dict.fromkeys(other for key in pod_class.shared_claims for other in tied.get(key, ())), pod_class]
+        tied |= {key: classes for member in classes for key in member.shared_claims}
+    pod_groups = []
+    for together in dict.fromkeys(map(tuple, tied.values())):
+        pod_group: _PodGroup = []
+        for pod_class in together:
+            pods = sharing[pod_class][::-1]
+            if not pod_group:
+                pod_group.append((pod_class, pods.pop()))
+            while pods and _join(pod_group, pod_class, pods, caps, targets):
+                pass
+        pod_groups.append(pod_group)
+    return pod_groups
 
 
 def _join(pod_group: _PodGroup, follower: PodClass, pods: list[Pod], caps: Caps, targets: Targets) -> bool:

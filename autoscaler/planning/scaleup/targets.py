@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from autoscaler.model.quantities import Resources
 from autoscaler.planning.packing.problem import PLENTY, Allowance, Bools, Floats, Ints, how_many_fit
 from autoscaler.planning.state.cluster_state import ClusterState
+from autoscaler.planning.state.device_claims import DEVICES
 from autoscaler.planning.state.pool_limits import PoolLimits
 from autoscaler.planning.state.sim_nodes import NodePhase, SimNode, fits
 from autoscaler.planning.state.volumes import ATTACHMENTS
@@ -42,6 +43,8 @@ class Targets:
         """The cluster's limits."""
         unlimited = {name: PLENTY for name in self.resources if name.startswith(ATTACHMENTS)}
         rooms = [s.room | unlimited | cluster.volumes.attachments_left(s) if unlimited else s.room for s in self.nodes]
+        if devices := [name for name in self.resources if name.startswith(DEVICES)]:
+            rooms = [room | cluster.device_claims.left(s, devices) for room, s in zip(rooms, self.nodes, strict=True)]
         self.rooms = self.vectors(rooms)
         self._domains: dict[str, NDArray[np.object_]] = {}
 

@@ -9,6 +9,7 @@ from autoscaler.model.pods import Pod
 from autoscaler.model.reasons import Code, Reason
 from autoscaler.model.selectors import required_node_terms
 from autoscaler.model.times import format_duration
+from autoscaler.planning.simulation.simulator import NO_CLAIMS
 from autoscaler.planning.state.cluster_state import ClusterState
 from autoscaler.planning.state.sim_nodes import NodePhase, SimNode, SimNodes, is_placeholder
 
@@ -69,7 +70,7 @@ def _why_not_demand(pod: Pod, cluster: ClusterState, schedulers: Collection[str]
     if template.is_daemon and not _own_node(pod, cluster.nodes):
         return Reason(Code.DAEMON_POD, "a daemon's pod belongs to one node, so a new machine would not help it")
     if template.spec.get("resourceClaims") and not knows_devices:
-        return Reason(Code.UNSCHEDULABLE, "pods with dynamic resource claims can be planned from Kubernetes 1.34 on")
+        return Reason(Code.UNSCHEDULABLE, NO_CLAIMS)
     delay = max(options.new_pod_delay, template.annotated_duration(CA_PREFIX + "pod-scale-up-delay"))
     if delay and cluster.snapshot.taken_at < pod.created + delay and not is_placeholder(pod):
         return Reason(Code.SCALE_UP_DELAYED, f"it buys no machine until it is {format_duration(delay)} old")

@@ -11,7 +11,7 @@ from autoscaler.planning.state.sim_nodes import SimNode, SimNodes, fits
 
 _FOR_CLAIMS = (
     *(kinds.CLAIM, kinds.VOLUME, kinds.STORAGE_CLASS, kinds.CSI_DRIVER, kinds.STORAGE_CAPACITY, kinds.ATTACHMENT),
-    *(kinds.RESOURCE_CLAIM, kinds.RESOURCE_SLICE, kinds.DEVICE_CLASS),
+    *(kinds.RESOURCE_CLAIM, kinds.RESOURCE_CLAIM_TEMPLATE, kinds.RESOURCE_SLICE, kinds.DEVICE_CLASS),
 )
 
 

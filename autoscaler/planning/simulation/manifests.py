@@ -42,7 +42,7 @@ def aggregate_pod(pods: Sequence[Pod]) -> Obj:
 
 
 def pod_manifest(pod: Pod) -> Obj:
-    """Pods get new names in the view, so claims that are found by the pod's name or uid are named outright."""
+    """Pods get new names in the view, so volume claims that are found by the pod's name are named outright."""
     template = pod.template
     spec: Obj = template.spec | {"schedulerName": template.scheduler}
     if "volumes" in spec:
@@ -52,9 +52,6 @@ def pod_manifest(pod: Pod) -> Obj:
             else v
             for v in spec["volumes"]
         ]
-    if "resourceClaims" in spec:
-        made = {status.get("name"): status for status in template.claim_statuses if status.get("resourceClaimName")}
-        spec["resourceClaims"] = [made.get(claim.get("name"), claim) for claim in spec["resourceClaims"]]
     meta: Obj = {"name": pod.name, "namespace": template.namespace, "labels": template.labels}
     if template.owner:
         meta["ownerReferences"] = [template.owner.to_reference()]
@@ -63,18 +60,19 @@ def pod_manifest(pod: Pod) -> Obj:
     return {"metadata": meta, "spec": spec}
 
 
+def only_on(node: str) -> Obj:
+    return {"nodeSelectorTerms": [{"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}]}
+
+
 def device_holder(pod: Pod, node: SimNode) -> Obj:
-    """A pod that asks for nothing but the other's devices, on its node."""
-    shown = pod_manifest(pod)
+    """A pod that asks for nothing but the other's devices, on its node. Its claims are yet to be added."""
     served = node.counted_resources
     requests = format_resources({name: count for name, count in pod.template.requests.items() if name in served})
-    term = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node.name]}]}
     spec = {
         "schedulerName": PROBE_PROFILE,
-        "affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}},
+        "affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": only_on(node.name)}},
         "tolerations": [{"operator": "Exists"}],
         "containers": [{"name": "main", "resources": {"requests": requests}}],
-        "resourceClaims": shown["spec"].get("resourceClaims"),
     }
     return {"metadata": {"name": pod.name, "namespace": pod.template.namespace}, "spec": spec}
 

@@ -5,16 +5,16 @@ and sends only the difference.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from autoscaler.model import kinds
 from autoscaler.model.kinds import Kind, Obj, get_path, key_of
 from autoscaler.model.pods import Pod, PodTemplate
 from autoscaler.model.selectors import selects
+from autoscaler.planning.simulation.allocations import Allocations, Trial
 from autoscaler.planning.simulation.manifests import (
     aggregate_pod,
-    device_holder,
     node_manifest,
     pod_manifest,
     without_size_and_neighbours,
@@ -30,7 +30,7 @@ from autoscaler.shadow.scheduler import Scheduler, Verdict
 _MIRRORED = (kinds.VOLUME, kinds.STORAGE_CLASS, kinds.CSI_DRIVER, kinds.ATTACHMENT)
 _FOR_SCORING = (kinds.SERVICE, kinds.REPLICATION_CONTROLLER, kinds.REPLICA_SET, kinds.STATEFUL_SET)
 _FIRST_WITH_DEVICES = 34
-_FOR_DEVICES = (kinds.RESOURCE_CLAIM, kinds.DEVICE_CLASS)
+NO_CLAIMS = "pods with dynamic resource claims can be planned from Kubernetes 1.34 on"
 
 
 @dataclass
@@ -40,6 +40,7 @@ class _Shown:
     node: SimNode | None = None
     manifest: Obj = field(default_factory=dict)
     node_objects: Sequence[tuple[Kind, Obj]] = ()
+    """Its CSINode. `Allocations` shows its devices."""
     pod_keys: dict[Pod, str] = field(default_factory=dict)
     """The pods that it sees one by one, with their keys in its view."""
     aggregated: Sequence[Pod] = ()
@@ -55,9 +56,7 @@ class Simulator:
         self._shown: dict[str, _Shown] = {}
         self._with_devices = False
         self._with_volumes = False
-        self._allocated: set[tuple[Pod, str]] = set()
-        """The planned pods, with their nodes, whose devices the scheduler counts as taken."""
-        self._holders: list[str] = []
+        self._allocations: Allocations | None = None
         self.cluster = cluster
         self._relevant = RelevantPods(cluster, (), scoring=False)
         self._is_current = False
@@ -81,17 +80,13 @@ class Simulator:
         """Schedule each pod in turn, first on the node named with it, if any. Returns the nodes with those bound."""
         if not assignments:
             return nodes, []
-        scheduler = self._show(nodes)
-        verdicts = scheduler.place(
-            [{**pod_manifest(pod), "status": {"nominatedNodeName": hint}} for pod, hint in assignments]
-        )
+        trials = [(pod, {**pod_manifest(pod), "status": {"nominatedNodeName": hint}}) for pod, hint in assignments]
+        verdicts = self._judge(nodes, trials, binds=True)
         landed = defaultdict(list)
         for (pod, _), verdict in zip(assignments, verdicts, strict=True):
             if verdict.node:
                 landed[verdict.node].append(pod)
                 self._shown[verdict.node].pod_keys[pod] = verdict.key
-                if self._needs_devices(pod):
-                    self._allocated.add((pod, verdict.node))
             else:
                 verdict.message = without_counts(_with_real_name(verdict, pod))
         nodes = nodes | {name: nodes[name].with_planned(pods) for name, pods in landed.items()}
@@ -103,13 +98,16 @@ class Simulator:
         """Every node that each pod could use. With `alone`, whatever its size and whatever other pods are near."""
         if not pods:
             return []
-        scheduler = self._show(_without_catch_all_anti_affinity(nodes) if alone else nodes)
-        verdicts = scheduler.ask(
-            [without_size_and_neighbours(pod_manifest(pod)) if alone else pod_manifest(pod) for pod in pods]
-        )
+        trials = [(pod, without_size_and_neighbours(pod_manifest(pod)) if alone else pod_manifest(pod)) for pod in pods]
+        verdicts = self._judge(_without_catch_all_anti_affinity(nodes) if alone else nodes, trials, binds=False)
         for pod, verdict in zip(pods, verdicts, strict=True):
             verdict.message = _with_real_name(verdict, pod)
         return verdicts
+
+    def count_claims(self, nodes: SimNodes, pod: Pod, most: Mapping[str, int]) -> Mapping[str, int]:
+        """For how many such pods each of some nodes has devices, up to its `most`."""
+        self._show(nodes)
+        return self._allocations.count(pod, most, nodes) if self._allocations else most
 
     def _show(self, nodes: SimNodes) -> Scheduler:
         scheduler = self._scheduler = self._scheduler or self._start()
@@ -126,27 +124,21 @@ class Simulator:
                 self._update(scheduler, shown, node)
         for kind, obj in self.cluster.volumes.provisioned(nodes.values()):
             scheduler.view.put(kind, obj)
-        self._hold_devices(scheduler, nodes)
+        if self._with_devices and self._allocations:
+            self._allocations.show(nodes)
         return scheduler
 
-    def _needs_devices(self, pod: Pod) -> bool:
-        return self._with_devices and self.cluster.device_classes.needed_by(pod.template)
-
-    def _hold_devices(self, scheduler: Scheduler, nodes: SimNodes) -> None:
-        """Make the scheduler count the devices of exactly the pods that are planned on these nodes.
-
-        It keeps its allocations only in memory, and cannot be told about any. So when they are lost or out of date,
-        a new scheduler is started, and gets one small pod for each planned pod that allocates the same devices.
-        """
-        hosts = nodes.values() if self._with_devices else ()
-        planned_pods = [(pod, node.name) for node in hosts for pod in node.planned_pods if self._needs_devices(pod)]
-        if set(planned_pods) == self._allocated and not (planned_pods and scheduler.will_restart):
-            return
-        for key in self._holders:
-            scheduler.remove_pod(key)
-        scheduler.view.changed.add(kinds.RESOURCE_CLAIM)
-        verdicts = scheduler.place([device_holder(pod, nodes[name]) for pod, name in planned_pods])
-        self._allocated, self._holders = set(planned_pods), [verdict.key for verdict in verdicts]
+    def _judge(self, nodes: SimNodes, trials: Sequence[Trial], *, binds: bool) -> list[Verdict]:
+        scheduler = self._show(nodes)
+        if allocations := self._allocations if self._with_devices else None:
+            return allocations.place(trials) if binds else allocations.ask(trials)
+        # A scheduler that cannot allocate would take no notice of a pod's claims.
+        manifests = [manifest for pod, manifest in trials if not pod.template.spec.get("resourceClaims")]
+        verdicts = iter(scheduler.place(manifests) if binds else scheduler.ask(manifests))
+        return [
+            Verdict(pod.key, message=NO_CLAIMS) if pod.template.spec.get("resourceClaims") else next(verdicts)
+            for pod, _ in trials
+        ]
 
     def _mirror(self, scheduler: Scheduler) -> None:
         view, cluster, snapshot = scheduler.view, self.cluster, self.cluster.snapshot
@@ -156,10 +148,10 @@ class Simulator:
             # Capacities change with every new volume, and each change restarts the scheduler. Only pods with
             # volumes are judged by them, so for all others the old ones may stay.
             view.mirror(kinds.STORAGE_CAPACITY, snapshot.of(kinds.STORAGE_CAPACITY))
-        for kind in _FOR_DEVICES:
-            view.mirror(kind, snapshot.of(kind) if self._with_devices else {})
-        shared = {k: s for k, s in snapshot.of(kinds.RESOURCE_SLICE).items() if not get_path(s, "spec", "nodeName")}
-        view.mirror(kinds.RESOURCE_SLICE, shared if self._with_devices else {})
+        if self._with_devices and knows_devices(scheduler.binary.minor):
+            self._allocations = self._allocations or Allocations(scheduler, cluster)
+        if self._allocations:
+            self._allocations.follow(cluster)
         view.mirror(kinds.CLAIM, {key: claim.obj for key, claim in cluster.volumes.claims.items()})
         namespaces = {
             name: {"metadata": {"name": name, "labels": labels}} for name, labels in cluster.namespaces.items()
@@ -179,7 +171,7 @@ class Simulator:
                 manifest["status"]["allocatable"].pop(resource, None)
         if manifest != shown.manifest:
             scheduler.view.put(kinds.NODE, manifest)
-        node_objects = [pair for pair in node.node_objects if self._with_devices or pair[0] is kinds.CSI_NODE]
+        node_objects = [pair for pair in node.node_objects if pair[0] is kinds.CSI_NODE]
         self._set_node_objects(scheduler, shown, node_objects)
         self._set_pods(scheduler, shown, node.name, single, aggregated)
         shown.node, shown.manifest = node, manifest

@@ -15,18 +15,20 @@ from autoscaler.model.pools import Machine, MachineState, Pool, machines_by_node
 from autoscaler.model.reasons import Code
 from autoscaler.model.snapshot import Snapshot
 from autoscaler.planning.state.daemons import Daemons, daemon_name
-from autoscaler.planning.state.devices import DeviceClasses, NodeObjects, is_offered_otherwise, slices_of
+from autoscaler.planning.state.device_claims import DeviceClaims
+from autoscaler.planning.state.device_selectors import NodeObjects
+from autoscaler.planning.state.devices import DeviceClasses, is_offered_otherwise
 from autoscaler.planning.state.gangs import find_gangs, misspelt_annotations
 from autoscaler.planning.state.move_limits import unreadable_limits
+from autoscaler.planning.state.pool_devices import can_see_devices, published
 from autoscaler.planning.state.provisioning_requests import notices_about, open_requests
 from autoscaler.planning.state.reservations import placeholders
-from autoscaler.planning.state.siblings import Sibling
+from autoscaler.planning.state.siblings import Sibling, provision_deadline
 from autoscaler.planning.state.sim_nodes import NodePhase, SimNode, SimNodes
 from autoscaler.planning.state.templates import PoolTemplate, build_templates
 from autoscaler.planning.state.totals import ClusterTotals
 from autoscaler.planning.state.volumes import Volumes
 
-_PROVISION_TIME = 20 * 60
 # A CSI driver publishes a node's storage a little after the node is ready, at the latest by its next poll.
 _PUBLISH_TIME = 5 * 60
 _WHILE_STARTING = tuple(f"node.kubernetes.io/{state}" for state in ("not-ready", "unreachable", "network-unavailable"))
@@ -70,7 +72,7 @@ class ClusterState:
         self.gangs = find_gangs(self.pending, snapshot)
         self.notices += [*notices_about(requests), *misspelt_annotations(self.pending, snapshot)]
         self.volumes = Volumes(snapshot, self.pending)
-        self.device_classes = DeviceClasses(snapshot)
+        self.device_classes = DeviceClasses(snapshot, itertools.chain(snapshot.pods.values(), reserved))
         self.unreadable_pods = {
             rejected.node: key for (kind, key), rejected in snapshot.rejected.items() if kind is kinds.POD
         }
@@ -81,19 +83,26 @@ class ClusterState:
         siblings, storage = self._siblings(), self.volumes.local
         passing = (*options.startup_taints, *options.status_taints)
         self.templates, notices = build_templates(
-            list(self.pools.values()), siblings, daemons, storage, passing, snapshot.conventions
+            list(self.pools.values()), siblings, daemons, storage, passing, self.device_classes, snapshot
         )
         self.notices += [*notices, *unreadable_limits(self.pools.values())]
         if storage.foreseen:
             capacities = {**snapshot.of(kinds.STORAGE_CAPACITY), **storage.foreseen}
             self.snapshot = replace(snapshot, objects=snapshot.objects | {kinds.STORAGE_CAPACITY: capacities})
             self._await_storage(itertools.chain(*siblings.values()))
+        if can_see_devices(snapshot):
+            self._await_devices(itertools.chain(*siblings.values()))
         for node in [*self._upcoming_nodes(daemons), *self._held_nodes(daemons)]:
             self.nodes[node.name] = _same_as(node, earlier)
 
     @cached_property
     def totals(self) -> ClusterTotals:
         return ClusterTotals(self.snapshot, self.pools.values(), self.options)
+
+    @cached_property
+    def device_claims(self) -> DeviceClaims:
+        nodes = [*self.nodes.values(), *(template.node for template in self.templates.values())]
+        return DeviceClaims(self.snapshot, self.pending, nodes)
 
     def unused_names(self, stem: str, nodes: Collection[str]) -> Iterator[str]:
         names = (f"{stem}-{number}" for number in itertools.count(1))
@@ -152,8 +161,7 @@ class ClusterState:
         is_tainted = any(self.snapshot.conventions.is_startup_taint(taint, keys) for taint in api_node.taints)
         if not is_tainted and not (pool and _lacks_devices(api_node, pool, node_objects)):
             return False
-        provision_time = (pool and pool.provision_time) or _PROVISION_TIME
-        return not api_node.created or self.snapshot.taken_at - api_node.created <= provision_time
+        return not api_node.created or self.snapshot.taken_at <= provision_deadline(api_node, pool)
 
     def _siblings(self) -> dict[str, list[Sibling]]:
         siblings = defaultdict(list)
@@ -169,6 +177,15 @@ class ClusterState:
         for node in (sibling.node for sibling in siblings):
             is_young = self.snapshot.taken_at - node.api_node.created < _PUBLISH_TIME
             if is_young and storage.published(self.templates[node.pool].node) and not storage.published(node):
+                self.nodes[node.name] = replace(node, phase=NodePhase.UPCOMING)
+
+    def _await_devices(self, siblings: Iterable[Sibling]) -> None:
+        """So is one whose drivers have not all published their devices, until its pool's provision time is up."""
+        expected = {name: published(template.node).keys() for name, template in self.templates.items()}
+        for sibling in siblings:
+            node = sibling.node
+            is_young = self.snapshot.taken_at <= provision_deadline(node.api_node, sibling.pool)
+            if is_young and expected[node.pool] - published(node).keys():
                 self.nodes[node.name] = replace(node, phase=NodePhase.UPCOMING)
 
     def _upcoming_nodes(self, daemons: Daemons) -> Iterator[SimNode]:
@@ -205,8 +222,8 @@ class ClusterState:
             allocatable = expected.allocatable | {name: have for name, have in allocatable.items() if have}
             features = features or expected.api_node.declared_features
             node_objects = _reported_or_expected(node.node_objects, expected.node_objects)
-            if not slices_of(node.node_objects):
-                counted = expected.counted_resources
+            awaited = (name for name in expected.counted_resources if not node.allocatable.get(name))
+            counted = tuple(sorted({*counted, *awaited}))
         api_node = virtual_node(node.name, labels, taints, allocatable, features, cordoned=node.api_node.cordoned)
         node = replace(node, api_node=api_node, node_objects=node_objects, counted_resources=counted)
         return _with_missing_daemons(node, template, daemons)
@@ -219,10 +236,17 @@ def _with_missing_daemons(node: SimNode, template: PoolTemplate | None, daemons:
 
 
 def _reported_or_expected(reported: NodeObjects, expected: NodeObjects) -> tuple[tuple[Kind, Obj], ...]:
-    """Of each kind the node's own objects, if it has any yet. A CSINode without drivers does not count."""
-    own = [(kind, obj) for kind, obj in reported if kind is not kinds.CSI_NODE or get_path(obj, "spec", "drivers")]
-    own_kinds = {kind for kind, _ in own}
-    return (*own, *((kind, obj) for kind, obj in expected if kind not in own_kinds))
+    """The node's own CSINode, and its own slices of each driver, if it has any yet. Empty ones do not count."""
+
+    def source(kind: Kind, obj: Obj) -> object:
+        return kind, get_path(obj, "spec", "driver")
+
+    filled = (pair for pair in reported if get_path(pair[1], "spec", "drivers") or get_path(pair[1], "spec", "devices"))
+    own = {source(*pair) for pair in filled}
+    return (
+        *(pair for pair in reported if source(*pair) in own),
+        *(pair for pair in expected if source(*pair) not in own),
+    )
 
 
 def _same_as(node: SimNode, earlier: SimNodes) -> SimNode:

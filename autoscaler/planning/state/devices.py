@@ -1,25 +1,21 @@
 """Extended resources, such as GPUs: how many a node has, whether a device plugin or a DeviceClass serves them."""
 
-import re
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from autoscaler.model import kinds
-from autoscaler.model.kinds import Kind, Obj, annotations_of, get_path
+from autoscaler.model.kinds import annotations_of, get_path
 from autoscaler.model.nodes import Node
-from autoscaler.model.pods import PodTemplate
+from autoscaler.model.pods import Pod, PodTemplate
 from autoscaler.model.quantities import Resources, larger
 from autoscaler.model.snapshot import Snapshot
+from autoscaler.planning.state.device_selectors import NodeObjects, current_devices, passes, read_selectors, slices_of
 from autoscaler.planning.state.sim_nodes import SimNode
 
 MACHINE_RESOURCES = ("cpu", "memory", "pods", "ephemeral-storage")
 """Every node has these. All others count as devices here, huge pages included."""
 _EXTENDED_CLAIM = "resource.kubernetes.io/extended-resource-claim"
-_NOT_A_CONJUNCTION = re.compile(r"\|\||\?|!\s*\(")
-_DRIVER_TEST = re.compile(r"""device\.driver\s*==\s*["']([^"']*)["']""")
-_ATTRIBUTE_TEST = re.compile(r"""device\.attributes\[["']([^"']*)["']\]\.(\w+)\s*==\s*["']([^"']*)["']""")
-
-NodeObjects = Sequence[tuple[Kind, Obj]]
+_IMPLICIT = "deviceclass.resource.kubernetes.io/"
 
 
 def _vendor(resource: str) -> str:
@@ -28,10 +24,6 @@ def _vendor(resource: str) -> str:
 
 def _of_vendor(resources: Resources, vendor: str) -> Resources:
     return {name: amount for name, amount in resources.items() if amount and _vendor(name) == vendor}
-
-
-def slices_of(node_objects: NodeObjects) -> list[Obj]:
-    return [node_object for kind, node_object in node_objects if kind is kinds.RESOURCE_SLICE]
 
 
 def is_offered_otherwise(resource: str, declared: Resources, offered: Resources, node_objects: NodeObjects) -> bool:
@@ -73,19 +65,22 @@ def _most_common(offers: Iterable[Resources], promised: Resources) -> Resources:
 
 
 class DeviceClasses:
-    """Counts the devices that pods can ask for by a DeviceClass's `extendedResourceName`."""
+    """Counts the devices that pods can ask for as a resource: by a class's `extendedResourceName`, or by its own."""
 
-    def __init__(self, snapshot: Snapshot) -> None:
+    def __init__(self, snapshot: Snapshot, pods: Iterable[Pod]) -> None:
+        """Every class has a resource of its own name, so only those are counted that one of `pods` asks for."""
         # Where two classes have one name, Kubernetes takes the newer.
         classes = sorted(
             snapshot.of(kinds.DEVICE_CLASS).values(), key=lambda one: one["metadata"].get("creationTimestamp", "")
         )
-        self._tests = {name: _tests(one) for one in classes if (name := get_path(one, "spec", "extendedResourceName"))}
+        served = {name: one for one in classes if (name := get_path(one, "spec", "extendedResourceName"))}
+        self.serve_resources = bool(served)
+        """Whether a class has an `extendedResourceName`."""
+        if classes:
+            asked = {name for template in {pod.template for pod in pods} for name in template.requests}
+            served |= {name: one for one in classes if (name := _IMPLICIT + one["metadata"]["name"]) in asked}
+        self._tests = {name: read_selectors(one.get("spec", {})).tests for name, one in served.items()}
         self._claimed = set(_claimed_devices(snapshot)) if self._tests else set()
-
-    @property
-    def serve_resources(self) -> bool:
-        return bool(self._tests)
 
     def needed_by(self, template: PodTemplate) -> bool:
         """Whether the scheduler may have to allocate devices for the pod."""
@@ -96,16 +91,21 @@ class DeviceClasses:
 
         Where a plugin really offers a resource, its count stands.
         """
-        if not self._tests or not (slices := slices_of(node_objects)):
+        if not self._tests:
             return node, ()
-        capacity: Counter[str] = Counter()
-        free: Counter[str] = Counter()
-        for driver, pool, device in _current_devices(slices):
+        capacity, free = self.count(node_objects, without=[name for name, have in node.allocatable.items() if have])
+        return node.with_resources(capacity=capacity, allocatable=free) if capacity else node, tuple(sorted(capacity))
+
+    def count(self, node_objects: NodeObjects, *, without: Collection[str]) -> tuple[Resources, Resources]:
+        """Of each resource: how many devices there are, and how many of them no ordinary claim holds."""
+        capacity: Resources = {}
+        free: Resources = {}
+        for driver, pool, device in current_devices(slices_of(node_objects)) if self._tests else ():
             for name, tests in self._tests.items():
-                if not node.allocatable.get(name) and all(_passes(test, driver, device) for test in tests):
-                    capacity[name] += 1
-                    free[name] += (driver, pool, device.get("name")) not in self._claimed
-        return node.with_resources(capacity=capacity, allocatable=free), tuple(sorted(capacity))
+                if name not in without and passes(tests, driver, device):
+                    capacity[name] = capacity.get(name, 0) + 1
+                    free[name] = free.get(name, 0) + ((driver, pool, device.get("name")) not in self._claimed)
+        return capacity, free
 
 
 def _claimed_devices(snapshot: Snapshot) -> Iterator[tuple[str, str, str]]:
@@ -115,36 +115,3 @@ def _claimed_devices(snapshot: Snapshot) -> Iterator[tuple[str, str, str]]:
             for result in get_path(claim, "status", "allocation", "devices", "results", default=()):
                 if not result.get("adminAccess"):
                     yield result.get("driver"), result.get("pool"), result.get("device")
-
-
-def _current_devices(slices: Iterable[Obj]) -> Iterator[tuple[str, str, Obj]]:
-    """While a driver rewrites a pool of devices, only the slices of its highest generation count."""
-    pools = defaultdict(list)
-    for one in slices:
-        pools[get_path(one, "spec", "driver", default=""), get_path(one, "spec", "pool", "name", default="")].append(
-            one["spec"]
-        )
-    for (driver, pool), specs in pools.items():
-        latest = max(get_path(spec, "pool", "generation", default=0) for spec in specs)
-        for spec in specs:
-            if get_path(spec, "pool", "generation", default=0) == latest:
-                yield from ((driver, pool, device) for device in spec.get("devices", ()))
-
-
-def _tests(device_class: Obj) -> list[str]:
-    """The parts of the class's CEL selectors that must each hold."""
-    expressions = (
-        selector["cel"]["expression"] for selector in get_path(device_class, "spec", "selectors", default=())
-    )
-    return [part.strip() for text in expressions if not _NOT_A_CONJUNCTION.search(text) for part in text.split("&&")]
-
-
-def _passes(test: str, driver: str, device: Obj) -> bool:
-    """Understands a comparison of the driver or of a text attribute, which is what drivers ship. Any other passes."""
-    if found := _DRIVER_TEST.fullmatch(test):
-        return driver == found[1]
-    if found := _ATTRIBUTE_TEST.fullmatch(test):
-        domain, name, wanted = found.groups()
-        names = [f"{domain}/{name}", name] if domain == driver else [f"{domain}/{name}"]
-        return any(get_path(device, "attributes", one, "string") == wanted for one in names)
-    return True

@@ -7,14 +7,21 @@ from functools import cached_property
 from statistics import median_low
 
 from autoscaler.model.conventions import Conventions
+from autoscaler.model.nodes import Node
 from autoscaler.model.pools import Pool
 from autoscaler.planning.state.sim_nodes import SimNode
 
 _SAMPLE = 10
 # Machines that were ordered together are made within this many seconds, and none of them is newer than the others.
-_ONE_ORDER = 60
+ONE_ORDER = 60
 # Healthy machines of one type differ by less than this share.
 _VARIATION = 0.05
+_PROVISION_TIME = 20 * 60
+
+
+def provision_deadline(node: Node, pool: Pool | None) -> float:
+    """Until when a node that has registered may still gain what it lacks."""
+    return node.created + ((pool and pool.provision_time) or _PROVISION_TIME)
 
 
 @dataclass(frozen=True)
@@ -51,7 +58,7 @@ class Siblings:
     @cached_property
     def newest(self) -> Sequence[Sibling]:
         """The latest order. It is never outvoted towards more room: we would keep buying nodes that disappoint."""
-        return [sibling for sibling in self.sample if sibling.created >= self.sample[0].created - _ONE_ORDER]
+        return [sibling for sibling in self.sample if sibling.created >= self.sample[0].created - ONE_ORDER]
 
     @cached_property
     def differing_by_zone(self) -> set[str]:

@@ -6,16 +6,19 @@ from dataclasses import dataclass, replace
 from statistics import median_low
 
 from autoscaler.model import kinds
-from autoscaler.model.conventions import Conventions
 from autoscaler.model.kinds import Kind, Obj, get_path
 from autoscaler.model.nodes import virtual_node
 from autoscaler.model.pools import Pool, declared_room
 from autoscaler.model.quantities import Resources, format_quantity
 from autoscaler.model.reasons import Notice
+from autoscaler.model.snapshot import Snapshot
 from autoscaler.planning.state.daemons import Daemons
-from autoscaler.planning.state.devices import MACHINE_RESOURCES, NodeObjects, new_devices, slices_of
+from autoscaler.planning.state.device_selectors import NodeObjects
+from autoscaler.planning.state.devices import MACHINE_RESOURCES, DeviceClasses, new_devices
 from autoscaler.planning.state.labels import gained_taints, new_labels, per_node_keys
 from autoscaler.planning.state.local_storage import LocalStorage
+from autoscaler.planning.state.node_features import expected_features
+from autoscaler.planning.state.pool_devices import PoolDevices, stored_memory
 from autoscaler.planning.state.siblings import Sibling, Siblings, find_siblings
 from autoscaler.planning.state.sim_nodes import NodePhase, SimNode
 
@@ -57,10 +60,13 @@ def build_templates(
     daemons: Daemons,
     storage: LocalStorage,
     passing_taints: Collection[str],
-    conventions: Conventions,
+    classes: DeviceClasses,
+    snapshot: Snapshot,
 ) -> tuple[dict[str, PoolTemplate], list[Notice]]:
     """`by_pool` has each pool's own nodes, newest first."""
-    templates, notices = {}, []
+    templates, conventions = {}, snapshot.conventions
+    notices: list[Notice] = []
+    usual_features = expected_features(node for node in snapshot.nodes.values() if node.ready)
     examples = [own[0].node for own in by_pool.values() if own]
     version = {key: node.labels[key] for node in examples for key in conventions.version_labels if key in node.labels}
     found = find_siblings(pools, by_pool, conventions)
@@ -71,25 +77,21 @@ def build_templates(
         labels = version | new_labels(pool, siblings) | dict.fromkeys(keys, name)
         labels |= storage.foresee(pool.name, [sibling.node for sibling in siblings.wide_sample], keys)
         taints = [*pool.taints, *gained_taints(pool, siblings, passing_taints)]
-        features = sample[0].api_node.declared_features if sample else ()
-        api_node = virtual_node(name, labels, taints, _allocatable(pool, siblings), features)
-        counted = {resource for sibling in siblings.wide_sample for resource in sibling.node.counted_resources}
+        devices = PoolDevices(pool, siblings, snapshot)
+        slices = [(kinds.RESOURCE_SLICE, {"spec": spec}) for specs in devices.expected.values() for spec in specs]
+        node_objects = copy_node_objects([*_csi_node(pool, name, siblings), *slices], name)
+        allocatable, counted = _with_served(_allocatable(pool, siblings), node_objects, siblings, classes)
+        api_node = virtual_node(name, labels, taints, allocatable, _features(pool, siblings, usual_features))
         running_pods = daemons.beside(
             api_node,
             siblings=[node.name for node in sample],
             newest=[sibling.node.name for sibling in siblings.newest],
             examples=[node.name for node in examples],
         )
-        node_objects = copy_node_objects([*_csi_node(pool, name, siblings), *_slices(siblings)], name)
         node = SimNode(
-            api_node,
-            NodePhase.NEW,
-            pool.name,
-            node_objects,
-            running_pods,
-            is_virtual=True,
-            counted_resources=tuple(sorted(counted)),
+            api_node, NodePhase.NEW, pool.name, node_objects, running_pods, is_virtual=True, counted_resources=counted
         )
+        notices += devices.notices()
         templates[pool.name] = PoolTemplate(pool, node, keys)
         if siblings.own and (differences := _differences(pool, node)):
             message = f"the pool's nodes differ from its template, so plans follow the nodes: {differences}"
@@ -141,11 +143,21 @@ def _csi_nodes(siblings: Sequence[Sibling]) -> list[Obj]:
     return [obj for kind, obj in node_objects if kind is kinds.CSI_NODE and get_path(obj, "spec", "drivers")]
 
 
-def _slices(siblings: Siblings) -> NodeObjects:
-    """Those of the sibling with the most devices: a driver withdraws the ones that fail."""
-    offers = [slices_of(sibling.node.node_objects) for sibling in siblings.wide_sample]
-    fullest = max(offers, key=lambda slices: sum(len(one["spec"].get("devices", ())) for one in slices), default=[])
-    return [(kinds.RESOURCE_SLICE, one) for one in fullest]
+def _features(pool: Pool, siblings: Siblings, usual: Sequence[str]) -> Sequence[str]:
+    if siblings.sample:
+        return siblings.sample[0].node.api_node.declared_features
+    return usual if (remembered := stored_memory(pool).features) is None else remembered
+
+
+def _with_served(
+    allocatable: Resources, node_objects: NodeObjects, siblings: Siblings, classes: DeviceClasses
+) -> tuple[Resources, tuple[str, ...]]:
+    """With the resources that DeviceClasses serve from those objects, unless a sibling has a device plugin for them."""
+    nodes = [sibling.node for sibling in siblings.wide_sample]
+    offered = {name for n in nodes for name, have in n.allocatable.items() if have and name not in n.counted_resources}
+    theirs = {name for node in nodes for name in node.counted_resources} - offered
+    served, _ = classes.count(node_objects, without=offered)
+    return {name: amount for name, amount in allocatable.items() if name not in theirs} | served, tuple(sorted(served))
 
 
 def _differences(pool: Pool, node: SimNode) -> str:

@@ -8,11 +8,13 @@ from typing import Any, TypeVar
 import msgspec
 
 from autoscaler.model.capacity_types import CAPACITY_TYPE, parse_capacity_type
+from autoscaler.model.devices import DeviceGroup
 from autoscaler.model.errors import InputError
 from autoscaler.model.kinds import PREFIX, Obj, annotations_of, get_path
 from autoscaler.model.options import MAX_PRICE
 from autoscaler.model.quantities import Resources, parse_resources
 from autoscaler.model.times import parse_duration
+from autoscaler.providers.devices import parse_devices
 
 GARDENER = "autoscaler.gardener.cloud/"
 _Parsed = TypeVar("_Parsed")
@@ -31,6 +33,7 @@ class PoolSettings(msgspec.Struct, frozen=True, kw_only=True):
     capacity: Resources = {}
     labels: dict[str, str] = {}
     volume_limits: dict[str, int] = {}
+    devices: tuple[DeviceGroup, ...] = ()
     startup_taints: tuple[str, ...] = ()
     paused: str = "false"
     disruption_window: str = ""
@@ -112,6 +115,7 @@ PARSERS: dict[str, Callable[[str], Any]] = {
     PREFIX + "capacity": _resources,
     PREFIX + "labels": _pairs,
     PREFIX + "volume-limits": lambda text: {driver: _count(count) for driver, count in _pairs(text).items()},
+    PREFIX + "devices": parse_devices,
     PREFIX + "startup-taints": _words,
     PREFIX + "paused": _paused,
     # The planner reads these two, because a fault in them stops only moves. A blank one is such a fault.
