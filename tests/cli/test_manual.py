@@ -23,6 +23,7 @@ from autoscaler.reporting.history.entries import HISTORY_VERSION, Entry
 from autoscaler.settings.exported import EXPORT_VERSION
 from autoscaler.settings.flags import RULES
 from autoscaler.settings.keys import SETTINGS_VERSION
+from autoscaler.settings.last_good import LAST_GOOD_VERSION
 
 ROOT = Path(__file__).parents[2]
 CONFIGURATION, FORMATS, OPERATIONS = (
@@ -102,6 +103,7 @@ def test_each_format_is_listed_with_its_version_and_keys():
     versions |= {"Comparison": COMPARISON_VERSION, "Pool state": STATE_VERSION, "Settings": SETTINGS_VERSION}
     versions |= {"History": HISTORY_VERSION, "Replay": REPLAY_VERSION, "Exported settings": EXPORT_VERSION}
     versions |= {"Moves of a drain": MOVING_VERSION}
+    versions |= {"Last good settings": LAST_GOOD_VERSION}
     listed = re.findall(r"^\| ([\w ]+) \| (\d+) \|", section(FORMATS, "Versions"), re.MULTILINE)
     assert {name: int(version) for name, version in listed} == versions
     values = {"Plan": Plan, "Decision log": Decision, "Comparison": Comparison, "History": Entry, "Replay": Replay}
