@@ -3,14 +3,14 @@
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from autoscaler.cli.flag_table import Values
-from autoscaler.cli.flags import with_given
+from autoscaler.cli.flags import typed_fields, with_given
 from autoscaler.cli.plan import PlanFormat
 from autoscaler.model.errors import InputError
 from autoscaler.model.options import Options
@@ -47,7 +47,8 @@ def replay(
     from autoscaler.replay.trial import PoolFormat, prepare
     from autoscaler.reporting import logs
     from autoscaler.reporting.table import NO_POOLS
-    from autoscaler.settings.exported import imported
+    from autoscaler.settings.config_map import apply_config_map
+    from autoscaler.settings.exported import imported, without_stops
 
     try:
         boot = parse_duration(boot_time) if boot_time else None
@@ -61,8 +62,15 @@ def replay(
     ):
         for group, recorded in (("timing", timing), ("provider", provider)):
             timers.groups[group] = asdict(recorded) | timers.groups[group]
-        settings = timers.settings(with_given(recorded_options, options, context))
+        settings = timers.settings(with_given(without_stops(recorded_options), options, context))
         cluster = read_files(files) if files else None
+        if cluster:  # Its ConfigMap counts over the history, and a typed flag over both.
+            typed = typed_fields(context)
+            applied = apply_config_map(cluster, settings.options, settings.timing, typed=typed)
+            settings = replace(settings, options=applied.options, timing=applied.timing)
+            options = apply_config_map(cluster, options, timing, typed=typed).options
+            for line in applied.options.cautions:
+                warnings.add(line)
         pool_format = PoolFormat(
             read=pools_of, objects="MachineDeployments and their MachineClasses", none_found=NO_POOLS
         )

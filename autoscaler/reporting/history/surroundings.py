@@ -32,6 +32,7 @@ def declared(pool: Pool) -> Pool:
         "gang_backoffs": {},
         "backoff_code": "",
         "resource_version": "",
+        "operator_terms": None,
     }
     return replace(pool, size=0, machines=(), loads=(), **passing)
 
