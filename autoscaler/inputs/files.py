@@ -1,23 +1,21 @@
 """Snapshots from files and to files. A saved snapshot is a Kubernetes List with a header of our own."""
 
 import gc
-import re
-import unicodedata
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from functools import lru_cache
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import msgspec
 
+from autoscaler.inputs import applying
 from autoscaler.inputs.documents import read_documents
 from autoscaler.inputs.text import STDIN, Broken, Part, name_of, opened
 from autoscaler.inputs.whatif import expansion, other_kinds
-from autoscaler.inputs.whatif.new_pods import admit_written_pods
-from autoscaler.model import kinds
+from autoscaler.model import kinds, manifest_spelling
 from autoscaler.model.errors import InputError
 from autoscaler.model.kinds import Kind, Obj, get_path
+from autoscaler.model.provider_api import REGISTERED
 from autoscaler.model.reasons import Notice
 from autoscaler.model.snapshot import Rejected, Snapshot
 from autoscaler.model.times import format_time, parse_time
@@ -75,9 +73,14 @@ def read_files(paths: Iterable[Path], base: Snapshot | None = None) -> Snapshot:
                 loader.read(read_documents(data), name_of(path))
     if not loader.found_any:
         raise InputError(f"{', '.join(map(name_of, files)) or 'the input'}: no Kubernetes objects in it")
-    admit_written_pods(loader.snapshot)
-    expansion.expand(loader.snapshot, loader.proposed, loader.ranges)
-    return loader.snapshot
+    snapshot = loader.snapshot
+    applying.admit_claims(snapshot)
+    applying.admit_pods(snapshot)
+    expansion.expand(snapshot, loader.proposed, loader.ranges, loader.new_pods)
+    applying.count_for_budgets(snapshot, loader.written_budgets)
+    if snapshot.what_if:
+        applying.count_for_budgets(snapshot.what_if.without, loader.written_budgets)
+    return snapshot
 
 
 def _files(path: Path) -> list[Path]:
@@ -114,12 +117,16 @@ class _Loader:
         self.ranges: list[other_kinds.ReplicaRange] = []
         self.proposed: list[expansion.Manifest] = []
         """Workloads from outside saved snapshots. One in a snapshot that has no pods is not going to get any."""
+        self.new_pods: list[str] = []
+        self.written_budgets: set[str] = set()
         self._file = ""
+        self._describes_cluster = False
+        """Whether the file is a cluster written by hand. Its Pods are then no change to that cluster."""
 
     def read(self, parts: Iterator[Part], file: str) -> None:
         self._file = file
         untyped: list[Part] = []  # The items of a `PodList` name no kind, and the list's own may come last.
-        known = len(self.proposed)
+        known, known_pods, self._describes_cluster = len(self.proposed), len(self.new_pods), False
         for part in parts:
             if not part.is_item:
                 self._take(part.value, part.line, untyped)
@@ -131,6 +138,8 @@ class _Loader:
                 untyped.append(part)
             else:
                 self._take(part.value, part.line)
+        if self._describes_cluster:
+            del self.new_pods[known_pods:]
 
     def _take(self, value: Any, line: int, untyped: Iterable[Part] = ()) -> None:
         if value is None:
@@ -151,7 +160,13 @@ class _Loader:
             self._take(implied | item.value if isinstance(item.value, dict) else item.value, item.line)
 
     def _add(self, obj: Obj, line: int, shown_as: str = "") -> None:
-        if (kind := kinds.kind_of(obj)) is None:
+        kind, is_written = kinds.kind_of(obj), other_kinds.is_new(obj)
+        makes_pods = kind is kinds.POD or kind in WORKLOAD_KINDS or obj["kind"] == other_kinds.CRON_JOB
+        if is_written and makes_pods and (hook := other_kinds.hook_of(obj)):
+            self._warn(f"{obj['kind']} {other_kinds.key_in_file(obj)}", f"it is a hook ({hook}), so it is left out")
+            return
+        if kind is None:
+            self.snapshot.add(obj)
             try:
                 self._add_other_kind(obj, line)
             except InputError as error:
@@ -160,22 +175,28 @@ class _Loader:
         meta = obj.get("metadata")
         if isinstance(meta, dict) and not meta.get("name") and meta.get("generateName"):
             obj = obj | {"metadata": meta | {"name": f"{meta['generateName']}{line}"}}
-        is_workload = kind in WORKLOAD_KINDS
-        former = self.snapshot.workloads[kind].get(other_kinds.key_in_file(obj)) if is_workload else None
-        self.snapshot.add(obj, kind)
-        if self.snapshot.rejected or is_workload:
-            key = other_kinds.key_in_file(obj) if kind.namespaced else other_kinds.key_in_file(obj).partition("/")[2]
-            if why := self.snapshot.rejected.get((kind, key)):
-                self.snapshot.rejected[kind, key] = Rejected(f"{why.cause} ({self._file}:{line})", why.node)
-            elif is_workload:
-                former = former if former and former.uid else None
-                self.proposed.append(expansion.Manifest(kind, key, former, shown_as))
+        key = other_kinds.key_in_file(obj) if kind.namespaced else other_kinds.key_in_file(obj).partition("/")[2]
+        former = self.snapshot.workloads[kind].get(key) if kind in WORKLOAD_KINDS else None
+        if is_written:
+            applying.apply(self.snapshot, kind, key, obj)
+            self._describes_cluster |= kind is kinds.NODE or any(kind in api.kinds for api in REGISTERED.apis)
+        else:
+            self.snapshot.add(obj, kind)
+        if why := self.snapshot.rejected.get((kind, key)):
+            self.snapshot.rejected[kind, key] = Rejected(f"{why.cause} ({self._file}:{line})", why.node)
+        elif kind in WORKLOAD_KINDS:
+            former = former if former and former.uid else None
+            self.proposed.append(expansion.Manifest(kind, key, former, shown_as, is_written))
+        elif is_written and kind is kinds.BUDGET:
+            self.written_budgets.add(key)
+        elif is_written and kind is kinds.POD and not (obj.get("status") or get_path(meta, "ownerReferences")):
+            self.new_pods.append(key)
 
     def _add_other_kind(self, obj: Obj, line: int) -> None:
         """One that a cluster's dump holds has done its work already, and its pods are in the dump too."""
-        if meant := _misspelt(obj["apiVersion"], obj["kind"]):
+        if meant := manifest_spelling.meant_kind(obj["apiVersion"], obj["kind"]):
             given = f"{obj['apiVersion']} {obj['kind']!r}"
-            self._warn(f"{self._file}:{line}", f"skipped {given}; did you mean {meant.api_version} {meant.name}?")
+            self._warn(f"{self._file}:{line}", f"skipped {given}; did you mean {meant}?")
         elif other_kinds.is_of_kind(obj, "autoscaling", other_kinds.AUTOSCALER):
             limits = other_kinds.replica_range(obj)
             if other_kinds.is_new(obj) or other_kinds.has_raised_minimum(obj, limits):
@@ -206,14 +227,6 @@ class _Loader:
         for unread in header.rejected:
             if kind := unread.find():
                 self.snapshot.rejected[kind, unread.key] = Rejected(unread.cause, unread.node)
-
-
-@lru_cache(maxsize=256)
-def _misspelt(api_version: str, name: str) -> Kind | None:
-    """The kind that was probably meant. Another project's kind of the same name has a group with a dot, and is not."""
-    group, letters = api_version.rpartition("/")[0], re.sub(r"\W", "", unicodedata.normalize("NFKC", name)).lower()
-    known = kinds.known_kinds()
-    return next((k for k in known if letters == k.name.lower() and (group == k.group or "." not in group)), None)
 
 
 def _check(value: Any, line: int) -> None:

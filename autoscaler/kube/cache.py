@@ -11,6 +11,8 @@ import structlog
 
 from autoscaler.kube import sources
 from autoscaler.kube.client import Client
+from autoscaler.kube.controller_watches import ControllerWatches
+from autoscaler.kube.custom_controllers import OWNED
 from autoscaler.kube.watch import Watch
 from autoscaler.model import kinds
 from autoscaler.model.clock import Clock
@@ -51,6 +53,8 @@ class ClusterCache:
         watched = sources.sources(target, control, namespace, api)
         self.watches = {source.kind: self._watch(source) for source in watched}
         self._target = target
+        apply = partial(self._apply, kinds.CUSTOM_CONTROLLER)
+        self._controllers = ControllerWatches(target, self.live.unread_controllers, apply)
         self._subscribers: list[Callable[[Change], None]] = []
         self._tasks: list[asyncio.Task[None]] = []
         self._outages: set[Kind] = set()
@@ -67,6 +71,7 @@ class ClusterCache:
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
+        await self._controllers.close()
         for timer in self._outage_timers.values():
             timer.cancel()
 
@@ -83,6 +88,7 @@ class ClusterCache:
         await self._has_version.wait()
         for watch in self.watches.values():
             await watch.synced.wait()
+        await self._controllers.wait_synced()
 
     async def wait_for_write(self, kind: Kind, written: Obj, timeout: float = 30.0) -> None:
         """Return once the cache is at least as new as the server's answer to a write, or raise ClusterError."""
@@ -173,6 +179,8 @@ class ClusterCache:
         else:
             self.live.add(obj, kind)
         new = self.live.get(kind, key)
+        if kind in OWNED:
+            self._controllers.notice(new)
         if _content(old) != _content(new) or was_rejected != self.live.rejected.get((kind, key)):
             self.tell(Change(kind, key, old, new))
 

@@ -1,18 +1,21 @@
 """Which objects make up a snapshot of a live cluster, and how to read them once."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterable, Iterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 
 from autoscaler.kube.client import ApiError, Client
+from autoscaler.kube.custom_controllers import OWNED, cause_of, custom_owner, discover
 from autoscaler.model import kinds
+from autoscaler.model.custom_controllers import full_kind
 from autoscaler.model.errors import ClusterError
 from autoscaler.model.kinds import Kind, Obj
 from autoscaler.model.outages import note_outage
 from autoscaler.model.provider_api import ProviderApi
-from autoscaler.model.snapshot import PRIORITY_CONFIG_MAP, SETTINGS_CONFIG_MAP, Snapshot
+from autoscaler.model.snapshot import PRIORITY_CONFIG_MAP, SETTINGS_CONFIG_MAP, Snapshot, Value
 
 # A plan made without one of these would be wrong, not merely poorer.
 _REQUIRED = (kinds.POD, kinds.NODE, kinds.DAEMON_SET, kinds.REPLICA_SET, kinds.BUDGET, kinds.CLAIM, kinds.VOLUME)
@@ -100,7 +103,30 @@ async def read_snapshot(target: Client, control: Client, namespace: str, api: Pr
         for read in reads.values():
             read.cancel()
         await asyncio.gather(*reads.values(), return_exceptions=True)
+    await _read_custom_controllers(target, snapshot)
     return snapshot
+
+
+async def _read_custom_controllers(client: Client, snapshot: Snapshot) -> None:
+    async def read(api_version: str, name: str) -> None:
+        try:
+            async with asyncio.timeout(OPTIONAL_PATIENCE):
+                if kind := await discover(client, api_version, name):
+                    async for page in client.pages(kind, None):
+                        for obj in page["items"]:
+                            snapshot.add(obj | {"apiVersion": api_version, "kind": name})
+        except (ClusterError, TimeoutError) as error:
+            cause = cause_of(error) if isinstance(error, ClusterError) else "no answer in time"
+            snapshot.unread_controllers[full_kind(api_version, name)] = cause
+
+    seen: set[tuple[str, str]] = set()
+    owned: Iterable[Value] = chain(
+        snapshot.pods.values(), *(snapshot.workloads[kind].values() for kind in OWNED if kind in snapshot.workloads)
+    )
+    while wanted := {owner for value in owned if (owner := custom_owner(value))} - seen:
+        seen |= wanted
+        await asyncio.gather(*(read(*owner) for owner in wanted))
+        owned = snapshot.of(kinds.CUSTOM_CONTROLLER).values()
 
 
 async def _finish(read: asyncio.Task[None], kind: Kind, snapshot: Snapshot) -> None:

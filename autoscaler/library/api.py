@@ -6,7 +6,10 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from autoscaler.inputs.files import read_files, write_snapshot
+from autoscaler.library.what_if import price_what_if
 from autoscaler.model.options import Options
 from autoscaler.model.plan import Plan
 from autoscaler.model.pools import Pool
@@ -54,7 +57,11 @@ async def plan_async(snapshot: Snapshot, options: Options | None = None, *, prov
     """Plan with a scheduler that lives for this call. Without a provider, the pools are the snapshot's MCM objects."""
     snapshot, options = configured(snapshot, options or Options())
     async with Planner(options) as planner:
-        return await planner.plan(snapshot, *pools_of(snapshot, options, provider))
+        pools, notices = pools_of(snapshot, options, provider)
+        made = await planner.plan(snapshot, pools, notices)
+        if not snapshot.what_if:
+            return made
+        return replace(made, what_if=await price_what_if(planner, snapshot, snapshot.what_if, pools))
 
 
 def plan(snapshot: Snapshot, options: Options | None = None, *, provider: Provider | None = None) -> Plan:

@@ -6,7 +6,6 @@ from autoscaler.model.quantities import parse_quantity
 
 _BIND_COMPLETED = "pv.kubernetes.io/bind-completed"
 _SELECTED_NODE = "volume.kubernetes.io/selected-node"
-_SHARED_ACCESS = frozenset({"ReadWriteMany", "ReadOnlyMany"})
 
 
 class Claim(TypedObject, frozen=True, gc=False):
@@ -22,10 +21,6 @@ class Claim(TypedObject, frozen=True, gc=False):
     def size(self) -> int:
         """The bytes that it asks for."""
         return parse_quantity("storage", get_path(self.spec, "resources", "requests", "storage", default=0))
-
-    @property
-    def is_for_many_nodes(self) -> bool:
-        return not _SHARED_ACCESS.isdisjoint(self.spec.get("accessModes", ()))
 
     @property
     def is_for_one_pod(self) -> bool:

@@ -92,6 +92,8 @@ RESERVATION = _kind("shadowscale.dev/v1alpha1", "Reservation")
 KOORDINATOR_RESERVATION = _kind("scheduling.koordinator.sh/v1alpha1", "Reservation", namespaced=False)
 PROVISIONING_REQUEST = _kind("autoscaling.x-k8s.io/v1", "ProvisioningRequest", older=("v1beta1",))
 POD_TEMPLATE = _kind("v1", "PodTemplate")
+CUSTOM_CONTROLLER = _kind("shadowscale.dev/v1alpha1", "CustomController")
+"""Only snapshots have it. See `custom_controllers`."""
 
 ASKING_FOR_ROOM = (RESERVATION, KOORDINATOR_RESERVATION, PROVISIONING_REQUEST)
 

@@ -37,6 +37,12 @@ class Owner(NamedTuple):
         }
 
 
+def owner_of(obj: Obj) -> Owner | None:
+    """Its controller."""
+    reference = controller_of(obj)
+    return Owner(*(reference.get(field, "") for field in ("apiVersion", "kind", "name", "uid"))) if reference else None
+
+
 @dataclass(frozen=True, eq=False)
 class PodTemplate:
     """All of a pod but its identity, place and state. Equal pod templates are one object, and nobody changes it."""

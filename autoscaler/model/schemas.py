@@ -9,7 +9,7 @@ from typing import Any, cast
 
 import msgspec
 
-from autoscaler.model import device_fields, fields, kinds
+from autoscaler.model import device_fields, fields, kinds, manifest_spelling
 from autoscaler.model.errors import InputError
 from autoscaler.model.kinds import Kind, Obj
 from autoscaler.model.provider_api import REGISTERED
@@ -154,6 +154,8 @@ def trim(kind: Kind, obj: Obj) -> Obj:
     if kind in (kinds.RESERVATION, kinds.KOORDINATOR_RESERVATION):
         if template := kinds.get_path(trimmed, "spec", "template"):
             trimmed["spec"]["template"] = trim_template(template, "spec.template")
+            if kind is kinds.RESERVATION:  # No API server checks it.
+                manifest_spelling.check_template(template, "spec.template")
     elif kind is kinds.RESOURCE_CLAIM_TEMPLATE:
         claim = {"spec": device_fields.SCHEMAS[kinds.RESOURCE_CLAIM]}
         trimmed = device_fields.checked(_without_nulls(trimmed), claim)

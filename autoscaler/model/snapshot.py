@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from autoscaler.model import kinds, schemas
+from autoscaler.model import custom_controllers, kinds, schemas
 from autoscaler.model.budgets import Budget, budget_from
 from autoscaler.model.claims import Claim, claim_from
 from autoscaler.model.conventions import Conventions
@@ -43,6 +43,8 @@ class Snapshot:
     """Those of the cluster's provider. Where that is not known, as for a file, those of all providers."""
     unreadable: set[Kind] = field(default_factory=set)
     """Kinds that we were not allowed to list, so that finding none of them proves nothing."""
+    unread_controllers: dict[str, str] = field(default_factory=dict)
+    """Kinds of custom controllers that own pods and that we have not listed, with the cause."""
     rejected: dict[tuple[Kind, str], "Rejected"] = field(default_factory=dict)
     notices: tuple[Notice, ...] = ()
     """Warnings from loading."""
@@ -75,12 +77,15 @@ class Snapshot:
         return replace(self, taken_at=now)
 
     def add(self, obj: Obj, kind: Kind | None = None) -> None:
-        """Add or replace an object. An unrelated kind is skipped, and a malformed object is noted in `rejected`."""
+        """Add or replace an object. A malformed one is noted in `rejected`."""
         kind = kind or kinds.kind_of(obj)
-        if kind is None or kind in (kinds.EVENT, kinds.LEASE):
-            return
+        if kind is None:  # It is no business of ours, unless it controls pods.
+            key, summary = custom_controllers.summary(obj)
+            return self.add(summary, kinds.CUSTOM_CONTROLLER) if summary else self.discard(kinds.CUSTOM_CONTROLLER, key)
+        if kind in (kinds.EVENT, kinds.LEASE):
+            return None
         if kind is kinds.CONTROLLER_REVISION and not _is_of_stateful_set(obj):
-            return
+            return None
         if kind is kinds.CONFIG_MAP and _is_named(obj, SETTINGS_CONFIG_MAP):
             kind = kinds.SETTINGS_MAP
         try:
@@ -112,6 +117,7 @@ class Snapshot:
             claims=dict(self.claims),
             objects={kind: dict(objects) for kind, objects in self.objects.items()},
             unreadable=set(self.unreadable),
+            unread_controllers=dict(self.unread_controllers),
             rejected=dict(self.rejected),
         )
 

@@ -69,7 +69,16 @@ class Workload(TypedObject, frozen=True, gc=False):
         reference = controller_of(self.obj)
         return (reference.get("kind", ""), reference.get("name", "")) if reference else None
 
+    @property
+    def is_observed(self) -> bool:
+        """Whether its status is about its present spec."""
+        return bool(self._status.get("observedGeneration", self.generation) >= self.generation)
+
     # Of a Deployment.
+
+    @property
+    def is_paused(self) -> bool:
+        return bool(self._spec.get("paused"))
 
     @property
     def available_replicas(self) -> int:
@@ -108,6 +117,32 @@ class Workload(TypedObject, frozen=True, gc=False):
     def claim_templates(self) -> list[Obj]:
         return self._spec.get("volumeClaimTemplates") or []
 
+    @property
+    def first_ordinal(self) -> int:
+        return int(get_path(self._spec, "ordinals", "start", default=0))
+
+    @property
+    def updates_pods(self) -> bool:
+        """Whether a new template replaces the running pods. It holds for a Deployment too."""
+        return not self.is_paused and get_path(self._spec, "updateStrategy", "type") != "OnDelete"
+
+    @property
+    def partition(self) -> int | None:
+        """How many of its pods an update leaves out. None if the API server fills in no number, not even 0."""
+        strategy = self._spec.get("updateStrategy", {})
+        if "rollingUpdate" not in strategy and strategy.get("type"):
+            return None
+        return int(get_path(strategy, "rollingUpdate", "partition", default=0))
+
+    @property
+    def current_revision(self) -> str:
+        """The last one that all of its pods had."""
+        return str(self._status.get("currentRevision", ""))
+
+    @property
+    def update_revision(self) -> str:
+        return str(self._status.get("updateRevision", ""))
+
     # Of a DaemonSet.
 
     @property
@@ -116,14 +151,21 @@ class Workload(TypedObject, frozen=True, gc=False):
         if not (status := self._status):
             return None
         pods = status.get("currentNumberScheduled", status.get("desiredNumberScheduled", 0))
-        is_observed = status.get("observedGeneration", self.generation) >= self.generation
-        return bool(is_observed and status.get("updatedNumberScheduled", 0) >= pods)
+        return bool(self.is_observed and status.get("updatedNumberScheduled", 0) >= pods)
 
     # Of a Job.
 
     @property
     def is_suspended(self) -> bool:
         return bool(self._spec.get("suspend"))
+
+    @property
+    def is_indexed(self) -> bool:
+        return self._spec.get("completionMode") == "Indexed"
+
+    @property
+    def has_manual_selector(self) -> bool:
+        return bool(self._spec.get("manualSelector"))
 
     @property
     def failed_pods(self) -> int:

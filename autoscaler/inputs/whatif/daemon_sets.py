@@ -1,10 +1,11 @@
 """Starts a new or changed DaemonSet on the nodes that are there. New nodes get it from their templates."""
 
-from autoscaler.inputs.whatif.new_pods import MARK, template_of
+from autoscaler.inputs.whatif.new_pods import template_of
 from autoscaler.model import kinds
-from autoscaler.model.admission import admit
+from autoscaler.model.factory.making import typical_pod
+from autoscaler.model.factory.revisions import UNSEEN
 from autoscaler.model.nodes import Node
-from autoscaler.model.pods import Owner, Pod
+from autoscaler.model.pods import Pod
 from autoscaler.model.quantities import Resources, total
 from autoscaler.model.selectors import tolerates, wants_node
 from autoscaler.model.snapshot import Snapshot
@@ -14,11 +15,15 @@ from autoscaler.model.workloads import Workload
 def start_everywhere(snapshot: Snapshot, daemon_set: Workload) -> list[str]:
     """Returns the keys of its pods. Where a node is full, other pods make way, and so become pending."""
     namespace, name = daemon_set.namespace, daemon_set.name
-    owner = Owner(kinds.DAEMON_SET.api_version, kinds.DAEMON_SET.name, name, f"{MARK}-{namespace}-{name}")
-    template = admit(snapshot, template_of(daemon_set), namespace, name, owner).template
+    template_of(daemon_set)
+    template = typical_pod(snapshot, daemon_set)
     for pod in list(snapshot.pods.values()):
         its_owner = pod.template.owner
-        if its_owner and pod.template.namespace == namespace and (its_owner.kind, its_owner.name) == (owner.kind, name):
+        if (
+            its_owner
+            and pod.template.namespace == namespace
+            and (its_owner.kind, its_owner.name) == (kinds.DAEMON_SET.name, name)
+        ):
             del snapshot.pods[pod.key]
     pods_on, keys = snapshot.pods_by_node(), []
     for node in snapshot.nodes.values():
@@ -27,7 +32,7 @@ def start_everywhere(snapshot: Snapshot, daemon_set: Workload) -> list[str]:
             continue
         if (displaced := _making_way(node, pods_on[node.name], template.requests)) is not None:
             snapshot.pods |= {pod.key: Pod(pod.key, pod.uid, pod.template, created=pod.created) for pod in displaced}
-            keys.append(key := f"{namespace}/{name}-{MARK}-{node.name}")
+            keys.append(key := f"{namespace}/{name}-{UNSEEN}-{node.name}")
             snapshot.pods[key] = Pod(key, key, template, node=node.name, phase="Running", ready=True)
     return keys
 

@@ -7,9 +7,11 @@ from autoscaler.inputs.whatif.daemon_sets import start_everywhere
 from autoscaler.inputs.whatif.new_pods import add_pods, template_of, warn
 from autoscaler.inputs.whatif.other_kinds import ReplicaRange
 from autoscaler.inputs.whatif.running import Running, find_running
-from autoscaler.model import kinds
+from autoscaler.model import kinds, words
 from autoscaler.model.errors import InputError
+from autoscaler.model.factory.revisions import REVISION_HASH, ordinal_of
 from autoscaler.model.kinds import Kind
+from autoscaler.model.pods import Pod
 from autoscaler.model.provider_api import REGISTERED
 from autoscaler.model.snapshot import Rejected, Snapshot, WhatIf, WorkloadChange
 from autoscaler.model.workloads import Workload, workload_from
@@ -29,12 +31,19 @@ class Manifest(NamedTuple):
     """The same workload as the cluster has it, if we know."""
     shown_as: str = ""
     """The kind that the user wrote, if it is another."""
+    is_written: bool = False
+    """False for a part of a cluster's dump."""
 
 
-def expand(snapshot: Snapshot, manifests: Sequence[Manifest], ranges: Sequence[ReplicaRange]) -> None:
-    if not (manifests or ranges):
+def expand(
+    snapshot: Snapshot, manifests: Sequence[Manifest], ranges: Sequence[ReplicaRange], pods: Sequence[str]
+) -> None:
+    """`pods` are the keys of those that have manifests of their own."""
+    if not (manifests or ranges or pods):
         return
     expansion, latest = _Expansion(snapshot, ranges), dict[tuple[Kind, str], Manifest]()
+    for key in dict.fromkeys(pods):
+        expansion.add_pod(key)
     for manifest in manifests:
         earlier = latest.get(manifest[:2], manifest)
         latest[manifest[:2]] = manifest._replace(former=manifest.former or earlier.former)
@@ -60,8 +69,13 @@ class _Expansion:
         self._ranges = {(limits.kind, limits.key): limits for limits in ranges}
         self._room = MAX_PODS
 
+    def add_pod(self, key: str) -> None:
+        if (pod := self._snapshot.pods.get(key)) and pod.is_pending and pod.uid == key:
+            self.without.pods.pop(key, None)
+            self.changes.append(WorkloadChange(kinds.POD.name, key, 0, 1, [key]))
+
     def apply(self, manifest: Manifest) -> None:
-        kind, key, former, _ = manifest
+        kind, key, former = manifest.kind, manifest.key, manifest.former
         workload, running = self._snapshot.workloads[kind].get(key), self._running.get((kind.name, key))
         if workload is None:
             return self._scale_unseen(manifest, running)
@@ -76,13 +90,16 @@ class _Expansion:
             if not (workload.uid or running or workload.parent) and _count(workload):
                 warn(self._snapshot, kind, key, CANNOT_EXPAND)
             return None
+        if manifest.is_written and (workload.is_suspended or (workload.is_paused and running is None)):
+            state, pods = "suspended" if workload.is_suspended else "paused", words.count(workload.replicas, "pod")
+            warn(self._snapshot, kind, key, f"it is {state}, so the plan leaves out the {pods} that it will start")
         if running is None:
-            count = self._within_limits(manifest, _count(workload), is_new=not workload.uid)
-            return self._note(manifest, 0, count, add_pods(self._snapshot, workload, range(count)))
+            count = self._within_limits(manifest, _count(workload), is_new=not workload.uid) * (not workload.is_paused)
+            return self._note(manifest, 0, count, add_pods(self._snapshot, workload, _numbers(workload, count, [])))
         return self._change(manifest, workload, running)
 
     def _change(self, manifest: Manifest, workload: Workload, running: Running) -> None:
-        kind, key, former, _ = manifest
+        kind, key, former = manifest.kind, manifest.key, manifest.former
         snapshot = self._snapshot
         # The pods of a StatefulSet in a dump may lag behind it, so that they alone do not show an edit.
         can_tell = not workload.uid or former or running.replica_sets
@@ -90,15 +107,18 @@ class _Expansion:
         count = self._within_limits(manifest, workload.replicas if workload.states_replicas else before, is_new=False)
         has_template = workload.pod_spec.get("containers")
         is_same = not (can_tell and has_template) or running.is_like(workload, former, snapshot)
-        if kind is kinds.JOB or (is_same and count == before):
-            if not workload.uid:
+        replaced = set() if is_same else {pod.key for pod in running.pods if _is_updated(pod, workload)}
+        is_reshaped = bool(replaced) or not (is_same or running.pods)
+        if kind is kinds.JOB or (count == before and not is_reshaped):
+            if manifest.is_written and not workload.is_suspended:
                 warn(snapshot, kind, key, "it already runs in the cluster, and this manifest adds no pods")
             return
-        staying = running.dispensable_first(kind)[::-1][: count if is_same else 0]
-        for ending in {pod.key for pod in running.pods} - {pod.key for pod in staying}:
-            del snapshot.pods[ending]
-        added = add_pods(snapshot, workload, range(len(staying), count), next(iter(staying), None))
-        self._note(manifest, before, count, added, is_reshaped=not is_same)
+        staying = [pod for pod in running.dispensable_first(kind)[::-1][:count] if pod.key not in replaced]
+        ending = {pod.key for pod in running.pods} - {pod.key for pod in staying}
+        # A paused Deployment grows the ReplicaSets that it has.
+        examples = [pod for pod in staying if _is_up_to_date(pod, workload)] if is_same or workload.is_paused else []
+        added = add_pods(snapshot, workload, _numbers(workload, count, staying), next(iter(examples), None), ending)
+        self._note(manifest, before, count, added, is_reshaped=is_reshaped)
 
     def _scale_unseen(self, manifest: Manifest, running: Running | None) -> None:
         """An autoscaler's Deployment, of which a snapshot holds only the ReplicaSets and pods."""
@@ -108,11 +128,9 @@ class _Expansion:
         if not (running and running.pods):
             warn(self._snapshot, manifest.kind, manifest.key, "a HorizontalPodAutoscaler names it, but it is not found")
             return
-        template = running.pods[0].template
-        spec = {"template": {"metadata": {"labels": template.labels}, "spec": template.spec}}
         before = running.replicas(None)
         if (count := self._within_limits(manifest, before, is_new=False)) > before:
-            workload = workload_from(manifest.kind, {"metadata": {"namespace": namespace, "name": name}, "spec": spec})
+            workload = workload_from(manifest.kind, {"metadata": {"namespace": namespace, "name": name}})
             added = add_pods(self._snapshot, workload, range(before, count), running.pods[0])
             self._note(manifest, before, count, added)
 
@@ -145,6 +163,24 @@ class _Expansion:
         if before or after:
             kind = manifest.shown_as or manifest.kind.name
             self.changes.append(WorkloadChange(kind, manifest.key, before, after, added, is_reshaped))
+
+
+def _is_updated(pod: Pod, workload: Workload) -> bool:
+    """Whether a new template replaces it."""
+    is_held_back = 0 <= ordinal_of(pod) - workload.first_ordinal < (workload.partition or 0)
+    return workload.updates_pods and not is_held_back
+
+
+def _is_up_to_date(pod: Pod, workload: Workload) -> bool:
+    return workload.update_revision in ("", pod.template.labels.get(REVISION_HASH))
+
+
+def _numbers(workload: Workload, count: int, staying: Sequence[Pod]) -> Sequence[int]:
+    """Those of the pods that it lacks."""
+    if workload.kind is not kinds.STATEFUL_SET:
+        return range(len(staying), count)
+    taken, first = set(map(ordinal_of, staying)), workload.first_ordinal
+    return [number for number in range(first, first + count) if number not in taken][: count - len(staying)]
 
 
 def _count(workload: Workload) -> int:

@@ -7,6 +7,7 @@ from autoscaler.model.errors import InputError
 from autoscaler.model.kinds import Obj, get_path
 
 CRON_JOB, AUTOSCALER = "CronJob", "HorizontalPodAutoscaler"
+_HOOKS = ("helm.sh/hook", "argocd.argoproj.io/hook")
 # A custom resource with one of these somewhere in its spec is probably turned into pods by some controller.
 _SIGNS_OF_PODS = {
     *("containers", "template", "podTemplate", "jobTemplate", "jobTargetRef", "scaleTargetRef", "workloadRef"),
@@ -42,7 +43,11 @@ def next_job(cron_job: Obj) -> Obj:
         raise InputError("spec.jobTemplate.spec: missing")
     namespace, _, name = key_in_file(cron_job).partition("/")
     suspended = {"suspend": True} if get_path(cron_job, "spec", "suspend") is True else {}
-    meta = {"name": name, "namespace": namespace}
+    given = [get_path(cron_job, *path, "metadata", "annotations", default={}) for path in ((), ("spec", "jobTemplate"))]
+    if not all(isinstance(annotations, dict) for annotations in given):
+        raise InputError("metadata.annotations: expected a map, there and under spec.jobTemplate")
+    # Of the CronJob's own annotations only ours are read, and they hold for each of its Jobs.
+    meta = {"name": name, "namespace": namespace, "annotations": given[0] | given[1]}
     return {"apiVersion": kinds.JOB.api_version, "kind": kinds.JOB.name, "metadata": meta, "spec": spec | suspended}
 
 
@@ -62,6 +67,12 @@ def has_raised_minimum(autoscaler: Obj, limits: ReplicaRange) -> bool:
     """Whether one from a dump has been edited. An autoscaler that is at work wants at least its minimum."""
     wanted = get_path(autoscaler, "status", "desiredReplicas")
     return isinstance(wanted, int) and 0 < wanted < limits.least
+
+
+def hook_of(obj: Obj) -> str:
+    """For what Helm or Argo CD runs only for a moment or on request: its annotation, with the value."""
+    found = ((key, get_path(obj, "metadata", "annotations", key)) for key in _HOOKS)
+    return next((f"{key}: {value!s:.60}" for key, value in found if value), "")
 
 
 def may_start_pods(obj: Obj) -> bool:

@@ -4,8 +4,8 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from autoscaler.model import kinds
-from autoscaler.model.admission import admit
-from autoscaler.model.kinds import Kind, get_path
+from autoscaler.model.factory.making import typical_pod
+from autoscaler.model.kinds import Kind, Obj, get_path
 from autoscaler.model.marks import TEMPLATE_HASH
 from autoscaler.model.pods import Pod, PodTemplate
 from autoscaler.model.selectors import required_node_terms
@@ -13,6 +13,7 @@ from autoscaler.model.snapshot import Snapshot
 from autoscaler.model.workloads import Workload
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+_PEERS = ("podAffinity", "podAntiAffinity")
 
 
 @dataclass
@@ -32,14 +33,10 @@ class Running:
 
     def is_like(self, workload: Workload, former: Workload | None, snapshot: Snapshot) -> bool:
         """Whether the workload's template asks of a node just what the present one does."""
-
-        def admitted(owner: Workload) -> PodTemplate:
-            return admit(snapshot, owner.template, workload.namespace, "pod", None).template
-
         owners = [former] if former else self.replica_sets
-        present = [admitted(each) for each in owners if each.pod_spec.get("containers")]
+        present = [typical_pod(snapshot, each) for each in owners if each.pod_spec.get("containers")]
         present = present or list({pod.template for pod in self.pods})
-        return not present or _demands(admitted(workload)) in map(_demands, present)
+        return not present or _demands(typical_pod(snapshot, workload)) in map(_demands, present)
 
     def dispensable_first(self, kind: Kind) -> list[Pod]:
         if kind is kinds.STATEFUL_SET:
@@ -51,14 +48,27 @@ def _demands(template: PodTemplate) -> list[object]:
     spec = template.spec
     containers = (*spec.get("initContainers", ()), *spec.get("containers", ()))
     spreads = spec.get("topologySpreadConstraints", ())
+    ephemeral = [volume for volume in spec.get("volumes", ()) if "ephemeral" in volume]
     return [
         *(template.requests, template.priority, spec.get("nodeSelector", {})),
         [] if template.is_daemon else required_node_terms(spec),
-        *(get_path(spec, "affinity", kind, _REQUIRED) for kind in ("podAffinity", "podAntiAffinity")),
+        *([_as_written(term) for term in get_path(spec, "affinity", kind, _REQUIRED, default=())] for kind in _PEERS),
+        spec.get("resourceClaims", []),
+        [get_path(each, "ephemeral", "volumeClaimTemplate", "spec", "storageClassName") for each in ephemeral],
         [[each.get(name) for name in ("topologyKey", "maxSkew", "whenUnsatisfiable")] for each in spreads],
         [port for container in containers for port in container.get("ports", ())],
         [each for each in spec.get("tolerations", ()) if not each.get("key", "").startswith("node.kubernetes.io/")],
     ]
+
+
+def _as_written(term: Obj) -> Obj:
+    """Without what its label keys have added, such as the hash of one revision."""
+    keys, selector = (
+        {*term.get("matchLabelKeys", ()), *term.get("mismatchLabelKeys", ())},
+        term.get("labelSelector", {}),
+    )
+    own = [each for each in selector.get("matchExpressions", ()) if each.get("key") not in keys]
+    return term | {"labelSelector": selector | {"matchExpressions": own}}
 
 
 def find_running(snapshot: Snapshot) -> dict[tuple[str, str], Running]:

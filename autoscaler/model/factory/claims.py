@@ -16,13 +16,20 @@ def ephemeral_claim_spec(snapshot: Snapshot, volume: Obj) -> Obj:
     return with_default_class(snapshot.of(kinds.STORAGE_CLASS), spec)
 
 
+def is_made_at_once(storage_class: Obj | None) -> bool:
+    """Whether its volumes are made without asking the scheduler where."""
+    return storage_class is not None and storage_class.get("volumeBindingMode") != "WaitForFirstConsumer"
+
+
 def new_volume_claims(snapshot: Snapshot, pod: Pod) -> list[Claim]:
     """Those of its ephemeral volumes that have not been made yet."""
+    if "volumes" not in pod.template.spec:
+        return []
     claims = (
         pending_claim(
             pod.template.namespace, f"{pod.name}-{volume.get('name')}", ephemeral_claim_spec(snapshot, volume)
         )
-        for volume in pod.template.spec.get("volumes", ())
+        for volume in pod.template.spec["volumes"]
         if "ephemeral" in volume
     )
     return [claim for claim in claims if claim.key not in snapshot.claims]

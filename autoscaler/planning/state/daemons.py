@@ -5,9 +5,9 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from autoscaler.model import kinds
-from autoscaler.model.admission import admit
+from autoscaler.model.factory.making import typical_pod
 from autoscaler.model.nodes import Node
-from autoscaler.model.pods import Owner, Pod, PodTemplate
+from autoscaler.model.pods import Pod, PodTemplate
 from autoscaler.model.selectors import tolerates, wants_node
 from autoscaler.model.snapshot import Snapshot
 from autoscaler.model.workloads import Workload
@@ -26,12 +26,11 @@ class Daemons:
         self._pods_by_node = pods_by_node
         self._daemon_sets = snapshot.workloads[kinds.DAEMON_SET]
         self._live: dict[str, dict[str, PodTemplate]] = {}
-        self._declared: dict[str, PodTemplate] = {}
-        for key, daemon_set in sorted(self._daemon_sets.items()):
-            if not daemon_set.is_deleting:
-                owner = Owner("apps/v1", "DaemonSet", daemon_set.name, daemon_set.uid or key)
-                pod = admit(snapshot, daemon_set.template, daemon_set.namespace, daemon_set.name, owner)
-                self._declared[key] = pod.template
+        self._declared = {
+            key: typical_pod(snapshot, daemon_set)
+            for key, daemon_set in sorted(self._daemon_sets.items())
+            if not daemon_set.is_deleting
+        }
 
     def beside(
         self, node: Node, *, siblings: Sequence[str] = (), newest: Sequence[str] = (), examples: Sequence[str] = ()

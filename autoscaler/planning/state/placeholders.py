@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from autoscaler.model.admission import admit
+from autoscaler.model.factory.making import pod_of
 from autoscaler.model.kinds import Obj, get_path, key_of
 from autoscaler.model.pods import Owner, Pod
 from autoscaler.model.snapshot import Snapshot
@@ -15,15 +15,14 @@ def created_at(obj: Obj) -> float:
 
 
 def make_placeholders(snapshot: Snapshot, asker: Obj, template: Obj, count: int, suffix: str) -> list[Pod]:
-    """They belong to `asker`, and are named `<its name>.<suffix>-<number>`."""
+    """They belong to `asker`, and are named `<its name>.<suffix>-<number>`. Raises InputError as `pod_of` does."""
     meta = asker["metadata"]
     namespace = meta.get("namespace") or get_path(template, "metadata", "namespace", default="default")
     owner = Owner(asker["apiVersion"], asker["kind"], meta["name"], meta.get("uid") or key_of(asker))
-    # Nobody lifts a placeholder's gates or makes claims for it.
+    # Nobody lifts a placeholder's gates.
     spec = {name: value for name, value in template["spec"].items() if name != "schedulingGates"}
-    spec["volumes"] = [volume for volume in spec.get("volumes", ()) if "ephemeral" not in volume]
     given = {name: get_path(template, "metadata", name, default={}) for name in ("labels", "annotations")}
-    pod = admit(snapshot, {"metadata": given, "spec": spec}, namespace, f"{meta['name']}.{suffix}", owner)
+    pod = pod_of(snapshot, {"metadata": given, "spec": spec}, namespace, f"{meta['name']}.{suffix}", owner).pod
     created = created_at(asker)
     return [
         replace(pod, key=f"{pod.key}-{index}", uid=f"{owner.uid}-{suffix}-{index}", created=created)

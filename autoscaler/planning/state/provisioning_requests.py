@@ -160,7 +160,10 @@ def _placeholders(obj: Obj, index: int, pod_set: _PodSet, snapshot: Snapshot) ->
         raise InputError(f"{where}: template.spec.containers: missing")
     if get_path(template, "spec", "nodeName"):
         raise InputError(f"{where}: template.spec.nodeName: room cannot be pinned to a node; use nodeSelector")
-    return make_placeholders(snapshot, obj, template, pod_set.count, f"{_SUFFIX}-{index}")
+    try:
+        return make_placeholders(snapshot, obj, template, pod_set.count, f"{_SUFFIX}-{index}")
+    except InputError as error:
+        raise InputError(f"{where}: {error}") from None
 
 
 def _are_templates_unknown(snapshot: Snapshot) -> bool:

@@ -128,7 +128,10 @@ def usages(snapshot: Snapshot) -> dict[str, Usage]:
             free = [pod for pod in matching if pod.uid not in taken and spenders.get(pod.uid, key) == key]
             unused = _allocate(snapshot, spec, usage, free)
             taken.update(usage.spent, (pod.uid for pod in (*usage.owners, *usage.waiting)))
-            usage.placeholders = _make(snapshot, reservation, spec.template, unused)
+            try:
+                usage.placeholders = _make(snapshot, reservation, spec.template, unused)
+            except InputError as error:
+                usage.problem = f"spec.template: {error}"
     return result
 
 
