@@ -54,9 +54,9 @@ def prepare(
     if files:
         found, notices = pool_format.read(files, settings.options)
         # A flag may well mean a recorded pool. The replay's daemon sees them all, and says what is wrong with a flag.
-        for notice in (
-            each for each in notices if not (each.object.startswith("--") and (found or not recording.is_csv))
-        ):
+        if found or not recording.is_csv:
+            notices = [notice for notice in notices if not notice.object.startswith("--")]
+        for notice in notices:
             warnings.add(f"{notice.object}: {notice.message}")
         for (kind, key), rejected in files.rejected.items():
             warnings.add(f"{kind.name} {key}: {rejected.cause}")
