@@ -66,6 +66,24 @@ def test_a_zone_that_no_pool_has_is_warned_of(tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("c4m16: 1\nx9.huge: 8\nc4m32: 2", []),
+        ("c4m61: 1", ["no MachineClass has the instance type c4m61"]),
+        ("C4M16: 1\nx9.huge: 8\nx9.tiny: 2", ["no MachineClass has the instance type C4M16"]),
+        ("c4m16: 1\nx: 2\nc4m16: 3", ["the prices name c4m16 twice; the later entry counts"]),
+        ('{\n\t"c4m16":1,\n\t"c4m16":3\n}', ["the prices name c4m16 twice; the later entry counts"]),
+        ("c4m16: 1\n---\nc4m16: 3", ["the prices name c4m16 twice; the later entry counts"]),
+        ("c4m16: {spot: 1, Spot: 3}", ["the prices name c4m16/spot twice; the later entry counts"]),
+    ],
+)
+def test_a_type_that_is_repeated_or_misspelt_is_named_and_one_that_is_only_spare_is_not(tmp_path, text, expected):
+    paper = Paper()
+    paper.pool("p", price=None)
+    assert [notice.message for notice in paper.plan(prices=price_file(tmp_path, text)).warnings] == expected
+
+
+@pytest.mark.parametrize(
     ("text", "message"),
     [
         ("a: 1\nb:\n  spot:\n    z: cheap", r"prices.yaml:4: b.spot.z: 'cheap' is not a price"),
