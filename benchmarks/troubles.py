@@ -94,15 +94,18 @@ class Week(Scenario):
             "pod-quota": self._pod_quota,
         }
 
-    async def run(self, days: int) -> None:
-        """After each day the troubles end and the load holds still, until the cluster has come to rest."""
+    async def run(self, days: int, first_share: float = 1) -> None:
+        """After each day the troubles end and the load holds still, until the cluster has come to rest.
+
+        `first_share` of the troubles strike on the first day, and half of them on each later one.
+        """
         try:
             await self._set_up()
             for day in range(days):
                 await self.sandbox.set_mcm_version(self.random.choice(MCM_RELEASES))
                 watching = asyncio.create_task(self._waits.watch())
                 try:
-                    await self._day(share=0.5 if day else 1)
+                    await self._day(share=0.5 if day else first_share)
                     # Longer than the delay after a purchase and the unneeded time together.
                     await self.invariants.check_rest(self._replicas, quiet_time=2 * HOUR, patience=12 * HOUR)
                 finally:

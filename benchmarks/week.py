@@ -30,13 +30,13 @@ from benchmarks.moves import START
 from benchmarks.troubles import Week
 
 
-async def play(seed: int, days: int, log: Path | None = None) -> Week:
+async def play(seed: int, days: int, log: Path | None = None, first_share: float = 1) -> Week:
     async with VirtualControlPlane(seed=seed, split=seed // 2 % 3 == 1) as plane, Sandbox(plane, seed=seed) as sandbox:
         week = Week(plane, sandbox, seed)
         report = week.invariants.report
         asyncio.get_running_loop().set_exception_handler(lambda _, context: report(f"a task failed: {context}"))
         with _logging_to(log, plane.clock, report):
-            await week.run(days)
+            await week.run(days, first_share)
     return week
 
 

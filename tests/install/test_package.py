@@ -15,7 +15,7 @@ from tests.support import ROOT, execute
 
 @pytest.mark.long
 async def test_the_demo_runs_from_a_wheel(tmp_path):
-    built = await execute(sys.executable, "-m", "build", "--wheel", "--outdir", tmp_path, ROOT)
+    built = await execute(sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", tmp_path, ROOT)
     assert built.returncode == 0, built.stderr
     venv.create(tmp_path / "venv", symlinks=True)
     python = tmp_path / "venv/bin/python"

@@ -1,4 +1,4 @@
-"""One day of every trouble. `python -m benchmarks.week` runs whole weeks."""
+"""One day of troubles. `python -m benchmarks.week` runs whole weeks."""
 
 import asyncio
 
@@ -17,8 +17,17 @@ from tests.virtual.support import in_virtual_time
 
 
 @pytest.mark.long
+def test_every_invariant_holds_through_a_day_with_a_few_troubles(tmp_path):
+    week = run(play(seed=1, days=1, log=tmp_path / "log", first_share=0.15), start=START)
+    history = week.sandbox.history
+    assert week.broken == [], f"the log is in {tmp_path}"
+    assert min(len(week.done), len(history.created), len(history.deleted), len(history.evictions)) >= 5
+
+
+@pytest.mark.exhaustive
+@pytest.mark.long
 @pytest.mark.timeout(900)
-def test_every_invariant_holds_through_a_day_of_troubles(tmp_path):
+def test_every_invariant_holds_through_a_day_of_every_trouble(tmp_path):
     week = run(play(seed=1, days=1, log=tmp_path / "log"), start=START)
     log, history = (tmp_path / "log").read_text(), week.sandbox.history
     assert week.broken == [], f"the log is in {tmp_path}"
