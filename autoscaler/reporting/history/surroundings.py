@@ -33,6 +33,7 @@ def declared(pool: Pool) -> Pool:
         "backoff_code": "",
         "resource_version": "",
         "operator_terms": None,
+        "memory": None,
     }
     return replace(pool, size=0, machines=(), loads=(), **passing)
 
