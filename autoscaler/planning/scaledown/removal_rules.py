@@ -76,11 +76,11 @@ class RemovalRules:
             if reason := blocker(pod, cluster.snapshot, cluster.options):
                 return reason
         for pod in reschedulable_pods(node, cluster):
-            if not self.can_ask_about(pod):
-                message = f"we cannot ask scheduler {pod.template.scheduler} where pod {pod.key} would go"
+            if doubt := self._successors.doubt(pod):
+                return Reason(Code.BLOCKED_BY_POD, f"we cannot prove that pod {pod.key} would come back: {doubt}")
+            if not self.can_ask_about(successor := self._successors.of(pod)):
+                message = f"we cannot ask scheduler {successor.template.scheduler} where pod {pod.key} would go"
                 return Reason(Code.BLOCKED_BY_POD, message)
-            if fixed := self._successors.fixed_node(pod):
-                return Reason(Code.BLOCKED_BY_POD, f"the template of pod {pod.key} has nodeName: {fixed}")
         shared = shared_disk(reschedulable_pods(node, cluster), node.running_pods, cluster.snapshot)
         return shared or kept_by_outage(cluster.snapshot, self.evicted(node))
 

@@ -5,8 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from autoscaler.model import kinds
-from autoscaler.model.admission import with_default_class
-from autoscaler.model.claims import pending_claim
+from autoscaler.model.factory.claims import new_volume_claims
 from autoscaler.model.kinds import ZONE, Kind, Obj, get_path, labels_of
 from autoscaler.model.pods import Pod
 from autoscaler.model.quantities import Resources
@@ -76,22 +75,13 @@ class Volumes:
         self.local = LocalStorage(snapshot)
         self._users: Counter[str] = Counter()
         for pod in pending:
-            for volume in pod.template.spec.get("volumes", ()):
-                if "ephemeral" in volume:
-                    self._foresee(pod, volume)
+            self.claims |= {claim.key: claim for claim in new_volume_claims(snapshot, pod)}
             self._users.update(claim_keys(pod))
         self._shared = [
             key
             for key, users in self._users.items()
             if users > 1 and self.is_unbound(key) and self._driver(key) not in ("", _NO_PROVISIONER)
         ]
-
-    def _foresee(self, pod: Pod, volume: Obj) -> None:
-        """Add the claim that the ephemeral volume controller will make, if it has not yet."""
-        spec = get_path(volume, "ephemeral", "volumeClaimTemplate", "spec", default={})
-        spec = with_default_class(self._classes, spec)
-        claim = pending_claim(pod.template.namespace, claim_name(pod, volume), spec)
-        self.claims.setdefault(claim.key, claim)
 
     def is_unbound(self, key: str) -> bool:
         return key in self.claims and not self.claims[key].volume_name
