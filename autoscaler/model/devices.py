@@ -56,17 +56,17 @@ class _Stored(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, ren
 
 
 class DriverMemory(_Stored, frozen=True, kw_only=True):
-    """What a pool's nodes have shown of one driver. Times are those at which machines were made, except `until`."""
+    """What a pool's nodes have shown of one driver."""
 
     slices: str = ""
     """As `pack_slices` gives them."""
     devices: int = 0
     seen: float = 0.0
-    """The newest machine that had devices."""
+    """When the newest machine that had devices was made."""
     misses: int = 0
     """How many later ones never published any."""
     missed: float = 0.0
-    """The newest of those."""
+    """When the last of those registered."""
     pauses: int = 0
     until: float = 0.0
     """The end of the last pause, in which none of its devices are expected."""

@@ -124,7 +124,7 @@ class PoolDevices:
         return self._snapshot.taken_at < memory.until or len(self._lacking(driver, memory.seen)) >= _MOST_MISSES
 
     def _lacking(self, driver: str, seen: float) -> list[Sibling]:
-        """The nodes that are newer than any that had its devices, and whose time to publish them is up. Newest first.
+        """The nodes that are newer than any that had its devices, and whose time to publish them is up.
 
         A node that has had them does not count when its driver restarts, or is evicted before the node goes.
         """
@@ -141,12 +141,14 @@ class PoolDevices:
                 memory = DriverMemory(slices=pack_slices(specs), devices=_count(specs), seen=newest)
             elif _count(specs) > memory.devices:
                 memory = replace(memory, slices=pack_slices(specs), devices=_count(specs))
-        if missed := [sibling for sibling in self._lacking(driver, memory.seen) if sibling.created > memory.missed]:
-            memory = replace(memory, misses=memory.misses + len(missed), missed=missed[0].created)
+        lacking = (sibling.node.api_node for sibling in self._lacking(driver, memory.seen))
+        if missed := [node for node in lacking if node.created > memory.missed]:
+            last = max(missed, key=lambda node: node.created)
+            memory = replace(memory, misses=memory.misses + len(missed), missed=last.created)
             # Nodes that were ordered before a pause began do not lengthen it.
             if memory.misses >= _MOST_MISSES and memory.missed >= memory.until:
                 pause = _FIRST_PAUSE * _PAUSE_FACTOR ** max(0, min(memory.pauses, 6))
-                until = provision_deadline(missed[0].node.api_node, self._pool) + pause
+                until = provision_deadline(last, self._pool) + pause
                 memory = replace(memory, pauses=memory.pauses + 1, until=until)
         return memory
 
