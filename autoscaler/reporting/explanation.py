@@ -12,6 +12,7 @@ from autoscaler.model.pods import Pod
 from autoscaler.model.pools import Pool
 from autoscaler.model.provider_api import REGISTERED
 from autoscaler.model.quantities import format_resources
+from autoscaler.model.reasons import Code
 from autoscaler.model.snapshot import Snapshot
 from autoscaler.model.times import format_duration, format_time
 from autoscaler.model.words import count, price, some
@@ -90,11 +91,14 @@ def _pod_fate(pod: Pod, plan: Plan) -> str:
     if (node := plan.placements.get(pod.key)) is None:
         if any(old.node == pod.node for old in plan.remove):
             return "it goes with its node."
+        if (kept := plan.kept.get(pod.node)) and kept.reason is not Code.LEAVING:
+            return f"it stays where it is. So does its node. {kept.reason}: {kept.message}"
         return "it stays where it is." if pod.node else "it is not in this plan."
     bought = next((new.pool for new in plan.create if new.node == node), "")
     coming = f"a machine of pool {plan.arriving[node]} that is on its way" if node in plan.arriving else ""
     where = f"a new machine of pool {bought}" if bought else coming or f"node {node}"
-    return f"it {'moves to' if pod.node else 'gets room on'} {where}."
+    gap = f" That means a gap in service: {plan.gaps[pod.key]}." if pod.key in plan.gaps else ""
+    return f"it {'moves to' if pod.node else 'gets room on'} {where}.{gap}"
 
 
 def node_text(
@@ -139,7 +143,9 @@ def _node_fate(name: str, pods: list[Pod], plan: Plan) -> str:
         return f"it stays. {why.reason}: {why.message}"
     if old := next((old for old in plan.remove if old.node == name), None):
         homes = sorted({plan.placements[pod.key] for pod in pods if pod.key in plan.placements})
-        return f"it goes ({old.cause})" + (f"; its pods fit on {some(homes)}." if homes else ".")
+        gaps = [pod.key for pod in pods if pod.key in plan.gaps]
+        fate = f"it goes ({old.cause})" + (f"; its pods fit on {some(homes)}." if homes else ".")
+        return f"{fate} That means a gap in service for {some(gaps)}." if gaps else fate
     return "it has not joined yet." if name in plan.arriving else "it is not in this plan."
 
 

@@ -42,6 +42,7 @@ def plan_text(plan: Plan, snapshot: Snapshot, pools: Sequence[Pool], what_if: Se
         [*_prices(plan), *_placements(plan, snapshot)],
         what_if,
         _cut(columns([("REMOVE NODE", "MACHINE", "POOL", "CAUSE"), *removals])) if removals else [],
+        _gaps(plan),
         _section("Pods that stay pending", plan.unplaced),
         _section("Reserved room that cannot be had", plan.unreserved),
         _section("Nodes that stay", plan.kept),
@@ -114,6 +115,11 @@ def _placements(plan: Plan, snapshot: Snapshot) -> Iterator[str]:
         yield "Pods: " + ", ".join(f"{number:,} {what}" for what, number in tally.items())
     if plan.reserved:
         yield f"Reserved: room for {count(len(plan.reserved), 'pod')}"
+
+
+def _gaps(plan: Plan) -> list[str]:
+    rows = [f"  {key}: {why}" for key, why in plan.gaps.items()]
+    return _cut([f"Moves that mean a gap in service: {len(rows):,}", *rows]) if rows else []
 
 
 def _section(title: str, reasons: Mapping[str, Reason]) -> list[str]:

@@ -5,7 +5,7 @@ that may be removed counts too: from there a later plan would take all of it to 
 """
 
 import copy
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 
@@ -76,10 +76,15 @@ class Gathering:
         for pod in pods:
             if self.minds(pod):
                 by_workload[workload_of(pod.template, self._cluster.snapshot)].append(pod)
-        changed: dict[str, Pod] = {}
-        for serial, own in enumerate(by_workload.values()):
-            if len(own) >= len(self._members(own[0])) and self._fit_one_machine(own):
-                changed |= {pod.key: _shunning(pod, str(serial)) for pod in own[:2]}
+        whole = [own for own in by_workload.values() if len(own) >= len(self._members(own[0]))]
+        by_node = [{pod.node: pod for pod in own} for own in whole if self._fit_one_machine(own)]
+        # They are taken from the same nodes where possible, so that keeping one node can serve many workloads.
+        shared = Counter(name for own in by_node for name in own)
+        changed = {
+            own[name].key: _shunning(own[name], str(serial))
+            for serial, own in enumerate(by_node)
+            for name in sorted(own, key=lambda name: (-shared[name], name))[:2]
+        }
         return [changed.get(pod.key, pod) for pod in pods]
 
     def _fit_one_machine(self, pods: Iterable[Pod]) -> bool:

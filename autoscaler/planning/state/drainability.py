@@ -53,7 +53,8 @@ def _unfinished_job(pod: Pod, snapshot: Snapshot, options: Options) -> Reason | 
     if not (owner and controller_kind(owner) is kinds.JOB):
         return None
     if options.let_jobs_finish:
-        return Reason(Code.JOB, f"pod {pod.key} belongs to Job {owner.name}, and --let-jobs-finish is on")
+        source = options.source("let-jobs-finish")
+        return Reason(Code.JOB, f"pod {pod.key} belongs to Job {owner.name}, and {source} is on")
     if not (job := job_of(pod.template, snapshot)):
         return Reason(Code.JOB, f"pod {pod.key} belongs to Job {owner.name}, which we may not read")
     return None if evictions_left(job, pod.template) else _would_fail(pod, job)

@@ -35,6 +35,7 @@ function summary() {
       line(placed, "given room", "new"),
       line(pending, "left pending", "removed"),
       line(moved, "running pods moved", "filled"),
+      report.gaps.length > 0 && line(report.gaps.length, "of them with a gap in service", "removed"),
     ),
   );
 }
@@ -52,6 +53,11 @@ function reasons(id, title, groups) {
   };
   const cells = (group) => [names(group), el("span.badge.removed", group.reason), group.message];
   return table(id, title, ["Pods", "Reason", "Message"], shown, cells, sum(shown, (group) => group.names.length));
+}
+
+function gaps() {
+  const shown = found(report.gaps, ([pod]) => [pod], ([, why]) => ["gap", why]);
+  return table("gaps", "Moves that mean a gap in service", ["Pod", "Why"], shown, ([pod, why]) => [el("b", pod), why]);
 }
 
 function moves() {
@@ -110,6 +116,7 @@ function drawDetails() {
       reasons("pending", "Pods that stay pending", report.pending),
       reasons("unreserved", "Reserved room that cannot be had", report.unreserved),
       warnings(),
+      gaps(),
       moves(),
       pools(),
       !isNode && nodes(drawDetails),

@@ -51,6 +51,7 @@ def report_of(plan: Plan, snapshot: Snapshot, pools: Sequence[Pool], log: Sequen
         "againstBound": against_bound(cost),
         "estimated": cost.estimated,
         "pools": [_pool(pool, bought[pool.name], removed[pool.name]) for pool in pools],
+        "gaps": list(plan.gaps.items()),
         "pending": _grouped(plan.unplaced),
         "unreserved": _grouped(plan.unreserved),
         "warnings": plan.warnings,
