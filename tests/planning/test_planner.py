@@ -277,7 +277,7 @@ def test_a_load_stored_by_the_first_release_still_names_the_same_pods(paper):
 
 
 async def test_a_whole_replacement_keeps_the_nodes_that_it_would_only_buy_again():
-    """Without that it buys three more machines and moves 130 pods, to save another 2 %."""
+    """Without that it buys four more machines and moves 130 pods, to save another 2 %."""
     async with Planner(Options(consolidate=Consolidate.REPLACE)) as planner:
         plan = await planner.plan(*generate("fragmented", seed=6, scale=0.15).inputs())
-    assert (len(plan.create), len(plan.placements) < 110) == (3, True)
+    assert (len(plan.create), len(plan.placements) < 100) == (2, True)

@@ -98,8 +98,12 @@ def _trials(scope: Scope, step: Consolidation, untried: Collection[str]) -> list
 def _all_ways(repack: Repacker, before: SimNodes, scopes: Scopes) -> list[_Way]:
     """The one search, for `plan` and the daemon. If the best way buys back what it removes, keeping that is tried."""
     ways = list(_ways(repack, {}, scopes))
-    if better_kept := bought_back(min(ways, key=lambda way: way.cost).whole, before):
-        ways += _ways(repack, better_kept, scopes)
+    best = min(ways, key=lambda way: way.cost).whole
+    if better_kept := bought_back(best, before):
+        # The nodes of those pools that stayed are held too, or the packer might buy one of them back instead.
+        pools = {before[name].pool for name in better_kept}
+        stayed = {node.name: best.kept[node.name] for node in replaceable(best, before) if node.pool in pools}
+        ways += _ways(repack, stayed | better_kept, scopes)
     return ways
 
 
