@@ -32,6 +32,7 @@ from autoscaler.controllers.reservations.provisioning_requests import Provisioni
 from autoscaler.controllers.scaleup.controller import ScaleUpController
 from autoscaler.controllers.scaleup.failures import Failures
 from autoscaler.controllers.scaleup.give_back import GiveBackController
+from autoscaler.controllers.scaleup.remember import RememberController
 from autoscaler.controllers.scaleup.unused import UnusedNodeGuard
 from autoscaler.daemon.live_settings import LiveSettings
 from autoscaler.daemon.settings import Settings
@@ -111,6 +112,7 @@ class LeaderTerm:
                 failures=Failures(cache, index, self.guard, self.flags.provider), guard=self.guard, executor=executor,
                 journal=self.journal, settings=self.settings,
             ),
+            RememberController(cache, provider, executor),
             GiveBackController(
                 cache=cache, provider=provider, gangs=self.gangs, executor=executor, settings=self.flags.provider,
             ),
