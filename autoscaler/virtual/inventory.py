@@ -50,6 +50,7 @@ def read_pool(
         size=source.size,
         machines=tuple(machines),
         loads=source.state.loads,
+        memory=source.state.memory,
         provision_time=provision_time,
     )
     pool, status = apply_backoff(pool, _status(source, failures), now)
