@@ -9,6 +9,7 @@ from autoscaler.model.pods import Pod, toleration_of
 from autoscaler.model.times import format_time
 
 JSON_PATCH = "application/json-patch+json"
+STRATEGIC_PATCH = "application/strategic-merge-patch+json"
 # A toleration cannot be removed, so retries add only so many.
 _MOST_TOLERATIONS = 6
 
@@ -34,20 +35,40 @@ async def add_toleration(client: Client, pod: Pod, hold: str, *, dry_run: bool =
 
 
 async def detach(client: Client, pod: Pod, *, dry_run: bool = False) -> Obj:
-    """Take off the label by which its ReplicaSet owns the pod, and record it in the same write."""
+    """Take off the label by which its ReplicaSet selects the pod, and record it in the same write.
+
+    The ReplicaSet stays its owner, though not its controller, so that the pod goes with its Deployment and no tool
+    prunes it as a stray. Where an admission rule refuses that, the ReplicaSet takes the reference off.
+    """
+    try:
+        return await patch_detached(client, pod, keep_owner=True, dry_run=dry_run)
+    except ApiError as error:
+        if error.status not in (400, 403, 422) or lacks_permission(error):
+            raise
+    return await patch_detached(client, pod, keep_owner=False, dry_run=dry_run)
+
+
+async def patch_detached(client: Client, pod: Pod, *, keep_owner: bool, dry_run: bool) -> Obj:
     meta: Obj = {
         "uid": pod.uid,
         "labels": {marks.TEMPLATE_HASH: None},
         "annotations": {marks.DETACHED: pod.template.labels[marks.TEMPLATE_HASH]},
     }
+    if keep_owner and pod.template.owner:
+        meta["ownerReferences"] = [{"uid": pod.template.owner.uid, "controller": False}]
     if not dry_run:
         meta["resourceVersion"] = pod.resource_version
     path, params = POD.path(pod.template.namespace, pod.name), {"dryRun": "All" if dry_run else None}
-    return await client.request("PATCH", path, {"metadata": meta}, params=params)
+    # One attempt only: by the time of another, somebody may have said stop.
+    patch = {"metadata": meta}
+    return await client.request("PATCH", path, patch, params=params, content_type=STRATEGIC_PATCH, attempts=1)
 
 
 async def reattach(client: Client, pod: Pod) -> Obj | None:
-    """None if the pod is gone, ending or attached by now. It reads the pod first, and fails if that changes again."""
+    """Put the label back, upon which the ReplicaSet adopts the pod. None if it is gone, ending or attached by now.
+
+    It reads the pod first, and fails if that changes again.
+    """
     try:
         now = (await client.get(POD, pod.template.namespace, pod.name))["metadata"]
         label = get_path(now, "annotations", marks.DETACHED)

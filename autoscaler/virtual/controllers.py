@@ -38,7 +38,8 @@ _SYNCS: dict[Kind, Callable[[ObjectStore, Obj], float | None]] = {
 
 def _what_counts(pod: Obj) -> object:
     """Other changes, such as a binding, need not make its owner count all its pods again."""
-    return labels_of(pod), owner_uids(pod), budgets.is_healthy(pod), is_deleting(pod), is_finished(pod)
+    owners = pod["metadata"].get("ownerReferences")
+    return labels_of(pod), owners, budgets.is_healthy(pod), is_deleting(pod), is_finished(pod)
 
 
 class ControllerManager:

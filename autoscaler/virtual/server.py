@@ -9,14 +9,14 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from autoscaler.kube.client import ApiError, Params
-from autoscaler.kube.pod_writes import JSON_PATCH
+from autoscaler.kube.pod_writes import JSON_PATCH, STRATEGIC_PATCH
 from autoscaler.model import kinds
 from autoscaler.model.clock import Clock
 from autoscaler.model.kinds import Kind, Obj, get_path, key_of
 from autoscaler.virtual import budgets
 from autoscaler.virtual.objects import CRD
 from autoscaler.virtual.queries import matcher
-from autoscaler.virtual.store import ObjectStore, Write, merged
+from autoscaler.virtual.store import ObjectStore, Write, merged, with_owners
 from autoscaler.virtual.watches import OpenWatch
 
 _BOOKMARK_PERIOD = 60
@@ -77,7 +77,7 @@ class MemoryApi:
             return self._discovery(route.version)
         kind = self._kind(route)
         if (method, kind, route.subresource) == ("PATCH", kinds.POD, "") and (
-            params.get("dryRun") or content_type == JSON_PATCH
+            params.get("dryRun") or content_type in (JSON_PATCH, STRATEGIC_PATCH)
         ):
             return self._patch_pod(route, body, is_dry_run=bool(params.get("dryRun")))
         if params.get("dryRun") or body.get("propagationPolicy", "Background") != "Background":
@@ -149,10 +149,12 @@ class MemoryApi:
         return obj
 
     def _patch_pod(self, route: Route, patch: Obj | list[Obj], *, is_dry_run: bool) -> Obj:
-        """A merge patch, or a JSON patch that adds a field or an item at the end of a list."""
+        """A patch that merges maps, and owners by their UID. Or a JSON patch that adds a field or a last item."""
         obj: Obj = copy.deepcopy(self.store.get(kinds.POD, route.key))
         if isinstance(patch, dict):
-            obj, patch = merged(obj, patch), []
+            if changed := get_path(patch, "metadata", "ownerReferences"):
+                patch = merged(patch, {"metadata": {"ownerReferences": with_owners(obj, changed)}})
+            return merged(obj, patch) if is_dry_run else self.store.patch(kinds.POD, route.key, patch)
         for operation in patch:
             *parents, last = operation["path"].split("/")[1:]
             holder = get_path(obj, *parents)

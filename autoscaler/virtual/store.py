@@ -51,6 +51,12 @@ def owner_uids(obj: Obj) -> list[str]:
     return [owner["uid"] for owner in obj["metadata"].get("ownerReferences", ())]
 
 
+def with_owners(obj: Obj, changed: list[Obj]) -> list[Obj]:
+    """Its owner references with these merged in by their UID, as a strategic merge patch does."""
+    owners = {owner["uid"]: owner for owner in obj["metadata"].get("ownerReferences", ())}
+    return list((owners | {each["uid"]: owners.get(each["uid"], {}) | each for each in changed}).values())
+
+
 class ObjectStore:
     def __init__(self, clock: Clock, seed: str) -> None:
         self.clock = clock

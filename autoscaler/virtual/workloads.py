@@ -16,7 +16,7 @@ from autoscaler.model.times import parse_time
 from autoscaler.virtual.admission import is_finished
 from autoscaler.virtual.budgets import count_of, is_healthy
 from autoscaler.virtual.objects import is_deleting, name_of
-from autoscaler.virtual.store import ObjectStore, merged
+from autoscaler.virtual.store import ObjectStore, merged, with_owners
 
 _RETRY_REFUSED = 30.0
 _DAEMON_HASH = "controller-revision-hash"
@@ -113,7 +113,7 @@ def _create_replica_set(store: ObjectStore, deployment: Obj, digest: str) -> Obj
 
 
 def sync_replica_set(store: ObjectStore, replica_set: Obj) -> float | None:
-    pods = list(filter(_is_active, store.dependents(replica_set)))
+    pods = [pod for pod in store.dependents(replica_set) if _is_active(pod) and controller_of(pod)]
     missing, refusal = replica_set["spec"]["replicas"] - len(pods), ""
     for _ in range(missing):
         if refusal := _create_pod(store, replica_set, {}):
@@ -136,14 +136,15 @@ def sync_replica_set(store: ObjectStore, replica_set: Obj) -> float | None:
 
 
 def sync_ownership(store: ObjectStore, pod: Obj) -> None:
-    """A ReplicaSet lets go of a pod that its selector does not match, and adopts one without an owner that it does."""
+    """A ReplicaSet lets go of a pod that its selector does not match, and adopts an orphan that it does."""
     owner = controller_of(pod)
     for replica_set in store.within(kinds.REPLICA_SET, pod["metadata"]["namespace"]):
         matches = selects(replica_set["spec"]["selector"], labels_of(pod))
         if owner and owner["uid"] == replica_set["metadata"]["uid"] and not matches:
             store.patch(kinds.POD, key_of(pod), {"metadata": {"ownerReferences": None}})
         elif not owner and matches and _is_active(pod):
-            store.patch(kinds.POD, key_of(pod), {"metadata": _owned_by(replica_set)})
+            owners = with_owners(pod, _owned_by(replica_set)["ownerReferences"])
+            store.patch(kinds.POD, key_of(pod), {"metadata": {"ownerReferences": owners}})
             return
 
 

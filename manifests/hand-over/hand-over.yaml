@@ -3,8 +3,9 @@
 #
 #   kubectl apply -f hand-over.yaml
 #
-# It grants `patch` on pods, to add a toleration or take off one label. That verb could also change an image, so a policy
-# refuses every other change. It needs Kubernetes 1.30. The manifests under ../base use this file for their own account.
+# It grants `patch` on pods, to add a toleration or detach a pod from its ReplicaSet. That verb could also change an
+# image, so a policy refuses every other change. It needs Kubernetes 1.30.
+# The manifests under ../base use this file for their own account.
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -31,6 +32,8 @@ spec:
         [oldObject, object].map(pod, [
           pod.metadata.?labels[?'pod-template-hash'].orValue(''),
           pod.metadata.?annotations[?'shadowscale.dev/detached'].orValue('')])
+    - name: owners
+      expression: "[oldObject, object].map(pod, pod.metadata.?ownerReferences.orValue([]))"
     # Each of these is a map before and after the change, with the keys in it that may differ.
     - name: parts
       expression: >-
@@ -38,7 +41,7 @@ spec:
           dyn([dyn(oldObject.spec), dyn(object.spec), dyn(['tolerations'])]),
           dyn([dyn(oldObject.status), dyn(object.status), dyn(['nominatedNodeName'])]),
           dyn([dyn(oldObject.metadata), dyn(object.metadata),
-               dyn(['annotations', 'labels', 'generation', 'managedFields', 'resourceVersion'])]),
+               dyn(['annotations', 'labels', 'generation', 'managedFields', 'ownerReferences', 'resourceVersion'])]),
           dyn([dyn(oldObject.metadata.?labels.orValue({})), dyn(object.metadata.?labels.orValue({})),
                dyn(['pod-template-hash'])]),
           dyn([dyn(oldObject.metadata.?annotations.orValue({})), dyn(object.metadata.?annotations.orValue({})),
@@ -46,7 +49,7 @@ spec:
         ]
   validations:
     - reason: Forbidden
-      message: shadowscale may change only a pod's tolerations, its nomination, its pod-template-hash and two annotations
+      message: shadowscale may change only a pod's tolerations, its nomination, two annotations and what detaches it
       expression: >-
         variables.parts.all(part,
           part[0].all(key, key in part[2] || key in part[1]) &&
@@ -56,6 +59,17 @@ spec:
       expression: >-
         variables.hashes[0] == variables.hashes[1] ||
         ('' in variables.hashes[0] && variables.hashes[0] == [variables.hashes[1][1], variables.hashes[1][0]])
+    - reason: Forbidden
+      message: shadowscale may only set controller to false in the ReplicaSet's owner reference, as it detaches the pod
+      expression: >-
+        variables.owners[0] == variables.owners[1] || (
+          variables.hashes[0][0] != '' && variables.hashes[1][0] == '' &&
+          size(variables.owners[0]) == size(variables.owners[1]) &&
+          variables.owners[0].all(old, old in variables.owners[1] || (
+            old.kind == 'ReplicaSet' && old.?controller.orValue(false) && variables.owners[1].exists(new,
+              !new.?controller.orValue(true) &&
+              [new.apiVersion, new.kind, new.name, new.uid] == [old.apiVersion, old.kind, old.name, old.uid] &&
+              new.?blockOwnerDeletion == old.?blockOwnerDeletion))))
     - reason: Forbidden
       message: shadowscale may only add tolerations of its own held taint
       expression: >-

@@ -141,6 +141,8 @@ async def test_no_pod_stays_detached(sandbox, start_daemon, ending):
     else:
         daemon.kill()
         if ending != "cleanup":
+            ownerless = {"metadata": {"ownerReferences": None}}  # As under a policy that does not let it keep one.
+            await sandbox.target.patch(kinds.POD, "default", detached(sandbox)[0]["metadata"]["name"], ownerless)
             await sandbox.target.delete(kinds.DEPLOYMENT, "default", "solo")
             await eventually(lambda: sandbox.pods("solo") == detached(sandbox))
         assert (await shadowscale(sandbox, "cleanup")).returncode == 0

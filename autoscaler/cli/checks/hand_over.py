@@ -1,11 +1,11 @@
-"""Checks by dry runs that the daemon may give a pod its toleration, and may change nothing else of it."""
+"""Checks by dry runs that the daemon may give a pod its toleration or detach it, and may change nothing else of it."""
 
 from collections.abc import AsyncIterator
 from contextlib import suppress
 
 from autoscaler.kube.client import ApiError, Client, lacks_permission
-from autoscaler.kube.pod_writes import add_toleration
-from autoscaler.model import kinds
+from autoscaler.kube.pod_writes import STRATEGIC_PATCH, add_toleration, patch_detached
+from autoscaler.model import kinds, marks
 from autoscaler.model.kinds import Kind
 from autoscaler.model.pods import Pod
 from autoscaler.model.snapshot import Snapshot
@@ -46,6 +46,31 @@ async def check_hand_over(target: Client, snapshot: Snapshot) -> AsyncIterator[F
             "the credentials may patch pods, and no admission policy keeps them from changing an image",
             "Apply the policy in manifests/hand-over, which needs Kubernetes 1.30, or take `patch` on pods away.",
         )
+    if await _detaching_drops_the_owner(target, snapshot):
+        yield Finding(
+            "warning",
+            "an admission rule keeps a detached pod from keeping its owner, so it would outlive its Deployment",
+            f"Apply this release's manifests/hand-over, which updates the policy {_NAME}.",
+        )
+
+
+async def _detaching_drops_the_owner(target: Client, snapshot: Snapshot) -> bool:
+    """An administrator's dry run would pass, so the policy is read too."""
+    with suppress(ApiError):
+        if "ownerReferences" not in str((await target.get(POLICY, None, _NAME))["spec"]):
+            return True
+    owned = (pod for pod in snapshot.pods.values() if pod.template.owner and not pod.deleted)
+    pod = next((pod for pod in owned if marks.TEMPLATE_HASH in pod.template.labels), None)
+    if pod is None or await _may_detach(target, pod, keep_owner=True):
+        return False
+    return await _may_detach(target, pod, keep_owner=False)
+
+
+async def _may_detach(target: Client, pod: Pod, *, keep_owner: bool) -> bool:
+    with suppress(ApiError):
+        await patch_detached(target, pod, keep_owner=keep_owner, dry_run=True)
+        return True
+    return False
 
 
 async def _may_change_image(target: Client, pod: Pod) -> bool:
@@ -57,7 +82,7 @@ async def _may_change_image(target: Client, pod: Pod) -> bool:
             kinds.POD.path(pod.template.namespace, pod.name),
             {"spec": {"containers": [change]}},
             params={"dryRun": "All"},
-            content_type="application/strategic-merge-patch+json",
+            content_type=STRATEGIC_PATCH,
         )
         return True
     return False
