@@ -75,6 +75,8 @@ class Evict(Command):
     grace_period: int
     only_if_unchanged: bool = False
     """Whether it holds the pod's resource version. It always holds its UID."""
+    gap: str = ""
+    """For the journal, as in `Evicted`."""
 
 
 @dataclass(frozen=True)

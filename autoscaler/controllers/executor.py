@@ -147,7 +147,7 @@ class ClusterExecutor:
             resource_version=pod.resource_version if it.only_if_unchanged else "",
             grace_period=it.grace_period,
         )
-        event = None if pod.template.is_daemon else Evicted(plan=it.plan, pod=pod)
+        event = None if pod.template.is_daemon else Evicted(plan=it.plan, pod=pod, gap=it.gap)
         await self.ledger.send(PodEviction.of(pod), request, event)
 
     @_apply.register

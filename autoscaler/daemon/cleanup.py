@@ -3,7 +3,11 @@
 import asyncio
 from collections.abc import Callable
 
-from autoscaler.kube.client import Client
+from autoscaler.controllers.answers import Yes, ask
+from autoscaler.controllers.disruption.eligibility import why_not_evict_detached
+from autoscaler.controllers.disruption.reads import Reader
+from autoscaler.controllers.owners import former_replica_set
+from autoscaler.kube.client import ApiError, Client
 from autoscaler.kube.election import Election
 from autoscaler.kube.lease import LeaseSettings
 from autoscaler.kube.pod_writes import PodStatusWriter, reattach
@@ -21,9 +25,9 @@ from autoscaler.model.marks import (
     TEMPLATE_HASH,
 )
 from autoscaler.model.nodes import REMOVE_ANNOTATION, has_taint
+from autoscaler.model.options import Options
 from autoscaler.model.pods import Pod
 from autoscaler.model.snapshot import Snapshot
-from autoscaler.planning.state.workloads import would_be_adopted
 from autoscaler.providers.protocol import DaemonProvider
 
 
@@ -88,19 +92,32 @@ async def _clear_nominations(target: Client, nodes: set[str]) -> list[str]:
 
 
 async def _give_back_detached_pods(target: Client) -> list[str]:
+    """One whose successor is available is evicted instead, or its ReplicaSet would delete that."""
     read = Snapshot()
     for obj in await target.list(POD, label_selector=f"!{TEMPLATE_HASH}"):
         if DETACHED in annotations_of(obj) and "deletionTimestamp" not in obj["metadata"]:
             read.add(obj, POD)
 
-    async def give_back(pod: Pod) -> None:
+    clock = Clock()
+    for pod in read.pods.values():
         nearby = Snapshot()
         for replica_set in await target.list(REPLICA_SET, pod.template.namespace):
             nearby.add(replica_set, REPLICA_SET)
-        if would_be_adopted(pod, nearby.workloads[REPLICA_SET].values()):
+        own = former_replica_set(pod, nearby.workloads[REPLICA_SET].values())
+        if own is None:
+            await _evict(target, pod)
+            continue
+        is_replaced = await Reader(clock, target, nearby).complete_from(own) <= clock.now()
+        may_go = is_replaced and not why_not_evict_detached(pod, own, nearby, Options())
+        if not (may_go and isinstance(await ask(_evict(target, pod)), Yes)):
             await reattach(target, pod)
-        else:
-            await target.evict(pod.template.namespace, pod.name, uid=pod.uid)
-
-    await for_each(read.pods.values(), give_back)
     return [f"Pod {key}" for key in read.pods]
+
+
+async def _evict(target: Client, pod: Pod) -> None:
+    """The garbage collector may have been quicker."""
+    try:
+        await target.evict(pod.template.namespace, pod.name, uid=pod.uid, resource_version=pod.resource_version)
+    except ApiError as error:
+        if error.status != 404:
+            raise

@@ -124,7 +124,8 @@ def _describe(it: journal.Event) -> tuple[str, dict[str, Any]] | None:
         case journal.DrainStarted():
             return f"draining {count(it.pods, 'pod')} from node {it.node} ({it.cause})", {"node": it.node}
         case journal.Evicted():
-            return f"evicted {it.pod.key} from node {it.pod.node}", {"node": it.pod.node, "pods": (it.pod.key,)}
+            message = f"evicted {it.pod.key} from node {it.pod.node}{f', with a gap: {it.gap}' if it.gap else ''}"
+            return message, {"node": it.pod.node, "pods": (it.pod.key,)}
         case journal.DrainUndone():
             message = f"kept node {it.node} after all: {it.reason.reason}: {it.reason.message}"
             return message, {"node": it.node, "pods": _keys([it.pod] if it.pod else [])}

@@ -112,6 +112,7 @@ class DisruptionController(Controller):
             await self._start_drain(self._round)
             return self._plan_at
         self._plan_at, self._round = now + RESYNC, None
+        self.queue.follow_setbacks()
         planned = await self.rounds.plan()
         self._plan_seconds.append(planned.seconds)
         self._busy_seconds = planned.seconds
@@ -149,6 +150,16 @@ class DisruptionController(Controller):
         await self._start_drain(planned)
         only_a_replacement_is_due = {removal.cause for removal in self._due} == {"replacement"}
         if only_a_replacement_is_due and not (planned.had_drains or planned.is_partial):
+            await self._begin_replacement(planned)
+
+    async def _begin_replacement(self, planned: Round) -> None:
+        """Its plan counts on the successors of single replicas to start first. That is asked before any purchase."""
+        known = self.queue.view().cannot_surge
+        refused = await self.prover.refused_surges([removal.node for removal in self._due])
+        self.queue.note_surges(allowed=(), refused=refused)
+        if refused - known.keys():
+            self._plan_in(0)
+        elif not (self._objections(planned, self._due, self.clock.now()) or self.settings.options.no_purchases):
             now = planned.snapshot.taken_at
             await self._execute(replacement.begin(planned.plan, planned.inventory, planned.snapshot, now))
 
@@ -189,6 +200,10 @@ class DisruptionController(Controller):
         if phase is replacement.ReplacementPhase.DONE or problem:
             await self._execute(replacement.end(progress, problem, planned.inventory, now, timing.unneeded_time))
             return
+        for removal in progress.old.values():
+            if reason := self.eligibility.why_call_off(removal, now):
+                await self._execute(replacement.call_off(progress, reason, planned.inventory))
+                return
         if phase is not replacement.ReplacementPhase.DRAINING or self.recommend_only:
             return
         if any(self.eligibility.why_not_again(removal, now) for removal in progress.old.values()):
@@ -228,6 +243,7 @@ class DisruptionController(Controller):
         }
         answer = await ask(self.prover.prove(drain, later, objections))
         if isinstance(answer, Yes):
+            self.queue.note_surges(allowed=answer.value.surged, refused=answer.value.cannot_surge)
             return answer.value
         if isinstance(answer, Unknown):
             self.journal.record(Errored(activity=self.activity, error=answer.error))

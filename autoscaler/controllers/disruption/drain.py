@@ -7,7 +7,7 @@ from autoscaler.controllers.answers import No, Yes
 from autoscaler.controllers.commands import CallOffDeletion, Detach, Evict
 from autoscaler.controllers.disruption import evicting
 from autoscaler.controllers.disruption.cluster import OVERDUE, Cluster, has_ended
-from autoscaler.controllers.disruption.eligibility import why_not_empty
+from autoscaler.controllers.disruption.eligibility import STOPS, why_not_empty
 from autoscaler.controllers.disruption.evicting import MARKING_TIME
 from autoscaler.controllers.disruption.ledger import MachineDeletion, PodEviction, WriteOutcome
 from autoscaler.controllers.disruption.phases import (
@@ -20,6 +20,7 @@ from autoscaler.controllers.disruption.phases import (
     ProvedMoves,
     Queued,
     Stop,
+    Stopping,
     StoppingDaemons,
     Tainted,
     Tainting,
@@ -55,6 +56,7 @@ _Phase = TypeVar("_Phase", bound=Drain)
 # The longest waits, in seconds.
 _QUEUE_TIME = 10 * 60.0  # For the provider to finish deleting others of the pool.
 _ANSWER_TIME = 30.0  # For a yes to any request that is not about a pod's move.
+_PROVIDER_TIME = 10.0  # After a move, for the provider to show as running again.
 _LONGEST_PAUSE = 10.0  # Between two tries.
 
 
@@ -73,10 +75,27 @@ def step(drain: Drain, cluster: Cluster, now: float, reply: Reply | None = None)
         return _after_failure(drain, reply, cluster, now)
     if isinstance(drain, CallingOff):
         return _calling_off(drain, cluster, now)
+    told = reply.answer.value if reply and isinstance(reply.answer, Yes) else None
     for name in drain.nodes:
-        if objection := _objection(drain, name, cluster.live.nodes.get(name), cluster):
-            return undo(drain, objection, cluster, now, [name])
-    return _step_in_phase(drain, cluster, now, reply.answer.value if reply and isinstance(reply.answer, Yes) else None)
+        objection = _objection(drain, name, cluster.live.nodes.get(name), cluster)
+        if objection and (result := _after_objection(drain, name, objection, cluster, now, told)):
+            return result
+    return _step_in_phase(drain, cluster, now, told)
+
+
+def _after_objection(drain: Drain, name: str, stop: Stop, cluster: Cluster, now: float, told: object) -> Step | None:
+    """Most objections give the node back at once. None if the drain is doing what this one calls for already."""
+    code = stop.reason.reason
+    if code in STOPS and isinstance(drain, Evicting):
+        return None if isinstance(drain, Stopping) else Next(evicting.stopped(drain, stop, cluster, now))
+    if code is Code.PROVIDER_DOWN and not isinstance(drain, Tainting | Tainted):
+        # The pod that is moving may be the provider's own. To give up now would bring it back to this node, for ever.
+        if isinstance(drain, Evicting) and drain.moves:
+            read = told if isinstance(told, WorkloadState) else None
+            return evicting.step(drain, cluster, now, read, may_begin=False)
+        if now < drain.since + _PROVIDER_TIME:
+            return Wait(drain, drain.since + _PROVIDER_TIME)
+    return undo(drain, stop, cluster, now, [name])
 
 
 def _step_in_phase(drain: Drain, cluster: Cluster, now: float, told: object) -> Step:

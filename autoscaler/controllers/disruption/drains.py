@@ -8,6 +8,7 @@ from typing import NamedTuple
 from autoscaler.controllers.disruption.marks import Marks, format_moving
 from autoscaler.controllers.disruption.phases import Drain, Evicting, Move, Together
 from autoscaler.controllers.disruption.recovery import Recovery
+from autoscaler.controllers.disruption.setbacks import Setback
 from autoscaler.controllers.disruption.successors import with_successors
 from autoscaler.controllers.owners import PodsByOwner
 from autoscaler.model import marks
@@ -49,6 +50,10 @@ class Drains:
     """By machine: until when it is left alone after a drain that was refused or undone, and why."""
     recoveries: Mapping[str, Recovery] = field(default_factory=dict)
     """By node."""
+    setbacks: Mapping[str, Setback] = field(default_factory=dict)
+    """By node."""
+    cannot_surge: Mapping[str, float] = field(default_factory=dict)
+    """The pods whose successor was not let to start first, and until when plans count on that. Proofs ask anew."""
     replacement: ReplacementTries = field(default_factory=ReplacementTries)
 
     @property

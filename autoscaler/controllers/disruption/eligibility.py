@@ -1,11 +1,13 @@
 """May this node go now, and if not, why? Nothing outside this file answers that, from the first plan to the deletion.
 
-`Eligibility.why_not` speaks of the node. The three functions at the end speak of its pods, each at its own moment of a
+`Eligibility.why_not` speaks of the node. The functions at the end speak of its pods, each at its own moment of a
 drain. Whether the pods fit elsewhere is the scheduler's question, and when it is a pod's turn is that of `moves.py`.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
+
+from msgspec import structs
 
 from autoscaler.controllers.disruption import replacement
 from autoscaler.controllers.disruption.cluster import Cluster, has_ended
@@ -19,13 +21,15 @@ from autoscaler.controllers.owners import OwnerKey
 from autoscaler.model import marks
 from autoscaler.model.clock import NEVER
 from autoscaler.model.nodes import Node
+from autoscaler.model.options import Consolidate, Options
 from autoscaler.model.outages import kept_by_outage
 from autoscaler.model.plan import Plan, Removal, size_changes
-from autoscaler.model.pods import Pod
+from autoscaler.model.pods import Owner, Pod
 from autoscaler.model.pools import Machine, MachineState, Pool
 from autoscaler.model.reasons import Code, Reason
 from autoscaler.model.snapshot import Snapshot
 from autoscaler.model.times import format_time
+from autoscaler.model.workloads import Workload
 from autoscaler.planning.state.commitments import added_machines
 from autoscaler.planning.state.drainability import blocker
 from autoscaler.planning.state.health import unhealthy
@@ -35,6 +39,9 @@ from autoscaler.providers.protocol import DaemonProvider, Inventory, PoolStatus
 from autoscaler.runtime.current import CurrentSettings
 from autoscaler.runtime.health import CLUSTER_UNHEALTHY, Brakes
 from autoscaler.runtime.plans import LatestPlans
+
+STOPS = (Code.PAUSED, Code.CONSOLIDATION_OFF, Code.MOVES_NOT_ALLOWED)
+"""Somebody has said stop, or may have meant to. Nothing is wrong with the drain itself."""
 
 
 class Objection(NamedTuple):
@@ -77,7 +84,8 @@ class Eligibility:
         self._prices.record(inventory.pools.values(), now)
         purchases, removals = replacement.steps_of(plan)
         self._replaced, self._prices_settle_at = [removal.node for removal in removals], 0.0
-        if removals and not replacement.is_for_priority(plan, inventory):
+        is_requested = all(snapshot.nodes[name].is_removal_requested for name in self._replaced)
+        if not (is_requested or replacement.is_for_priority(plan, inventory)):
             # A node's timer also runs while nobody asks whether it is needed, so it cannot show that a price has held.
             own_times = (inventory.pools[removal.pool].unneeded_time for removal in removals)
             least_time = max(self.settings.timing.unneeded_time if own is None else own for own in own_times)
@@ -91,7 +99,7 @@ class Eligibility:
         its drain start? With its `drain`, whose timers are behind it: may that go on?
         """
         if drain:
-            return self._why_never(node) or _why_stop(node, cause, drain)
+            return self._why_never(node) or _taken_back(node, cause, drain)
         if cause == "replacement":
             return self._why_not_replace(node, now)
         return self._why_not_alone(node, now, cause)
@@ -100,6 +108,13 @@ class Eligibility:
         """For a node whose replacement has been bought. Its timers are behind it, but not an earlier drain."""
         node = self.live.nodes.get(removal.node)
         return self._after_failure(removal.node, removal.machine, now) or (self._in_doubt(node, now) if node else None)
+
+    def why_call_off(self, removal: Removal, now: float) -> Reason | None:
+        """For the same node: whether the settings no longer let it be replaced."""
+        node, pool = self.live.nodes.get(removal.node), self.provider.inventory().pools.get(removal.pool)
+        if node is None or pool is None:
+            return None
+        return self._stop(node, pool) or why_no_move(node, removal.cause, pool, self.settings.options, now)
 
     def _why_not_alone(self, node: Node, now: float, cause: str) -> Objection | None:
         if objection := self._why_never(node):
@@ -117,11 +132,20 @@ class Eligibility:
         if node.name not in inventory.by_node:
             return _objection(Code.NOT_MANAGED, "it belongs to no pool that we manage")
         pool, _ = inventory.by_node[node.name]
-        if reason := self._unhealthy or inventory.status[pool.name].no_drain or node.scale_down_disabled:
+        if reason := self._stop(node, pool) or self._unhealthy or node.scale_down_disabled:
+            return Objection(reason)
+        if reason := inventory.status[pool.name].no_drain:
             return Objection(reason)
         if pending := [key for key in self.plans.pods_planned_on.get(node.name, ()) if key in self.index.unschedulable]:
             return _objection(Code.NEEDED, f"pending pod {pending[0]} is to run here")
         return None
+
+    def _stop(self, node: Node, pool: Pool) -> Reason | None:
+        """For the cluster, or for the node's pool. Turning consolidation off leaves removals on request as they are."""
+        stop, of_pool = self.settings.options.no_removals, self.provider.inventory().status[pool.name].no_drain
+        if stop and not (stop.reason is Code.CONSOLIDATION_OFF and node.is_removal_requested):
+            return stop
+        return of_pool if of_pool and of_pool.reason is Code.PAUSED else None
 
     def _why_not_plan(
         self, node: Node, pool: Pool, machine: Machine, status: PoolStatus, now: float
@@ -146,6 +170,8 @@ class Eligibility:
             return _objection(Code.LEAVING, "it is being removed already")
         if cause == "empty" and self.index.last_used.get(node.name, 0.0) > self._planned_at:
             return _objection(Code.NOT_EMPTY, "it has had a pod since the plan was made")
+        if node.is_removal_requested:  # Also as part of a replacement, it waits for no timer.
+            cause = "requested"
         since = self.timers.since(node.name, now)
         if now < (due := since + self.timers.unneeded_time(node, pool, cause)):
             state = "unready" if cause == "unready" else "unneeded"
@@ -177,6 +203,10 @@ class Eligibility:
 
     def _after_failure(self, node: str, machine: str, now: float) -> Objection | None:
         drains = self.drains()
+        setback = drains.setbacks.get(node)
+        if setback and any(pod.node == node for pod in self.index.owned.of_owner(setback.owner)):
+            message = f"{setback.reason.message}; not tried again until that changes, or until"
+            return _objection(setback.reason.reason, f"{message} {format_time(setback.lapses)}", setback.lapses)
         if (cooldown := drains.cooldowns.get(machine)) and now < cooldown.until:
             message = f"{cooldown.reason.message}; not tried again before {format_time(cooldown.until)}"
             return _objection(cooldown.reason.reason, message, cooldown.until)
@@ -213,7 +243,7 @@ class Eligibility:
         return [self.live.pods[key] for key in self.index.workloads.get(node.name, ())]
 
 
-def _why_stop(node: Node, cause: str, drain: Drain) -> Objection | None:
+def _taken_back(node: Node, cause: str, drain: Drain) -> Objection | None:
     if cause == "requested" and not node.is_removal_requested:
         return _objection(Code.SCALE_DOWN_DISABLED, f"the request to remove node {node.name} was taken back")
     if not isinstance(drain, Tainting) and not node.has_taint(marks.DRAIN_TAINT):
@@ -221,17 +251,24 @@ def _why_stop(node: Node, cause: str, drain: Drain) -> Objection | None:
     return None
 
 
-def why_no_move(removal: Removal, cluster: Cluster, now: float) -> Reason | None:
-    """Before each move: whether the disruption windows and budgets still allow one."""
-    pool = cluster.inventory.pools.get(removal.pool)
-    if pool is None or removal.cause in ("requested", "unready"):
+def why_no_move(node: Node, cause: str, pool: Pool, options: Options, now: float) -> Reason | None:
+    """Before each move: whether the settings, with the disruption windows and budgets, still allow one."""
+    if node.is_removal_requested:
         return None
-    return why_no_moves(pool, cluster.options, now)
+    if options.consolidate is Consolidate.EMPTY:
+        return Reason(Code.NOT_EMPTY, "it runs pods, and only empty nodes may go now")
+    return None if cause == "unready" else why_no_moves(pool, options, now)
 
 
 def why_not_evict(pod: Pod, cluster: Cluster, now: float) -> Reason | None:
     """At each pod's turn: whether it has become one that keeps its node."""
     return blocker(pod, cluster.live.at(now), cluster.options)
+
+
+def why_not_evict_detached(pod: Pod, replica_set: Workload, live: Snapshot, options: Options) -> Reason | None:
+    """The same once its successor is ready. That it has no controller by then is our own doing."""
+    owner = Owner(replica_set.kind.api_version, replica_set.kind.name, replica_set.name, replica_set.uid)
+    return blocker(structs.replace(pod, template=replace(pod.template, owner=owner)), live, options)
 
 
 def why_not_empty(read: NodeState, cluster: Cluster, now: float) -> Stop | None:
@@ -243,5 +280,5 @@ def why_not_empty(read: NodeState, cluster: Cluster, now: float) -> Stop | None:
         is_expendable = cluster.is_expendable(pod) and not why_not_evict(pod, cluster, now)
         if not (pod.template.is_daemon or is_expendable or has_ended(pod, now)):
             message = f"pod {pod.key} is on the node, and was not part of the proof"
-            return Stop(Reason(Code.BLOCKED_BY_POD, message), pod)
+            return Stop(Reason(Code.BLOCKED_BY_POD, message), pod, successor=pod)  # It may be one that has come back.
     return None

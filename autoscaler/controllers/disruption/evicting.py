@@ -5,10 +5,10 @@ from dataclasses import replace
 from autoscaler.controllers.commands import Detach, Evict
 from autoscaler.controllers.disruption import moves, successors
 from autoscaler.controllers.disruption.cluster import Cluster
-from autoscaler.controllers.disruption.eligibility import why_not_evict
+from autoscaler.controllers.disruption.eligibility import why_no_move, why_not_evict, why_not_evict_detached
 from autoscaler.controllers.disruption.ledger import PodDetachment, PodEviction, WriteOutcome
 from autoscaler.controllers.disruption.moves import Way
-from autoscaler.controllers.disruption.phases import AwaitBindings, Emptying, Evicting, Move, Open, Stop
+from autoscaler.controllers.disruption.phases import AwaitBindings, Emptying, Evicting, Move, Open, Stop, Stopping
 from autoscaler.controllers.disruption.steps import (
     Next,
     ReadWorkload,
@@ -26,7 +26,7 @@ from autoscaler.model import marks
 from autoscaler.model.clock import NEVER
 from autoscaler.model.pods import Pod
 from autoscaler.model.reasons import Code, Reason
-from autoscaler.planning.state.workloads import workload_of
+from autoscaler.planning.state.workloads import controller, workload_of
 
 MARKING_TIME = 30.0
 """The longest wait for a taint or an annotation to show."""
@@ -34,14 +34,19 @@ MARKING_TIME = 30.0
 _CATCH_UP_TIME = 1.0
 
 
-def step(drain: Evicting, cluster: Cluster, now: float, read: WorkloadState | None) -> Step:
-    """`read` is what the API server has just said of a workload, if the last step asked."""
+def step(drain: Evicting, cluster: Cluster, now: float, read: WorkloadState | None, *, may_begin: bool = True) -> Step:
+    """`read` is what the API server has just said of a workload, if the last step asked.
+
+    Unless it `may_begin` more, it only carries on with the moves that are under way.
+    """
     drain = successors.observe(drain, cluster, now)
     if read:
         drain = replace(drain, rollouts={**drain.rollouts, read.name: read.rollout})
     if successors.needs_all_new_nodes(drain, now):
         waiting_anew = tuple(replace(move, refused_since=NEVER) for move in drain.moves)
         return Next(replace(drain, moves=waiting_anew, new_nodes=replace(drain.new_nodes, closed=frozenset())))
+    if isinstance(drain, Stopping):
+        return _stopping(drain, cluster, now)
 
     wake = NEVER
     for move in [move for move in drain.moves if drain.has_begun(move)]:
@@ -60,8 +65,28 @@ def step(drain: Evicting, cluster: Cluster, now: float, read: WorkloadState | No
         ]
         return Next(drain.without(emptied), split_off=alone)
 
-    result = _next_task(drain, cluster, now, read) if drain.tasks else Wait(drain, NEVER)
+    has_task = drain.tasks and (may_begin or not all(map(drain.has_begun, drain.moves)))
+    result = _next_task(drain, cluster, now, read) if has_task else Wait(drain, NEVER)
     return Wait(result.drain, min(wake, result.until)) if isinstance(result, Wait) else result
+
+
+def stopped(drain: Evicting, stop: Stop, cluster: Cluster, now: float) -> Stopping:
+    """It lets go of its detached pods, for `reattach.py` to deal with. An eviction in doubt counts as made."""
+    evictions = tuple(
+        move
+        for move in drain.moves
+        if not move.is_surge
+        if drain.has_begun(move) or cluster.outcome(PodEviction.of(move.pod)) is not WriteOutcome.NOT_MADE
+    )
+    return Stopping(**vars(replace(_got_on(drain, now), tasks=(), moves=evictions)), stop=stop)
+
+
+def _stopping(drain: Stopping, cluster: Cluster, now: float) -> Step:
+    """The taints and holds steer each successor to the place that was proved, so they stay until it has a node."""
+    unbound = [move for move in drain.moves if not ((pod := cluster.live.pods.get(move.successor)) and pod.node)]
+    verdicts = (successors.why_not_over(move, drain, cluster, now) for move in unbound)
+    waits = [verdict.at for verdict in verdicts if isinstance(verdict, Until)]
+    return Wait(drain, min(waits)) if waits else give_back(drain, drain.stop)
 
 
 def _follow(move: Move, drain: Evicting, cluster: Cluster, now: float, read: WorkloadState | None) -> Step:
@@ -83,6 +108,9 @@ def _retire(move: Move, drain: Evicting, cluster: Cluster, now: float, read: Wor
     pod = _find(move.pod, read)
     if pod and marks.DETACHED not in pod.template.annotations:
         return give_back(drain, Stop(Reason(Code.BLOCKED_BY_POD, f"pod {pod.key} has been attached again"), pod))
+    own, live = controller(move.pod.template, cluster.live), cluster.live.at(now)
+    if pod and own and (reason := why_not_evict_detached(pod, own, live, cluster.options)):
+        return give_back(drain, Stop(reason, pod))
     verdict = moves.why_not_retire(move, read, drain, cluster, now)
     if isinstance(verdict, Stop):
         return give_back(drain, verdict)
@@ -129,6 +157,10 @@ def _move(planned: Pod, drain: Evicting, cluster: Cluster, now: float, read: Wor
         return Next(replace(drain, moves=tuple(other for other in drain.moves if other is not move)))
     if reason := why_not_evict(pod, cluster, now):
         return give_back(drain, Stop(reason, pod))
+    if not cluster.is_expendable(pod) and (reason := _why_no_move(pod.node, drain, cluster, now)):
+        # The moves under way are finished first.
+        has_others = any(other is not move for other in drain.moves)
+        return Wait(drain, NEVER) if has_others else give_back(drain, Stop(reason))
     if not pod.template.owner or cluster.is_expendable(pod):
         return send_unless_paused(drain, Evict(drain.plan, pod, cluster.grace_period(pod)), now)
     if not cluster.shows_marks([pod.node]):
@@ -148,6 +180,12 @@ def _move(planned: Pod, drain: Evicting, cluster: Cluster, now: float, read: Wor
     if isinstance(verdict, Until | Stop):
         return wait_or_give_back(drain, verdict)
     return _read_workload(pod, cached, drain, now)
+
+
+def _why_no_move(node: str, drain: Evicting, cluster: Cluster, now: float) -> Reason | None:
+    removal = drain.nodes[node].removal
+    pool = cluster.inventory.pools[removal.pool]
+    return why_no_move(cluster.live.nodes[node], removal.cause, pool, cluster.options, now)
 
 
 def _begin_move(
@@ -174,7 +212,11 @@ def _begin_move(
     )
     others = (other for other in drain.moves if other is not move)
     drain = replace(drain, moves=(*others, replace(move, is_surge=way is Way.SURGE)))
-    return Send(drain, Detach(pod) if way is Way.SURGE else Evict(drain.plan, pod, cluster.grace_period(pod)))
+    if way is Way.SURGE:
+        return Send(drain, Detach(pod))
+    is_gap = read.rollout.replicas == 1 and not moves.serving(read, drain, cluster, without=pod)
+    gap = f"{read.name} has no ready pod until its successor has started" if is_gap else ""
+    return Send(drain, Evict(drain.plan, pod, cluster.grace_period(pod), gap=gap))
 
 
 def _read_workload(pod: Pod, cached: WorkloadState, drain: Evicting, now: float) -> Step:

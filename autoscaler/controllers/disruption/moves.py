@@ -11,20 +11,19 @@ from collections import Counter
 from enum import Enum, auto
 
 from autoscaler.controllers.disruption.cluster import Cluster
-from autoscaler.controllers.disruption.eligibility import why_no_move, why_not_evict
+from autoscaler.controllers.disruption.eligibility import why_not_evict
 from autoscaler.controllers.disruption.ledger import PodEviction, WriteOutcome
 from autoscaler.controllers.disruption.phases import Evicting, Move, Rollout, Stop
 from autoscaler.controllers.disruption.steps import Until, WorkloadState, until_or_stop
 from autoscaler.controllers.disruption.successors import TRY_TIME, is_untried
-from autoscaler.model import kinds
 from autoscaler.model.clock import NEVER
 from autoscaler.model.pods import Pod
 from autoscaler.model.reasons import Code, Reason
 from autoscaler.model.snapshot import Snapshot
-from autoscaler.model.workloads import Workload
 from autoscaler.planning.state.drainability import Budgets, has_opted_in, pinned
+from autoscaler.planning.state.move_costs import gap_refusal
 from autoscaler.planning.state.move_limits import allowed_at_once
-from autoscaler.planning.state.workloads import controller, surge_of, workload_of
+from autoscaler.planning.state.workloads import controller, replicas_of, surge_of, workload_of
 
 
 class Way(Enum):
@@ -39,13 +38,7 @@ def one_at_a_time(pod: Pod, live: Snapshot) -> Rollout:
     own = controller(pod.template, live)
     if own is None:
         return Rollout(replicas=None, max_unavailable=1, max_surge=0, min_ready_seconds=0)
-    return Rollout(_replicas(own), 1, surge_of(pod, live), own.min_ready_seconds)
-
-
-def _replicas(own: Workload | None) -> int | None:
-    if own is None or own.kind is kinds.JOB:
-        return None
-    return own.desired_replicas or own.replicas
+    return Rollout(replicas_of(pod.template, live), 1, surge_of(pod, live), own.min_ready_seconds)
 
 
 def from_cache(pod: Pod, workload: str, rollout: Rollout, drain: Evicting, cluster: Cluster) -> WorkloadState:
@@ -53,16 +46,13 @@ def from_cache(pod: Pod, workload: str, rollout: Rollout, drain: Evicting, clust
     pods = {each.uid: each for each in cluster.owned.of_workload(pod.template.namespace, workload)}
     moving = (pod, *(move.pod for move in drain.moves if move.workload == workload))
     pods |= {latest.uid: latest for each in moving if (latest := cluster.latest(each))}
-    replicas = _replicas(controller(pod.template, cluster.live))
+    replicas = replicas_of(pod.template, cluster.live)
     return WorkloadState(name=workload, rollout=rollout._replace(replicas=replicas), pods=list(pods.values()))
 
 
 def why_not_now(pod: Pod, drain: Evicting, cluster: Cluster, now: float) -> Until | Stop | None:
     """What keeps a ready pod from moving, whatever its own workload could spare."""
     others = [move for move in drain.moves if move.pod.uid != pod.uid]
-    if reason := why_no_move(drain.nodes[pod.node].removal, cluster, now):
-        # The moves under way are finished first.
-        return Until(NEVER) if others else Stop(reason)
     if _is_over_parallelism(pod, others, drain, cluster):
         return Until(NEVER)
     # As in the proof, the scheduler tries one workload's successors before those of the next are made.
@@ -95,6 +85,9 @@ def turn(pod: Pod, state: WorkloadState, drain: Evicting, cluster: Cluster, now:
     else:
         left = serving(state, drain, cluster, without=pod)
         reason = why_not_spared(pod, state.name, rollout, left, cannot_surge=pod.key in drain.proof.cannot_surge)
+        is_worth_a_gap = pod.node in drain.proof.worth_a_gap
+        if not is_worth_a_gap and (gap := gap_refusal(pod, cluster.live, replicas=rollout.replicas)):
+            return Stop(gap, pod)
     if under_way and (reason or (budget and way is Way.EVICT)):
         return Until(NEVER)  # That may end with the workload's own moves.
     if reason:

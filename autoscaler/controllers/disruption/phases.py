@@ -42,6 +42,8 @@ class Stop:
 
     reason: Reason
     pod: Pod | None = None
+    successor: Pod | None = None
+    """The one that has failed, if that is the cause. If none was made, the pod that it was to succeed."""
 
 
 class Rollout(NamedTuple):
@@ -105,6 +107,8 @@ class ProvedMoves:
     """The pods whose successor has a place while they still run."""
     cannot_surge: Collection[str] = ()
     """Those for which we asked for such a place, and were told no."""
+    worth_a_gap: Collection[str] = ()
+    """The nodes off which a single replica may be evicted before its successor is ready."""
     saving: float = NEVER
 
     def pods_on(self, node: str) -> list[Pod]:
@@ -184,6 +188,14 @@ class Evicting(Together):
     def has_begun(self, move: Move) -> bool:
         """False while the outcome of its eviction or detachment is not known."""
         return not (self.tasks and isinstance(first := self.tasks[0], Pod) and first.uid == move.pod.uid)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stopping(Evicting):
+    """After a stop. No task is left, and the only moves are those of pods that were evicted."""
+
+    phase = "stopping"
+    stop: Stop
 
 
 @dataclass(frozen=True, kw_only=True)

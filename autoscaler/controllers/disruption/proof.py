@@ -20,6 +20,7 @@ from autoscaler.model.snapshot import Snapshot
 from autoscaler.model.timing import HandOver
 from autoscaler.planning.planners import Planners
 from autoscaler.planning.state.drainability import Budgets
+from autoscaler.planning.state.move_costs import is_single_replica
 from autoscaler.planning.state.workloads import workload_of
 from autoscaler.providers.protocol import DaemonProvider
 from autoscaler.runtime.current import CurrentSettings
@@ -80,9 +81,17 @@ class Prover:
             destinations=found.destinations,
             surged=frozenset(found.surged),
             cannot_surge={pod.key for pod in wanting_surge}.difference(found.surged),
+            worth_a_gap=frozenset(found.worth_a_gap),
             saving=drain.new_nodes.saving - sum(inventory.pools[n].price for n in staying if n in inventory.pools),
         )
         return replace(proof, refused={**self._other_refusals(drain, proof, workloads), **proof.refused})
+
+    async def refused_surges(self, nodes: Collection[str]) -> set[str]:
+        """The single replicas on these nodes that the cluster would not let us detach. The scheduler is not asked."""
+        pods = (self.live.pods[key] for name in nodes for key in sorted(self.index.workloads.get(name, ())))
+        single = [pod for pod in pods if self._is_owed_a_successor(pod) and is_single_replica(pod, self.live)]
+        wanting_surge = self._wanting_surge(single, await self._workloads(single))
+        return {pod.key for pod in wanting_surge} - await self._allowed_to_surge(wanting_surge)
 
     async def _pods_of(self, drain: Together) -> tuple[list[Pod], dict[str, Reason]]:
         """Once the nodes are tainted, the API server has the last word on what is on them."""
@@ -111,13 +120,13 @@ class Prover:
         return {template: found[name] for template, name in names.items()}
 
     def _wanting_surge(self, pods: Sequence[Pod], workloads: Mapping[PodTemplate, _Workload]) -> list[Pod]:
-        """Those that could not simply be evicted, as their workloads and budgets are now."""
+        """Those that could not simply be evicted, as their workloads and budgets are now, or not without a gap."""
         budgets = Budgets(self.live)
         return [
             pod
             for pod in pods
-            if workloads[pod.template].rollout.max_surge
-            if budgets.pinning(pod) or workloads[pod.template].why_not_spared(pod, cannot_surge=False)
+            if (own := workloads[pod.template]).rollout.max_surge
+            if own.rollout.replicas == 1 or budgets.pinning(pod) or own.why_not_spared(pod, cannot_surge=False)
         ]
 
     async def _allowed_to_surge(self, pods: Sequence[Pod]) -> set[str]:

@@ -4,9 +4,10 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 from autoscaler.controllers.commands import Evict
-from autoscaler.controllers.disruption import recovery
+from autoscaler.controllers.disruption import recovery, setbacks
 from autoscaler.controllers.disruption.cluster import Cluster
 from autoscaler.controllers.disruption.drains import Cooldown, Drains, ReplacementTries
+from autoscaler.controllers.disruption.eligibility import STOPS
 from autoscaler.controllers.disruption.marks import format_moving
 from autoscaler.controllers.disruption.phases import Drain, Evicting, Move, ProvedMoves, Stop, Tainting, Together
 from autoscaler.controllers.disruption.steps import Next, Send, Step
@@ -15,6 +16,7 @@ from autoscaler.kube.cache import Change
 from autoscaler.model import marks
 from autoscaler.model.clock import Clock
 from autoscaler.model.nodes import Node
+from autoscaler.model.pods import Pod
 from autoscaler.model.pools import MachineState
 from autoscaler.model.reasons import Code, Reason
 from autoscaler.model.snapshot import Snapshot
@@ -27,9 +29,10 @@ ENDED, RECOVERED = "ended", "recovered"
 # A drain that cost nothing, or whose node was wanted back, is tried again sooner than one that failed.
 _SHORT_COOLDOWN = 30.0
 _LEAST_COOLDOWN = 1.0
-_WANTED_BACK = (Code.NEEDED, Code.OUTSIDE_WINDOW)
+_BY_SETTINGS = (*STOPS, Code.OUTSIDE_WINDOW, Code.NOT_EMPTY)
+_WANTED_BACK = (Code.NEEDED, *_BY_SETTINGS)
 # A plan cannot foresee these, and so would propose the same drain again.
-_LASTING = (Code.NO_PLACE, Code.ZONE_PREFERENCE, Code.BLOCKED_BY_POD)
+_LASTING = (Code.NO_PLACE, Code.ZONE_PREFERENCE, Code.BLOCKED_BY_POD, Code.GAP)
 # After a move, a budget's status takes a moment to allow the next.
 _BUDGET_LAG = 30.0
 
@@ -110,6 +113,19 @@ class Queue:
         if ended := sorted(observed.keys() - left.keys()):
             self._journal.record(DrainProgressed(plan="", nodes=ended, phase=RECOVERED))
 
+    def follow_setbacks(self) -> None:
+        """End those whose cause has changed."""
+        drains, live = self._drains, self._drains.live.at(self._clock.now())
+        observed = {name: setbacks.observe(each, live, drains.owned) for name, each in drains.setbacks.items()}
+        self._drains = replace(drains, setbacks={name: each for name, each in observed.items() if each})
+
+    def note_surges(self, *, allowed: Collection[str], refused: Collection[str]) -> None:
+        """A refusal outlasts the node's timer, so that the plans in between do not count on that surge again."""
+        timing = self._settings.timing
+        until = self._clock.now() + timing.delay_after_failure + 2 * timing.unneeded_time
+        earlier = {key: at for key, at in self._drains.cannot_surge.items() if key not in allowed}
+        self._drains = replace(self._drains, cannot_surge=earlier | dict.fromkeys(refused, until))
+
     def forget_finished(self, to_go: Collection[str]) -> None:
         """`to_go` are the nodes that the latest plan still wants to be rid of."""
         drains, now, rest = self._drains, self._clock.now(), self._settings.timing.unneeded_time
@@ -119,6 +135,7 @@ class Queue:
             due_together=drains.due_together.intersection(to_go),
             moved_at={workload: at for workload, at in drains.moved_at.items() if now < at + rest},
             credited_until={template: until for template, until in drains.credited_until.items() if now < until},
+            cannot_surge={key: until for key, until in drains.cannot_surge.items() if now < until},
             cooldowns={machine: each for machine, each in drains.cooldowns.items() if now < each.until},
         )
 
@@ -153,10 +170,18 @@ class Queue:
                 deadline=self._clock.now() + self._settings.timing.max_pod_start_time,
             )
             self._drains = replace(self._drains, recoveries={**self._drains.recoveries, name: waiting})
-        if (tries := self._drains.replacement).plan == drain.plan:
+        if stop.successor:
+            self._note_setback(drain, name, stop.reason, stop.successor)
+        if (tries := self._drains.replacement).plan == drain.plan and stop.reason.reason not in _BY_SETTINGS:
             problems = (*tries.problems, stop.reason.message)
             self._drains = replace(self._drains, replacement=tries._replace(problems=problems))
         self._journal.record(DrainUndone(plan=drain.plan, node=name, reason=stop.reason, pod=stop.pod))
+
+    def _note_setback(self, drain: Drain, name: str, reason: Reason, successor: Pod) -> None:
+        drains, owner = self._drains, OwnerKey.of(successor)
+        if owner and owner in drain.nodes[name].owners:
+            setback = setbacks.after(name, reason, successor, owner, drains.live.at(self._clock.now()), drains.owned)
+            self._drains = replace(drains, setbacks={**drains.setbacks, name: setback})
 
     def _cool_down(self, drain: Drain, name: str, reason: Reason, *, briefly: bool) -> None:
         seconds = max(self._settings.timing.delay_after_failure, _LEAST_COOLDOWN)

@@ -1,6 +1,6 @@
 """What a drain reads from the API server itself, because the cache may be behind or does not hold it."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 
 from autoscaler.controllers.disruption.moves import one_at_a_time
@@ -8,13 +8,14 @@ from autoscaler.controllers.disruption.phases import Rollout
 from autoscaler.controllers.disruption.steps import NodeState, WorkloadState
 from autoscaler.kube.client import ApiError, Client
 from autoscaler.model import kinds
-from autoscaler.model.clock import Clock
+from autoscaler.model.clock import NEVER, Clock
 from autoscaler.model.errors import InputError
-from autoscaler.model.kinds import Obj, condition_of
+from autoscaler.model.kinds import Obj, condition_of, get_path, labels_of
 from autoscaler.model.pods import Pod
+from autoscaler.model.selectors import selects
 from autoscaler.model.snapshot import Snapshot
 from autoscaler.model.times import parse_time
-from autoscaler.model.workloads import parse_workload
+from autoscaler.model.workloads import Workload, parse_workload
 from autoscaler.planning.state.workloads import controller
 
 
@@ -43,13 +44,30 @@ class Reader:
     async def workload(self, pod: Pod, name: str, labels: Mapping[str, str]) -> WorkloadState:
         """The pods are read last, since they change the most."""
         rollout = await self.rollout(pod)
-        selector = ",".join(f"{key}={value}" for key, value in labels.items())
-        objects = await self._target.list(kinds.POD, pod.template.namespace, label_selector=selector)
+        objects = await self._with_labels(pod.template.namespace, labels)
         warming_up: set[str] = set()
         if rollout.min_ready_seconds:
             available_if_before = self._clock.now() - rollout.min_ready_seconds
             warming_up = {obj["metadata"]["uid"] for obj in objects if _ready_since(obj) > available_if_before}
         return WorkloadState(name=name, rollout=rollout, pods=list(_pods(objects).pods.values()), warming_up=warming_up)
+
+    async def complete_from(self, replica_set: Workload, without: Collection[str] = ()) -> float:
+        """When it has all its pods available, not counting these UIDs. NEVER while too few are Ready."""
+        labels = get_path(replica_set.selector, "matchLabels", default={})
+        since = sorted(
+            _ready_since(obj)
+            for obj in await self._with_labels(replica_set.namespace, labels)
+            if selects(replica_set.selector, labels_of(obj)) and condition_of(obj, "Ready").get("status") == "True"
+            if "deletionTimestamp" not in obj["metadata"] and obj["metadata"]["uid"] not in without
+        )
+        if len(since) < replica_set.replicas:
+            return NEVER
+        wait = replica_set.min_ready_seconds
+        return max(since[: replica_set.replicas], default=0.0) + wait if wait else 0.0
+
+    async def _with_labels(self, namespace: str, labels: Mapping[str, str]) -> list[Obj]:
+        selector = ",".join(f"{key}={value}" for key, value in labels.items())
+        return await self._target.list(kinds.POD, namespace, label_selector=selector)
 
     async def node(self, name: str) -> NodeState:
         node = Snapshot()

@@ -6,7 +6,7 @@ is avoided for an ever longer time.
 """
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import partial
@@ -17,7 +17,7 @@ from autoscaler.controllers.commands import Buy, Command, UpdateState
 from autoscaler.controllers.disruption.drains import ReplacementTries
 from autoscaler.model.plan import Plan, Purchase, Removal, size_changes
 from autoscaler.model.pools import MachineState
-from autoscaler.model.reasons import Notice
+from autoscaler.model.reasons import Notice, Reason
 from autoscaler.model.snapshot import Snapshot
 from autoscaler.model.times import format_time
 from autoscaler.planning.state.commitments import added_price
@@ -170,11 +170,22 @@ def end(
             state = replace(state, replacement_backoff=None)
         return replace(state, replacement=None)
 
+    return _update_states(ended, inventory, ReplacementEnded(plan=progress.intent.plan, problem=problem))
+
+
+def call_off(progress: ReplacementProgress, reason: Reason, inventory: Inventory) -> list[Command]:
+    """Nothing has failed, so nothing is avoided afterwards. The new machines are then like any others."""
+    event = ReplacementEnded(plan=progress.intent.plan, problem=f"it was called off: {reason.message}")
+    return _update_states(lambda _, state: replace(state, replacement=None), inventory, event)
+
+
+def _update_states(
+    ended: Callable[[str, PoolState], PoolState], inventory: Inventory, event: ReplacementEnded
+) -> list[Command]:
     # The pools that hold the intent come last, so that a new leader still finds it if we die half way.
     states = {name: status.state for name, status in inventory.status.items()}
     changed = [name for name, state in states.items() if ended(name, state) != state]
     *others, last = sorted(changed, key=lambda name: bool(states[name].replacement))
-    event = ReplacementEnded(plan=progress.intent.plan, problem=problem)
     return [
         *(UpdateState(inventory.pools[name], partial(ended, name)) for name in others),
         UpdateState(inventory.pools[last], partial(ended, last), then=event),

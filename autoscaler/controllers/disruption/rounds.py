@@ -83,6 +83,7 @@ class Rounds:
                 max_moved=_MOST_MOVED,
                 not_replaced=avoided.nodes,
                 no_replacements_from=avoided.pools,
+                cannot_surge=frozenset(drains.cannot_surge),
                 shortages=replacement.shortages(inventory),
             )
             warnings = [*inventory.warnings, *avoided.warnings]
@@ -95,6 +96,7 @@ class Rounds:
             *avoided.ends,
             *self.index.protected_until.values(),
             *credits_end,
+            *drains.cannot_surge.values(),
             *([progress.deadline] if progress else []),
             *(moves_resume(pool, options, now) for pool in inventory.pools.values()),
             *plan_expiries(plan, snapshot, inventory, options),

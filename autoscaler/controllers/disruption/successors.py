@@ -90,7 +90,7 @@ def why_not_over(move: Move, drain: Evicting, cluster: Cluster, now: float) -> U
     deadline = max(move.since, successor.created) + cluster.timing.max_pod_start_time
     if now >= deadline:
         message = f"pod {successor.key}, the successor of {move.pod.key}, did not become ready in time"
-        return Stop(Reason(Code.BLOCKED_BY_POD, message), move.pod)
+        return Stop(Reason(Code.BLOCKED_BY_POD, message), move.pod, successor)
     if not _is_refused(successor):
         return Until(deadline)
     binding = _await_binding(move, successor, drain, cluster, now)
@@ -113,12 +113,13 @@ def _await_creation(move: Move, drain: Evicting, cluster: Cluster, now: float) -
     # A Job waits up to six minutes before it makes a pod in place of a failed one.
     patience = cluster.timing.max_pod_start_time if _controller_kind(move.pod) is kinds.JOB else _CREATION_TIME
     message = f"no successor of pod {move.pod.key} was made; a quota or an admission rule may refuse it"
-    return until_or_stop(move.missing_since + patience, now, Stop(Reason(Code.BLOCKED_BY_POD, message), move.pod))
+    stop = Stop(Reason(Code.BLOCKED_BY_POD, message), move.pod, successor=move.pod)
+    return until_or_stop(move.missing_since + patience, now, stop)
 
 
 def _await_binding(move: Move, successor: Pod, drain: Evicting, cluster: Cluster, now: float) -> Until | Stop:
     """The scheduler has refused the successor. That stops the drain at once, unless there is reason to hope."""
-    stop = Stop(Reason(Code.NO_PLACE, f"pod {successor.key} finds no room: {successor.refusal}"))
+    stop = Stop(Reason(Code.NO_PLACE, f"pod {successor.key} finds no room: {successor.refusal}"), successor=successor)
     if old_pods_end := _in_the_way(successor, drain, cluster, now):
         return Until(old_pods_end)
     if _minds_other_pods(successor) or drain.new_nodes.names:
