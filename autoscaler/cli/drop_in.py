@@ -118,6 +118,7 @@ def translate(argv: list[str], environment: Mapping[str, str]) -> tuple[Settings
     flags = values.groups["flags"]
     if "bulk_delete" in flags:  # The old name counts only without the new one.
         values.groups["timing"].setdefault("max_scale_down_parallelism", flags["bulk_delete"])
+    values.groups["timing"].setdefault("max_graceful_termination", 600)  # As in cluster-autoscaler.
     namespace = flags.get("namespace", LeaseSettings.namespace)
     status = f"{namespace}/{flags.get('status_name', Settings.status_config_map.partition('/')[2])}"
     options = {

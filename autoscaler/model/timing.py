@@ -42,7 +42,7 @@ class Timing:
     max_pod_eviction_time: float = 2 * 60
     max_pod_start_time: float = 10 * 60
     """For a successor to become ready. It is as long as a Deployment gives a rollout to make progress."""
-    max_graceful_termination: int = 600
+    max_graceful_termination: int = 0
     """The longest grace period that an evicted pod gets. 0 leaves every pod its own."""
     node_deletion_delay_timeout: float = 2 * 60
     evict_daemons_of_empty_nodes: bool = False

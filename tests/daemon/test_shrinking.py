@@ -220,12 +220,12 @@ async def test_timers_belong_to_their_pool_and_a_request_skips_them(sandbox, sta
     await kept_for(daemon, home, "NotReplicated", "default/precious")
 
 
-async def test_a_grace_limit_of_zero_leaves_each_pod_its_own_grace_period(sandbox, start_daemon):
+async def test_an_evicted_pod_gets_its_own_grace_period(sandbox, start_daemon):
     _, victim = await home_and_victim(sandbox)
     [pod] = await deploy_on(
         sandbox, "web", victim, annotations={FAULT: "slow-stop=1h"}, terminationGracePeriodSeconds=900
     )
-    await start_daemon(*SHRINK, "--max-graceful-termination-sec=0")
+    await start_daemon(*SHRINK)
     await eventually(lambda: sandbox.history.evictions)
     grace = await eventually(lambda: sandbox.world.pods.get(key_of(pod))["metadata"].get("deletionGracePeriodSeconds"))
     assert (grace, resizes(sandbox)) == (900, [])
