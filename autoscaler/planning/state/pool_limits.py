@@ -74,7 +74,8 @@ class PoolLimits:
             yield most - len(self.nodes), Reason(Code.LIMIT_REACHED, message)
         if (hold := options.size_hold) and not for_minimums:
             pools = self._cluster.pools.values()
-            size = sum(pool.size if hold.sizes is None else hold.sizes.get(pool.name, 0) for pool in pools)
+            sizes = {pool.name: pool.size for pool in pools} if hold.sizes is None else hold.sizes
+            size = sum(max(sizes.get(pool.name, 0), pool.min_size) for pool in pools)
             message = f"the cluster is held at {count(size, 'machine')}, since {hold.cause}"
             yield size - sum(self.sizes.values()), Reason(Code.LIMIT_REACHED, message)
 
