@@ -116,7 +116,7 @@ def test_recommend_only_shows_the_saving_and_a_gap_counts_for_neither_side(tmp_p
 
 
 @in_virtual_time
-async def test_a_pod_keeps_the_zone_of_its_volume_and_a_bare_one_cannot_be_moved(sandbox, tmp_path):
+async def test_a_pod_with_a_disk_keeps_its_zone_and_stops_to_move_and_a_bare_one_cannot_move(sandbox, tmp_path):
     await sandbox.add_pool("p", zone="b", replicas=1)
     claim = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
     await sandbox.apply(builders.make(kinds.CLAIM, "data", "default", spec=claim))
@@ -125,10 +125,10 @@ async def test_a_pod_keeps_the_zone_of_its_volume_and_a_bare_one_cannot_be_moved
     await asyncio.sleep(60)
     await record(sandbox, tmp_path, asyncio.sleep(60))
     shapes = {shape.moves_as: shape.template["spec"] for shape in entries(tmp_path)[0].shapes.values()}
-    assert shapes.keys() == {"Deployment", ""} and "volumes" not in shapes["Deployment"]
+    assert shapes.keys() == {"StatefulSet", ""} and "volumes" not in shapes["StatefulSet"]
     assert {"key": kinds.ZONE, "operator": "In", "values": ["b"]} in [
         term["matchExpressions"][0]
-        for term in shapes["Deployment"]["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"][
+        for term in shapes["StatefulSet"]["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"][
             "nodeSelectorTerms"
         ]
     ]

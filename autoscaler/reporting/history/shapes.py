@@ -10,7 +10,7 @@ from autoscaler.model.kinds import CA_PREFIX, Obj, get_path
 from autoscaler.model.pods import Pod
 from autoscaler.model.selectors import required_node_terms
 from autoscaler.model.snapshot import Snapshot
-from autoscaler.planning.state.volumes import claim_name
+from autoscaler.planning.state.volumes import claim_name, one_node_disks
 from autoscaler.planning.state.workloads import controller_kind
 from autoscaler.reporting.history.entries import Shape
 
@@ -46,7 +46,8 @@ def shape_of(pod: Pod, snapshot: Snapshot) -> Shape:
         annotations[CA_PREFIX + "safe-to-evict"] = "false"
     labels = {key: value for key, value in template.labels.items() if key not in _PASSING_LABELS}
     meta = {name: value for name, value in (("labels", labels), ("annotations", annotations)) if value}
-    return Shape(namespace=template.namespace, template={"metadata": meta, "spec": spec}, moves_as=_moves_as(pod))
+    moves_as = _moves_as(pod, snapshot)
+    return Shape(namespace=template.namespace, template={"metadata": meta, "spec": spec}, moves_as=moves_as)
 
 
 def plain_spec(spec: Obj) -> Obj:
@@ -71,12 +72,12 @@ def _without_passing_labels(value: Any, field: str = "") -> Any:
     return list(map(_without_passing_labels, value))
 
 
-def _moves_as(pod: Pod) -> Literal["Deployment", "StatefulSet", ""]:
-    """A Job's pod would start its work again, which a replay cannot show."""
+def _moves_as(pod: Pod, snapshot: Snapshot) -> Literal["Deployment", "StatefulSet", ""]:
+    """A Job's pod would start its work again, which a replay cannot show. One with a disk stops before it moves."""
     kind = controller_kind(pod.template.owner) if pod.template.owner else None
     if kind in (None, kinds.JOB):
         return ""
-    return "StatefulSet" if kind is kinds.STATEFUL_SET else "Deployment"
+    return "StatefulSet" if kind is kinds.STATEFUL_SET or one_node_disks(pod, snapshot) else "Deployment"
 
 
 def _volume_terms(pod: Pod, snapshot: Snapshot) -> list[list[Obj]]:
