@@ -103,6 +103,7 @@ class Daemon:
                 features=self.features,
                 history=self.history,
             )
+            await self.live_settings.restore()
             if has_predecessor:
                 term.ledger.expect_orders_of_earlier_leader(term.provider.inventory().pools)
             await Runner(self.clock, self.cache, self.journal, self.liveness, self.brakes).run(term.controllers())

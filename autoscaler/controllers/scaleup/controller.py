@@ -90,7 +90,7 @@ class ScaleUpController(Controller):
         upcoming = self.plans.scale_up.plan.arriving if self.plans.scale_up else {}
         if self.index.is_newly_refused(change):
             self.trigger.batch(self.settings.timing.batch_window)
-        elif change.kind in (*kinds.ASKING_FOR_ROOM, kinds.POD_TEMPLATE):
+        elif change.kind in (*kinds.ASKING_FOR_ROOM, kinds.POD_TEMPLATE, kinds.SETTINGS_MAP):
             self.trigger.fire_in(self.settings.timing.batch_window)
         elif change.kind in self.provider.kinds:
             self.trigger.fire_in(0.1 if self.provider.shows_failure(change.new) else self._unhurried(share=0.03))
@@ -139,7 +139,7 @@ class ScaleUpController(Controller):
     async def _plan_and_buy(self, now: float) -> tuple[float, list[Answer[object]]]:
         """Returns when the plan expires, and each pool's answer."""
         async with self.planners.for_scale_up() as planner:
-            started, inventory = self.clock.monotonic(), self.provider.inventory()
+            started, inventory, options = self.clock.monotonic(), self.provider.inventory(), self.settings.options
             snapshot, due = self.index.snapshot(withheld=self.drains().successors())
             replacement = find_replacement(inventory, snapshot)
             busy = {*self.drains().by_node(), *(replacement.old if replacement else ())}
@@ -149,6 +149,8 @@ class ScaleUpController(Controller):
             plan = await self._plan(planner, snapshot, pools, inventory, pacing)
         seconds = self.clock.monotonic() - started
         self.plans.set_scale_up(Planned(plan=plan, pools=pools, snapshot=snapshot, seconds=seconds, quick=True))
+        if self.settings.options is not options:  # The plan may pass a cap that has been set meanwhile.
+            return now, []
         open_nodes = snapshot.nodes.keys() - busy - set(replacement.new if replacement else ()) - self.gangs.set_aside()
         decided = self._decide(plan, snapshot, inventory, sum(pool.size for pool in pools), open_nodes, now)
         answers = await for_each(decided, lambda each: self._execute(each[0], [each[1]], now))

@@ -5,7 +5,11 @@ import re
 
 from autoscaler.model.kinds import PREFIX
 from autoscaler.model.reasons import Code, Reason
+from autoscaler.model.spelling import meant_key
+from autoscaler.providers.mcm.annotations import PARSERS, pool_annotations
 from autoscaler.providers.mcm.deployment import MachineDeploymentView
+
+_PROTECTIVE = [PREFIX + name for name in ("paused", "min-size", "disruption-window", "disruption-budget")]
 
 
 def no_growth(view: MachineDeploymentView) -> Reason | None:
@@ -18,7 +22,7 @@ def no_growth_once_unfrozen(view: MachineDeploymentView) -> Reason | None:
 
 def no_drain(view: MachineDeploymentView) -> Reason | None:
     """As `no_shrink`, except that MCM may be a step behind. It will have caught up by the time a node is empty."""
-    return _paused(view, "scale-down") or view.frozen or _cannot_target(view)
+    return _paused(view, "scale-down") or _misspelt(view) or view.frozen or _cannot_target(view)
 
 
 def no_shrink(view: MachineDeploymentView) -> Reason | None:
@@ -46,6 +50,16 @@ def deletion_slots(view: MachineDeploymentView) -> int:
 def _paused(view: MachineDeploymentView, direction: str) -> Reason | None:
     if view.settings.paused in ("true", direction):
         return Reason(Code.PAUSED, f"pool {view.name} has {PREFIX}paused={view.settings.paused}")
+    return None
+
+
+def _misspelt(view: MachineDeploymentView) -> Reason | None:
+    """An annotation that was meant to keep nodes must not fail open for a slip in its key."""
+    given = pool_annotations(view.obj)
+    absent = [key for key in _PROTECTIVE if key not in given]
+    for key in sorted(given.keys() - PARSERS.keys()):
+        if meant := meant_key(key, absent):
+            return Reason(Code.MOVES_NOT_ALLOWED, f"pool {view.name} has the annotation {key}; did you mean {meant}?")
     return None
 
 

@@ -23,6 +23,7 @@ from autoscaler.providers.mcm.deployment import MachineDeploymentView
 from autoscaler.providers.mcm.index import MachineIndex
 from autoscaler.providers.mcm.kinds import MACHINE, MACHINE_CLASS, MACHINE_DEPLOYMENT, MACHINE_SET
 from autoscaler.providers.mcm.machines import next_timeout
+from autoscaler.providers.mcm.operator_terms import with_operator_terms
 from autoscaler.providers.mcm.pools import PoolHints, describe_pool, describe_status, read_hints
 from autoscaler.providers.mcm.status import McmStatus, read_mcm_status
 from autoscaler.providers.prices import price_warnings, scale_estimates
@@ -135,6 +136,7 @@ class InventoryReader:
                 warnings.append(Notice(f"MachineDeployment {name}", f"pool {name} is left alone: {error}"))
         self._pools, self.views = known, {name: entry.view for name, entry in usable.items()}
         pools = scale_estimates([entry.pool for entry in usable.values()])
+        pools = with_operator_terms(pools, self._snapshot, self._options)
         return Inventory(
             pools={pool.name: _keep_if_equal(self._inventory.pools.get(pool.name), pool) for pool in pools},
             status={name: entry.status for name, entry in usable.items()},

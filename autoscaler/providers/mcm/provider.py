@@ -106,7 +106,7 @@ class McmProvider:
         def decide(view: MachineDeploymentView) -> Obj:
             if view.size != pool.size:
                 raise Refused(f"pool {pool.name} now has size {view.size}, not {pool.size}")
-            if reason := guards.no_growth(view):
+            if reason := self._options.no_purchases or guards.no_growth(view):
                 raise Refused(reason.message)
             if view.size + order.count > pool.max_size:
                 raise Refused(f"pool {pool.name} would exceed its maximum of {pool.max_size}")
