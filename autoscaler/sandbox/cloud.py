@@ -8,6 +8,7 @@ from autoscaler.model.kinds import GPU, HOST, PREFIX, ZONE, Obj, annotations_of,
 from autoscaler.model.nodes import taints_of
 from autoscaler.model.quantities import Resources, format_resources, parse_resources
 from autoscaler.providers.mcm.kinds import GARDENER_STARTUP_TAINT
+from autoscaler.sandbox.devices import publish_devices
 from autoscaler.sandbox.faults import faults_of
 from autoscaler.sandbox.mcm.terms import UPDATE_RESULT, now
 from autoscaler.sandbox.world import Vm, World
@@ -94,6 +95,8 @@ async def run_vm(world: World, name: str) -> float | None:
     reason = "KubeletReady" if ready else "KubeletNotReady"
     status = {"conditions": with_condition(node, "Ready", str(ready), reason, now())}
     node = await world.nodes.set_status(node, status | _resources(world, vm, devices=not no_devices))
+    if not no_devices:
+        await publish_devices(world, vm, node)
 
     taints = taints_of(node)
     if vm.started:
