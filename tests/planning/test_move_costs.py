@@ -135,6 +135,9 @@ async def test_the_page_names_the_gap(with_a_gap, tmp_path):
 def test_a_gang_local_data_and_a_shared_disk_keep_their_nodes(roomy):
     on, gang = roomy.on, {PREFIX + "all-or-nothing": "true"}
     roomy.pods("gang", 2, on=on("gang"), annotations=gang)
+    roomy.pods(
+        "request", 2, on=on("request"), annotations={"autoscaling.x-k8s.io/consume-provisioning-request": "gone"}
+    )
     roomy.pods("excused", 2, on=on("excused"), annotations=gang | SAFE)
     roomy.pods("data", 1, on=on("data"), volumes=[{"name": "cache", "emptyDir": {}}])
     mounts = {"claim": roomy.claim("one", "a"), "many": roomy.claim("many", "a")}
@@ -145,7 +148,7 @@ def test_a_gang_local_data_and_a_shared_disk_keep_their_nodes(roomy):
         roomy.pods(f"{name}-reader", 1, on=name, annotations=SAFE, **mount)
     plan = roomy.plan()
     shared = dict.fromkeys(["claim", "inline"], Code.SHARED_DISK)
-    assert reasons(plan) == {"gang": Code.GANG, "data": Code.LOCAL_STORAGE, **shared}
+    assert reasons(plan) == {"gang": Code.GANG, "request": Code.GANG, "data": Code.LOCAL_STORAGE, **shared}
     assert removed(plan) == ["excused", "many"]
 
 
@@ -155,6 +158,8 @@ def test_a_gang_local_data_and_a_shared_disk_keep_their_nodes(roomy):
         ({"awsElasticBlockStore": {"volumeID": "v", "readOnly": True}}, 0),
         ({"azureDisk": {"diskURI": "v"}}, 0),
         ({"cinder": {"volumeID": "v"}}, 0),
+        ({"fc": {"wwids": ["v"]}}, 0),
+        ({"flexVolume": {"driver": "v"}}, 0),
         ({"gcePersistentDisk": {"pdName": "v"}}, 0),
         ({"iscsi": {"iqn": "v"}}, 0),
         ({"portworxVolume": {"volumeID": "v"}}, 0),

@@ -5,14 +5,13 @@ from collections.abc import Collection, Iterable
 from functools import cached_property
 
 from autoscaler.model.kinds import HOST
-from autoscaler.model.pods import Owner, Pod
+from autoscaler.model.pods import Owner, Pod, PodTemplate
 from autoscaler.model.reasons import Reason
 from autoscaler.model.snapshot import Snapshot
 from autoscaler.planning.scaledown.utilization import utilization
 from autoscaler.planning.state.cluster_state import ClusterState
 from autoscaler.planning.state.constraints import constraints_of
 from autoscaler.planning.state.move_costs import GAP_UTILIZATION, gap_refusal
-from autoscaler.planning.state.sim_nodes import is_placeholder
 from autoscaler.planning.state.workloads import for_surges, is_job, replicas_of, why_no_surge, workload_of
 
 _REFUSED = "the cluster does not let its successor start first"
@@ -22,6 +21,7 @@ class Gaps:
     def __init__(self, cluster: ClusterState, cannot_surge: Collection[str] = ()) -> None:
         """Our manifests' permissions are assumed, but for the pods that the daemon has learnt `cannot_surge`."""
         self._cluster, self._cannot_surge = cluster, cannot_surge
+        self._sizes: dict[PodTemplate, int | None] = {}
 
     def of(self, pod: Pod) -> str:
         """In words, if moving the pod would leave its workload without a ready one. Else empty."""
@@ -55,12 +55,16 @@ class Gaps:
         return None
 
     def _replicas(self, pod: Pod) -> int | None:
+        if pod.template not in self._sizes:
+            self._sizes[pod.template] = self._size(pod.template)
+        return self._sizes[pod.template]
+
+    def _size(self, template: PodTemplate) -> int | None:
         """A controller that we cannot read is taken to want the pods that it has."""
-        owner = pod.template.owner
-        if not (owner and pod.node) or is_job(owner) or is_placeholder(pod):
+        if template.owner is None or is_job(template.owner) or template.is_reserved_room:
             return None
-        replicas = replicas_of(pod.template, self._cluster.snapshot)
-        return self._running[pod.template.namespace, owner] if replicas is None else replicas
+        replicas = replicas_of(template, self._cluster.snapshot)
+        return self._running[template.namespace, template.owner] if replicas is None else replicas
 
     @cached_property
     def _running(self) -> Counter[tuple[str, Owner | None]]:

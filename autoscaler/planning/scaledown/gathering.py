@@ -12,7 +12,7 @@ from functools import cached_property
 from msgspec.structs import replace
 
 from autoscaler.model.capacity_types import SPOT, capacity_type_of
-from autoscaler.model.kinds import HOST, PREFIX
+from autoscaler.model.kinds import HOST
 from autoscaler.model.pods import Pod, PodTemplate, pod_from
 from autoscaler.model.reasons import Code, Reason
 from autoscaler.model.selectors import tolerates, wants_node
@@ -23,7 +23,7 @@ from autoscaler.planning.state.drainability import must_leave
 from autoscaler.planning.state.sim_nodes import SimNode, SimNodes, fits, is_placeholder, requests_of
 from autoscaler.planning.state.workloads import workload_of
 
-_APART = PREFIX + "apart"
+_APART = "kept-apart-while-packing"  # A label that only the shadow API sees.
 
 
 def planned_homes(nodes: SimNodes) -> dict[str, str]:

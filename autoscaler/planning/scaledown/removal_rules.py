@@ -8,7 +8,7 @@ from functools import cache
 from autoscaler.model.kinds import GPU
 from autoscaler.model.options import Consolidate
 from autoscaler.model.outages import kept_by_outage
-from autoscaler.model.pods import Pod
+from autoscaler.model.pods import Pod, PodTemplate
 from autoscaler.model.pools import Machine, MachineState, Pool
 from autoscaler.model.reasons import Code, Reason
 from autoscaler.model.words import count
@@ -18,7 +18,7 @@ from autoscaler.planning.scaledown.gathering import Gathering
 from autoscaler.planning.scaledown.successors import Successors
 from autoscaler.planning.scaledown.utilization import utilization
 from autoscaler.planning.state.cluster_state import ClusterState
-from autoscaler.planning.state.drainability import Budgets, blocker, charged_jobs, job_refusal, must_leave
+from autoscaler.planning.state.drainability import Budgets, charged_jobs, first_blocker, job_refusal, must_leave
 from autoscaler.planning.state.health import unhealthy
 from autoscaler.planning.state.move_costs import shared_disk
 from autoscaler.planning.state.move_limits import why_no_moves
@@ -52,6 +52,7 @@ class RemovalRules:
         self.gaps = Gaps(cluster, cannot_surge)
         self.gathering = Gathering(cluster, cache(lambda name: bool(self.protection(cluster.nodes[name]))))
         self._successors = Successors(cluster)
+        self._cleared: set[PodTemplate] = set()
         now = cluster.snapshot.taken_at
         self._no_moves = {name: why_no_moves(pool, cluster.options, now) for name, pool in cluster.pools.items()}
         self._brake = unhealthy(cluster.snapshot, list(cluster.pools.values()), cluster.options)
@@ -72,9 +73,9 @@ class RemovalRules:
             return Reason(Code.NEEDED, f"pending pod {wanted.key} is to run here")
         if node.is_held and not node.api_node.is_given_back:
             return Reason(Code.NEEDED, "it is new, and held for the pods that it was bought for")
-        for pod in cluster.pods_by_node.get(node.name, ()):
-            if reason := blocker(pod, cluster.snapshot, cluster.options):
-                return reason
+        pods = cluster.pods_by_node.get(node.name, ())
+        if reason := first_blocker(pods, cluster.snapshot, cluster.options, self._cleared):
+            return reason
         for pod in reschedulable_pods(node, cluster):
             if doubt := self._successors.doubt(pod):
                 return Reason(Code.BLOCKED_BY_POD, f"we cannot prove that pod {pod.key} would come back: {doubt}")

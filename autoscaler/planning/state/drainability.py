@@ -48,6 +48,20 @@ def blocker(pod: Pod, snapshot: Snapshot, options: Options) -> Reason | None:
     return reason or _system_pod(pod, snapshot, options) or lost_work(pod, snapshot, options)
 
 
+def first_blocker(
+    pods: Iterable[Pod], snapshot: Snapshot, options: Options, cleared: set[PodTemplate]
+) -> Reason | None:
+    """`cleared` gathers the templates whose pods keep no node at any age, so that each is judged only once."""
+    for pod in pods:
+        if (template := pod.template) in cleared:
+            continue
+        if reason := blocker(pod, snapshot, options):
+            return reason
+        if must_leave(pod) and DO_NOT_DISRUPT not in template.annotations and template.namespace != "kube-system":
+            cleared.add(template)
+    return None
+
+
 def _unfinished_job(pod: Pod, snapshot: Snapshot, options: Options) -> Reason | None:
     owner = pod.template.owner
     if not (owner and controller_kind(owner) is kinds.JOB):

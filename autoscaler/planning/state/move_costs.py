@@ -19,6 +19,7 @@ from autoscaler.model.reasons import Code, Reason
 from autoscaler.model.snapshot import Snapshot
 from autoscaler.model.switches import is_true
 from autoscaler.planning.state.gangs import gang_of
+from autoscaler.planning.state.provisioning_requests import request_of
 from autoscaler.planning.state.volumes import one_node_disks
 from autoscaler.planning.state.workloads import controller, is_job, replicas_of, workload_of
 
@@ -35,8 +36,11 @@ def lost_work(pod: Pod, snapshot: Snapshot, options: Options) -> Reason | None:
     """What would be lost with the pod, wherever its successor ran."""
     if is_marked_safe(pod.template):
         return None
-    if gang := gang_of(pod.template, snapshot):
-        return Reason(Code.GANG, f"pod {pod.key} runs as a member of {gang.name}, which needs all of its pods")
+    # A request may be gone, or hidden from us, while its pods still work together.
+    gang, request = gang_of(pod.template, snapshot), request_of(pod.template)
+    if gang or request:
+        name = gang.name if gang else f"ProvisioningRequest {request}"
+        return Reason(Code.GANG, f"pod {pod.key} runs as a member of {name}, which needs all of its pods")
     if options.skip_nodes_with_local_storage:
         excused = pod.template.annotations.get(SAFE_TO_EVICT + "-local-volumes", "").split(",")
         for volume in pod.template.spec.get("volumes", ()):
