@@ -79,7 +79,7 @@ class Pool(msgspec.Struct, frozen=True, kw_only=True):
     volume_limits: dict[str, int] = {}
     devices: tuple[DeviceGroup, ...] = ()
     """What its nodes publish in ResourceSlices."""
-    machine_class: str = ""
+    machine_template: str = ""
     """The name of what its machines are made from. When that changes, so may their devices."""
     memory: NodeMemory | None = None
     """What its last nodes had, as the daemon has stored it."""

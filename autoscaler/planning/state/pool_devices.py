@@ -57,7 +57,7 @@ def can_see_devices(snapshot: Snapshot) -> bool:
 
 def stored_memory(pool: Pool) -> NodeMemory:
     """Blank if the pool's machines or its declaration have changed since."""
-    made_from = canonical((pool.machine_class, pool.instance_type, pool.capacity, pool.devices))
+    made_from = canonical((pool.machine_template, pool.instance_type, pool.capacity, pool.devices))
     blank = NodeMemory(version=MEMORY_VERSION, template=hashlib.blake2b(made_from, digest_size=6).hexdigest())
     stored = pool.memory
     return stored if stored and (stored.version, stored.template) == (blank.version, blank.template) else blank

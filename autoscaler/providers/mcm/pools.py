@@ -111,7 +111,7 @@ def describe_pool(
         startup_taints=settings.startup_taints,
         volume_limits=settings.volume_limits,
         devices=settings.devices,
-        machine_class=view.body.spec.template.spec.machine_class.name,
+        machine_template=view.body.spec.template.spec.machine_class.name,
         memory=view.state.memory,
         loads=view.state.loads,
         no_growth=guards.no_growth(view),
