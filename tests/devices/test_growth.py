@@ -39,7 +39,7 @@ def test_the_cheapest_mix_of_types_has_all_the_cards(paper):
 
 def test_requests_that_overlap_do_not_count_a_card_twice(paper):
     two_types(paper, [card("fast"), card()], [card("fast")] * 2 + [card()] * 2, price=1.5)
-    paper.pods("picky", 1, "200m", **each_claims(paper, "fast", wish(model_is("fast"))))
+    paper.pods("picky", 1, "50m", **each_claims(paper, "fast", wish(model_is("fast"))))
     paper.pods("any", 2, "100m", **each_claims(paper))
     plan = paper.plan()
     assert (bought(plan), plan.unplaced) == ({"dear": 1}, {})

@@ -3,12 +3,14 @@
 import hashlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from autoscaler.model.kinds import HOST, get_path
 from autoscaler.model.pods import Pod, PodTemplate
 from autoscaler.model.quantities import Resources, total
 from autoscaler.planning.state.cluster_state import ClusterState
 from autoscaler.planning.state.constraints import Constraints, Spread, Term, canonical, constraints_of, one_to_a_host
+from autoscaler.planning.state.device_claims import DEVICES
 from autoscaler.planning.state.node_features import feature_demands
 from autoscaler.planning.state.sim_nodes import SimNodes, is_placeholder
 from autoscaler.planning.state.volumes import scheduled_volumes
@@ -42,6 +44,11 @@ class PodClass:
     def whole_size(self) -> Resources:
         """Of a pod that is the first to use its shared claims."""
         return total([self.size, *self.shared_claims.values()])
+
+    @cached_property
+    def choosiness(self) -> int:
+        """The fewer kinds of device their claims can use, the higher. 0 without claims."""
+        return sum(name.startswith(DEVICES) for name in self.whole_size)
 
     @property
     def constraint_key(self) -> tuple[object, ...]:

@@ -115,7 +115,9 @@ def _in_order(
     _order_multiple_spreads(ordered, class_of, topology)
     depth = depths({class_of[pod.key] for pod, _ in ordered})
     ordered.sort(key=lambda assignment: depth[class_of[assignment[0].key]])
-    return [assignment for assignment in assignments if not class_of[assignment[0].key].is_linked] + ordered
+    unlinked = [assignment for assignment in assignments if not class_of[assignment[0].key].is_linked]
+    # A pod that takes any device would take the only one that suits a choosier pod.
+    return sorted(unlinked, key=lambda assignment: -class_of[assignment[0].key].choosiness) + ordered
 
 
 def _sort_by_domain_count(
