@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 
 from autoscaler.model import kinds, schemas
 from autoscaler.model.kinds import Kind, Obj, annotations_of, get_path
+from autoscaler.model.label_keys import with_label_keys
 from autoscaler.model.outages import outages
 from autoscaler.model.pods import DEFAULT_SCHEDULER, Owner, Pod, PodTemplate, pod_from
 from autoscaler.model.quantities import format_quantity, parse_resources
@@ -62,33 +63,6 @@ def knows_class(snapshot: Snapshot, kind: Kind, name: str) -> bool:
 
 def containers_of(spec: Obj) -> list[Obj]:
     return [*spec.get("initContainers", ()), *spec.get("containers", ())]
-
-
-def with_label_keys(spec: Obj, labels: Mapping[str, str]) -> Obj:
-    """The API server writes a rule's `matchLabelKeys` and `mismatchLabelKeys` into its selector."""
-
-    def completed(value: object) -> object:
-        if isinstance(value, list):
-            return [completed(item) for item in value]
-        if not isinstance(value, dict):
-            return value
-        if "labelSelector" not in value:
-            return {field: completed(item) for field, item in value.items()}
-        given = value["labelSelector"].get("matchExpressions", [])
-        terms = [
-            {"key": key, "operator": operator, "values": [labels[key]]}
-            for field, operator in (("matchLabelKeys", "In"), ("mismatchLabelKeys", "NotIn"))
-            for key in value.get(field, ())
-            if key in labels
-        ]
-        added = [term for term in terms if term not in given]
-        return (
-            value | {"labelSelector": value["labelSelector"] | {"matchExpressions": given + added}} if added else value
-        )
-
-    return spec | {
-        field: completed(spec[field]) for field in ("affinity", "topologySpreadConstraints") if field in spec
-    }
 
 
 def with_default_class(storage_classes: Mapping[str, Obj], claim_spec: Obj) -> Obj:
@@ -166,4 +140,5 @@ def _apply_runtime_class(snapshot: Snapshot, spec: Obj) -> None:
     if selector := get_path(runtime, "scheduling", "nodeSelector"):
         spec["nodeSelector"] = spec.get("nodeSelector", {}) | selector
     tolerations = get_path(runtime, "scheduling", "tolerations", default=())
-    spec["tolerations"] += [each for each in tolerations if each not in spec["tolerations"]]
+    if {"operator": "Exists"} not in spec["tolerations"]:
+        spec["tolerations"] += [each for each in tolerations if each not in spec["tolerations"]]

@@ -4,8 +4,9 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from autoscaler.model import kinds
+from autoscaler.model.factory.demands import as_written
 from autoscaler.model.factory.making import typical_pod
-from autoscaler.model.kinds import Kind, Obj, get_path
+from autoscaler.model.kinds import Kind, get_path
 from autoscaler.model.marks import TEMPLATE_HASH
 from autoscaler.model.pods import Pod, PodTemplate
 from autoscaler.model.selectors import required_node_terms
@@ -13,7 +14,6 @@ from autoscaler.model.snapshot import Snapshot
 from autoscaler.model.workloads import Workload
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
-_PEERS = ("podAffinity", "podAntiAffinity")
 
 
 @dataclass
@@ -45,30 +45,20 @@ class Running:
 
 
 def _demands(template: PodTemplate) -> list[object]:
-    spec = template.spec
+    spec = as_written(template)
     containers = (*spec.get("initContainers", ()), *spec.get("containers", ()))
     spreads = spec.get("topologySpreadConstraints", ())
     ephemeral = [volume for volume in spec.get("volumes", ()) if "ephemeral" in volume]
     return [
         *(template.requests, template.priority, spec.get("nodeSelector", {})),
         [] if template.is_daemon else required_node_terms(spec),
-        *([_as_written(term) for term in get_path(spec, "affinity", kind, _REQUIRED, default=())] for kind in _PEERS),
+        *(get_path(spec, "affinity", kind, _REQUIRED) for kind in ("podAffinity", "podAntiAffinity")),
         spec.get("resourceClaims", []),
         [get_path(each, "ephemeral", "volumeClaimTemplate", "spec", "storageClassName") for each in ephemeral],
         [[each.get(name) for name in ("topologyKey", "maxSkew", "whenUnsatisfiable")] for each in spreads],
         [port for container in containers for port in container.get("ports", ())],
         [each for each in spec.get("tolerations", ()) if not each.get("key", "").startswith("node.kubernetes.io/")],
     ]
-
-
-def _as_written(term: Obj) -> Obj:
-    """Without what its label keys have added, such as the hash of one revision."""
-    keys, selector = (
-        {*term.get("matchLabelKeys", ()), *term.get("mismatchLabelKeys", ())},
-        term.get("labelSelector", {}),
-    )
-    own = [each for each in selector.get("matchExpressions", ()) if each.get("key") not in keys]
-    return term | {"labelSelector": selector | {"matchExpressions": own}}
 
 
 def find_running(snapshot: Snapshot) -> dict[tuple[str, str], Running]:

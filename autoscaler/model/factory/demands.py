@@ -2,8 +2,9 @@
 
 from collections.abc import Mapping
 
-from autoscaler.model.admission import DEFAULT_TOLERATIONS, with_label_keys
+from autoscaler.model.admission import DEFAULT_TOLERATIONS
 from autoscaler.model.kinds import Obj, get_path
+from autoscaler.model.label_keys import with_label_keys, without_label_keys
 from autoscaler.model.pods import DEFAULT_SCHEDULER, PodTemplate
 from autoscaler.model.quantities import Resources, format_resources, larger, parse_resources
 from autoscaler.model.selectors import required_node_terms
@@ -14,7 +15,7 @@ _REPLACED = ("hostNetwork", "hostUsers", "runtimeClassName")
 
 def with_demands_of(template: PodTemplate, spec: Obj, labels: Mapping[str, str]) -> Obj:
     """Equal to `spec` if the template asks for nothing more. `labels` are the pod's."""
-    wanted = with_label_keys(template.spec, {**labels, **template.labels})
+    wanted = with_label_keys(as_written(template), {**labels, **template.labels})
     lasting = [each for each in wanted.get("tolerations", ()) if each not in DEFAULT_TOLERATIONS]
     merged = {
         "containers": _containers(spec.get("containers", []), wanted.get("containers", [])),
@@ -36,6 +37,10 @@ def with_demands_of(template: PodTemplate, spec: Obj, labels: Mapping[str, str])
     if not template.may_preempt:
         taken["preemptionPolicy"] = "Never"
     return spec | taken | {field: value for field, value in merged.items() if value}
+
+
+def as_written(template: PodTemplate) -> Obj:
+    return without_label_keys(template.spec, template.labels)
 
 
 def beyond(spec: Obj, former: Obj, wanted: Obj) -> Obj:

@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from autoscaler.model import kinds
+from autoscaler.model.factory.demands import as_written
 from autoscaler.model.kinds import Obj, get_path
 from autoscaler.model.pods import Pod, PodTemplate
 from autoscaler.model.snapshot import Snapshot
@@ -24,14 +25,14 @@ class Revision(NamedTuple):
 
 def shown_by(pod: PodTemplate) -> Revision:
     """A running pod as a template. It holds what webhooks have added, too."""
-    template = {"metadata": {"labels": pod.labels, "annotations": pod.annotations}, "spec": pod.spec}
+    template = {"metadata": {"labels": pod.labels, "annotations": pod.annotations}, "spec": as_written(pod)}
     return Revision(template, pod.labels.get(REVISION_HASH, ""))
 
 
 def latest(workload: Workload) -> Revision:
     if workload.kind is not kinds.STATEFUL_SET:
         return Revision(workload.template)
-    return Revision(workload.template, workload.update_revision if workload.is_observed else UNSEEN)
+    return Revision(workload.template, workload.update_revision if workload.uid and workload.is_observed else UNSEEN)
 
 
 def ordinal_of(pod: Pod) -> int:

@@ -16,6 +16,7 @@ from autoscaler.model.factory.controllers import claim_specs, numbered_template,
 from autoscaler.model.factory.making import typical_pod
 from autoscaler.model.factory.revisions import REVISION_HASH, Revision, Revisions, ordinal_of, shown_by
 from autoscaler.model.kinds import Obj, get_path
+from autoscaler.model.label_keys import with_label_keys
 from autoscaler.model.pods import Pod, PodTemplate, pod_from
 from autoscaler.model.selectors import wants_node
 from autoscaler.model.snapshot import Snapshot
@@ -68,42 +69,48 @@ class SuccessorFactory:
         if node := workload.pod_spec.get("nodeName"):
             raise _Doubt(f"its template has nodeName: {node}")
         first, *others = self._revisions.after(pod, workload)
-        spec, labels = self._example(pod, workload, first)
+        example = self._example(pod, workload, first)
+        spec, labels = example or self._outdated(pod, workload, first)
         declared = spec
         if first.template:
-            made = self._admitted(workload, first, spec)
-            declared = made.spec
-            spec = demands.with_demands_of(made, spec, labels)
+            made = self._admitted(workload, first, spec if example else pod.template.spec, is_shown=bool(example))
+            declared, spec = made.spec, demands.with_demands_of(made, spec, labels)
         for other in others:
-            made = self._admitted(workload, other, spec)
+            made = self._admitted(workload, other, spec, is_shown=False)
             if key := demands.conflicting_label(spec, made.spec):
                 raise _Doubt(f"a rollout is under way, and its two templates select other values of {key}")
-            spec = demands.with_demands_of(made, spec, labels)
-            spec = demands.without_tolerations(spec, of=declared, but=made.spec)
+            spec = demands.without_tolerations(demands.with_demands_of(made, spec, labels), of=declared, but=made.spec)
         if workload.claim_templates:
             volumes = with_own_claims(workload, pod.name, spec.get("volumes", []))
             if any(volume not in spec.get("volumes", ()) for volume in volumes):
                 spec = spec | {"volumes": volumes}
         return spec, labels
 
-    def _example(self, pod: Pod, workload: Workload, revision: Revision) -> tuple[Obj, dict[str, str]]:
-        """The spec and labels of a running pod, as far as they hold for a pod of that revision."""
+    def _example(self, pod: Pod, workload: Workload, revision: Revision) -> tuple[Obj, dict[str, str]] | None:
+        """The spec and labels of a pod that was made from the revision: the pod's own, or a sibling's in its name."""
         old = pod.template
         if _is_made_from(old, workload, revision):
             return old.spec, old.labels
         if example := revision.name and self._revisions.example(workload, revision):
             template = numbered_template(workload, shown_by(example).template, ordinal_of(pod))
-            return template["spec"], template["metadata"]["labels"]
+            labels = template["metadata"]["labels"]
+            return with_label_keys(template["spec"], labels), labels
+        return None
+
+    def _outdated(self, pod: Pod, workload: Workload, revision: Revision) -> tuple[Obj, dict[str, str]]:
+        """The spec and labels of a pod that may be of another revision, as far as they may hold for this one."""
+        old = pod.template
         if not revision.template:
             raise _Doubt(f"it will be made from revision {revision.name}, of which we know neither template nor pod")
-        made, spec, labels = self._made(workload, revision)[0], old.spec, old.labels
+        made, spec, labels = self._made(workload, revision)[0], demands.as_written(old), old.labels
         if (own := self._revisions.named(workload, labels.get(REVISION_HASH, ""))).template:
             former = self._made(workload, own)[0]
-            spec = demands.beyond(spec, former.spec, made.spec)
+            spec = demands.beyond(spec, demands.as_written(former), demands.as_written(made))
             labels = {key: value for key, value in labels.items() if key not in former.labels}
         else:  # What only the pod tolerates may come from a webhook, or from a template that is gone.
             spec = demands.without_tolerations(spec, of=spec, but=made.spec)
-        return demands.overruled_by(made.spec, spec), labels | made.labels
+        labels = labels | made.labels
+        return with_label_keys(demands.overruled_by(demands.as_written(made), spec), labels), labels
 
     def _made(self, workload: Workload, revision: Revision) -> tuple[PodTemplate, str]:
         if (key := (workload.key, id(revision.template))) not in self._typical:
@@ -111,22 +118,23 @@ class SuccessorFactory:
             self._typical[key] = made, refusal(self._snapshot, made)
         return self._typical[key]
 
-    def _admitted(self, workload: Workload, revision: Revision, seen: Obj) -> PodTemplate:
-        """The revision's pod. What we may not read of admission must show in the spec that we have `seen`."""
+    def _admitted(self, workload: Workload, revision: Revision, seen: Obj, *, is_shown: bool) -> PodTemplate:
+        """The revision's pod. What we may not read of admission must show in the spec that we have `seen`.
+
+        `is_shown` says that this spec was made from that very revision.
+        """
         snapshot, (made, refused) = self._snapshot, self._made(workload, revision)
         if refused:
             raise _Doubt(f"the API server would refuse it: {refused}")
         for kind, field in ((kinds.PRIORITY_CLASS, "priorityClassName"), (kinds.RUNTIME_CLASS, "runtimeClassName")):
             if (name := made.spec.get(field)) and name != seen.get(field) and not knows_class(snapshot, kind, name):
                 raise _Doubt(f"its template names {kind.name} {name}, which we cannot read")
-        if kinds.LIMIT_RANGE in snapshot.unreadable:
-            known = {container.get("name") for container in containers_of(seen)}
-            for container in containers_of(made.spec):
-                is_sized = {"cpu", "memory"} <= get_path(container, "resources", "requests", default={}).keys()
-                if not is_sized and container.get("name") not in known:
-                    raise _Doubt(
-                        f"a LimitRange that we may not read could size its new container {container.get('name')}"
-                    )
+        if (
+            kinds.LIMIT_RANGE in snapshot.unreadable
+            and not is_shown
+            and (name := _left_to_limit_ranges(made.spec, seen))
+        ):
+            raise _Doubt(f"a LimitRange that we may not read may give its container {name} another size")
         return made
 
     def _check_devices(self, namespace: str, spec: Obj) -> None:
@@ -166,6 +174,16 @@ def _is_made_from(pod: PodTemplate, workload: Workload, revision: Revision) -> b
         return pod.labels.get(REVISION_HASH) == revision.name
     is_fixed = workload.kind is kinds.JOB or workload.deployment_name or workload.generation == 1
     return bool(is_fixed) or not revision.template
+
+
+def _left_to_limit_ranges(declared: Obj, seen: Obj) -> str:
+    """A container that lacks a request, unless a running one lacks it too, which shows that there is no default."""
+    running = {each.get("name"): get_path(each, "resources", "requests", default={}) for each in containers_of(seen)}
+    for container in containers_of(declared):
+        lacking = {"cpu", "memory"}.difference(get_path(container, "resources", "requests", default={}))
+        if lacking.intersection(running.get(container.get("name"), lacking)):
+            return str(container.get("name"))
+    return ""
 
 
 def _has_one_place(storage_class: Obj) -> bool:
