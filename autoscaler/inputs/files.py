@@ -194,9 +194,9 @@ class _Loader:
 
     def _add_other_kind(self, obj: Obj, line: int) -> None:
         """One that a cluster's dump holds has done its work already, and its pods are in the dump too."""
-        if meant := manifest_spelling.meant_kind(obj["apiVersion"], obj["kind"]):
+        if hint := manifest_spelling.misspelt_kind(obj["apiVersion"], obj["kind"]):
             given = f"{obj['apiVersion']} {obj['kind']!r}"
-            self._warn(f"{self._file}:{line}", f"skipped {given}; did you mean {meant}?")
+            self._warn(f"{self._file}:{line}", f"skipped {given}; {hint}")
         elif other_kinds.is_of_kind(obj, "autoscaling", other_kinds.AUTOSCALER):
             limits = other_kinds.replica_range(obj)
             if other_kinds.is_new(obj) or other_kinds.has_raised_minimum(obj, limits):

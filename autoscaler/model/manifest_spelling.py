@@ -10,17 +10,26 @@ from typing import Any, get_args, get_origin, get_type_hints, is_typeddict
 from autoscaler.model import fields, kinds
 from autoscaler.model.errors import InputError
 
-# The real kinds and fields that we do not read, but whose names are close to those that we do.
+# The groups whose kinds we know by heart, with those kinds that we do not read.
 _OTHER_KINDS = {
-    *("ServiceAccount", "PodTemplateSpec", "ClusterRole", "ResourceQuota", "ResourceClass", "ResourceClaimParameters"),
-    *("VolumeAttributesClass", "VolumeSnapshot", "DeviceTaintRule", "PriorityLevelConfiguration", "PodGroup"),
+    "": {
+        "Binding",
+        "ComponentStatus",
+        "Endpoints",
+        "List",
+        "ResourceQuota",
+        "Secret",
+        "ServiceAccount",
+        "Status",
+        "Config",
+    },
+    "apps": set(),
+    "batch": set(),
+    "autoscaling": {"Scale"},
+    "policy": {"Eviction", "PodSecurityPolicy"},
 }
-_OTHER_FIELDS = {
-    *("ephemeralContainers", "hostname", "hostAliases", "hostIPC", "hostPID", "readinessGates", "schedulingGroup"),
-    *("volumeMounts", "volumeDevices", "resizePolicy", "restartPolicy", "exitCodes", "generateName", "secretName"),
-    *("volumeAttributes", "volumeName", "volumeID", "secretRef", "gcePersistentDisk", "photonPersistentDisk"),
-    *("targetPortal", "portals", "sizeLimit", "azureFile", "dataSource", "resourceClaims", "hostnameOverride"),
-}
+# Real fields that we do not read, and whose names are close to some that we do.
+_OTHER_FIELDS = {"claims"}
 # These only mean something at a certain depth, where they are among the fields that we read.
 _OFTEN_MISPLACED = {
     *("requests", "limits", "cpu", "memory", "resources", "nodeSelector", "tolerations", "affinity", "nodeAffinity"),
@@ -44,9 +53,11 @@ def _check(value: object, schema: Any, path: str) -> None:
         for name, item in value.items():
             if name in known:
                 _check(item, known[name], f"{path}.{name}")
+            elif name in _OTHER_FIELDS:
+                continue
             elif name in _OFTEN_MISPLACED:
                 raise InputError(f"{path}.{name}: this field does not belong here")
-            elif name not in _OTHER_FIELDS and (meant := _closest(str(name)[:100], tuple(known))):
+            elif meant := _closest(str(name)[:100], tuple(known)):
                 raise InputError(f"{path}.{ascii(name)[1:-1]}: unknown field; did you mean {meant}?")
             elif "requests" in known:
                 raise InputError(f"{path}.{ascii(name)[1:-1][:100]}: unknown field; expected {', '.join(known)}")
@@ -58,20 +69,27 @@ def _fields_of(schema: Any) -> dict[str, Any]:
 
 
 @lru_cache(maxsize=256)
-def meant_kind(api_version: str, name: str) -> str:
-    """Such as `apps/v1 Deployment`, for a kind that we do not know. Empty if it is probably another project's."""
-    group = api_version.rpartition("/")[0]
+def misspelt_kind(api_version: str, name: str) -> str:
+    """A hint for a kind that `kind_of` does not know. Empty if it is real, or probably another project's."""
+    group = _group(api_version)
     known = [*((kind.api_version, kind.name) for kind in kinds.known_kinds()), *_READ_ON_LOAD]
-    if name in _OTHER_KINDS or any((group, name) == (version.rpartition("/")[0], kind) for version, kind in known):
+    if (
+        name in _OTHER_KINDS.get(group, ())
+        or name.endswith("List")
+        or (group, name) in [(_group(v), k) for v, k in known]
+    ):
         return ""
-    # A custom resource's group has a dot.
+    # The group of a custom resource has a dot, and its kind may have any name.
     near = {
-        kind: version
-        for version, kind in reversed(known)
-        if "." not in group or _closest(group[:300], (version.rpartition("/")[0],), 0.92)
+        kind: version for version, kind in known if "." not in group or _closest(group[:300], (_group(version),), 0.92)
     }
-    meant = _closest(re.sub(r"\W", "", unicodedata.normalize("NFKC", name[:100])), tuple(near))
-    return meant and f"{near[meant]} {meant}"
+    if meant := _closest(re.sub(r"\W", "", unicodedata.normalize("NFKC", name[:100])), tuple(near)):
+        return f"did you mean {near[meant]} {meant}?"
+    return f"{api_version} has no such kind" if group in _OTHER_KINDS else ""
+
+
+def _group(api_version: str) -> str:
+    return api_version.rpartition("/")[0]
 
 
 @lru_cache(maxsize=1024)

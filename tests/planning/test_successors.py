@@ -3,11 +3,14 @@
 import pytest
 
 from autoscaler.model import kinds
+from autoscaler.model.factory.revisions import REVISION_HASH
+from autoscaler.model.factory.successors import SuccessorFactory
 from autoscaler.model.kinds import HOST, ZONE
 from autoscaler.model.marks import CLOSED_TAINT, DRAIN_TAINT
 from autoscaler.model.options import Consolidate, Options
 from autoscaler.model.reasons import Code
 from autoscaler.planning.planner import Pacing, Planner
+from autoscaler.planning.state.workloads import controller
 from autoscaler.sandbox.builders import pod_template
 from autoscaler.shadow.view import ShadowView
 from benchmarks.paper import DRIVER, PINNED, away_from, bought, removed, selector
@@ -250,3 +253,92 @@ def test_templates_are_kept_only_while_they_make_pods_and_never_shown_to_the_sch
     served = view.list(kinds.REPLICA_SET)
     assert b"matchLabels" in served
     assert b"template" not in served
+
+
+def half_updated(paper, old, new, strategy, *, sibling=True):
+    """A StatefulSet whose db-0 on n1 is of the `old` revision. Its db-1 on home, if any, is of the `new` one."""
+    spec = {"replicas": 2, "template": pod_template("db", **new), "updateStrategy": strategy}
+    paper.add(kinds.STATEFUL_SET, "db", spec=spec, status={"currentRevision": "old", "updateRevision": "new"})
+    for name, node, revision, fields in [("db-0", "n1", "old", old), ("db-1", "home", "new", new)][: 1 + sibling]:
+        meta = {"labels": {"app": "db", REVISION_HASH: revision}, "ownerReferences": owned_by(kinds.STATEFUL_SET, "db")}
+        paper.add(kinds.POD, name, meta=meta, spec=pod_template("db", **fields)["spec"] | {"nodeName": node})
+
+
+SMALL, LARGE = {"cpu": "100m"}, {"cpu": "3"}
+PARTITION, ON_DELETE = {"rollingUpdate": {"partition": 1}}, {"type": "OnDelete"}
+ON_N1, ON_HOME = (SMALL | {"nodeSelector": {HOST: name}} for name in ("n1", "home"))
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "strategy", "goes"),
+    [
+        (ON_N1, ON_HOME, PARTITION, False),
+        (SMALL, SMALL | {"nodeSelector": {ZONE: "b"}}, PARTITION, True),
+        (ON_N1, SMALL, ON_DELETE, True),
+        (SMALL, SMALL | {"nodeSelector": {ZONE: "b"}}, ON_DELETE, False),
+        (ON_N1, ON_HOME, {"type": "RollingUpdate"}, False),
+    ],
+)
+def test_a_stateful_set_makes_the_revision_that_its_strategy_says(home, old, new, strategy, goes):
+    half_updated(home, old, new, strategy)
+    assert bool(home.plan().remove) == goes
+
+
+def doubt(paper, name, unreadable=()):
+    snapshot = paper.snapshot()
+    snapshot.unreadable.update(unreadable)
+    pod = snapshot.pods[f"default/{name}"]
+    return SuccessorFactory(snapshot).make(pod, controller(pod.template, snapshot)).doubt
+
+
+def test_a_pod_stays_whose_next_revision_is_known_neither_by_template_nor_by_pod(home):
+    half_updated(home, SMALL, SMALL, PARTITION, sibling=False)
+    home.get(kinds.POD, "db-0")["metadata"]["labels"][REVISION_HASH] = "between"
+    assert "revision old, of which we know neither" in home.plan().kept["n1"].message
+    stored = {"spec": {"template": pod_template("db", **LARGE)}}
+    home.add(
+        kinds.CONTROLLER_REVISION, "old", meta={"ownerReferences": owned_by(kinds.STATEFUL_SET, "db")}, data=stored
+    )
+    assert "its template asks for 3 cpu" in home.plan().kept["n1"].message
+
+
+SCRATCH = [{"name": "tmp", "ephemeral": {"volumeClaimTemplate": {"spec": {"storageClassName": "gone"}}}}]
+
+
+@pytest.mark.parametrize(
+    ("change", "unreadable", "cause"),
+    [
+        ({"priorityClassName": "gone"}, (), "PriorityClass gone is not found"),
+        ({"runtimeClassName": "vm"}, [kinds.RUNTIME_CLASS], "RuntimeClass vm, which we cannot read"),
+        ({"containers": [container("main")]}, [kinds.LIMIT_RANGE], "may give its container main another size"),
+        ({"resourceClaims": [{"name": "a", "resourceClaimTemplateName": "gone"}]}, (), "gone is not found"),
+        ({"volumes": SCRATCH}, (), "the StorageClass of its ephemeral volume tmp is not found"),
+        ({"priorityClassName": "usual"}, [kinds.RUNTIME_CLASS, kinds.LIMIT_RANGE], ""),
+    ],
+)
+def test_a_successor_that_cannot_be_foreseen_or_made_says_why(home, change, unreadable, cause):
+    home.add(kinds.PRIORITY_CLASS, "usual", value=0)
+    home.pods("web", 1, on="n1")
+    declare(home, "web", "1", **change)
+    found = doubt(home, "web-0", unreadable)
+    assert cause in found and bool(found) == bool(cause)
+
+
+@pytest.mark.parametrize(("generation", "goes"), [(1, True), (2, False)])
+def test_a_toleration_that_only_the_pod_has_counts_if_its_template_was_never_edited(home, generation, goes):
+    home.get(kinds.NODE, "home")["spec"]["taints"] = [{"key": "special", "effect": "NoSchedule"}]
+    home.pods("web", 1, on="n1", tolerations=[{"key": "special", "operator": "Exists"}])
+    declare(home, "web", "1")
+    home.get(kinds.REPLICA_SET, "web")["metadata"]["generation"] = generation
+    assert bool(home.plan().remove) == goes
+
+
+@pytest.mark.parametrize("paused", [True, False])
+def test_only_a_paused_deployment_is_sure_to_make_its_old_version(home, paused):
+    home.pods("web", 1, on="n1", nodeSelector={ZONE: "a"})
+    declare(home, "web", "1", nodeSelector={ZONE: "a"})
+    home.get(kinds.REPLICA_SET, "web")["metadata"]["ownerReferences"] = owned_by(kinds.DEPLOYMENT, "shop")
+    home.add(
+        kinds.DEPLOYMENT, "shop", spec={"paused": paused, "template": pod_template("web", nodeSelector={ZONE: "b"})}
+    )
+    assert ("a rollout is under way" in doubt(home, "web-0")) != paused

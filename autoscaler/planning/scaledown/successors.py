@@ -33,10 +33,6 @@ class Successors:
         """Why no proof can show that the pod's successor will run. Empty if one can."""
         return self._make(pod).doubt
 
-    def fixed_node(self, pod: Pod) -> str:
-        own = controller(pod.template, self._snapshot)
-        return str(own.pod_spec.get("nodeName", "")) if own else ""
-
     def _make(self, pod: Pod) -> Successor:
         template = pod.template
         kind = template.owner and controller_kind(template.owner)
