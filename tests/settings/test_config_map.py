@@ -159,6 +159,7 @@ async def test_the_price_file_is_read_again_and_a_bad_one_changes_nothing(sandbo
         [refusal] = leader.events(journal.SettingsRefused)
         assert "prices:1: c4m16.on-demand: 'two' is not a price" in refusal.message
         assert len(leader.events(journal.Reconfigured)) == 1
+        assert [fault.key for fault in leader.daemon.live_settings.options.faults] == ["prices"]
     assert resizes(sandbox) == [("plain", 0, 1)]
 
 
