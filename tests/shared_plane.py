@@ -1,6 +1,6 @@
 """Lends one control plane to many tests, each of which finds it as it was at the start.
 
-What a test has added is deleted straight from etcd. That takes a few requests where the API server would need hundreds,
+What a test has added is deleted straight from etcd. That is far cheaper than through the API server,
 and no finalizer or admission rule can hold it up. The API server and its watchers see ordinary deletions.
 """
 
@@ -30,7 +30,6 @@ _LASTING = re.compile(
 _FURNITURE = re.compile(rf"/\w+/((deployments|replicasets|pods)/{NAMESPACE}|storageclasses)/")
 # These go first, and in this order, or they would make again what they own.
 _OWNERS = (("deployments", "daemonsets", "statefulsets", "jobs", "controllers"), ("replicasets",))
-_MOST_IN_A_TRANSACTION = 128
 
 
 class SharedPlane:
@@ -64,9 +63,9 @@ class SharedPlane:
 
 
 async def _delete(etcd, keys):
-    for start in range(0, len(keys), _MOST_IN_A_TRANSACTION):
-        batch = keys[start : start + _MOST_IN_A_TRANSACTION]
-        await _ask(etcd, "txn", {"success": [{"requestDeleteRange": {"key": _encoded(key)}} for key in batch]})
+    """One at a time. In a transaction they share a revision, and a watch that resumes among them misses the rest."""
+    for key in keys:
+        await _ask(etcd, "deleterange", {"key": _encoded(key)})
 
 
 async def _revisions(etcd):
