@@ -3,20 +3,27 @@
 import pytest
 
 from autoscaler.model import kinds
+from autoscaler.model.kinds import get_path
+from autoscaler.planning.state.provisioning_requests import ATOMIC, CHECK_CAPACITY
 from autoscaler.sandbox.builders import pod_template, workload
 from autoscaler.sandbox.devices import DEVICES
 from tests.daemon.harness import (
     QUICK,
     SHRINK,
     deleted_nodes,
+    deploy_on,
     free_the_lease,
+    keeps_every_node,
     left_pending,
+    node_names,
     pool_state,
     refused,
     resizes,
     tidy,
 )
 from tests.devices.samples import CARD_CLASS, DRIVER, claim_template, from_template, model_is, wish
+from tests.gangs.samples import reaches, request, serve_requests
+from tests.reservations.samples import install_crd, reservation
 from tests.support import eventually
 
 FAST_CARDS = f"[{{driver: {DRIVER}, count: 3, attributes: {{model: fast}}}}]"
@@ -63,3 +70,41 @@ async def test_a_pool_whose_nodes_never_publish_its_devices_is_not_bought_from_a
     await eventually(lambda: len(deleted_nodes(sandbox)) == 2 and not sandbox.machines())
     await left_pending(daemon, "train", "cannot allocate all claims")
     assert [resize for resize in resizes(sandbox) if resize[2] > resize[1]] == [("p", 0, 2)]
+
+
+async def test_requests_reservations_and_successors_get_their_cards(sandbox, start_daemon):
+    await serve_requests(sandbox)
+    await install_crd(sandbox)
+    await sandbox.apply(CARD_CLASS, claim_template())
+    nodes = await node_names(sandbox, "p", 2, devices=f"{DRIVER}=2", high=3)
+    for node in nodes:
+        await deploy_on(sandbox, f"on-{node}", node, 1, "100m", **from_template())
+    uses = pod_template("train", "100m", **from_template())
+
+    async def ask(name, count, of_class):
+        template, asked = request(name, count, of_class=of_class, noRetry="true")
+        await sandbox.apply(template | {"template": uses}, asked)
+
+    await ask("two", 2, CHECK_CAPACITY)
+    daemon = await start_daemon(*SHRINK)
+    await reaches(sandbox, "two", "Provisioned")
+    await ask("third", 1, CHECK_CAPACITY)
+    await reaches(sandbox, "third", "Failed", reason="CapacityIsNotFound")
+    await sandbox.target.delete(kinds.PROVISIONING_REQUEST, "default", "two")
+    # One pod moves to the other's free card.
+    await eventually(lambda: len(deleted_nodes(sandbox)) == 1)
+    (left,) = {pod["spec"]["nodeName"] for node in nodes for pod in await sandbox.wait_for_pods(f"on-{node}", 1)}
+    assert left not in deleted_nodes(sandbox)
+
+    await ask("one", 1, ATOMIC)
+    await sandbox.apply(reservation("spare", 3, template=pod_template("web", "100m", **from_template())))
+    await reaches(sandbox, "one", "Provisioned")
+
+    async def is_available():
+        return (
+            get_path(await sandbox.target.get(kinds.RESERVATION, "default", "spare"), "status", "phase") == "Available"
+        )
+
+    await eventually(is_available)
+    await keeps_every_node(sandbox, daemon)
+    assert sandbox.sizes() == {"p": 3}

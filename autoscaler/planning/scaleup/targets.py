@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 from autoscaler.model.quantities import Resources
 from autoscaler.planning.packing.problem import PLENTY, Allowance, Bools, Floats, Ints, how_many_fit
 from autoscaler.planning.state.cluster_state import ClusterState
-from autoscaler.planning.state.device_claims import DEVICES
 from autoscaler.planning.state.pool_limits import PoolLimits
 from autoscaler.planning.state.sim_nodes import NodePhase, SimNode, fits
 from autoscaler.planning.state.volumes import ATTACHMENTS
@@ -42,9 +41,10 @@ class Targets:
         self.allowance = Allowance(uses, pool_limits.left)
         """The cluster's limits."""
         unlimited = {name: PLENTY for name in self.resources if name.startswith(ATTACHMENTS)}
-        rooms = [s.room | unlimited | cluster.volumes.attachments_left(s) if unlimited else s.room for s in self.nodes]
-        if devices := [name for name in self.resources if name.startswith(DEVICES)]:
-            rooms = [room | cluster.device_claims.left(s, devices) for room, s in zip(rooms, self.nodes, strict=True)]
+        rooms = [cluster.device_claims.room(node, self.resources) for node in self.nodes]
+        if unlimited:
+            left = map(cluster.volumes.attachments_left, self.nodes)
+            rooms = [room | unlimited | attachments for room, attachments in zip(rooms, left, strict=True)]
         self.rooms = self.vectors(rooms)
         self._domains: dict[str, NDArray[np.object_]] = {}
 

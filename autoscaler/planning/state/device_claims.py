@@ -15,17 +15,32 @@ from autoscaler.model.kinds import Obj, get_path
 from autoscaler.model.pods import Pod, PodTemplate
 from autoscaler.model.quantities import Resources, total
 from autoscaler.model.snapshot import Snapshot
-from autoscaler.planning.state.device_selectors import DeviceTest, current_devices, passes, read_selectors, slices_of
+from autoscaler.planning.state.device_selectors import (
+    DeviceTest,
+    NodeObjects,
+    current_devices,
+    passes,
+    read_selectors,
+    slices_of,
+)
 from autoscaler.planning.state.sim_nodes import SimNode
 
 DEVICES = "devices/"
 """The prefix of the made-up resources."""
 # What a device counts as if many claims can have a part of it. No node runs more pods.
 _SHAREABLE = 256
-_HARD_TO_COUNT = ("consumesCounters", "allowMultipleAllocations", "taints")
+_MANY_CLAIMS = "allowMultipleAllocations"
+_HARD_TO_COUNT = ("consumesCounters", _MANY_CLAIMS, "taints")
 
 _Filter = frozenset[frozenset[DeviceTest]]
 """Takes a device that passes all tests of any one member."""
+
+
+class _Device(NamedTuple):
+    passed: _Filter
+    name: tuple[str, str, str | None]
+    """With its driver and pool."""
+    is_shareable: bool
 
 
 class Wish(NamedTuple):
@@ -56,6 +71,8 @@ class DeviceClaims:
         self._snapshot, self._pending, self._nodes = snapshot, pending, nodes
         self._claims, self._classes = snapshot.of(kinds.RESOURCE_CLAIM), snapshot.of(kinds.DEVICE_CLASS)
         self._of: dict[tuple[PodTemplate, bool], PodClaims] = {}
+        self._requests: dict[PodTemplate, Resources] = {}
+        self._by_node: dict[str, tuple[NodeObjects, list[_Device]]] = {}
         self._charges: dict[_Filter, list[str]] = {}
         self._counted: dict[str, _Filter] = {}
         """The made-up resources that have been named so far."""
@@ -100,25 +117,47 @@ class DeviceClaims:
         wishes = (wish for wish in self.of(pod).wishes if self._is_shared(wish))
         return {wish.key: self._size(wish.spec) for wish in wishes if not self.network_slice(wish.spec)}
 
-    def left(self, node: SimNode, resources: Iterable[str]) -> Resources:
-        """What the node has free of those made-up resources."""
-        if not (slices := slices_of(node.node_objects)):
-            return {}
+    def requests(self, template: PodTemplate) -> Resources:
+        """All that a new pod of the template takes on a node, with the devices that it has to itself."""
+        if "resourceClaims" not in template.spec:
+            return template.requests
+        if template not in self._requests:
+            wishes = self._resolve(template, is_copy=True).wishes
+            devices = total(self._size(wish.spec) for wish in wishes if not self._is_shared(wish))
+            self._requests[template] = template.requests | devices
+        return self._requests[template]
+
+    def resources_of(self, pods: Iterable[Pod]) -> list[str]:
+        """The names in their `requests`."""
+        return sorted({name for template in {pod.template for pod in pods} for name in self.requests(template)})
+
+    def room(self, node: SimNode, resources: Iterable[str], *, all_free: bool = False) -> Resources:
+        """The node's room, with the made-up ones among `resources`. With `all_free`, as if no claim were allocated."""
+        if not (self._counted and (counted := self._counted.keys() & resources)):
+            return node.room
         free: Counter[_Filter] = Counter()
-        for driver, pool, device in current_devices(slices):
-            if device.get("allowMultipleAllocations"):
-                free[self._passed(driver, device)] += _SHAREABLE
-            elif (driver, pool, device.get("name")) not in self._taken:
-                free[self._passed(driver, device)] += 1
+        for passed, name, is_shareable in self._devices(node):
+            if is_shareable or all_free or name not in self._taken:
+                free[passed] += _SHAREABLE if is_shareable else 1
         wishes = {wish.key or (pod.key, wish.entry): wish for pod in node.pods for wish in self.of(pod).wishes}
         wanted = total(self._size(wish.spec) for wish in wishes.values())
-        return {
-            name: sum(count for passed, count in free.items() if passed & self._counted[name]) - wanted.get(name, 0)
-            for name in resources
+        return node.room | {
+            name: max(0, sum(n for passed, n in free.items() if passed & self._counted[name]) - wanted.get(name, 0))
+            for name in counted
         }
 
+    def _devices(self, node: SimNode) -> list[_Device]:
+        known = self._by_node.get(node.name)
+        if known is None or known[0] != node.node_objects:
+            devices = [
+                _Device(self._passed(driver, one), (driver, pool, one.get("name")), bool(one.get(_MANY_CLAIMS)))
+                for driver, pool, one in current_devices(slices_of(node.node_objects))
+            ]
+            known = self._by_node[node.name] = node.node_objects, devices
+        return known[1]
+
     def is_countable(self, pod: Pod, node: SimNode) -> bool:
-        """Whether `size` and `left` tell exactly how many such pods the node has devices for."""
+        """Whether `size` and `room` tell exactly how many such pods the node has devices for."""
         for wish in self.of(pod).wishes:
             if get_path(wish.spec, "devices", "constraints"):
                 return False
@@ -215,8 +254,7 @@ class DeviceClaims:
     @cached_property
     def _on_nodes(self) -> set[_Filter]:
         """What each kind of device passes."""
-        slices = (one for node in self._nodes for one in slices_of(node.node_objects))
-        return {self._passed(driver, device) for driver, _, device in current_devices(slices)}
+        return {device.passed for node in self._nodes for device in self._devices(node)}
 
     @cached_property
     def _on_the_network(self) -> dict[_Filter, Obj]:
