@@ -10,7 +10,7 @@ from autoscaler.model.kinds import Obj, get_path, key_of, labels_of
 from autoscaler.sandbox import cloud, pods, volumes
 from autoscaler.sandbox.mcm import safety
 from autoscaler.sandbox.mcm.deployments import sync_deployment
-from autoscaler.sandbox.mcm.machines import sync_machine
+from autoscaler.sandbox.mcm.machines import hurry_refused_siblings, sync_machine
 from autoscaler.sandbox.mcm.sets import sync_set
 from autoscaler.sandbox.mcm.terms import release, replicas_of
 from autoscaler.sandbox.world import World, owner_name
@@ -112,6 +112,7 @@ class StandIns:
             self._seen_machines.add(uid)
             world.machine_added = True
             self.safety.wake(safety.ALL_POOLS)
+            self._retry_siblings(machine)
         world.since(machine, "created")
         if node := labels_of(machine).get("node"):
             self._machine_of_node[node] = name_of(machine)
@@ -123,6 +124,11 @@ class StandIns:
     def _forget_machine(self, machine: Obj) -> None:
         self._seen_machines.discard(machine["metadata"]["uid"])
         self._machine_of_node.pop(labels_of(machine).get("node", ""), None)
+        self._retry_siblings(machine)
+
+    def _retry_siblings(self, machine: Obj) -> None:
+        for name in hurry_refused_siblings(self._world, machine):
+            self.machines.wake(name)
 
     def _on_node(self, node: Obj) -> None:
         machine = self._world.machines.get(self._machine_of_node.get(name_of(node), ""))

@@ -1,6 +1,7 @@
 """The Machine step: asks the cloud for a VM, and then follows its Node's health."""
 
 import json
+import math
 
 from autoscaler.model.kinds import Obj, annotations_of, get_path, labels_of
 from autoscaler.model.nodes import has_taint, is_ready, taints_of
@@ -35,6 +36,23 @@ async def sync_machine(world: World, name: str) -> float | None:
         waits.append(await _follow_health(world, machine))
     waits.append(await sync_preservation(world, world.machines.get(name) or machine))
     return min((wait for wait in waits if wait is not None), default=None)
+
+
+def hurry_refused_siblings(world: World, machine: Obj) -> list[str]:
+    """When a Machine comes or goes, MCM looks at all others of its class, and so asks the cloud again for the refused.
+
+    Returns the names of those.
+    """
+    if not terms.release(world.mcm_version).retries_siblings:
+        return []
+    refused = [
+        other
+        for other in world.machines_of(world.pool_of(machine))
+        if phase_of(other) == "CrashLoopBackOff" and other["spec"].get("class") == machine["spec"].get("class")
+    ]
+    for other in refused:
+        world.marks[other["metadata"]["uid"]]["refused"] = -math.inf
+    return list(map(name_of, refused))
 
 
 async def _create(world: World, machine: Obj) -> float | None:

@@ -44,6 +44,7 @@ class Release:
     counts_terminating: bool
     follows_node_deletion: bool
     preserves: bool
+    retries_siblings: bool
     exhausted_retry: float
 
 
@@ -59,6 +60,7 @@ def release(tag: str) -> Release:
         counts_terminating=counts_terminating,
         follows_node_deletion=v >= (0, 61, 0),
         preserves=v >= (0, 62, 0),
+        retries_siblings=v >= (0, 60, 0),
         exhausted_retry=600 if v >= (0, 58, 0) else 180,
     )
 
