@@ -4,8 +4,9 @@ The checks read the sandbox's own objects, and never ask the daemon what it beli
 """
 
 import asyncio
+import json
 import math
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Mapping
 
 from autoscaler.model.kinds import Obj, annotations_of, controller_of, get_path, key_of, labels_of
@@ -23,9 +24,10 @@ PROTECTED_APP = "precious"
 GUARDED_APP, GUARDED_MINIMUM = "guarded", 2
 
 _STATE = "shadowscale.dev/state"
+_NEVER_JOINED = ("", "Pending", "CrashLoopBackOff")
 _TAINTS = ("ToBeDeletedByClusterAutoscaler", "DeletionCandidateOfClusterAutoscaler", "shadowscale-")
 _MARKS = [
-    f"shadowscale.dev/{name}" for name in ("awaiting-pods", "tainted", "former-priority", "unneeded-since", "moving")
+    f"shadowscale.dev/{name}" for name in ("awaiting-pods", "held-until", "tainted", "former-priority", "unneeded-since", "moving")
 ]
 
 
@@ -79,12 +81,16 @@ class Invariants:
         """By pool: whether its latest deletion was the daemon's."""
         self._surge_then: dict[str, int] = {}
         """By pool: its maxSurge at that deletion."""
+        self._named: defaultdict[str, dict[str, bool]] = defaultdict(dict)
+        """By pool: the machines that the daemon has named for deletion, and whether each was withdrawn."""
+        self._withdrew_last: dict[str, bool] = {}
+        """By pool: whether the latest patch that named machines was a withdrawal during a backoff."""
 
     def watch(self) -> None:
         """Call it once the guarded pods run."""
         self._sizes = self._sandbox.sizes()
         self._world.pods.listeners += [self._count_pending, self._check_budget, self._check_evictions]
-        self._world.pools.listeners.append(self._check_purchase)
+        self._world.pools.listeners += [self._check_purchase, self._note_named]
         self._world.machines.listeners += [self._check_deletions, self._check_throw_away]
         self._world.sets.listeners.append(self._check_freezes)
 
@@ -126,6 +132,19 @@ class Invariants:
         if coming > (waiting := max(count for _, count in self._pending) + self.requested_pods):
             self.report(f"pool {name} has {coming} machines on their way for {waiting} pods")
 
+    def _note_named(self, pool: Obj) -> None:
+        """A patch is a withdrawal if none of the machines that it names has ever joined."""
+        name, state = name_of(pool), json.loads(annotations_of(pool).get(_STATE, "{}"))
+        listed = {entry.partition("~")[0] for entry in annotations_of(pool).get(TRIGGER, "").split(",")}
+        phases = {name_of(machine): phase_of(machine) for machine in self._sandbox.machines(name)}
+        known = {machine: withdrawn for machine, withdrawn in self._named[name].items() if machine in phases}
+        if new := (listed.union(state.get("deleting", ())) & phases.keys()) - known.keys():
+            is_withdrawal = all(phases[machine] in _NEVER_JOINED for machine in new)
+            known |= dict.fromkeys(new, is_withdrawal)
+            is_backed_off = get_path(state, "backoff", "until", default=0) > running_clock().now() - self._staleness
+            self._withdrew_last[name] = is_withdrawal and is_backed_off
+        self._named[name] = known
+
     def _check_deletions(self, machine: Obj) -> None:
         for record in self._new("deleted"):
             # MCM drains and deletes these by itself, with whatever runs on them.
@@ -156,7 +175,12 @@ class Invariants:
         for freeze in self._new("freezes"):
             if self._shrunk_by_us.get(freeze.pool) and freeze.pool not in self.frozen_by_hand:
                 pool, surge = self._world.pools.objects[freeze.pool], self._surge_then[freeze.pool]
-                excess = len(self._sandbox.machines(freeze.pool)) - replicas_of(pool)
+                machines = list(map(name_of, self._sandbox.machines(freeze.pool)))
+                excess = len(machines) - replicas_of(pool)
+                # A withdrawal alone may pass the limit: not a removal that follows it, nor the removals before it.
+                withdrawn = sum(self._named[freeze.pool].get(machine, False) for machine in machines)
+                if self._withdrew_last.get(freeze.pool) and excess - withdrawn < surge + 2:
+                    continue
                 # Whoever lowers maxSurge while machines are leaving causes a freeze that we could not foresee.
                 if not (allowance(pool, "maxSurge") < surge and excess < surge + 2):
                     self.report(f"removals made MCM freeze pool {freeze.pool}")

@@ -63,7 +63,7 @@ class PoolStatus:
     plans: Mapping[str, str]
     """By machine: the plan that it is annotated with."""
     deletion_slots: int
-    """How many more machines may be deleted now."""
+    """How many more machines may be deleted now. Those among the `failures` are withdrawn without a slot."""
     is_catching_up: bool
     """The provider has not yet acted on our last change. That is normal for a moment."""
     undeleted: Collection[str]

@@ -6,7 +6,7 @@ from autoscaler.model.kinds import annotations_of
 from autoscaler.providers.mcm.kinds import MACHINE_SET
 from autoscaler.sandbox import gardener
 from autoscaler.sandbox.mcm.terms import REVISION_HISTORY, is_frozen
-from tests.daemon.harness import QUICK, SHRINK, deleted_nodes, logged, node_names, pin, resizes, tidy
+from tests.daemon.harness import QUICK, SHRINK, deleted_nodes, logged, node_names, pin, refused, resizes, tidy
 from tests.support import eventually, name_of, sample, shadowscale
 
 
@@ -34,16 +34,14 @@ async def test_removals_make_no_throw_away_machine_and_no_freeze(sandbox, start_
     assert (sandbox.history.created, sandbox.history.freezes) == ([], [])
 
 
-@pytest.mark.or_virtual
-@pytest.mark.exhaustive
-async def test_many_failed_machines_are_withdrawn_without_a_freeze(sandbox, start_daemon):
+async def test_many_failed_machines_are_withdrawn_in_one_patch(sandbox, start_daemon):
     await sandbox.add_pool("p", surge=1, fault="stock-out,slow-delete=1s")
     await sandbox.deploy("web", 5, "3")
+    await refused(sandbox, "web", 5)
     await start_daemon(*QUICK)
     await eventually(lambda: len(sandbox.history.deleted) == 5 and not sandbox.machines("p"))
-    steps = [before - after for _, before, after in resizes(sandbox) if after < before]
-    assert max(steps) <= 2
-    assert (len(sandbox.history.created), sandbox.history.freezes) == (5, [])
+    assert resizes(sandbox) == [("p", 0, 5), ("p", 5, 0)]
+    assert len(sandbox.history.created) == 5
 
 
 @pytest.mark.parametrize("version", sample(["v0.60.2", "v0.62.1"], quick=[1]))

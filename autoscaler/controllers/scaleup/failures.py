@@ -15,6 +15,9 @@ from autoscaler.providers.protocol import PoolStatus, Refused
 from autoscaler.providers.state import ProviderSettings
 from autoscaler.runtime.journal import BackedOff
 
+# A provider may have to list their names in an object of limited size.
+_MOST_AT_ONCE = 1000
+
 
 @dataclass(frozen=True)
 class Failures:
@@ -45,10 +48,16 @@ class Failures:
         return UpdateState(pool, lambda state: replace(state, backoff=backoff), then=event)
 
     def _withdraw(self, pool: Pool, status: PoolStatus) -> Iterator[Command]:
-        failing = {*(failure.machine for failure in status.failures), *status.undeleted}
-        machines = [m for m in pool.machines if m.name in failing and not m.keep and self._is_useless(m, status)]
-        # Whatever falls below the minimum would be put back, and the provider takes only so many deletions at once.
-        machines = machines[: max(0, min(pool.size - pool.min_size, status.deletion_slots))]
+        """Those that never came go all at once, since the provider would retry or replace the rest meanwhile.
+
+        That may freeze the pool for a while, which costs nothing during its backoff. Others wait for deletion slots.
+        """
+        failing = {failure.machine for failure in status.failures}
+        useless = [machine for machine in pool.machines if not machine.keep and self._is_useless(machine, status)]
+        never_came = [machine for machine in useless if machine.name in failing]
+        undeleted = [machine for machine in useless if machine.name in status.undeleted]
+        machines = never_came[:_MOST_AT_ONCE] or undeleted[: status.deletion_slots]
+        machines = machines[: max(0, pool.size - pool.min_size)]  # Whatever fell below it would be put back.
 
         async def confirm() -> None:
             if not all(self._is_useless(machine, status) for machine in machines):

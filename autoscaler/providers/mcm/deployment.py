@@ -21,6 +21,9 @@ from autoscaler.providers.state import EMPTY, Order, PoolState
 
 # How long a healthy MCM may take to start deleting a machine that we have marked.
 _REACTION_TIME = 30
+_DEFAULT_CREATION_TIMEOUT = 20 * 60
+# Time to withdraw an order before MCM replaces its machines, even if the leader changes just then.
+_MARGIN = 60
 MOST_MACHINES = 50_000
 """Ten times what Kubernetes supports. A larger size is a typing error, and planning for it would never end."""
 
@@ -52,9 +55,11 @@ class MachineDeploymentView:
         self.state = (parse(annotations, marks.POOL_STATE, PoolState.from_json) or EMPTY).without(closed)
         self.stamp = parse(annotations, objects.STAMP, lambda text: parse_time(text) if text else 0.0) or 0.0
         self.trigger_entries = objects.trigger_entries(obj)
-        # We never give up on a machine sooner than MCM does.
         provision_time = self.settings.max_node_provision_time or default_provision_time
-        self.provision_time = max(provision_time, self._creation_timeout())
+        creation_timeout = self._creation_timeout()
+        self.provision_time = max(provision_time, creation_timeout)
+        self.join_time = _join_time(provision_time, creation_timeout)
+        """How long a machine has to join."""
 
         self._sets = index.sets_of(key_of(obj))
         template = _rollout_fields(self.body.spec.template)
@@ -168,6 +173,14 @@ class MachineDeploymentView:
         """MCM adds to this annotation at each change of the MachineDeployment's annotations, and never trims it."""
         sets = self._current_sets.values()
         return max((len(body.metadata.annotations.get(objects.REVISION_HISTORY, "")) for body in sets), default=0)
+
+
+def _join_time(provision_time: float, creation_timeout: float) -> float:
+    """It ends a margin before MCM would replace the machine. `creation_timeout` is 0 if the pool states none."""
+    # MCM's own default is a flag that we do not see. Whoever gave us more time than its usual value has raised both.
+    timeout = creation_timeout or max(provision_time, _DEFAULT_CREATION_TIMEOUT)
+    latest = timeout - min(_MARGIN, timeout / 4)
+    return latest if creation_timeout else min(provision_time, latest)
 
 
 def _rollout_fields(template: objects.MachineTemplate) -> object:

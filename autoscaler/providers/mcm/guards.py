@@ -8,6 +8,7 @@ from autoscaler.model.reasons import Code, Reason
 from autoscaler.model.spelling import meant_key
 from autoscaler.providers.mcm.annotations import PARSERS, pool_annotations
 from autoscaler.providers.mcm.deployment import MachineDeploymentView
+from autoscaler.providers.mcm.machines import answers_due
 
 _PROTECTIVE = [PREFIX + name for name in ("paused", "min-size", "disruption-window", "disruption-budget")]
 
@@ -31,7 +32,7 @@ def no_shrink(view: MachineDeploymentView) -> Reason | None:
 
 def no_withdrawal(view: MachineDeploymentView) -> Reason | None:
     """Taking back machines that never came is no scale-down, and can only help a frozen pool."""
-    return _paused(view, "true") or _cannot_target(view) or _lagging(view)
+    return _paused(view, "true") or _cannot_target(view) or _lagging(view) or _unanswered(view)
 
 
 def deletion_slots(view: MachineDeploymentView) -> int:
@@ -76,6 +77,13 @@ def _cannot_target(view: MachineDeploymentView) -> Reason | None:
         return reason
     if view.is_rolling_out:
         return Reason(Code.ROLLOUT, f"pool {view.name} is being updated; MCM would pick the machine to delete")
+    return None
+
+
+def _unanswered(view: MachineDeploymentView) -> Reason | None:
+    """An order is withdrawn in one patch. Whenever a Machine goes, MCM asks the cloud again for those that are left."""
+    if view.now < answers_due(view):
+        return Reason(Code.BACKED_OFF, f"the cloud has not yet answered for all machines of pool {view.name}")
     return None
 
 

@@ -1,6 +1,7 @@
 """The state of each machine of a pool: whether it is coming, has failed, or cannot be deleted by name."""
 
 import math
+from collections import Counter
 from collections.abc import Collection
 
 from autoscaler.model.clock import NEVER, next_after
@@ -16,14 +17,39 @@ from autoscaler.providers.protocol import Failure
 # MCM tries these again within seconds, so they count only if they last.
 _TRANSIENT_ERRORS = ("Unknown", "DeadlineExceeded", "Aborted", "Unavailable", "Uninitialized")
 _TRANSIENT_TIME = 60
+# MCM makes an order's Machines in batches, and the cloud answers for each on its own.
+_ANSWER_TIME = 30
 _ALREADY = -math.inf
 _STARTING = ("", "Pending")
 _JOINED = ("Running", "Available")
 
 
 def find_failures(view: MachineDeploymentView) -> list[Failure]:
-    """The machines that were ordered and are not coming."""
-    return [_failure(view, machine) for machine in view.live if _fails_at(view, machine) <= view.now]
+    """The machines that were ordered and are not coming.
+
+    An order fails as a whole: with the first of its machines go all that the cloud has refused, and at its deadline
+    all that have not joined. Those that run, or are booting in time, stay.
+    """
+    failed = {machine.name: machine for machine in view.live if _fails_at(view, machine) <= view.now}
+    failed_orders = {view.orders[name] for name in failed if name in view.orders}
+    overdue_orders = {view.orders.get(name) for name, machine in failed.items() if machine.phase in _STARTING}
+
+    def fails_with_its_order(machine: MachineView) -> bool:
+        order = view.orders.get(machine.name)
+        is_lost = machine.phase == "CrashLoopBackOff" or (machine.phase in _STARTING and order in overdue_orders)
+        return order in failed_orders and is_lost and machine.name not in view.marked_for_deletion
+
+    return [_failure(view, machine) for machine in view.live if machine.name in failed or fails_with_its_order(machine)]
+
+
+def answers_due(view: MachineDeploymentView) -> float:
+    """Until when the cloud may yet refuse more machines of an order that has failed. 0 if it has answered for all."""
+    if not view.orders:
+        return 0.0
+    failed_orders = {view.orders[each.machine] for each in find_failures(view) if each.machine in view.orders}
+    answered = Counter(view.orders.get(machine.name) for machine in view.live if machine.phase)
+    patience = min(_ANSWER_TIME, view.join_time)
+    return max((order.at + patience for order in failed_orders if answered[order] < order.count), default=0.0)
 
 
 def describe_machines(view: MachineDeploymentView, failures: Collection[Failure]) -> list[Machine]:
@@ -51,7 +77,7 @@ def describe_machines(view: MachineDeploymentView, failures: Collection[Failure]
 
 def next_timeout(view: MachineDeploymentView) -> float:
     """When the same objects will read differently. Each moment that is compared with `view.now` must be listed here."""
-    moments = []
+    moments = [answers_due(view)]
     for machine in view.live:
         if machine.phase not in _JOINED:
             moments.append(_fails_at(view, machine))
@@ -76,7 +102,7 @@ def _join_deadline(view: MachineDeploymentView, machine: MachineView) -> float:
     """
     order = view.orders.get(machine.name)
     start = order.at if order else machine.created
-    return max(start + view.provision_time, machine.created + view.provision_time / 4)
+    return max(start + view.join_time, machine.created + view.join_time / 4)
 
 
 def _fails_at(view: MachineDeploymentView, machine: MachineView) -> float:
@@ -96,7 +122,7 @@ def _fails_at(view: MachineDeploymentView, machine: MachineView) -> float:
 
 def _failure(view: MachineDeploymentView, machine: MachineView) -> Failure:
     if machine.phase in _STARTING:
-        code, message = "Timeout", f"Machine {machine.name} did not join in {format_duration(view.provision_time)}"
+        code, message = "Timeout", f"Machine {machine.name} did not join in {format_duration(view.join_time)}"
     else:
         code = machine.last_operation.error_code or "CreateFailed"
         message = machine.last_operation.description or f"Machine {machine.name} failed"
