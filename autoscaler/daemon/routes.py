@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator
 
 import msgspec
 from aiohttp import web
+from aiohttp.typedefs import Handler
 from prometheus_client import generate_latest
 
 from autoscaler.controllers.disruption.controller import DisruptionController
@@ -22,10 +23,16 @@ from autoscaler.settings.exported import export
 PLAN_LIFETIME = 60.0
 _PLANNING = (ScaleUpController.activity, DisruptionController.activity)
 _HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
+# The other routes show the names, labels and rules of all namespaces.
+_FOR_THE_NETWORK = ("/metrics", "/readyz", "/healthz", "/health-check")
+# Not all of 127.0.0.0/8: a service mesh's sidecar passes on other hosts' requests from 127.0.0.6.
+_LOCALHOST = {"127.0.0.1", "::1"}
 
 
 def make_app(daemon: Daemon) -> web.Application:
     routes, app = _Routes(daemon), web.Application()
+    if not daemon.settings.expose_reports:
+        app.middlewares.append(_keep_reports_local)
     app.add_routes(
         [
             web.get("/", routes.page),
@@ -48,6 +55,17 @@ def make_app(daemon: Daemon) -> web.Application:
     if daemon.settings.recommend_only:
         app.cleanup_ctx.append(recording)
     return app
+
+
+@web.middleware
+async def _keep_reports_local(request: web.Request, handler: Handler) -> web.StreamResponse:
+    """`kubectl port-forward` connects from inside the pod, so it still gets everything."""
+    ends = {request.get_extra_info(end, ("",))[0] for end in ("peername", "sockname")}
+    if request.path not in _FOR_THE_NETWORK and not ends <= _LOCALHOST:
+        raise web.HTTPForbidden(
+            text="this route is only for localhost; use kubectl port-forward, or --expose-reports\n"
+        )
+    return await handler(request)
 
 
 class _Routes:

@@ -9,16 +9,15 @@ from contextlib import ExitStack, asynccontextmanager, suppress
 from dataclasses import replace
 
 import structlog
-from aiohttp import web
 
 from autoscaler.daemon.daemon import Daemon
+from autoscaler.daemon.port import listening
 from autoscaler.daemon.routes import make_app
 from autoscaler.daemon.settings import Settings
 from autoscaler.kube.cache import ClusterCache
 from autoscaler.kube.client import Client
 from autoscaler.kube.sources import connect
 from autoscaler.model.clock import Clock
-from autoscaler.model.errors import InputError
 from autoscaler.planning.planner import Planner
 from autoscaler.planning.planners import Planners
 from autoscaler.providers.mcm.kinds import MCM
@@ -52,7 +51,8 @@ async def _serve(settings: Settings) -> None:
         open_daemon(settings, clock, *clients, Planners(clock, main, spare)) as daemon,
     ):
         daemon.journal.subscribe(logs.JournalLog())
-        async with _listening(make_app(daemon), settings):
+        async with listening(make_app(daemon), settings.address) as address:
+            _log.info("listening", address=address, recommend_only=settings.recommend_only)
             await daemon.run()
 
 
@@ -78,21 +78,3 @@ async def open_daemon(
             planners=planners,
             open_provider=open_provider,
         )
-
-
-@asynccontextmanager
-async def _listening(app: web.Application, settings: Settings) -> AsyncIterator[None]:
-    host, colon, port = settings.address.rpartition(":")
-    if not (colon and port.isdecimal() and int(port) < 2**16):
-        raise InputError(f"--address: {settings.address!r} is not HOST:PORT (such as 127.0.0.1:8085 or :8085)")
-    runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
-    await runner.setup()
-    try:
-        try:
-            await web.TCPSite(runner, host.strip("[]") or None, int(port)).start()
-        except OSError as error:
-            raise InputError(f"--address: cannot listen on {settings.address}: {error.strerror}") from None
-        _log.info("listening", address=f"{host}:{runner.addresses[0][1]}", recommend_only=settings.recommend_only)
-        yield
-    finally:
-        await runner.cleanup()
