@@ -2,8 +2,9 @@
 # gardener-control: the daemon, for the shoot's namespace in the seed.
 # gardener-target:  its roles, for the shoot.
 setup: single-cluster
-# One replica that publishes plans, with no right to write anything. Under Gardener, set it for both halves.
-recommendOnly: false
+# One replica that publishes plans, with no right to write anything. Unset, it is false in a single cluster, and true
+# under Gardener, which runs an autoscaler of its own. To scale there, set it to false for both halves.
+recommendOnly: null
 
 image:
   repository: shadowscale
@@ -41,7 +42,7 @@ stateVolume: {}
 extraVolumes: []
 extraVolumeMounts: []
 
-# The daemon's port asks for no credentials, and shows the names of pods and nodes. Only these peers may reach it.
+# The daemon's port asks for no credentials, and gives other hosts the metrics and probes. Only these peers may reach it.
 networkPolicy:
   enabled: true
   from:

@@ -3,6 +3,12 @@
 {{ eq .Values.setup "gardener-target" | ternary "kube-system" .Release.Namespace }}
 {{- end }}
 
+{{/* Not empty if the daemon only recommends. Beside Gardener's autoscaler it does, unless the values say false. */}}
+{{- define "shadowscale.recommendOnly" -}}
+{{- $isUnset := kindIs "invalid" .Values.recommendOnly }}
+{{- if or .Values.recommendOnly (and $isUnset (ne .Values.setup "single-cluster")) }}true{{ end }}
+{{- end }}
+
 {{/*
 Prints the objects of `text`, which are written for an account in kube-system. It takes the chart as `root`.
 With `namespace` they move there, except that the roles for machines move to `machines`.
@@ -11,7 +17,7 @@ With `namespace` they move there, except that the roles for machines move to `ma
 {{- range $document := splitList "\n---\n" .text }}
   {{- $object := fromYaml $document }}
   {{- $isForWriting := dig "metadata" "labels" "shadowscale.dev/access" "" $object | eq "write" }}
-  {{- if and $object.kind (not (and $isForWriting $.root.Values.recommendOnly)) }}
+  {{- if and $object.kind (not (and $isForWriting (include "shadowscale.recommendOnly" $.root))) }}
     {{- if $.namespace }}
       {{- $isForMachines := dig "metadata" "labels" "app.kubernetes.io/component" "" $object | eq "machines" }}
       {{- $_ := set $object.metadata "namespace" (ternary $.machines $.namespace $isForMachines) }}

@@ -37,8 +37,8 @@
     {{- end }}
   {{- end }}
 
-  {{- if .Values.recommendOnly }}
-    {{- $args = append $args "--recommend-only" }}
+  {{- if include "shadowscale.recommendOnly" . }}
+    {{- $_ := set $container "args" (concat (list "run" "--recommend-only") (rest $container.args)) }}
     {{- $_ := set $deployment.spec "replicas" 1 }}
   {{- end }}
   {{- if not (kindIs "invalid" .Values.replicas) }}

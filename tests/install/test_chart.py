@@ -64,6 +64,16 @@ async def test_the_chart_gives_the_objects_of_each_overlay(helm, overlay, namesp
     assert without_layout(ours) == without_layout(theirs)
 
 
+@pytest.mark.parametrize("setup", ["gardener-control", "gardener-target"])
+async def test_beside_gardeners_autoscaler_it_only_recommends_unless_told_otherwise(helm, setup):
+    for values, may_act in (({}, False), ({"recommendOnly": False}, True)):
+        rendered = await helm("template", MANIFESTS, setup=setup, **values)
+        roles = find(rendered, "Role") + find(rendered, "ClusterRole")
+        verbs = {verb for role in roles for rule in role["rules"] for verb in rule["verbs"]}
+        assert bool(verbs - {"get", "list", "watch"}) == may_act
+        assert ("--recommend-only" in rendered) == (setup == "gardener-control" and not may_act)
+
+
 async def test_the_packaged_chart_is_whole_and_passes_lint(helm, tmp_path):
     await helm("lint", "--strict", MANIFESTS)
     await helm("package", MANIFESTS, "--destination", tmp_path)
@@ -171,7 +181,7 @@ async def test_gardeners_two_halves_install_and_may_do_all_that_is_needed(split_
     halves = (("gardener-control", plane.control, sandbox.namespace), ("gardener-target", plane.target, "kube-system"))
     for setup, server, namespace in halves:
         where = f"--kubeconfig={server.kubeconfig}", f"--namespace={namespace}"
-        await helm("install", "shadowscale", MANIFESTS, *where, setup=setup, replicas=0)
+        await helm("install", "shadowscale", MANIFESTS, *where, setup=setup, replicas=0, recommendOnly=False)
     await kubectl(sandbox, "create", "serviceaccount", "shadowscale", "--namespace=kube-system")  # As Gardener does.
     await sandbox.add_pool("p")
     shoot = await sandbox.kubeconfig_of("kube-system", "shadowscale")

@@ -1,5 +1,6 @@
 """Gardener's command line for cluster-autoscaler starts the daemon."""
 
+import itertools
 import json
 import re
 from operator import attrgetter
@@ -14,9 +15,9 @@ from autoscaler.model import kinds
 from autoscaler.model.errors import InputError
 from autoscaler.model.options import Consolidate
 from autoscaler.sandbox import builders, gardener
-from tests.install.pods import run_in_pod
+from tests.install.pods import MANIFESTS, find, run_in_pod
 from tests.install.scenario import grow_and_shrink
-from tests.support import ROOT, eventually
+from tests.support import ROOT, SHADOWSCALE, eventually, execute, kubectl
 
 
 async def test_gardeners_command_line_under_gardeners_role(split_sandbox, tmp_path, daemons):
@@ -185,3 +186,46 @@ async def test_with_every_value_at_zero_it_starts_and_buys(sandbox, tmp_path, da
 def test_the_manual_lists_every_flag():
     listed = set(re.findall(r"`--([a-z-]+)", (ROOT / "docs/install.md").read_text()))
     assert HONOURED.keys() | ALWAYS.keys() <= listed
+
+
+async def test_served_kinds_that_gardeners_role_forbids_are_named_until_the_shoots_manifest_grants_them(
+    sandbox, start_daemon
+):
+    await kubectl(sandbox, "apply", "-f", MANIFESTS / "crd" / "reservations.yaml")
+    await kubectl(sandbox, "wait", "--for=condition=Established", "crd/reservations.shadowscale.dev")
+    await sandbox.add_pool("p")
+    target, control = await gardener.kubeconfigs(sandbox)
+    await start_daemon(target=target, control=control)
+
+    async def message():
+        found = await sandbox.target.list(kinds.CONFIG_MAP, "kube-system")
+        statuses = [yaml.safe_load(each["data"]["status"]) for each in found if "status" in each.get("data", {})]
+        return statuses and statuses[0].get("message")
+
+    async def doctor():
+        flags = f"--target-kubeconfig={target}", f"--control-kubeconfig={control}"
+        return (await execute(*SHADOWSCALE, "doctor", *flags)).stdout
+
+    for text in (await eventually(message), await doctor()):
+        assert "reservations.shadowscale.dev" in text and "podtemplates" in text
+        assert "provisioningrequests" not in text and "koordinator" not in text  # Forbidden too, but not served.
+
+    await kubectl(sandbox, "apply", "-f", MANIFESTS / "hand-over" / "hand-over.yaml")
+    assert "may not" not in await doctor()
+
+
+def test_with_the_shoots_manifest_gardeners_role_allows_all_that_our_own_does():
+    def grants(rules):
+        return {
+            (group, resource, verb)
+            for rule in rules
+            for group, resource, verb in itertools.product(rule["apiGroups"], rule["resources"], rule["verbs"])
+        }
+
+    def granted_by(*files):
+        roles = (role for file in files for role in find((MANIFESTS / file).read_text(), "ClusterRole"))
+        return grants(rule for role in roles for rule in role["rules"])
+
+    shoot = grants(gardener._TARGET_RULES) | granted_by("hand-over/hand-over.yaml")
+    # Without `patch`, a pod's status is written with `update`.
+    assert granted_by("base/access/read.yaml", "base/access/write.yaml") - shoot == {("", "pods/status", "patch")}

@@ -28,6 +28,8 @@ def overlays(tmp_path):
 
 async def test_gardeners_split_end_to_end(split_sandbox, overlays, tmp_path, daemons):
     sandbox = split_sandbox
+    for path in overlays.glob("gardener/*/kustomization.yaml"):  # The operator opts in.
+        path.write_text(path.read_text().replace("components: [../../../components/recommend-only]", ""))
     control, target = await render(overlays / "gardener/control"), await render(overlays / "gardener/target")
     await kubectl(sandbox, "apply", "-f-", stdin=control, control=True)
     await kubectl(sandbox, "apply", "-f-", stdin=target)
@@ -106,14 +108,26 @@ async def test_recommend_only_plans_with_no_write_verb(sandbox, overlays, tmp_pa
     assert sandbox.sizes() == {"p": 0}
 
 
-async def test_recommend_only_also_fits_gardeners_split(overlays):
-    for half in ("control", "target"):
-        with (overlays / "gardener" / half / "kustomization.yaml").open("a") as file:
-            file.write("components: [../../../components/recommend-only]\n")
+async def test_beside_gardeners_autoscaler_the_overlays_only_recommend(overlays):
     rendered = "---\n".join([await render(overlays / "gardener" / half) for half in ("control", "target")])
     roles = find(rendered, "Role") + find(rendered, "ClusterRole")
     assert {verb for role in roles for rule in role["rules"] for verb in rule["verbs"]} == {"get", "list", "watch"}
     assert "--recommend-only" in find(rendered, "Deployment")[0]["spec"]["template"]["spec"]["containers"][0]["args"]
+
+
+async def test_the_replicas_run_on_different_nodes_even_if_one_would_have_room_for_both(sandbox):
+    [deployment] = find(await render(MANIFESTS / "overlays" / "single-cluster"), "Deployment")
+    await sandbox.add_pool("p", replicas=1)
+    await kubectl(sandbox, "create", "serviceaccount", "shadowscale", "--namespace=kube-system")
+    await sandbox.apply(deployment)
+
+    def scheduled():
+        return sorted(kinds.condition_of(pod, "PodScheduled").get("status", "") for pod in sandbox.pods())
+
+    await eventually(lambda: scheduled() == ["False", "True"])
+    await sandbox.patch_pool("p", {"spec": {"replicas": 2}})
+    await eventually(lambda: scheduled() == ["True", "True"])
+    assert len({pod["spec"]["nodeName"] for pod in sandbox.pods()}) == 2
 
 
 async def test_the_kind_recipes_manifests_are_valid(sandbox):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from autoscaler.daemon.features import feature_of
 from autoscaler.daemon.settings import Settings
 from autoscaler.kube.client import Client
-from autoscaler.kube.discovery import is_served as is_served
+from autoscaler.kube.discovery import is_served
 from autoscaler.kube.lease import LeaseSettings
 from autoscaler.kube.sources import sources
 from autoscaler.model import kinds

@@ -5,7 +5,7 @@ patches:
   - target: {kind: Deployment}
     patch: |
       - {op: replace, path: /spec/replicas, value: 1}
-      - {op: add, path: /spec/template/spec/containers/0/args/-, value: --recommend-only}
+      - {op: add, path: /spec/template/spec/containers/0/args/1, value: --recommend-only}
   - target: {labelSelector: shadowscale.dev/access=write}
     patch: |
       $patch: delete

@@ -5,6 +5,8 @@ namespace: shoot--project--name
 resources:
   - ../../../base/daemon
   - shoot-access.yaml
+# Only recommend. To let shadowscale scale the shoot, delete the next line in both halves; see docs/install.md first.
+components: [../../../components/recommend-only]
 patches:
   - path: deployment.yaml
   - target: {kind: Deployment}
