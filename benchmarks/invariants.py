@@ -27,7 +27,8 @@ _STATE = "shadowscale.dev/state"
 _NEVER_JOINED = ("", "Pending", "CrashLoopBackOff")
 _TAINTS = ("ToBeDeletedByClusterAutoscaler", "DeletionCandidateOfClusterAutoscaler", "shadowscale-")
 _MARKS = [
-    f"shadowscale.dev/{name}" for name in ("awaiting-pods", "held-until", "tainted", "former-priority", "unneeded-since", "moving")
+    f"shadowscale.dev/{name}"
+    for name in ("awaiting-pods", "held-until", "tainted", "former-priority", "unneeded-since", "moving")
 ]
 
 

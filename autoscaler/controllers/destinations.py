@@ -67,11 +67,15 @@ class Destinations:
 
     def has_started(self, node: Node) -> bool:
         """Whether it is ready and has lost its startup taints. Unlike `is_upcoming`, this waits for no plan."""
-        pool, _ = self.provider.inventory().by_node.get(node.name, (None, None))
-        keys = (*self.settings.options.startup_taints, *(pool.startup_taints if pool else ()))
+        keys = self.startup_taints(node)
         return node.ready and not any(
             self.cache.live.conventions.is_startup_taint(taint, keys) for taint in node.taints
         )
+
+    def startup_taints(self, node: Node) -> tuple[str, ...]:
+        """The keys that the flags and its pool name, beside those that hold in any cluster."""
+        pool, _ = self.provider.inventory().by_node.get(node.name, (None, None))
+        return *self.settings.options.startup_taints, *(pool.startup_taints if pool else ())
 
     def steer(self, key: str, node: str) -> None:
         """Note that the pod is being sent there, so that its binding is reported."""

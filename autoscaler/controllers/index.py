@@ -10,6 +10,7 @@ from autoscaler.model.kinds import DO_NOT_DISRUPT
 from autoscaler.model.nodes import Node
 from autoscaler.model.pods import DEFAULT_SCHEDULER, Pod
 from autoscaler.model.snapshot import Snapshot
+from autoscaler.planning.state.daemons import daemon_name
 
 # A scheduler of another name may not exist, and then nobody ever refuses its pods.
 _USUAL_SCHEDULERS = (DEFAULT_SCHEDULER, "bin-packing-scheduler")
@@ -22,6 +23,8 @@ class ClusterIndex:
         """Pending pods that the cluster's scheduler has refused, or will never look at."""
         self.workloads: dict[str, set[str]] = {}
         """By node: its pods, daemons and finished ones aside. A node without any is absent."""
+        self.daemons: dict[str, dict[str, str]] = {}
+        """By node, and then by pod: the DaemonSets that have a pod on it."""
         self.last_used: dict[str, float] = {}
         """When such a pod last came to or left each node. A node that never had one is absent."""
         self.protected_until: dict[str, float] = {}
@@ -120,6 +123,8 @@ class ClusterIndex:
             return
         if old:
             self._remove(old)
+        if new and new.node and new.template.is_daemon and not new.is_finished:
+            self.daemons.setdefault(new.node, {})[key] = daemon_name(new)
         if new and new.node and not new.template.is_daemon:
             self._add(new)
 
@@ -137,6 +142,8 @@ class ClusterIndex:
 
     def _remove(self, pod: Pod) -> None:
         self.protected_until.pop(pod.key, None)
+        if self.daemons.get(pod.node, {}).pop(pod.key, None) and not self.daemons[pod.node]:
+            del self.daemons[pod.node]
         if pod.key in self.workloads.get(pod.node, ()):
             self.workloads[pod.node].remove(pod.key)
             if not self.workloads[pod.node]:

@@ -9,6 +9,7 @@ import structlog
 
 from autoscaler.daemon.features import feature_of
 from autoscaler.daemon.live_settings import LiveSettings
+from autoscaler.daemon.overdue_holds import OverdueHolds
 from autoscaler.daemon.settings import Settings
 from autoscaler.daemon.term import LeaderTerm
 from autoscaler.kube.cache import ClusterCache
@@ -52,11 +53,28 @@ class Daemon:
 
     async def run(self) -> None:
         """Until it is cancelled."""
-        await self.cache.wait_synced()
-        async with self.live_settings.watching():
+        if self.settings.recommend_only:
             await self._run()
+            return
+        async with self.target.twin() as unfenced:
+            holds = OverdueHolds(
+                clock=self.clock,
+                target=unfenced,
+                cache=self.cache,
+                journal=self.journal,
+                settings=self.settings,
+                has_rival=lambda: OTHER_AUTOSCALER in self.brakes.on,
+            )
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(holds.run(), name="overdue holds")
+                await self._run()
 
     async def _run(self) -> None:
+        await self.cache.wait_synced()
+        async with self.live_settings.watching():
+            await self._run_when_synced()
+
+    async def _run_when_synced(self) -> None:
         for kind in sorted(self.cache.live.unreadable, key=lambda kind: kind.plural):
             feature = feature_of(kind, self.cache.provider_api)
             self.features.disable(feature, f"may not watch {kind.plural}.{kind.group}".rstrip("."))

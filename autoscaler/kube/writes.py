@@ -10,7 +10,7 @@ from typing import TypeVar
 from autoscaler.kube.client import ApiError, Client
 from autoscaler.model.errors import ClusterError
 from autoscaler.model.kinds import NODE, Obj
-from autoscaler.model.marks import HELD_TAINT, RANK_TAINTS, TAINT_EFFECTS, TAINTED
+from autoscaler.model.marks import HELD_TAINT, HELD_UNTIL, RANK_TAINTS, TAINT_EFFECTS, TAINTED
 from autoscaler.model.nodes import has_taint, taints_of
 
 AT_ONCE = 16
@@ -79,9 +79,10 @@ def hold(node: Obj, value: str) -> None:
 
 
 def release(node: Obj, rank: int = 0) -> None:
-    """Take off the held taint, and leave that many of the soft ones."""
+    """Take off the held taint with its deadline, and leave that many of the soft ones."""
     others = [taint for taint in taints_of(node) if taint["key"] not in (HELD_TAINT, *RANK_TAINTS)]
     node["spec"]["taints"] = others + [{"key": key, "effect": "PreferNoSchedule"} for key in RANK_TAINTS[:rank]]
+    annotate(node, {HELD_UNTIL: None})
 
 
 def unrank(node: Obj) -> None:

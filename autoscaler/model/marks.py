@@ -21,6 +21,8 @@ RANK_TAINTS = tuple(f"{HELD_TAINT}-{rank}" for rank in range(1, 6))
 ANY_HOLD = "*"
 """Stands for a toleration of every value of that taint."""
 
+HELD_UNTIL = PREFIX + "held-until"
+"""On a held Node: the time after which any replica may lift the hold."""
 TAINTED = PREFIX + "tainted"
 """On a Node that has one of our taints. The value is its pool."""
 AWAITING_PODS = PREFIX + "awaiting-pods"
@@ -40,4 +42,4 @@ PLAN = PREFIX + "plan"
 POOL_STATE = PREFIX + "state"
 """On the provider's object for a pool: its PoolState."""
 
-NODE_ANNOTATIONS = (AWAITING_PODS, TAINTED, UNNEEDED_SINCE, MOVING, PLAN)
+NODE_ANNOTATIONS = (AWAITING_PODS, HELD_UNTIL, TAINTED, UNNEEDED_SINCE, MOVING, PLAN)

@@ -3,7 +3,6 @@
 The taint has to be on before the startup taint comes off, so this controller does nothing slow and waits for no plan.
 """
 
-from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import islice
@@ -19,7 +18,8 @@ from autoscaler.controllers.commands import (
 from autoscaler.controllers.deadlines import provision_deadline
 from autoscaler.controllers.destinations import Destinations
 from autoscaler.controllers.disruption.drains import DrainsView
-from autoscaler.controllers.handover.daemons import shut_out_daemons
+from autoscaler.controllers.handover.daemons import NeededDaemons
+from autoscaler.controllers.handover.holds import deadline_note, new_hold, term
 from autoscaler.controllers.index import ClusterIndex
 from autoscaler.kube.cache import Change, ClusterCache
 from autoscaler.kube.writes import AT_ONCE
@@ -28,8 +28,7 @@ from autoscaler.model.clock import NEVER
 from autoscaler.model.nodes import Node
 from autoscaler.model.pods import Pod
 from autoscaler.model.pools import Machine, MachineState, Pool
-from autoscaler.model.timing import HandOver
-from autoscaler.planning.state.daemons import daemon_name
+from autoscaler.model.timing import HandOver, Timing
 from autoscaler.providers.protocol import DaemonProvider, Inventory
 from autoscaler.providers.state import Order
 from autoscaler.runtime.journal import DrainProgressed, Event, Joined, Planned
@@ -47,28 +46,29 @@ class RegistrationController(Controller):
     drains: DrainsView
     executor: Executor
     mode: HandOver
+    hold_time: float = Timing.max_hold_time
     provision_time: float
 
-    _starting: defaultdict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
-    """The Nodes that have registered and not yet started, each with the DaemonSets that have a pod on it."""
+    _starting: set[str] = field(default_factory=set)
+    """The Nodes that have registered and not yet started."""
     _last: dict[str, set[str]] = field(default_factory=dict)
 
     def notice(self, event: Change | Event) -> None:
         if isinstance(event, DrainProgressed) or (isinstance(event, Planned) and event.quick):
             self.trigger.fire()
         elif isinstance(event, Change) and event.kind is kinds.NODE and event.old is None:
-            self._starting[event.key].clear()
+            self._starting.add(event.key)
             self.trigger.fire()
-        elif isinstance(event, Change) and self._starting:
+        elif isinstance(event, Change) and (self._starting or self.index.awaiting_pods):
             self._notice_while_starting(event)
 
     def _notice_while_starting(self, change: Change) -> None:
         pod = change.new
-        if isinstance(pod, Pod) and pod.template.is_daemon and pod.node in self._starting:
-            self._starting[pod.node].add(daemon_name(pod))
-            if pod.node not in self.index.held:
-                self.trigger.fire()
-        elif change.kind in self.provider.kinds and self._starting.keys() - self.index.awaiting_pods:
+        if isinstance(pod, Pod) and pod.template.is_daemon:
+            is_new = pod.node in self._starting or pod.node in self.index.awaiting_pods
+            if is_new and pod.node not in self.index.held:
+                self.trigger.fire()  # The hold may have been waiting for this pod.
+        elif change.kind in self.provider.kinds and self._starting - self.index.awaiting_pods:
             self.trigger.fire_in(0.05)  # A Machine may name its Node only after that has registered.
 
     async def reconcile(self, now: float) -> float:
@@ -76,7 +76,7 @@ class RegistrationController(Controller):
         has_marked = await self._execute("nodes", dict(self._mark_nodes(inventory, now)))
         for name in list(self._starting):
             if name not in nodes or self.destinations.has_started(nodes[name]):
-                del self._starting[name]
+                self._starting.remove(name)
         if has_marked:
             return now
         # Only a few at a time, since the next Node must not wait for them.
@@ -93,6 +93,7 @@ class RegistrationController(Controller):
         nodes, awaited = self.cache.live.nodes, set(self.destinations.by_pod().values())
         orders = {machine.node: order for _, machine, order in self._joined(inventory)}
         for_drains = self.drains().held()
+        daemons = NeededDaemons(self.cache.live, self.index, self.destinations, inventory)
         for name in sorted((awaited | orders.keys() | for_drains) & nodes.keys()):
             node, annotations = nodes[name], {}
             order = None if marks.PLAN in node.annotations else orders.get(name)
@@ -101,13 +102,14 @@ class RegistrationController(Controller):
             is_awaited = (order and order.for_pods) or (name in awaited and self.destinations.is_upcoming(name))
             if is_awaited and name not in self.index.awaiting_pods:
                 annotations[marks.AWAITING_PODS] = "true"
-            if not node.hold and (name in for_drains or self._should_hold(node, order, name in awaited, now)):
-                yield name, HoldNode(name, f"{int(now * 1000)}-{node.uid}"[:63], annotations)
+            is_wanted = not node.hold and (name in for_drains or self._has_use(node, order, name in awaited, now))
+            if is_wanted and (name in for_drains or not daemons.would_be_shut_out(node)):
+                yield name, HoldNode(name, new_hold(node, now), annotations | deadline_note(now + term(self.hold_time)))
             elif annotations:
                 yield name, AnnotateNode(name, annotations)
 
-    def _should_hold(self, node: Node, order: Order | None, is_awaited: bool, now: float) -> bool:
-        """`order` is given only at the first sight of the Node."""
+    def _has_use(self, node: Node, order: Order | None, is_awaited: bool, now: float) -> bool:
+        """Whether a hold would help any pod. `order` is given only at the first sight of the Node."""
         inventory = self.provider.inventory()
         if self.mode is HandOver.NOMINATE or node.name not in inventory.by_node:
             return False
@@ -119,11 +121,7 @@ class RegistrationController(Controller):
             has_use = order.for_pods and bool(self.index.unschedulable or inventory.status[pool.name].state.replacement)
         else:  # A daemon had to get in first, its pods have come only now, or a leader released it when it stopped.
             has_use = is_awaited and self.index.never_used(node.name) and not self.destinations.has_started(node)
-        if not (has_use or (order and is_awaited)):
-            return False
-        awaits_devices = any("/" in name and not node.allocatable.get(name) for name, n in pool.capacity.items() if n)
-        needed = shut_out_daemons(self.cache.live, node, awaits_devices=awaits_devices)
-        return needed <= self._starting.get(node.name, set())
+        return has_use or bool(order and is_awaited)
 
     def _joined(self, inventory: Inventory) -> Iterator[tuple[Pool, Machine, Order]]:
         """The machines of our orders that have a Node, and are not yet annotated with their plan."""

@@ -4,16 +4,19 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from autoscaler.controllers.answers import require
-from autoscaler.controllers.commands import Executor, ReleaseNodes, finish_in_time
+from autoscaler.controllers.commands import Executor, ReleaseNodes, execute_if_permitted, finish_in_time
 from autoscaler.controllers.deadlines import provision_deadline
 from autoscaler.controllers.destinations import Destinations
 from autoscaler.controllers.disruption.drains import DrainsView
 from autoscaler.controllers.gangs import Gangs
 from autoscaler.controllers.handover.admission import Refusals
+from autoscaler.controllers.handover.daemons import NeededDaemons
+from autoscaler.controllers.handover.holds import SetHoldDeadline, deadline_note, stated_deadline, term
 from autoscaler.controllers.handover.ranks import rank_nodes, rely_on_ranks
 from autoscaler.controllers.handover.spread_nominations import are_nominated
 from autoscaler.controllers.index import ClusterIndex
 from autoscaler.kube.cache import Change, ClusterCache
+from autoscaler.kube.writes import AT_ONCE
 from autoscaler.model import kinds
 from autoscaler.model.clock import NEVER
 from autoscaler.model.pods import Pod
@@ -63,7 +66,7 @@ class ReleaseController(Controller):
             return
         if isinstance(event, Planned | DrainProgressed | NotAdmitted | ReplacementEnded):
             self.trigger.fire()
-        elif isinstance(event, Change) and event.kind in (kinds.NODE, kinds.POD):
+        elif isinstance(event, Change) and event.kind in (kinds.NODE, kinds.POD, kinds.DAEMON_SET):
             self.trigger.fire_in(0.1)
 
     def pause_after(self, seconds: float) -> float:
@@ -86,12 +89,41 @@ class ReleaseController(Controller):
             due = self._release_times(due, waiting, inventory, now)
         # By its provision deadline such a node is given back. It stays closed for as long again, to be removed.
         due |= {name: self._provision_deadline(name, inventory) + self.provision_time for name in set_aside}
+        daemons = NeededDaemons(self.cache.live, self.index, self.destinations, inventory)
+        may_yield = due.keys() - self.drains().held()  # A drain begins only once its new nodes are usable.
+        if in_the_way := [name for name in may_yield if daemons.would_be_shut_out(nodes[name])]:
+            require(await self.executor.execute(ReleaseNodes(in_the_way)))
+            return now + 1
         if names := [name for name, moment in due.items() if moment <= now]:
             unadmitted = [each for each in waiting if not self.refusals.can_admit(each.pod)]
             ranks = rank_nodes(unadmitted)
             require(await self.executor.execute(ReleaseNodes(names, ranks, in_rank_order=rely_on_ranks(unadmitted))))
             return now + 1
-        return min([*due.values(), NEVER if is_fresh or not due else now + 1])
+        sees_nodes = kinds.NODE not in self.cache.problems()
+        renewal = await self._put_off_deadlines(due, set_aside, now) if sees_nodes else NEVER
+        return min([*due.values(), renewal, NEVER if is_fresh or not due else now + 1])
+
+    async def _put_off_deadlines(self, due: dict[str, float], set_aside: set[str], now: float) -> float:
+        """Keep the deadline on each Node a term ahead or at its release, and return when to do so again.
+
+        A gang's nodes get their whole time at once, since they must stay closed even while nobody leads.
+        """
+        ahead, wake, commands = term(self.timing.max_hold_time), NEVER, []
+        for name, moment in due.items():
+            stated = stated_deadline(self.cache.live.nodes[name]) or 0.0
+            if name in set_aside:
+                if stated < moment:
+                    commands.append(SetHoldDeadline(name, deadline_note(moment)))
+                continue
+            has_left_a_gang = stated > now + 2 * ahead and self.plans.scale_up is not None
+            if has_left_a_gang or (stated < moment and stated - ahead / 2 <= now):
+                stated = min(moment, now + ahead)
+                commands.append(SetHoldDeadline(name, deadline_note(stated)))
+            if stated < moment:
+                wake = min(wake, stated - ahead / 2)
+        # A few at a time, since no release must wait for them.
+        await execute_if_permitted(self.executor, commands[:AT_ONCE])
+        return now + 0.1 if commands[AT_ONCE:] else wake
 
     async def stop(self) -> None:
         """Release all but those of gangs, which are the next leader's to finish.
