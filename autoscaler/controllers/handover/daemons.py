@@ -70,8 +70,11 @@ class NeededDaemons:
 
     def _awaits_devices(self, node: Node) -> bool:
         pool, _ = self.inventory.by_node.get(node.name, (None, None))
-        promised = pool.capacity.items() if pool else ()
-        return any("/" in name and count and not node.allocatable.get(name) for name, count in promised)
+        if pool is None:
+            return False
+        if (pool.devices or (pool.memory and pool.memory.drivers)) and self.destinations.is_upcoming(node.name):
+            return True  # Plans count it as upcoming until its drivers have published their ResourceSlices.
+        return any("/" in name and count and not node.allocatable.get(name) for name, count in pool.capacity.items())
 
 
 def _gets_past(spec: Obj, taints: list[Obj]) -> bool:
