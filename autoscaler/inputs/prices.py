@@ -15,6 +15,8 @@ class Prices(dict[str, float]):
     """Prices by key, and the names that their text gives twice."""
 
     repeated: frozenset[str] = frozenset()
+    source = "--prices"
+    """How a warning names them."""
 
 
 class PriceFile(Prices):
