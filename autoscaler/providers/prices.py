@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
-from autoscaler.inputs.prices import repeated_in
+from autoscaler.inputs.prices import Prices, repeated_in
 from autoscaler.model.capacity_types import SPOT, as_capacity_type
 from autoscaler.model.kinds import GPU
 from autoscaler.model.pools import Pool
@@ -49,15 +49,16 @@ def price_warnings(
             f"no price is given for pool {some(estimated, _MOST_NAMED)}; it is estimated from the other pools' prices"
         )
         yield Notice("prices", message)
+    source = prices.source if isinstance(prices, Prices) else Prices.source
     parts = [key.split("/") for key in prices.keys() - set(types)]
     used = {pool.instance_type for pool in pools}
     zones = {name for first, *rest in parts for name in rest if first in used and not as_capacity_type(name)}
     if unknown := sorted(zones - {pool.zone for pool in pools}):
-        yield Notice("--prices", f"no pool is in the zone {some(unknown, _MOST_NAMED)}")
+        yield Notice(source, f"no pool is in the zone {some(unknown, _MOST_NAMED)}")
     if twice := sorted(repeated_in(prices)):
-        yield Notice("--prices", f"the prices name {some(twice, _MOST_NAMED)} twice; the later entry counts")
+        yield Notice(source, f"the prices name {some(twice, _MOST_NAMED)} twice; the later entry counts")
     if misspelt := _misspelt(pools, {key.partition("/")[0] for key in prices}, types):
-        yield Notice("--prices", f"no {declared_by} has the instance type {some(misspelt, _MOST_NAMED)}")
+        yield Notice(source, f"no {declared_by} has the instance type {some(misspelt, _MOST_NAMED)}")
 
 
 def _misspelt(pools: Sequence[Pool], listed: set[str], types: Collection[str]) -> list[str]:

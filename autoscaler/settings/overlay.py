@@ -69,7 +69,9 @@ def _with_prices(flagged: Mapping[str, float], asked: Mapping[str, float], *, is
     fixed = {key.partition("/")[0] for key in flagged} if is_fixed else set()
     allowed = Prices({key: price for key, price in asked.items() if key.partition("/")[0] not in fixed})
     allowed.repeated = repeated_in(asked)
-    return laid_over(flagged, allowed)
+    both = laid_over(flagged, allowed)
+    both.source = f"--prices and {source_of('prices')}" if flagged else source_of("prices")
+    return both
 
 
 def _lower(limit: float, asked: float) -> float:

@@ -102,6 +102,11 @@ def test_a_bad_key_is_named_and_the_others_count(data, words, machines):
     assert (words in warning, len(plan.create)) == (True, machines)
 
 
+def test_a_warning_about_its_prices_names_it_and_no_flag():
+    [warning] = paper_with(prices="c4m16: {a: 1, atlantis: 2}\nc8m16: 2").plan().warnings
+    assert (warning.object, "atlantis" in warning.message) == ("prices in ConfigMap kube-system/shadowscale", True)
+
+
 def test_the_manual_lists_the_timers_that_it_takes():
     manual = (Path(__file__).parents[2] / "docs" / "configuration.md").read_text()
     section = manual.partition("## The cluster's ConfigMap")[2].partition("\n## ")[0]
