@@ -126,7 +126,7 @@ class LeaderTerm:
         return [
             RegistrationController(
                 cache=cache, index=index, provider=provider, destinations=destinations, drains=drains,
-                executor=executor, mode=timing.hand_over, provision_time=provision_time,
+                executor=executor, mode=timing.hand_over, hold_time=timing.max_hold_time, provision_time=provision_time,
             ),
             AdmissionController(
                 clock=clock, cache=cache, index=index, provider=provider, plans=plans, destinations=destinations,
