@@ -38,29 +38,31 @@ def _poured(
         [pod.template for name, node in before.items() if name not in movable for pod in node.planned_pods]
     )
     apart = _rules_in_force(cluster, +pod_templates, [before[name] for name in movable])
+    claims = cluster.device_claims
     groups: defaultdict[object, list[PodTemplate]] = defaultdict(list)
     for pod_template in +pod_templates:
         spec = pod_template.spec
         node_constraints = spec.get("nodeSelector"), get_path(spec, "affinity", "nodeAffinity"), spec.get("tolerations")
-        groups[canonical((pod_template.requests, node_constraints)), apart[pod_template]].append(pod_template)
+        groups[canonical((claims.requests(pod_template), node_constraints)), apart[pod_template]].append(pod_template)
     if not groups:
         return 0.0
     examples = [group[0] for group in groups.values()]
-    resources = sorted({name for pod_template in examples for name in pod_template.requests})
-    least = {
-        name: low for name in resources if (low := min(pod_template.requests.get(name, 0) for pod_template in examples))
-    }
+    requests = [claims.requests(pod_template) for pod_template in examples]
+    resources = sorted({name for one in requests for name in one})
+    least = {name: low for name in resources if (low := min(one.get(name, 0) for one in requests))}
 
     # All free room is poured into one bin, and a pool is taken to be as roomy as the best of its nodes.
-    spare = [node for name, node in before.items() if name not in movable and fits(least, node.room)]
-    rooms = [[sum(max(0, node.room.get(name, 0)) for node in spare) for name in resources]]
+    free_room = {name: claims.room(node, resources) for name, node in before.items() if name not in movable}
+    spare = [before[name] for name, room in free_room.items() if fits(least, room)]
+    rooms = [[sum(max(0, free_room[node.name].get(name, 0)) for node in spare) for name in resources]]
     caps, prices, stock = [[PLENTY] * len(examples)], [0.0], [1]
     own = defaultdict(list)
     for name in movable:
         own[before[name].pool].append(before[name])
     for name, template in cluster.templates.items():
-        emptied = [node.without({pod.key for pod in reschedulable_pods(node, cluster)}).room for node in own[name]]
-        rooms.append([max(room.get(resource, 0) for room in (template.node.room, *emptied)) for resource in resources])
+        emptied = [node.without({pod.key for pod in reschedulable_pods(node, cluster)}) for node in own[name]]
+        empty = [claims.room(node, resources, all_free=True) for node in (template.node, *emptied)]
+        rooms.append([max(room.get(resource, 0) for room in empty) for resource in resources])
         caps.append(
             [_cap(pod_template, bool(apart[pod_template]), [template.node, *own[name]]) for pod_template in examples]
         )
@@ -69,7 +71,7 @@ def _poured(
         if (free := min(prepaid[name], stock[-1])) > 0:
             stock[-1] -= free
             rooms, caps, prices, stock = [*rooms, rooms[-1]], [*caps, caps[-1]], [*prices, 0.0], [*stock, free]
-    sizes = np.array([[pod_template.requests.get(name, 0) for name in resources] for pod_template in examples], float)
+    sizes = np.array([[one.get(name, 0) for name in resources] for one in requests], float)
     counts = np.array([sum(pod_templates[pod_template] for pod_template in group) for group in groups.values()])
     bins = Bins(
         np.array(rooms, float), np.array(caps), np.array(prices), np.array(stock), np.ones(len(rooms), np.bool_)

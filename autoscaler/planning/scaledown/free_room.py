@@ -10,6 +10,7 @@ from autoscaler.model.pods import Pod, PodTemplate
 from autoscaler.model.selectors import tolerates, wants_node
 from autoscaler.planning.packing.problem import Bools, Floats
 from autoscaler.planning.state.constraints import canonical
+from autoscaler.planning.state.device_claims import DeviceClaims
 from autoscaler.planning.state.sim_nodes import SimNode, SimNodes
 
 _SCORED = ("cpu", "memory")
@@ -19,15 +20,16 @@ def pod_size(pod: Pod) -> float:
     """One number for a pod's size, at the usual 4 GiB to a core. Scarce devices weigh most."""
     requests = pod.template.requests
     devices = sum(amount for name, amount in requests.items() if "/" in name)
+    devices += len(pod.template.spec.get("resourceClaims", ()))
     return requests.get("cpu", 0) / 1000 + requests.get("memory", 0) / 2**32 + 100 * devices
 
 
 class FreeRoom:
-    def __init__(self, nodes: Sequence[SimNode], resources: Sequence[str]) -> None:
+    def __init__(self, nodes: Sequence[SimNode], resources: Sequence[str], claims: DeviceClaims) -> None:
         """Among equals, pods go to the first of `nodes`."""
-        self._nodes, self._resources = list(nodes), resources
+        self._nodes, self._resources, self._claims = list(nodes), resources, claims
         self._index = {node.name: index for index, node in enumerate(nodes)}
-        rooms = [[max(0, node.room.get(name, 0)) for name in resources] for node in nodes]
+        rooms = [self._room_of(node) for node in nodes]
         self._free: Floats = np.array(rooms, float).reshape(len(nodes), len(resources)).T.copy()
         self._open: Bools = np.array([_is_open(node) for node in nodes], np.bool_)
         self._whole = {
@@ -45,7 +47,7 @@ class FreeRoom:
         while self._changed:
             index = self._changed.pop()
             self._nodes[index] = node = nodes[self._nodes[index].name]
-            self._free[:, index] = [max(0, node.room.get(name, 0)) for name in self._resources]
+            self._free[:, index] = self._room_of(node)
             self._open[index] = _is_open(node)
 
     def best(self, pod: Pod, among: Collection[str] | None, *, fullest: bool, last: str = "") -> str:
@@ -74,6 +76,10 @@ class FreeRoom:
     def open(self, name: str) -> None:
         self._open[self._index[name]] = not self._nodes[self._index[name]].api_node.cordoned
 
+    def _room_of(self, node: SimNode) -> list[int]:
+        room = self._claims.room(node, self._resources)
+        return [max(0, room.get(name, 0)) for name in self._resources]
+
     def _need(self, template: PodTemplate) -> tuple[Floats, Bools]:
         if template not in self._needs:
             spec = template.spec
@@ -83,7 +89,8 @@ class FreeRoom:
             if key not in self._suitable:
                 suitable = [wants_node(spec, s.name, s.labels) and tolerates(spec, s.taints) for s in self._nodes]
                 self._suitable[key] = np.array(suitable, np.bool_)
-            size = np.array([template.requests.get(name, 0) for name in self._resources], float)
+            requests = self._claims.requests(template)
+            size = np.array([requests.get(name, 0) for name in self._resources], float)
             self._needs[template] = size, self._suitable[key]
         return self._needs[template]
 

@@ -19,7 +19,7 @@ from autoscaler.planning.scaledown.successors import describe
 from autoscaler.planning.scaledown.zones import ZoneCounts, crowding, zone_preferences
 from autoscaler.planning.scaleup.pod_classes import classify
 from autoscaler.planning.simulation.simulator import Simulator
-from autoscaler.planning.state.sim_nodes import SimNodes, is_placeholder, requests_of
+from autoscaler.planning.state.sim_nodes import SimNodes, is_placeholder
 from autoscaler.shadow.config import SchedulerConfig
 
 
@@ -31,7 +31,8 @@ class GuidedMoves:
         self._simulator, self._bin_packers = simulator, config.bin_packers
         classes = classify(simulator.cluster, nodes, pods, hidden_rules=config.has_hidden_rules)
         self._plain = set(filter(_is_plain, {pod.template for each in classes if each.is_plain for pod in each.pods}))
-        self._room = FreeRoom(list(nodes.values()), sorted({"cpu", "memory", *requests_of(pods)}))
+        claims = simulator.cluster.device_claims
+        self._room = FreeRoom(list(nodes.values()), sorted({"cpu", "memory", *claims.resources_of(pods)}), claims)
         self._gathering = gathering
         self._is_watched = any(map(gathering.minds, pods))
         self._moved: dict[str, str] = {}

@@ -11,7 +11,7 @@ from autoscaler.planning.scaledown.removal_rules import RemovalRules, Spent
 from autoscaler.planning.scaledown.successors import describe
 from autoscaler.planning.state.cluster_state import ClusterState
 from autoscaler.planning.state.constraints import constraints_of
-from autoscaler.planning.state.sim_nodes import NodePhase, SimNode, SimNodes, requests_of
+from autoscaler.planning.state.sim_nodes import NodePhase, SimNode, SimNodes
 from autoscaler.planning.state.volumes import claim_keys
 
 
@@ -44,7 +44,7 @@ class Repack:
     ) -> tuple[list[str], dict[str, Reason]]:
         """The nodes to remove, and why the other candidates stay. `most_pods` limits the moves; 0 is no limit."""
         pods = {node.name: self._rules.successors(node) for node in candidates}
-        resources = sorted(requests_of(pod for own in pods.values() for pod in own))
+        resources = self._cluster.device_claims.resources_of(pod for own in pods.values() for pod in own)
         prices = {node.name: self._cluster.pools[node.pool].price for node in candidates}
         loads = {name: sum(map(pod_size, own)) + 1e-3 * len(own) for name, own in pods.items()}
         # No one order is best: the least load for the money frees most in general, but a dear node may be worth more,
@@ -103,7 +103,8 @@ class Repack:
     ) -> tuple[list[str], dict[str, Reason]]:
         # Pods go to the nodes least likely to be removed themselves.
         targets = [nodes[name] for name in (*(name for name in nodes if name not in pods), *reversed(order))]
-        room = FreeRoom([node for node in targets if node.phase is NodePhase.READY and not node.is_closed], resources)
+        open_nodes = [node for node in targets if node.phase is NodePhase.READY and not node.is_closed]
+        room = FreeRoom(open_nodes, resources, self._cluster.device_claims)
         chosen, kept, moved = [], {}, 0
         for name in order:
             self._checkpoint()
