@@ -23,7 +23,8 @@ SHRINK = (
     "--node-delete-delay-after-taint=300ms",
 )
 PROTECTED = {CA_PREFIX + "safe-to-evict": "false"}
-EVICT_FIRST = {"shadowscale.dev/surge": "false"}
+SAFE_TO_EVICT = {"cluster-autoscaler.kubernetes.io/safe-to-evict": "true"}
+EVICT_FIRST = {"shadowscale.dev/surge": "false", **SAFE_TO_EVICT}
 WHOLE = "cpu=0,memory=0"
 """As a pool's `reserved`, it leaves all 4 cpus to pods."""
 # Five machines hold these with nothing to spare. Taken in this order, they do not, however the nodes arrive.

@@ -10,6 +10,7 @@ from autoscaler.sandbox import gardener
 from autoscaler.sandbox.mcm.terms import phase_of
 from tests.daemon.harness import (
     EVICT_FIRST,
+    SAFE_TO_EVICT,
     SHRINK,
     WHOLE,
     admitted,
@@ -67,7 +68,7 @@ async def test_three_nodes_become_two_cheaper_ones_although_the_leader_dies(sand
 async def test_successors_fill_the_new_nodes_exactly_in_each_way_of_handing_over(sandbox, start_daemon, way):
     old = await node_names(sandbox, "dear", 4, price=2, surge=4)
     for node, (app, count, cpu) in zip(old, [("a", 2, "1"), ("b", 1, "4"), ("c", 1, "3"), ("d", 1, "3")], strict=True):
-        await deploy_on(sandbox, app, node, count, cpu)
+        await deploy_on(sandbox, app, node, count, cpu, annotations=SAFE_TO_EVICT)
     await sandbox.add_pool("cheap", cpu=6, price=0.5, reserved=WHOLE)
     sandbox.history.clear()
     flags = *REPLACE, "--scale-down-utilization-threshold=1.1", f"--hand-over={way.replace('gardener', 'exact')}"
