@@ -58,7 +58,7 @@ class Link:
         """Awaited before the answer is passed on. If it returns True, the answer is lost."""
         self.watches: list[OpenWatch] = []
         self.heard: dict[str, int] = {}
-        """By resource: the version up to which the client's watches have told it of changes."""
+        """By resource, or `resource/name` for a watch of one object: the version up to which it has told of changes."""
         self.down_until = -math.inf
         """In the loop's time."""
         self._to_lose: list[str] = []
@@ -164,14 +164,16 @@ class VirtualClient(Client):
                 return watch
 
             watch = await self._exchange(Request("GET", path, {}, watch=True), open_watch)
-            self.link.heard[watch.kind.plural] = int(params.get("resourceVersion") or 0)
-            yield self._events_of(watch)
+            name = str(params.get("fieldSelector")).partition("metadata.name=")[2]
+            watched = f"{watch.kind.plural}/{name}".rstrip("/")
+            self.link.heard[watched] = int(params.get("resourceVersion") or 0)
+            yield self._events_of(watch, watched)
 
-    async def _events_of(self, watch: OpenWatch) -> AsyncGenerator[Obj, None]:
+    async def _events_of(self, watch: OpenWatch, watched: str) -> AsyncGenerator[Obj, None]:
         async with aclosing(watch.events()) as events:
             async for event in events:
                 if event["type"] != "ERROR":
-                    self.link.heard[watch.kind.plural] = int(event["object"]["metadata"]["resourceVersion"])
+                    self.link.heard[watched] = int(event["object"]["metadata"]["resourceVersion"])
                 yield event
 
     @asynccontextmanager

@@ -1,4 +1,4 @@
-"""Seeded chaos in virtual time: requests fail, watches lag, pods turn unready and leaders die.
+"""Seeded chaos in virtual time: requests fail, watches lag, pods turn unready, settings change and leaders die.
 
     python -m benchmarks.chaos [--seed FIRST] [--seeds COUNT] [--jobs N] [--out FOLDER]
     python -m benchmarks.chaos --replay FOLDER/seed-7.json

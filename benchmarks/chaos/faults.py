@@ -17,6 +17,7 @@ from autoscaler.virtual.loop import VirtualLoop
 from benchmarks.chaos.load import Load
 from benchmarks.chaos.provider import Mcm
 from benchmarks.chaos.replicas import Replicas
+from benchmarks.chaos.settings import MISTAKES, STOPS, Edit, Operator
 
 _log = structlog.get_logger()
 
@@ -42,8 +43,10 @@ class Rule:
 
 
 class Faults:
-    def __init__(self, loop: VirtualLoop, load: Load, provider: Mcm, seed: int) -> None:
-        self._loop, self._load = loop, load
+    def __init__(self, loop: VirtualLoop, load: Load, operator: Operator, provider: Mcm, seed: int) -> None:
+        self._loop, self._load, self._operator = loop, load, operator
+        self._settings_status = 0
+        """What a read of a ConfigMap fails with, if anything."""
         self._random = random.Random(f"faults {seed}")
         self._machinery = (provider.pool_kind.plural, provider.machine_kind.plural)
         self._is_over = asyncio.Event()
@@ -58,6 +61,7 @@ class Faults:
             self._broken_watches: 0.3,
             self._lost_leaders: 0.4,
             self._slow_plans: 0.2,
+            self._changing_settings: 0.6,
         }
         self._troubles = [trouble for trouble, chance in chances.items() if self._random.random() < chance]
 
@@ -123,6 +127,8 @@ class Faults:
 
     async def _before(self, request: Request) -> None:
         fate, action = self._fate_of(request, _BEFORE_THE_SERVER), f"{request.method} {request.path}"
+        if self._settings_status and (request.method, request.resource) == ("GET", "configmaps"):
+            raise ApiError(self._settings_status, f'{action}: cannot list resource "configmaps"')
         if fate in _REFUSALS:
             raise ApiError(int(fate), f"{action}: {fate} {_REFUSALS[fate]}", reason=_REFUSALS[fate])
         if fate == "no connection":
@@ -203,6 +209,25 @@ class Faults:
         self._loop.thread_time = self._random.uniform(0, 5)
         await self._pause(60, 300)
         self._loop.thread_time = 0
+
+    async def _changing_settings(self, replicas: Replicas) -> None:
+        """A stop or a mistake, which the daemon may then become unable to read. A last stop may stay for good."""
+        if not await self._busy_moment(5, 90):
+            return
+        edit = self._random.choice(self._random.choice([STOPS, STOPS, MISTAKES, [Edit()]]))
+        _log.info("fault", fate="settings edited", edit=edit)
+        self._operator.apply(edit)
+        if edit == Edit() or self._random.random() < 0.2:
+            await self._pause(0, 10)
+            self._settings_status = self._random.choice([403, 500])
+            _log.info("fault", fate="settings unreadable", status=self._settings_status)
+            for replica in replicas.running:
+                replica.target.link.cut_watches("configmaps")
+        await self._pause(1, self._random.choice([5, 30, 90]))
+        self._settings_status = 0
+        if not (self._is_over.is_set() and edit in STOPS and edit.data.get("paused") != "true"):
+            _log.info("fault", fate="settings mended")
+            self._operator.apply(Edit())
 
     async def _busy_moment(self, soonest: float, latest: float) -> bool:
         """Waits until shortly after one of the daemon's writes, since at any other time it is likely to be idle.

@@ -12,13 +12,14 @@ from dataclasses import dataclass
 
 from autoscaler.model import kinds, marks
 from autoscaler.model.kinds import Kind, Obj, annotations_of, condition_of, controller_of, get_path, key_of, labels_of
-from autoscaler.model.nodes import taints_of
+from autoscaler.model.nodes import has_taint, taints_of
+from autoscaler.model.quantities import parse_resources
 from autoscaler.virtual.budgets import budgets_of, count_of, is_healthy
 from autoscaler.virtual.client import Request, VirtualServer
 from autoscaler.virtual.objects import is_deleting, name_of
 from autoscaler.virtual.store import ObjectStore, Write
 from autoscaler.virtual.workloads import available_from
-from benchmarks.chaos.load import NAMESPACE, ROOM, SAFE_TO_EVICT, SURGE
+from benchmarks.chaos.load import GANG, NAMESPACE, REMOVE, ROOM, SAFE_TO_EVICT, SURGE
 from benchmarks.chaos.provider import Mcm
 
 Report = Callable[[str], None]
@@ -32,9 +33,11 @@ _AGE_OF_A_PLAN = 120.0
 
 
 def watch(server: VirtualServer, provider: Mcm, maxima: Mapping[str, int], most_nodes: int, report: Report) -> None:
-    """From now on, check the first three invariants after every write. The fourth is `check_rest`."""
+    """From now on, check these invariants after every write. The others are `stops.Stops` and `check_rest`."""
+    gaps = Gaps(server.store, provider)
     server.store.listeners += [
-        Availability(server, report).notice,
+        Availability(server, gaps, report).notice,
+        gaps.notice,
         Removals(server.store, provider, report).notice,
         Purchases(server, provider, maxima, most_nodes, report).notice,
     ]
@@ -69,7 +72,7 @@ def is_detached(pod: Obj) -> bool:
     return marks.DETACHED in annotations_of(pod)
 
 
-def _begins(write: Write, kind: Kind, state: Callable[[Obj], bool]) -> bool:
+def begins(write: Write, kind: Kind, state: Callable[[Obj], bool]) -> bool:
     """Whether this write brings an object of that kind into that state."""
     return write.kind is kind and write.old is not None and state(write.new) and not state(write.old)
 
@@ -93,16 +96,53 @@ class _Change:
         return is_unheard or self.at > request.sent_at - _REACTION_TIME
 
 
+class Gaps:
+    """Knows whose removal is worth the gap of a single replica, by what each node was before its first pod left."""
+
+    def __init__(self, store: ObjectStore, provider: Mcm) -> None:
+        self._store, self._provider = store, provider
+        self._is_worth_one: dict[str, bool] = {}
+        """By node, for its latest drain."""
+        self._unmoved: set[str] = set()
+        """The tainted nodes that no pod has been moved off yet. The daemon may have measured them at any moment."""
+
+    def notice(self, write: Write) -> None:
+        if begins(write, kinds.NODE, lambda node: has_taint(node, marks.DRAIN_TAINT)):
+            self._unmoved.add(name_of(write.new))
+            self._is_worth_one[name_of(write.new)] = False
+        elif write.kind is kinds.NODE and (write.gone or not has_taint(write.new, marks.DRAIN_TAINT)):
+            self._unmoved.discard(name_of(write.new))
+        elif begins(write, kinds.POD, is_evicted) or begins(write, kinds.POD, is_detached):
+            self._unmoved.discard(_host(write.new))
+        for name in self._unmoved if write.kind in (kinds.NODE, kinds.POD) else ():
+            self._is_worth_one[name] |= self._judge(self._store.get(kinds.NODE, name))
+
+    def allows(self, pod: Obj) -> bool:
+        return annotations_of(pod).get(SAFE_TO_EVICT) == "true" or self._is_worth_one.get(_host(pod), False)
+
+    def _judge(self, node: Obj) -> bool:
+        """Cores are all that the load has to run short of, and its nodes are always ready."""
+        if REMOVE in annotations_of(node):
+            return True
+        pools = self._store.objects[self._provider.pool_kind].values()
+        if any(name_of(node) in self._provider.replacement_of(pool).get("nodes", ()) for pool in pools):
+            return False
+        pods = (pod for pod in self._store.within(kinds.POD, NAMESPACE) if _host(pod) == name_of(node))
+        used = sum(_cores(pod) for pod in pods if not is_deleting(pod))
+        return used < parse_resources(node["status"]["allocatable"])["cpu"] / 1000 / 2
+
+
 class Availability:
-    """No eviction leaves a workload with fewer ready pods than its rollout or its budget allows.
+    """No eviction leaves a workload with fewer ready pods than its rollout or its budget allows, but for a `Gaps` gap.
 
     The eviction is judged when it lands. Only what its sender could not know is taken back first: that another pod has
     turned unready or been scaled away, or that the workload has been scaled up.
     """
 
-    def __init__(self, server: VirtualServer, report: Report) -> None:
-        self._server, self._store, self._report = server, server.store, report
+    def __init__(self, server: VirtualServer, gaps: Gaps, report: Report) -> None:
+        self._server, self._store, self._gaps, self._report = server, server.store, gaps, report
         self._changes: defaultdict[str, list[_Change]] = defaultdict(list)
+        self._shrunk: defaultdict[str, list[_Change]] = defaultdict(list)
         self._evicted: set[str] = set()
         self._detached_at: dict[str, int] = {}
         """By a pod's key: the store's version when it was detached."""
@@ -113,14 +153,16 @@ class Availability:
         key, version = key_of(write.new), self._store.version
         if write.kind is kinds.POD and write.old is None:
             self._made_at[key] = version
-        elif _begins(write, kinds.POD, is_detached):
+        elif begins(write, kinds.POD, is_detached):
             self._detached_at[key] = version
-        elif _begins(write, kinds.POD, is_evicted):
+        elif begins(write, kinds.POD, is_evicted):
             self._evicted.add(key)
             if is_healthy(write.new) and (deployment := _deployment_of(self._store, write.new)):
                 self._check(write.new, deployment)
-        elif _begins(write, kinds.POD, lambda pod: not is_healthy(pod)) or _is_scaled_up(write):
+        elif begins(write, kinds.POD, lambda pod: not is_healthy(pod)) or _is_scaled_up(write):
             self._changes[_app(write.new)].append(_Change(write.kind, write.old, version, _now()))
+        elif begins(write, kinds.REPLICA_SET, lambda replica_set: replica_set["spec"]["replicas"] == 1):
+            self._shrunk[_app(write.new)].append(_Change(write.kind, write.old, version, _now()))
 
     def _check(self, pod: Obj, deployment: Obj) -> None:
         replicas, ready_pods = self._as_the_sender_knew(deployment)
@@ -132,6 +174,8 @@ class Availability:
         if not self._is_replaced(pod, available):
             by_rollout = replicas - _spared_by_rollout(deployment, replicas)
             limits.append((ready, "ready", "rollout", by_rollout))
+            if deployment["spec"]["replicas"] == 1 and not self._gaps.allows(pod) and self._was_single(deployment):
+                limits.append((ready, "ready", "node is not worth a gap, so it", 1))
             if available_from(pod, min_ready) <= now:
                 limits.append((available, f"ready for {min_ready} s", "rollout", by_rollout))
         for left, state, rule, least in limits:
@@ -151,6 +195,11 @@ class Availability:
         pods = [pod for pod in _pods(self._store) if _app(pod) == app]
         pods += [change.old for change in news if change.kind is kinds.POD]
         return replicas, [pod for pod in pods if is_healthy(pod) and key_of(pod) not in self._evicted]
+
+    def _was_single(self, deployment: Obj) -> bool:
+        """Whether the sender had heard of it, if it has just been scaled down to one."""
+        request = self._server.serving
+        return not (request and any(change.is_news_to(request) for change in self._shrunk[name_of(deployment)]))
 
     def _is_replaced(self, pod: Obj, available: set[str]) -> bool:
         """A detached pod that gives way to its successor costs nothing, even if its workload is short of other pods."""
@@ -214,7 +263,7 @@ class Removals:
         elif write.kind is kinds.REPLICA_SET and write.old:
             if write.new["spec"]["replicas"] < write.old["spec"]["replicas"]:  # Then it owes no successor.
                 self._moves = {key: move for key, move in self._moves.items() if _app(move.pod) != _app(write.new)}
-        elif _begins(write, self._provider.machine_kind, is_deleting) and (node := self._provider.node_of(write.new)):
+        elif begins(write, self._provider.machine_kind, is_deleting) and (node := self._provider.node_of(write.new)):
             self._check_deletion(node)
 
     def _follow_pod(self, write: Write) -> None:
@@ -226,15 +275,15 @@ class Removals:
             self._starting.discard(key_of(pod))
 
     def _follow_move(self, write: Write) -> None:
-        pod, key, is_eviction = write.new, key_of(write.new), _begins(write, kinds.POD, is_evicted)
+        pod, key, is_eviction = write.new, key_of(write.new), begins(write, kinds.POD, is_evicted)
         if is_eviction and _must_stay(pod):
             self._report(f"{key} must stay, and was evicted")
-        if is_eviction or _begins(write, kinds.POD, is_detached):
+        if is_eviction or begins(write, kinds.POD, is_detached):
             if is_healthy(pod) and _deployment_of(self._store, pod):
                 self._moves.setdefault(key, _Move(pod, self._store.version, _now()))
             else:
                 self._moves.pop(key, None)
-        elif _begins(write, kinds.POD, lambda each: not is_detached(each)) and not is_evicted(pod):
+        elif begins(write, kinds.POD, lambda each: not is_detached(each)) and not is_evicted(pod):
             self._moves.pop(key, None)
 
     def _check_deletion(self, node: str) -> None:
@@ -255,7 +304,8 @@ class Removals:
 
 def _must_stay(pod: Obj) -> bool:
     has_controller = controller_of(pod) or is_detached(pod) or marks.TEMPLATE_HASH in labels_of(pod)
-    return annotations_of(pod).get(SAFE_TO_EVICT) == "false" or not has_controller
+    loses_work = GANG in annotations_of(pod) or any("emptyDir" in volume for volume in pod["spec"].get("volumes", ()))
+    return annotations_of(pod).get(SAFE_TO_EVICT) == "false" or loses_work or not has_controller
 
 
 class Purchases:

@@ -20,7 +20,8 @@ NAMESPACE = "default"
 BATCH = "batch"
 SAFE_TO_EVICT = CA_PREFIX + "safe-to-evict"
 SURGE = PREFIX + "surge"
-_REMOVE = PREFIX + "remove"
+REMOVE = PREFIX + "remove"
+GANG = PREFIX + "all-or-nothing"
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,7 @@ class App:
     """Goes into the Deployment's."""
     annotations: dict[str, str] = field(default_factory=dict)
     budget: Obj | None = None
+    volumes: list[Obj] = field(default_factory=list)
 
 
 def _rolling(surge: int, unavailable: int | str) -> Obj:
@@ -71,7 +73,7 @@ class Load:
 
     def _deploy(self, app: App) -> None:
         pace = f"slow-start={self._random.choice([0, 5, 20, 45])}s,slow-stop={self._random.choice([0, 0, 10])}s"
-        template = pod_template(app.name, app.cpu, annotations={FAULT: pace, **app.annotations})
+        template = pod_template(app.name, app.cpu, annotations={FAULT: pace, **app.annotations}, volumes=app.volumes)
         deployment = workload(kinds.DEPLOYMENT, template, app.replicas)
         deployment["spec"] |= app.spec
         self._store.create(kinds.DEPLOYMENT, deployment)
@@ -118,16 +120,22 @@ class Load:
             self._annotate_node(self._random.choice(hosts), "true")
 
     async def _pin_nodes(self) -> None:
-        """A pod that must stay runs for a while: one without a controller, or one whose owner says so."""
+        """A pod that must stay runs for a while: it has no controller, a gang or local data, or its owner says so."""
         while True:
             await self._pause(100, 400)
             name = f"precious{next(self._serial)}"
-            if self._random.random() < 0.5:
+            apps = [
+                None,
+                App(name, 1, annotations={SAFE_TO_EVICT: "false"}),
+                App(name, 2, annotations={GANG: "true"}),
+                App(name, 1, volumes=[{"name": "data", "emptyDir": {}}]),
+            ]
+            if (app := self._random.choice(apps)) is None:
                 kind, template = kinds.POD, pod_template(name, "100m")
                 self._store.create(kind, make(kind, name, NAMESPACE, meta=template["metadata"], spec=template["spec"]))
             else:
                 kind = kinds.DEPLOYMENT
-                self._deploy(App(name, 1, annotations={SAFE_TO_EVICT: "false"}))
+                self._deploy(app)
             await self._pause(60, 240)
             if f"{NAMESPACE}/{name}" in self._store.objects[kind]:
                 self._store.delete(kind, f"{NAMESPACE}/{name}")
@@ -150,7 +158,7 @@ class Load:
 
     def _annotate_node(self, node: str, remove: str | None) -> None:
         if node in self._store.objects[kinds.NODE]:
-            self._store.patch(kinds.NODE, node, {"metadata": {"annotations": {_REMOVE: remove}}})
+            self._store.patch(kinds.NODE, node, {"metadata": {"annotations": {REMOVE: remove}}})
 
     async def _pause(self, shortest: float, longest: float) -> None:
         await asyncio.sleep(self._random.uniform(shortest, longest))

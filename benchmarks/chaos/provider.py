@@ -61,6 +61,9 @@ class Mcm:
     def node_of(self, machine: Obj) -> str:
         return labels_of(machine).get("node", "")
 
+    def pools_by_node(self) -> dict[str, str]:
+        return {self.node_of(machine): labels_of(machine).get("name", "") for machine in self._machines()}
+
     def on_their_way(self, pool: Obj) -> int:
         """How many of the pool's machines have no Node yet, whether or not they have been made."""
         machines = [m for m in self._machines() if labels_of(m).get("name") == name_of(pool) and not is_deleting(m)]

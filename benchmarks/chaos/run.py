@@ -22,6 +22,8 @@ from benchmarks.chaos.load import MOST_NODES, POOLS, Load
 from benchmarks.chaos.provider import Mcm
 from benchmarks.chaos.repeating import Binding, Bindings, RepeatingLoop
 from benchmarks.chaos.replicas import Replicas
+from benchmarks.chaos.settings import Operator
+from benchmarks.chaos.stops import Stops
 from benchmarks.chaos.trace import Trace
 
 MINUTE = 60
@@ -91,10 +93,11 @@ async def _play(plane: VirtualControlPlane, provider: Mcm, trace: Trace, seed: i
     await _set_up(provider, load, consolidate)
     maxima = {name: pool["most"] for name, pool in POOLS.items()}
     invariants.watch(plane.target, provider, maxima, MOST_NODES, trace.report)
+    store.listeners.append(Stops(plane.target, provider, trace.report).notice)
 
-    faults = Faults(plane.loop, load, provider, seed)
+    faults = Faults(plane.loop, load, Operator(store, provider), provider, seed)
     trace.faults = str(faults)
-    settings = Settings(options=Options(consolidate=consolidate, max_nodes_total=MOST_NODES), timing=_TIMING)
+    settings = Settings(options=Options(consolidate=consolidate), timing=_TIMING)
     async with Replicas(provider, settings, faults.attach) as replicas:
         async with asyncio.TaskGroup() as tasks:
             changing = tasks.create_task(load.keep_changing())
@@ -129,4 +132,5 @@ def _work(trace: Trace) -> dict[str, int]:
             seen["detached"].add(uid)
         if write.kind is Mcm.pool_kind and (replacement := Mcm.replacement_of(write.new)):
             seen["replacements"].add(str(replacement))
-    return {name: len(found) for name, found in seen.items()}
+    stopped = sum(" log drain progressed " in line and "'stopping'" in line for line in trace.lines())
+    return {name: len(found) for name, found in seen.items()} | {"stopped drains": stopped}

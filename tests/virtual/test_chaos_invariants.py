@@ -1,6 +1,7 @@
 """Each invariant of the chaos runs fires when it is broken by hand, and excuses no more than it says."""
 
 import asyncio
+import json
 from contextlib import asynccontextmanager
 
 import pytest
@@ -13,8 +14,10 @@ from autoscaler.sandbox.faults import FAULT
 from autoscaler.virtual.objects import name_of
 from autoscaler.virtual.plane import VirtualControlPlane
 from benchmarks.chaos import invariants
-from benchmarks.chaos.load import SAFE_TO_EVICT, SURGE, Load
+from benchmarks.chaos.load import GANG, REMOVE, SAFE_TO_EVICT, SURGE, Load
 from benchmarks.chaos.provider import Mcm
+from benchmarks.chaos.settings import Edit, Operator
+from benchmarks.chaos.stops import Stops
 from tests.virtual.support import in_virtual_time
 
 STARTED = 100
@@ -30,10 +33,11 @@ class Cluster:
         self._load = Load(self.store, seed=0)
         self.set_ready, self.pods = self._load.set_ready, self._load.pods_of
         invariants.watch(plane.target, provider, {"p": 3, "q": 3}, 4, self.broken.append)
+        self.store.listeners.append(Stops(plane.target, provider, self.broken.append).notice)
 
-    async def follow_pods(self):
-        params = {"resourceVersion": self.store.version}
-        async with self.client.stream(kinds.POD.path(), params) as events:
+    async def follow(self, kind, field_selector=""):
+        params = {"resourceVersion": self.store.version, "fieldSelector": field_selector}
+        async with self.client.stream(kind.path(), params) as events:
             async for _ in events:
                 pass
 
@@ -78,7 +82,7 @@ async def cluster_of(nodes):
             await provider.add_pool(name, cpu=4, price=1, most=3)
         await provider.resize("p", nodes)
         cluster = Cluster(plane, provider)
-        following = asyncio.create_task(cluster.follow_pods())
+        following = asyncio.create_task(cluster.follow(kinds.POD))
         yield cluster
         following.cancel()
 
@@ -105,10 +109,64 @@ async def test_a_single_replica_needs_an_available_successor_unless_it_cannot_ha
             cluster.detach(pod)
             await asyncio.sleep(seconds)
             await cluster.evict(pod)
+        cluster.taint(*cluster.store.objects[kinds.NODE])
         await cluster.evict(*cluster.pods("exclusive"))
         solo, early = cluster.broken
         assert "solo" in solo and "left 0 of 1 pods ready," in solo
         assert "early" in early and "left 0 of 1 pods ready for 20 s" in early
+
+
+@pytest.mark.parametrize(
+    ("cpu", "cause", "is_allowed"), [("1", "", True), ("2", "", False), ("1", "replaced", False), ("2", "asked", True)]
+)
+@in_virtual_time
+async def test_a_gap_is_allowed_off_a_node_under_half_full_or_on_request_and_never_for_a_replacement(
+    cpu, cause, is_allowed
+):
+    async with cluster_of(1) as cluster:
+        [pod] = await cluster.deploy("exclusive", 1, cpu, annotations={SURGE: "false"})
+        node = pod["spec"]["nodeName"]
+        if cause == "replaced":
+            cluster.resize("q", 1, json.dumps({"replacement": {"plan": "a", "nodes": {node: ""}}}))
+        elif cause == "asked":
+            cluster.store.patch(kinds.NODE, node, {"metadata": {"annotations": {REMOVE: "true"}}})
+        cluster.taint(node)
+        await cluster.evict(pod)
+        assert ["not worth a gap" in problem for problem in cluster.broken] == ([] if is_allowed else [True])
+
+
+@pytest.mark.parametrize("edit", [Edit({"paused": "true"}), Edit(paused_pool="p")], ids=["cluster", "pool"])
+@in_virtual_time
+async def test_an_eviction_or_a_deletion_breaks_a_stop_from_when_its_sender_has_heard_of_it(edit):
+    async with cluster_of(2) as cluster, asyncio.TaskGroup() as tasks:
+        operator, pods = Operator(cluster.store, cluster.provider), await cluster.deploy("web", 12)
+        cluster.client.link.lag_watches(10)
+        watches = [(kinds.CONFIG_MAP, "metadata.name=shadowscale"), (Mcm.pool_kind,)]
+        following = [tasks.create_task(cluster.follow(*watch)) for watch in watches]
+        await asyncio.sleep(1)
+        operator.apply(edit)
+        await asyncio.sleep(9)
+        await cluster.evict(pods[0])
+        await asyncio.sleep(2)
+        await cluster.evict(pods[1])
+        [pool] = (pool for pool in cluster.store.objects[Mcm.pool_kind].values() if name_of(pool) == "p")
+        await cluster.client.patch(Mcm.pool_kind, pool["metadata"]["namespace"], "p", {"spec": {"replicas": 1}})
+        operator.apply(Edit())
+        await cluster.evict(pods[2])
+        for task in following:
+            task.cancel()
+        assert [problem.partition(" after the stop")[0] for problem in cluster.broken] == [
+            f"{key_of(pods[1])} was evicted",
+            "a machine of pool p was deleted",
+        ]
+
+
+@in_virtual_time
+async def test_a_member_of_a_gang_must_stay():
+    async with cluster_of(1) as cluster:
+        pod, *_ = await cluster.deploy("ranks", 4, annotations={GANG: "true"})
+        await cluster.evict(pod)
+        assert cluster.broken == [f"{key_of(pod)} must stay, and was evicted"]
 
 
 @in_virtual_time
@@ -175,7 +233,7 @@ async def test_a_pod_that_must_stay_keeps_its_machine():
         node = pod["spec"]["nodeName"]
         cluster.delete_machine(node)
         await asyncio.sleep(5)
-        assert cluster.broken == [
+        assert [problem for problem in cluster.broken if "gap" not in problem] == [
             f"the machine of {node} was deleted from under {key_of(pod)}",
             f"{key_of(pod)} must stay, and was evicted",
         ]

@@ -88,7 +88,7 @@ async def test_budgets_limit_the_nodes_that_are_drained_at_once(sandbox, cluster
 @in_virtual_time
 async def test_drain_parallelism_binds_a_replacement(sandbox):
     for index, node in enumerate(await node_names(sandbox, "dear", 4, price=2, surge=4)):
-        await deploy_on(sandbox, f"app{index}", node, cpu="3", annotations=SLOW | EVICT_FIRST)
+        await deploy_on(sandbox, f"app{index}", node, cpu="3", annotations=SLOW)
     await sandbox.add_pool("cheap", cpu=16)
     async with replica(sandbox, options=Options(consolidate=Consolidate.REPLACE)):
         await sandbox.wait_for_pool("dear", 0)

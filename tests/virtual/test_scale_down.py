@@ -91,8 +91,8 @@ async def test_a_stored_timer_goes_when_its_node_is_needed_again(sandbox):
 @in_virtual_time
 async def test_a_successor_that_is_never_made_gives_the_node_back(sandbox):
     _, victim = await home_and_victim(sandbox)
-    await deploy_on(sandbox, "first", victim, annotations=EVICT_FIRST)
-    await deploy_on(sandbox, "second", victim, annotations=EVICT_FIRST)
+    await deploy_on(sandbox, "first", victim, cpu="500m", annotations=EVICT_FIRST)
+    await deploy_on(sandbox, "second", victim, cpu="500m", annotations=EVICT_FIRST)
     await sandbox.apply(make(kinds.QUOTA, "full", "default", spec={"hard": {"pods": "1"}}))
     async with replica(sandbox) as leader:
         [undone] = await eventually(lambda: leader.events(journal.DrainUndone))
