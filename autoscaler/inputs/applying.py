@@ -34,6 +34,8 @@ def apply(snapshot: Snapshot, kind: Kind, key: str, manifest: Obj) -> None:
     try:
         if kind is kinds.POD:
             manifest_spelling.check_template({"spec": manifest.get("spec")}, "")
+        elif kind is kinds.POD_TEMPLATE:
+            manifest_spelling.check_template(manifest.get("template"), "template")
         elif kind in WORKLOAD_KINDS:
             manifest_spelling.check_template(get_path(manifest, "spec", "template"), "spec.template")
         snapshot.add(_laid_over(kind, schemas.trim(kind, manifest), stored) if stored else manifest, kind)

@@ -12,8 +12,8 @@ from msgspec.structs import replace
 
 from autoscaler.inputs.whatif.daemon_sets import start_everywhere
 from autoscaler.model import kinds
+from autoscaler.model.factory.claims import end_pod, unbind_pod
 from autoscaler.model.plan import Plan, PricedChange, WhatIfPrice
-from autoscaler.model.pods import Pod
 from autoscaler.model.pools import Pool
 from autoscaler.model.quantities import total
 from autoscaler.model.snapshot import Snapshot, WhatIf
@@ -58,9 +58,13 @@ def _after(plan: Plan, cluster: Snapshot, pools: Sequence[Pool]) -> tuple[Snapsh
     for pod in list(cluster.pods.values()):
         if pod.node and (node := plan.placements.get(pod.key)):
             is_there = node in cluster.nodes and node not in plan.arriving
-            cluster.pods[pod.key] = replace(pod, node=node) if is_there else Pod(pod.key, pod.uid, pod.template)
+            # Only the scheduler can give a pod that has moved its new devices.
+            if is_there and not pod.template.claim_statuses:
+                cluster.pods[pod.key] = replace(pod, node=node)
+            else:
+                unbind_pod(cluster, pod)
         elif pod.node in gone:
-            del cluster.pods[pod.key]
+            end_pod(cluster, pod)
     loads = defaultdict(list)
     for purchase in plan.create:
         loads[purchase.pool].append(purchase.load)
@@ -78,10 +82,11 @@ def _after(plan: Plan, cluster: Snapshot, pools: Sequence[Pool]) -> tuple[Snapsh
 def _changed(settled: Snapshot, cluster: Snapshot, what_if: WhatIf) -> Snapshot:
     """`settled`, with the changes that turned `what_if.without` into `cluster`."""
     changed = settled.copy()
-    changed.workloads, changed.budgets, changed.claims = cluster.workloads, cluster.budgets, cluster.claims
-    changed.objects = cluster.objects
-    for key in what_if.without.pods.keys() - cluster.pods.keys():
-        changed.pods.pop(key, None)
+    changed.workloads, changed.budgets = cluster.workloads, cluster.budgets
+    new = {key for change in what_if.changes for key in change.pending}
+    for key in changed.pods.keys() & (new | (what_if.without.pods.keys() - cluster.pods.keys())):
+        end_pod(changed, changed.pods[key])
+    changed.claims |= {key: claim for key, claim in cluster.claims.items() if key not in what_if.without.claims}
     for change in what_if.changes:
         changed.pods |= {key: cluster.pods[key] for key in change.pending if key in cluster.pods}
         if change.kind == kinds.DAEMON_SET.name:

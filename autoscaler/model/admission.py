@@ -4,6 +4,7 @@ import copy
 from collections.abc import Iterator, Mapping
 
 from autoscaler.model import kinds, schemas
+from autoscaler.model.errors import InputError
 from autoscaler.model.kinds import Kind, Obj, annotations_of, get_path
 from autoscaler.model.label_keys import with_label_keys
 from autoscaler.model.outages import outages
@@ -55,6 +56,11 @@ def refusal(snapshot: Snapshot, template: PodTemplate) -> str:
             if template.requests.get(resource, 0) - overhead.get(resource, 0) > most:
                 return f"LimitRange {key} allows a pod at most {format_quantity(resource, most)} {resource}"
     return ""
+
+
+def require_admission(snapshot: Snapshot, template: PodTemplate) -> None:
+    if cause := refusal(snapshot, template):
+        raise InputError(f"the API server would refuse the pod: {cause}")
 
 
 def knows_class(snapshot: Snapshot, kind: Kind, name: str) -> bool:

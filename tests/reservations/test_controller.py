@@ -159,11 +159,16 @@ async def test_an_invalid_one_is_refused_or_told_its_field_and_the_others_go_on(
             await sandbox.target.create(kinds.RESERVATION, reservation("refused", **spec))
     await sandbox.add_pool("p", replicas=1)
     pinned = reservation("pinned", template=pod_template("x", nodeName="n"))
-    await sandbox.apply(reservation("garbled", cpu="lots"), pinned, reservation("good", cpu="1"))
+    empty = [{"name": "main", "resources": {"request": {"cpu": "1"}}}]
+    misspelt = reservation("misspelt", template=pod_template("x", containers=empty))
+    classless = reservation("classless", template=pod_template("x", priorityClassName="gone"))
+    await sandbox.apply(reservation("garbled", cpu="lots"), pinned, misspelt, classless, reservation("good", cpu="1"))
     await start_daemon(*QUICK)
     for name, field in (
         ("garbled", "containers[0].resources.requests: cpu"),
         ("pinned", "spec.template.spec.nodeName"),
+        ("misspelt", "containers[0].resources.request: unknown field"),
+        ("classless", "PriorityClass gone is not found"),
     ):
         assert field in condition_of(await reaches(sandbox, name, phase="Invalid"), "Ready")["message"]
     await reaches(sandbox, "good", phase="Available")

@@ -2,6 +2,8 @@
 
 from autoscaler.inputs.whatif.new_pods import template_of
 from autoscaler.model import kinds
+from autoscaler.model.admission import require_admission
+from autoscaler.model.factory.claims import end_pod, unbind_pod
 from autoscaler.model.factory.making import typical_pod
 from autoscaler.model.factory.revisions import UNSEEN
 from autoscaler.model.nodes import Node
@@ -16,7 +18,7 @@ def start_everywhere(snapshot: Snapshot, daemon_set: Workload) -> list[str]:
     """Returns the keys of its pods. Where a node is full, other pods make way, and so become pending."""
     namespace, name = daemon_set.namespace, daemon_set.name
     template_of(daemon_set)
-    template = typical_pod(snapshot, daemon_set)
+    require_admission(snapshot, template := typical_pod(snapshot, daemon_set))
     for pod in list(snapshot.pods.values()):
         its_owner = pod.template.owner
         if (
@@ -24,14 +26,15 @@ def start_everywhere(snapshot: Snapshot, daemon_set: Workload) -> list[str]:
             and pod.template.namespace == namespace
             and (its_owner.kind, its_owner.name) == (kinds.DAEMON_SET.name, name)
         ):
-            del snapshot.pods[pod.key]
+            end_pod(snapshot, pod)
     pods_on, keys = snapshot.pods_by_node(), []
     for node in snapshot.nodes.values():
         lasting = [taint for taint in node.taints if not taint.get("key", "").startswith("node.kubernetes.io/")]
         if not (wants_node(template.spec, node.name, node.labels) and tolerates(template.spec, lasting)):
             continue
         if (displaced := _making_way(node, pods_on[node.name], template.requests)) is not None:
-            snapshot.pods |= {pod.key: Pod(pod.key, pod.uid, pod.template, created=pod.created) for pod in displaced}
+            for pod in displaced:
+                unbind_pod(snapshot, pod)
             keys.append(key := f"{namespace}/{name}-{UNSEEN}-{node.name}")
             snapshot.pods[key] = Pod(key, key, template, node=node.name, phase="Running", ready=True)
     return keys

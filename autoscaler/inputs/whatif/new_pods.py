@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from autoscaler.model import kinds
 from autoscaler.model.errors import InputError
+from autoscaler.model.factory.claims import end_pod
 from autoscaler.model.factory.controllers import replica_set_of
 from autoscaler.model.factory.making import NewPod, pods_of
 from autoscaler.model.kinds import Kind, Obj
@@ -33,7 +34,7 @@ def add_pods(
     if is_new_version:
         snapshot.workloads[maker.kind][maker.key] = maker
     for key in ending:
-        del snapshot.pods[key]
+        end_pod(snapshot, snapshot.pods[key])
     keys = []
     for new in made:
         pod = new.pod

@@ -3,11 +3,13 @@
 They follow from the pod's name and template. So a new pod carries none, and its replicas share one PodTemplate.
 """
 
+import copy
+
 from autoscaler.model import kinds
 from autoscaler.model.admission import with_default_class
 from autoscaler.model.claims import Claim, pending_claim
 from autoscaler.model.kinds import Obj, get_path
-from autoscaler.model.pods import Pod, PodTemplate
+from autoscaler.model.pods import Pod, PodTemplate, pod_from
 from autoscaler.model.snapshot import Snapshot
 
 
@@ -49,6 +51,25 @@ def device_wishes(snapshot: Snapshot, template: PodTemplate) -> dict[str, Obj]:
             if source := declared or claims.get(f"{template.namespace}/{_made_for(template, entry)}"):
                 wishes[entry.get("name", "")] = source.get("spec", {})
     return wishes
+
+
+def end_pod(snapshot: Snapshot, pod: Pod) -> None:
+    """Take it out of the snapshot, with the claims that were made for it. That frees its devices."""
+    template = snapshot.pods.pop(pod.key).template
+    for status in template.claim_statuses:
+        snapshot.discard(kinds.RESOURCE_CLAIM, f"{template.namespace}/{status.get('resourceClaimName')}")
+    for volume in template.spec.get("volumes", ()):
+        if "ephemeral" in volume:
+            snapshot.discard(kinds.CLAIM, f"{pod.key}-{volume.get('name')}")
+
+
+def unbind_pod(snapshot: Snapshot, pod: Pod) -> None:
+    """Put a pending pod that is just like it in its place. That one has yet to get its claims."""
+    end_pod(snapshot, pod)
+    template = pod.template
+    if template.claim_statuses:
+        template = pod_from(copy.deepcopy(pod.to_object() | {"status": {}})).template
+    snapshot.pods[pod.key] = Pod(pod.key, pod.uid, template, created=pod.created)
 
 
 def _made_for(template: PodTemplate, entry: Obj) -> str:

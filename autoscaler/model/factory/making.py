@@ -6,7 +6,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from autoscaler.model import kinds
-from autoscaler.model.admission import admit, refusal, with_default_class
+from autoscaler.model.admission import admit, require_admission, with_default_class
 from autoscaler.model.claims import Claim, pending_claim
 from autoscaler.model.errors import InputError
 from autoscaler.model.factory.claims import ephemeral_claim_spec, is_made_at_once
@@ -89,8 +89,7 @@ def pod_of(
             left_out.append(volume.get("name", ""))
             claims.pop(claim_name, None)
     pod = admit(snapshot, template | {"spec": spec}, namespace, name, owner)
-    if cause := refusal(snapshot, pod.template):
-        raise InputError(f"the API server would refuse the pod: {cause}")
+    require_admission(snapshot, pod.template)
     return NewPod(pod, list(claims.values()), left_out)
 
 
