@@ -256,3 +256,16 @@ def test_a_pool_at_zero_has_the_features_of_its_last_node_or_else_of_the_latest_
     assert new_node(paper).api_node.declared_features == ("Special",)
     change_the_class(paper)
     assert new_node(paper).api_node.declared_features == ("Common",)
+
+
+def test_a_memory_of_version_1_still_counts_and_loses_nothing(paper):
+    slices = (
+        "eJxVjrsKwzAQBP9la8VErdr0aVIaF0I6gkC6MyfbBIT+3SKPIuUOs8vODZGOFKjCzQ3sC8EheI2XK7r5JxZ9MYiaDtIvqxO9fFkzTUEKDFgi"
+        "3T8VtiOvIhmu4UlM6rckDGfNb/WtKFXZNdAjjxs32XkbSu/LCWpKMv4="
+    )
+    driver = {"slices": slices, "devices": 2, "seen": 10.0, "misses": 2, "missed": 90.0, "pauses": 1, "until": 99.0}
+    memory = {"version": 1, "template": "e9069996e02b", "drivers": {DRIVER: driver}, "features": [RESTARTS]}
+    paper.pool("p", devices=f"{DRIVER}=1")
+    text = annotations(paper)[marks.POOL_STATE] = json.dumps({"version": 1, "memory": memory})
+    assert expected_cards(paper) == 2
+    assert json.loads(PoolState.from_json(text).to_json()) == json.loads(text)

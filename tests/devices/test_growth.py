@@ -35,6 +35,7 @@ def test_the_cheapest_mix_of_types_has_all_the_cards(paper):
     paper.pods("double", 2, "100m", **each_claims(paper, "two", wish(count=2)))
     plan = paper.plan()
     assert (bought(plan), plan.unplaced) == ({"dear": 1, "cheap": 1}, {})
+    assert plan.cost.bound == plan.cost.before + 7 * 3 / 6
 
 
 def test_requests_that_overlap_do_not_count_a_card_twice(paper):
