@@ -12,6 +12,7 @@ _provider_api.REGISTERED.add(_mcm.MCM)
 __all__ = [
     "ClusterError",
     "Consolidate",
+    "DeviceGroup",
     "Failure",
     "InputError",
     "Machine",
@@ -36,6 +37,7 @@ __all__ = [
 
 if TYPE_CHECKING:
     from autoscaler.library.api import load, mcm_provider, observe, observe_async, plan, plan_async, save
+    from autoscaler.model.devices import DeviceGroup
     from autoscaler.model.errors import ClusterError, InputError, ShadowscaleError
     from autoscaler.model.options import Consolidate, Options
     from autoscaler.model.plan import Plan, Purchase
@@ -44,7 +46,8 @@ if TYPE_CHECKING:
     from autoscaler.model.snapshot import Snapshot
     from autoscaler.providers.protocol import Failure, Provider, Refused
 else:
-    _HOMES = ("model.errors", "model.options", "model.plan", "model.pools", "providers.protocol", "library.api")
+    _MODELS = ("model.errors", "model.devices", "model.options", "model.plan", "model.pools")
+    _HOMES = (*_MODELS, "providers.protocol", "library.api")
 
     def __getattr__(name):
         # Every command imports this package, and most need neither the planner nor its solver.

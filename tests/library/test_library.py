@@ -18,8 +18,8 @@ from tests.support import eventually, execute
 MANUAL = (Path(__file__).parents[2] / "docs" / "library.md").read_text()
 FROM_FILES, LIVE, OWN_PROVIDER = re.findall(r"```python\n(.*?)```", MANUAL, re.DOTALL)
 EXPORTS = """
-    ClusterError Consolidate Failure InputError Machine MachineState Notice Options Plan Pool Provider Purchase Refused
-    ShadowscaleError Snapshot load mcm_provider observe observe_async plan plan_async save
+    ClusterError Consolidate DeviceGroup Failure InputError Machine MachineState Notice Options Plan Pool Provider
+    Purchase Refused ShadowscaleError Snapshot load mcm_provider observe observe_async plan plan_async save
 """
 
 
