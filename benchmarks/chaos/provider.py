@@ -11,6 +11,7 @@ from autoscaler.model import kinds
 from autoscaler.model.kinds import Obj, annotations_of, labels_of
 from autoscaler.model.marks import POOL_STATE
 from autoscaler.providers.mcm.kinds import MACHINE, MACHINE_DEPLOYMENT
+from autoscaler.sandbox.builders import make
 from autoscaler.sandbox.mcm.terms import PRIORITY, replicas_of
 from autoscaler.sandbox.replica import Replica
 from autoscaler.sandbox.sandbox import Sandbox
@@ -48,7 +49,9 @@ class Mcm:
         return Replica(self._plane, self._sandbox.namespace, settings)
 
     async def add_pool(self, name: str, *, cpu: int, price: float, most: int) -> None:
-        await self._sandbox.add_pool(name, cpu=cpu, price=price, high=most, surge=2)
+        """Its nodes publish a device, so the daemon awaits that, and stores it in the pool's state amid all else."""
+        await self._sandbox.apply(make(kinds.DEVICE_CLASS, name, spec={}))
+        await self._sandbox.add_pool(name, cpu=cpu, price=price, high=most, surge=2, devices="example.com=1")
 
     async def resize(self, pool: str, size: int) -> None:
         """Returns when the machines run."""
