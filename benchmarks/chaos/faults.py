@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import structlog
 
 from autoscaler.kube.client import ApiError
+from autoscaler.model import marks
 from autoscaler.model.errors import ClusterError
 from autoscaler.virtual.client import Link, Request
 from autoscaler.virtual.loop import VirtualLoop
@@ -42,6 +43,10 @@ class Rule:
         return f"{self.fate} for {self.share:.0%} of {self.requests}"
 
 
+def _is_step_of_a_drain(body: object) -> bool:
+    return marks.DETACHED in str(body) or marks.DRAIN_TAINT in str(body)
+
+
 class Faults:
     def __init__(self, loop: VirtualLoop, load: Load, operator: Operator, provider: Mcm, seed: int) -> None:
         self._loop, self._load, self._operator = loop, load, operator
@@ -50,7 +55,7 @@ class Faults:
         self._random = random.Random(f"faults {seed}")
         self._machinery = (provider.pool_kind.plural, provider.machine_kind.plural)
         self._is_over = asyncio.Event()
-        self._daemon_wrote = asyncio.Event()
+        self._daemon_wrote, self._drain_wrote = asyncio.Event(), asyncio.Event()
         self._rules = [self._draw_rule() for _ in range(self._random.randint(1, 4))]
         if self._random.random() < 0.35:  # The hardest case: a write that spends something, and seems to have failed.
             requests = self._random.choice(["evictions", "evictions", "writes to the provider"])
@@ -143,6 +148,8 @@ class Faults:
     async def _after(self, request: Request) -> bool:
         if "writes" in self._kinds_of(request):
             self._daemon_wrote.set()
+        if request.resource == "pods/eviction" or (not request.is_dry_run and _is_step_of_a_drain(request.body)):
+            self._drain_wrote.set()
         fate = self._fate_of(request, _AFTER_THE_SERVER)
         if fate == "slow answer":
             await asyncio.sleep(self._slowness())
@@ -212,7 +219,7 @@ class Faults:
 
     async def _changing_settings(self, replicas: Replicas) -> None:
         """A stop or a mistake, which the daemon may then become unable to read. A last stop may stay for good."""
-        if not await self._busy_moment(5, 90):
+        if not await self._busy_moment(0, 60, self._random.choice([self._drain_wrote] * 3 + [self._daemon_wrote])):
             return
         edit = self._random.choice(self._random.choice([STOPS, STOPS, MISTAKES, [Edit()]]))
         _log.info("fault", fate="settings edited", edit=edit)
@@ -229,15 +236,16 @@ class Faults:
             _log.info("fault", fate="settings mended")
             self._operator.apply(Edit())
 
-    async def _busy_moment(self, soonest: float, latest: float) -> bool:
+    async def _busy_moment(self, soonest: float, latest: float, wrote: asyncio.Event | None = None) -> bool:
         """Waits until shortly after one of the daemon's writes, since at any other time it is likely to be idle.
 
         Returns False if the time of faults has ended meanwhile.
         """
         await self._pause(soonest, latest)
-        for _ in range(self._random.randint(1, 6)):
-            self._daemon_wrote.clear()
-            await self._unless_over(self._daemon_wrote.wait())
+        wrote = wrote or self._daemon_wrote
+        for _ in range(self._random.randint(1, 6 if wrote is self._daemon_wrote else 2)):
+            wrote.clear()
+            await self._unless_over(wrote.wait())
         await self._pause(0, self._random.choice([0, 1, 10]))
         return not self._is_over.is_set()
 

@@ -394,6 +394,8 @@ def unrest(store: ObjectStore, provider: Mcm) -> list[str]:
     for node in store.objects[kinds.NODE].values():
         if marks.MOVING in annotations_of(node):
             found.append(f"{name_of(node)} has a note of moves")
+        if marks.HELD_UNTIL in annotations_of(node):
+            found.append(f"{name_of(node)} has the deadline of a hold")
         for taint in taints_of(node):
             if taint["key"] in marks.TAINT_EFFECTS or taint["key"].startswith(marks.HELD_TAINT):
                 found.append(f"{name_of(node)} has the taint {taint['key']}")
