@@ -13,5 +13,6 @@ In the order of a removal:
     ledger         our writes that the cache does not show yet
     taints         makes the Nodes' marks match the drains
 
-`replacement` buys before a drain. `recovery` and `reattach` deal with what a drain that was undone leaves behind.
+`replacement` buys before a drain. `recovery` and `reattach` deal with what a drain that was undone leaves behind, and
+`setbacks` keeps it from being tried again in vain.
 """
