@@ -53,7 +53,8 @@ class Consolidation:
         real = [node for node in self.nodes.values() if not node.is_virtual]
         self.kept = {node.name: reason for node in real if (reason := self.rules.objection(node, holds))}
         busy = {name for name in fell_back if name in self.kept and self.kept[name].reason is Code.NOT_UNDERUTILIZED}
-        reasons = {name: reason for name in busy if (reason := self.rules.why_not_move(self.nodes[name]))}
+        asked = (self.nodes[name] for name in busy)
+        reasons = {n.name: reason for n in asked if (reason := self.rules.why_not_move(n) or self.rules.unprovable(n))}
         self.kept, busy = self.kept | reasons, busy - reasons.keys()
         self.movable = [node.name for node in real if node.name not in self.kept or node.name in busy]
         if not self.movable:

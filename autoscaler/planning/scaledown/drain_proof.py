@@ -50,7 +50,8 @@ def prove_drain(
     for name in names:
         if name in refused:
             continue
-        if reason := rules.protection(nodes[name]) or rules.limit_reached(spent, nodes[name]):
+        node = nodes[name]
+        if reason := rules.protection(node) or rules.limit_reached(spent, node) or rules.unprovable(node):
             refused[name] = reason
         else:
             spent = rules.spend(spent, nodes[name])

@@ -76,14 +76,18 @@ class RemovalRules:
         pods = cluster.pods_by_node.get(node.name, ())
         if reason := first_blocker(pods, cluster.snapshot, cluster.options, self._cleared):
             return reason
-        for pod in reschedulable_pods(node, cluster):
+        shared = shared_disk(reschedulable_pods(node, cluster), node.running_pods, cluster.snapshot)
+        return shared or kept_by_outage(cluster.snapshot, self.evicted(node))
+
+    def unprovable(self, node: SimNode) -> Reason | None:
+        """Why no proof can show that its pods come back. It makes their successors, so ask it last."""
+        for pod in reschedulable_pods(node, self._cluster):
             if doubt := self._successors.doubt(pod):
                 return Reason(Code.BLOCKED_BY_POD, f"we cannot prove that pod {pod.key} would come back: {doubt}")
             if not self.can_ask_about(successor := self._successors.of(pod)):
                 message = f"we cannot ask scheduler {successor.template.scheduler} where pod {pod.key} would go"
                 return Reason(Code.BLOCKED_BY_POD, message)
-        shared = shared_disk(reschedulable_pods(node, cluster), node.running_pods, cluster.snapshot)
-        return shared or kept_by_outage(cluster.snapshot, self.evicted(node))
+        return None
 
     def successors(self, node: SimNode) -> list[Pod]:
         """The pods that will look for a place if the node goes. Those that this plan put there are new pods already."""
@@ -105,13 +109,14 @@ class RemovalRules:
             return reason
         stop = options.no_removals
         if node.api_node.is_removal_requested and (stop is None or stop.reason is Code.CONSOLIDATION_OFF):
-            return None
+            return self.unprovable(node)
         if stop:
             return stop
         if options.consolidate is Consolidate.EMPTY and (pods := reschedulable_pods(node, self._cluster)):
             return Reason(Code.NOT_EMPTY, f"it runs pod {pods[0].key}, and {options.source('consolidate')} is empty")
         pool = self._cluster.pools[node.pool]
-        return _prepaid(node, pool, pool.size) or self._too_busy(node, pool) or self.why_not_move(node)
+        reason = _prepaid(node, pool, pool.size) or self._too_busy(node, pool) or self.why_not_move(node)
+        return reason or self.unprovable(node)
 
     def why_not_move(self, node: SimNode) -> Reason | None:
         """The pods of an unready node are disrupted already."""
