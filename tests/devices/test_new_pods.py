@@ -89,3 +89,12 @@ def test_a_pod_that_names_its_claim_keeps_its_node(paper):
     publish(paper, "n1", 1)
     hold(paper, paper.pods("infer", 1, "100m", on="n1", **all_share(paper, "infer-0-card"))[0], 0)
     assert removed(paper.plan()) == []
+
+
+def test_no_pod_with_a_claim_is_moved_on_the_word_of_a_scheduler_that_cannot_allocate(paper):
+    paper.pool("p")
+    uses = each_claims(paper)
+    node_with_a_user(paper, "home", 2, uses, annotations=PINNED)
+    node_with_a_user(paper, "n1", 1, uses)
+    assert removed(paper.plan()) == ["n1"]
+    assert "from Kubernetes 1.34 on" in paper.plan(kubernetes_version="1.30").kept["n1"].message
