@@ -34,7 +34,7 @@ def admit(snapshot: Snapshot, template: Obj, namespace: str, name: str, owner: O
         spec["resources"] = dict(pod_from(copy.deepcopy(trimmed)).template.spec["resources"])
     _apply_limit_ranges(snapshot, namespace, spec)
     _apply_priority(snapshot, spec)
-    unmet = [each for each in DEFAULT_TOLERATIONS if not tolerates(spec, [each])]
+    unmet = [each for each in DEFAULT_TOLERATIONS if "tolerations" not in spec or not tolerates(spec, [each])]
     spec["tolerations"] = [*spec.get("tolerations", ()), *unmet]
     _apply_runtime_class(snapshot, spec)
     return pod_from(trimmed)
@@ -95,7 +95,7 @@ def _limit_rules(snapshot: Snapshot, namespace: str, subject: str) -> Iterator[t
 
 
 def _bad_resources(resources: Obj, rules: list[tuple[str, Obj]]) -> str:
-    requests, limits = (parse_resources(resources.get(field)) for field in ("requests", "limits"))
+    requests, limits = parse_resources(resources.get("requests")), parse_resources(resources.get("limits"))
     for name, amount in requests.items():
         if name not in _STANDARD_RESOURCES and "/" not in name and not name.startswith("hugepages-"):
             return f"{name!r} is not a resource (such as cpu, memory or example.com/gpu)"
@@ -119,7 +119,7 @@ def _apply_limit_ranges(snapshot: Snapshot, namespace: str, spec: Obj) -> None:
         limits = rule.get("max", {}) | rule.get("default", {}) | limits
         for source in ("defaultRequest", "default", "max", "min"):
             requests = rule.get(source, {}) | requests
-    for container in containers_of(spec):
+    for container in containers_of(spec) if requests else ():
         own = container.get("resources", {})
         filled = {
             "requests": requests | own.get("limits", {}) | own.get("requests", {}),

@@ -15,6 +15,9 @@ def without_label_keys(spec: Obj, labels: Mapping[str, str]) -> Obj:
 
 
 def _edited(spec: Obj, labels: Mapping[str, str], edit: Callable[[list[Obj], list[Obj]], list[Obj]]) -> Obj:
+    if not (fields := spec.keys() & {"affinity", "topologySpreadConstraints"}):
+        return spec
+
     def visit(value: object) -> object:
         if isinstance(value, list):
             return [visit(item) for item in value]
@@ -35,4 +38,4 @@ def _edited(spec: Obj, labels: Mapping[str, str], edit: Callable[[list[Obj], lis
             selector["matchExpressions"] = expressions
         return value | {"labelSelector": selector}
 
-    return spec | {field: visit(spec[field]) for field in ("affinity", "topologySpreadConstraints") if field in spec}
+    return spec | {field: visit(spec[field]) for field in fields}

@@ -1,6 +1,6 @@
 """Adds to a pod's spec what a template demands beyond it, so that a node that suits the result suits both."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from autoscaler.model.admission import DEFAULT_TOLERATIONS
 from autoscaler.model.kinds import Obj, get_path
@@ -16,19 +16,13 @@ _REPLACED = ("hostNetwork", "hostUsers", "runtimeClassName")
 def with_demands_of(template: PodTemplate, spec: Obj, labels: Mapping[str, str]) -> Obj:
     """Equal to `spec` if the template asks for nothing more. `labels` are the pod's."""
     wanted = with_label_keys(as_written(template), {**labels, **template.labels})
-    lasting = [each for each in wanted.get("tolerations", ()) if each not in DEFAULT_TOLERATIONS]
     merged = {
-        "containers": _containers(spec.get("containers", []), wanted.get("containers", [])),
-        "initContainers": _containers(spec.get("initContainers", []), wanted.get("initContainers", [])),
-        "overhead": format_resources(larger(*(parse_resources(one.get("overhead")) for one in (spec, wanted)))),
-        "resources": _pod_level(spec, template),
-        "nodeSelector": spec.get("nodeSelector", {}) | wanted.get("nodeSelector", {}),
-        "affinity": _affinity(spec, wanted),
-        "topologySpreadConstraints": _spreads(spec, wanted),
-        "tolerations": _union(spec.get("tolerations", []), lasting),
-        "volumes": _by_name(spec.get("volumes", []), wanted.get("volumes", [])),
-        "resourceClaims": _by_name(spec.get("resourceClaims", []), wanted.get("resourceClaims", [])),
+        field: merge(spec, wanted)
+        for field, merge in _MERGES.items()
+        if field in wanted and wanted[field] != spec.get(field)
     }
+    if "resources" in spec or "resources" in wanted:
+        merged["resources"] = _pod_level(spec, template)
     taken = {field: wanted[field] for field in _REPLACED if field in wanted}
     if template.scheduler != DEFAULT_SCHEDULER:  # A webhook may have chosen another for a template that names none.
         taken["schedulerName"] = template.scheduler
@@ -148,3 +142,23 @@ def _affinity(spec: Obj, wanted: Obj) -> Obj:
 
 def _both(one: Obj, other: Obj) -> Obj:
     return {field: _union(one.get(field, []), other.get(field, [])) for field in one | other}
+
+
+def _tolerations(own: list[Obj], wanted: list[Obj]) -> list[Obj]:
+    return _union(own, [each for each in wanted if each not in DEFAULT_TOLERATIONS])
+
+
+def _of_lists(field: str, merge: Callable[[list[Obj], list[Obj]], list[Obj]]) -> Callable[[Obj, Obj], object]:
+    return lambda spec, wanted: merge(spec.get(field, []), wanted[field])
+
+
+_MERGES: dict[str, Callable[[Obj, Obj], object]] = {
+    **{field: _of_lists(field, _containers) for field in ("containers", "initContainers")},
+    **{field: _of_lists(field, _by_name) for field in ("volumes", "resourceClaims")},
+    "tolerations": _of_lists("tolerations", _tolerations),
+    "overhead": lambda *specs: format_resources(larger(*(parse_resources(one.get("overhead")) for one in specs))),
+    "nodeSelector": lambda spec, wanted: spec.get("nodeSelector", {}) | wanted["nodeSelector"],
+    "affinity": _affinity,
+    "topologySpreadConstraints": _spreads,
+}
+"""For each field, what a pod's spec and a template's make of it together."""

@@ -85,6 +85,10 @@ class Revisions:
     @cached_property
     def _newest_sets(self) -> dict[str, Workload]:
         """A live snapshot holds no Deployments. Their newest ReplicaSets stand for them."""
-        in_use = [one for one in self._snapshot.workloads[kinds.REPLICA_SET].values() if one.template]
-        in_use.sort(key=lambda one: one.revision or 0)
-        return {f"{one.namespace}/{one.deployment_name}": one for one in in_use if one.deployment_name}
+        newest: dict[str, Workload] = {}
+        for one in self._snapshot.workloads[kinds.REPLICA_SET].values():
+            if one.template and (name := one.deployment_name):
+                other = newest.setdefault(key := f"{one.namespace}/{name}", one)
+                if other is not one and (one.revision or 0) >= (other.revision or 0):
+                    newest[key] = one
+        return newest
