@@ -44,7 +44,7 @@ rules:
   - apiGroups: [autoscaling.x-k8s.io]
     resources: [provisioningrequests]
     verbs: [list, watch]
-  # Controllers that may carry shadowscale.dev/all-or-nothing. A kind is watched only while it owns pods.
+  # Controllers that may carry shadowscale.dev/all-or-nothing. A kind is watched only once it owns pods.
   - apiGroups: [kubeflow.org]
     resources: [jaxjobs, mpijobs, paddlejobs, pytorchjobs, tfjobs, xgboostjobs]
     verbs: [list, watch]
