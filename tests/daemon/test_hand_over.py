@@ -36,6 +36,7 @@ from tests.daemon.harness import (
 )
 from tests.forks import ForkedDaemon
 from tests.support import eventually, name_of, settled, shadowscale
+from tests.virtual.test_holds import add_daemon_set, give_the_lease_to, set_taint
 
 
 def homes(sandbox, app):
@@ -280,3 +281,25 @@ async def test_a_pod_that_an_old_scheduler_overlooks_is_retried_and_costs_its_po
         assert "topology spread" in retried["refusal"]
         assert await daemon.metric("shadowscale_retried_pods_total") == 1
         assert not logged(daemon, "backed off") + logged(daemon, "bought")
+
+
+async def test_a_hold_lets_in_what_lifts_a_late_taint_and_a_standby_lifts_it_once_it_is_overdue(sandbox, start_daemon):
+    setup, flags = "example.com/setup", (*QUICK, "--startup-taint=example.com/setup", "--max-node-hold-time=1s")
+    sandbox.timing.startup = 3600
+    await add_daemon_set(sandbox, setup)
+    await sandbox.add_pool("p")
+    await sandbox.deploy("web", 1)
+    leader = await start_daemon(*flags)
+    [node] = await eventually(lambda: held(sandbox))
+    await set_taint(sandbox, node, setup, is_on=True)
+    open_nodes(sandbox)
+    await sandbox.wait_for_pods("agent", 1, timeout=30)
+    await eventually(lambda: len(logged(leader, "held")) == 2 and held(sandbox))
+
+    leader.kill()
+    await give_the_lease_to(sandbox, "cluster-autoscaler-abc")
+    standby = await start_daemon(*flags)
+    await eventually(lambda: logged(standby, "lifted an overdue hold") and not held(sandbox))
+    assert not logged(standby, "leading")
+    await set_taint(sandbox, node, setup, is_on=False)
+    await sandbox.wait_for_pods("web", 1)
