@@ -110,16 +110,7 @@ class _Connection(web.RequestHandler):
 
     def data_received(self, data: bytes) -> None:
         self._has_begun_a_head |= self.is_idle and bool(data)
-        try:
-            super().data_received(data)
-        except ValueError as error:  # A malformed URL gets past the parser's own checks, here and in `start`.
-            self.drop(type(error).__name__)
-
-    async def start(self) -> None:
-        try:
-            await super().start()
-        except ValueError as error:
-            self.drop(type(error).__name__)
+        super().data_received(data)
 
     def begin_answer(self) -> None:
         self._enter(is_idle=False)
@@ -130,12 +121,16 @@ class _Connection(web.RequestHandler):
         finally:
             self._enter(is_idle=True)
 
+    def handle_error(
+        self, request: web.BaseRequest, status: int = 500, exc: BaseException | None = None, message: str | None = None
+    ) -> web.StreamResponse:
+        if isinstance(exc, HttpProcessingError):  # Its text would quote whatever the client sent.
+            self._clients.complain(self._peer, type(exc).__name__)
+        return super().handle_error(request, status, exc, message)
+
     def log_exception(self, *_: Any, **details: Any) -> None:
-        """Only the kind of error is logged for a bad request. Its text would quote whatever the client sent."""
-        error = details.get("exc_info")
-        self._clients.complain(
-            self._peer, type(error).__name__, None if isinstance(error, HttpProcessingError) else error
-        )
+        if not isinstance(error := details.get("exc_info"), HttpProcessingError):
+            self._clients.complain(self._peer, type(error).__name__, trace=error)
 
     def drop(self, cause: str) -> None:
         if cause:

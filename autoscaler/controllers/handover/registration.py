@@ -28,7 +28,7 @@ from autoscaler.model.clock import NEVER
 from autoscaler.model.nodes import Node
 from autoscaler.model.pods import Pod
 from autoscaler.model.pools import Machine, MachineState, Pool
-from autoscaler.model.timing import HandOver, Timing
+from autoscaler.model.timing import HandOver
 from autoscaler.providers.protocol import DaemonProvider, Inventory
 from autoscaler.providers.state import Order
 from autoscaler.runtime.journal import DrainProgressed, Event, Joined, Planned
@@ -46,7 +46,7 @@ class RegistrationController(Controller):
     drains: DrainsView
     executor: Executor
     mode: HandOver
-    hold_time: float = Timing.max_hold_time
+    hold_time: float
     provision_time: float
 
     _starting: set[str] = field(default_factory=set)
