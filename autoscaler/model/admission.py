@@ -119,7 +119,7 @@ def _apply_limit_ranges(snapshot: Snapshot, namespace: str, spec: Obj) -> None:
         limits = rule.get("max", {}) | rule.get("default", {}) | limits
         for source in ("defaultRequest", "default", "max", "min"):
             requests = rule.get(source, {}) | requests
-    for container in containers_of(spec) if requests else ():
+    for container in containers_of(spec):
         own = container.get("resources", {})
         filled = {
             "requests": requests | own.get("limits", {}) | own.get("requests", {}),
