@@ -66,7 +66,7 @@ class Faults:
             self._broken_watches: 0.3,
             self._lost_leaders: 0.4,
             self._slow_plans: 0.2,
-            self._changing_settings: 0.6,
+            self._changing_settings: 0.4,
         }
         self._troubles = [trouble for trouble, chance in chances.items() if self._random.random() < chance]
 
@@ -224,13 +224,15 @@ class Faults:
         edit = self._random.choice(self._random.choice([STOPS, STOPS, MISTAKES, [Edit()]]))
         _log.info("fault", fate="settings edited", edit=edit)
         self._operator.apply(edit)
+        if edit.endangers_cap:
+            self._load.overflow()
         if edit == Edit() or self._random.random() < 0.2:
             await self._pause(0, 10)
             self._settings_status = self._random.choice([403, 500])
             _log.info("fault", fate="settings unreadable", status=self._settings_status)
             for replica in replicas.running:
                 replica.target.link.cut_watches("configmaps")
-        await self._pause(1, self._random.choice([5, 30, 90]))
+        await self._pause(*self._random.choice([(0, 5), (30, 60), (30, 90)]))
         self._settings_status = 0
         if not (self._is_over.is_set() and edit in STOPS and edit.data.get("paused") != "true"):
             _log.info("fault", fate="settings mended")

@@ -103,6 +103,10 @@ class Load:
             self._scale(BATCH, self._random.choice([0, 0, 1, 2]))
             await self._pause(90, 210)
 
+    def overflow(self) -> None:
+        """Ask for more than the limits allow, until the next ebb."""
+        self._scale(BATCH, 12)
+
     async def _rescale_apps(self) -> None:
         while True:
             await self._pause(100, 400)

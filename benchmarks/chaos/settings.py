@@ -18,10 +18,14 @@ _GOOD = {_CAP: str(MOST_NODES)}
 
 @dataclass(frozen=True)
 class Edit:
-    """Changes to the ConfigMap's good data. None takes a key out."""
+    """Changes to the ConfigMap's good data. None takes a key out. With no change, it only becomes unreadable."""
 
     data: dict[str, str | None] = field(default_factory=dict)
     paused_pool: str = ""
+
+    @property
+    def endangers_cap(self) -> bool:
+        return _CAP in self.data or self == Edit()
 
 
 STOPS = [
