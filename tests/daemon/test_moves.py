@@ -125,6 +125,7 @@ async def test_a_successor_that_never_gets_ready_costs_nothing_and_the_old_pod_i
     await tidy(sandbox)
     [kept] = await sandbox.wait_for_pods("solo", 1)
     assert (key_of(kept), controller_of(kept)) == (key_of(old), controller_of(old))
+    await kept_for(daemon, old["spec"]["nodeName"], "BlockedByPod", "not tried again until that changes")
     assert (resizes(sandbox), sandbox.history.evictions) == ([], [])
 
 

@@ -35,6 +35,7 @@ class PaperDrain(Paper):
         self.node("p", "old", taints=[{"key": marks.DRAIN_TAINT, "effect": "NoSchedule"}])
         self.nodes = {"old": Target(Removal(pool="p", machine="machine-old", node="old", cause="repack"), "old")}
         self.writes, self.objection, self.pods_version = {}, None, 0
+        self.options = Options()
         self.wanted = {"old": Marks(frozenset({marks.DRAIN_TAINT}))}
         self.rollout = Rollout(replicas=4, max_unavailable=1, max_surge=1, min_ready_seconds=0)
 
@@ -44,7 +45,7 @@ class PaperDrain(Paper):
             live=live,
             inventory=InventoryReader(live, Options(), ProviderSettings()).read(self.now),
             pods_version=self.pods_version,
-            options=Options(),
+            options=self.options,
             timing=Timing(),
             owned=PodsByOwner(live),
             why_not=lambda node, drain: self.objection,
