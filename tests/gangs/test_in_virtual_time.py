@@ -15,7 +15,7 @@ from autoscaler.virtual.plane import VirtualControlPlane
 from tests.daemon.harness import events, held, refused, resizes, tidy
 from tests.gangs.samples import GANG, bound, consuming, reaches, request, serve_requests, watch_most_bound
 from tests.support import eventually, sample
-from tests.virtual.support import in_virtual_time
+from tests.virtual.support import in_virtual_time, quiet_replica
 from tests.virtual.test_controllers import MINUTE, replica
 
 WAYS = [HandOver.EXACT, HandOver.TOGETHER]
@@ -77,7 +77,8 @@ async def test_another_pool_makes_up_for_one_that_runs_out(sandbox):
 async def test_without_one_the_machines_are_given_back_ever_less_often_until_there_are_enough(sandbox, way):
     await sandbox.add_pool("p", fault="quota=5")
     most = await deploy_gang(sandbox, 8)
-    async with replica(sandbox, timing=Timing(hand_over=way), options=Options(consolidate=Consolidate.OFF)) as leader:
+    settings = {"timing": Timing(hand_over=way), "options": Options(consolidate=Consolidate.OFF)}
+    async with quiet_replica(sandbox, **settings) as leader:
         await eventually(lambda: leader.events(journal.GangBackedOff))
         await sandbox.wait_for_pool("p", 0)
         await asyncio.sleep(120 * MINUTE)

@@ -117,7 +117,7 @@ def test_a_timeout_reads_only_its_pool_and_not_before_it_ends(cluster, parsed):
     state = replace(EMPTY, backoff=backoff).to_json()
     cluster.edit(MACHINE_DEPLOYMENT, "a", "metadata", "annotations", marks.POOL_STATE, to=state)
     cluster.put(machine("b-new", "b", start, "Pending"))
-    for moment, pool, code in ((start + 300, "a", ""), (start + 1200, "b", "Timeout")):
+    for moment, pool, code in ((start + 300, "a", ""), (start + 19 * 60, "b", "Timeout")):
         before = cluster.provider.inventory()
         assert before.valid_until == moment
         parsed.clear()

@@ -7,7 +7,6 @@ import json
 import aiohttp
 import pytest
 
-from autoscaler.daemon.settings import Settings
 from autoscaler.model import kinds
 from autoscaler.model.errors import InputError
 from autoscaler.model.options import Consolidate, Options
@@ -15,14 +14,13 @@ from autoscaler.model.timing import Timing
 from autoscaler.reporting.history.entries import Entry, PodCount, read_entries, segments_in
 from autoscaler.reporting.history.store import HistoryStore
 from autoscaler.sandbox import builders
-from autoscaler.sandbox.replica import Replica
 from autoscaler.sandbox.sandbox import Sandbox
 from autoscaler.virtual.loop import run
 from autoscaler.virtual.plane import VirtualControlPlane
 from benchmarks.paper import away_from
 from tests.replay.support import replayed, run_replay
 from tests.support import eventually, shadowscale
-from tests.virtual.support import in_virtual_time
+from tests.virtual.support import in_virtual_time, quiet_replica
 
 HOUR = 3600
 SECRET = "hunter2"
@@ -40,7 +38,7 @@ def counts(folder, app):
 
 
 async def record(sandbox, folder, load, **settings):
-    async with Replica(sandbox.plane, sandbox.namespace, Settings(**settings)) as replica:
+    async with quiet_replica(sandbox, **settings) as replica:
         replica.daemon.history = HistoryStore(folder)
         await load
 

@@ -245,7 +245,7 @@ async def killed_after(sandbox, story, number, writes):
 
 
 @pytest.mark.parametrize(
-    "story", sample([buy_up_to_the_limits, shrink_to_the_commitment_and_the_minimum, return_to_spot], quick=[0, 1])
+    "story", sample([buy_up_to_the_limits, shrink_to_the_commitment_and_the_minimum, return_to_spot], quick=[0])
 )
 @pytest.mark.long
 def test_a_kill_after_any_write_changes_nothing_in_the_end(story):

@@ -13,9 +13,9 @@ def worker():
 
 
 @pytest.mark.timeout(600)
-@pytest.mark.parametrize("seed", [3, 7, 15, 18, 21], ids="seed-{}".format)
+@pytest.mark.parametrize("seed", [7, 15, 18, 21], ids="seed-{}".format)
 def test_every_invariant_holds_under_chaos(worker, seed, tmp_path):
-    """Each finds a fault that is put in on purpose; docs/sandbox.md names them."""
+    """Each finds a fault that is put in on purpose; docs/sandbox.md names them. The replay's test plays seed 3."""
     outcome = worker.submit(play, seed).result()
     if outcome.broken:
         pytest.fail("\n".join([f"seed {seed}: {outcome.faults}", *outcome.broken, save_run(outcome, tmp_path)]))

@@ -19,7 +19,7 @@ def test_a_replay_in_another_process_makes_the_same_writes_at_the_same_times(tmp
         again = pool.submit(play, *read_run(tmp_path / "seed-3.json")).result()
     assert min(first.work["nodes"], first.work["evictions"]) > 1
     assert any(" log fault " in line for line in first.trace)
-    assert (writes(again), again.broken) == (writes(first), first.broken)
+    assert (writes(again), again.broken, first.broken) == (writes(first), [], [])
 
 
 def test_a_file_that_is_no_saved_run_is_refused(tmp_path):
