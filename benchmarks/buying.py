@@ -4,9 +4,11 @@ One app has three pools to itself, and each of its pods takes a machine. The lim
 """
 
 import asyncio
+import json
 import random
 from collections.abc import Awaitable, Callable
 
+from autoscaler.model import marks
 from autoscaler.model.kinds import PREFIX, Obj, annotations_of, get_path
 from autoscaler.model.nodes import REMOVE_ANNOTATION, is_ready
 from autoscaler.model.quantities import parse_resources
@@ -74,9 +76,14 @@ class BuyingChecks:
             self._report(f"pool {name} grew beyond the limits, to {cores:g} cores at {price:g} an hour")
         if name in (SPOT, ON_DEMAND) and not sizes[COMMITTED] and self._is_alone_in_growing(name):
             self._report(f"pool {name} grew while a prepaid machine was unused")
-        if name == ON_DEMAND and is_replacing(pool):
+        if name == ON_DEMAND and is_replacing(pool) and not self._is_on_request(pool):
             self._report("pods were moved to the fall-back")
         self.returned += added * (name == SPOT and is_replacing(pool))
+
+    def _is_on_request(self, pool: Obj) -> bool:
+        """A node whose removal is requested does not wait for a price to hold."""
+        requested = {name_of(node) for node in self._sandbox.nodes() if REMOVE_ANNOTATION in annotations_of(node)}
+        return requested.issuperset(json.loads(annotations_of(pool)[marks.POOL_STATE])["replacement"]["nodes"])
 
     def _is_alone_in_growing(self, name: str) -> bool:
         """One plan's purchases are made in any order, so with a second pod waiting the prepaid machine may follow."""

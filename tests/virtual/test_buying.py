@@ -18,9 +18,18 @@ from autoscaler.sandbox.replica import Replica
 from benchmarks import buying
 from benchmarks.invariants import leftovers
 from benchmarks.waits import ELASTIC_APP
-from tests.daemon.harness import deleted_nodes, deploy_on, free_the_lease, node_names, pin, ready, resizes
-from tests.support import eventually, sample
-from tests.virtual.support import in_virtual_time
+from tests.daemon.harness import (
+    annotate_node,
+    deleted_nodes,
+    deploy_on,
+    free_the_lease,
+    node_names,
+    pin,
+    ready,
+    resizes,
+)
+from tests.support import eventually, name_of, sample
+from tests.virtual.support import in_virtual_time, quiet_replica
 
 MINUTE, HOUR = 60, 3600
 BETTER = {
@@ -137,6 +146,21 @@ async def test_a_price_that_dips_just_as_a_pools_delay_ends_moves_nothing(sandbo
         await set_price(sandbox, "b", 1.25)
         await asyncio.sleep(HOUR)
     assert purchases(sandbox) == [("a", 1)]
+
+
+@in_virtual_time
+async def test_a_node_whose_removal_is_requested_takes_the_first_saving_and_the_weeks_checks_let_it(sandbox):
+    await buying.add_elastic_app(sandbox, replicas=2)
+    broken = []
+    async with quiet_replica(sandbox, options=Options(consolidate=Consolidate.REPLACE)):
+        await sandbox.wait_for_pods(ELASTIC_APP, 2)
+        buying.BuyingChecks(sandbox, broken.append).watch()
+        [old] = map(name_of, sandbox.nodes(buying.SPOT))
+        await annotate_node(sandbox, old, {PREFIX + "remove": "true"})
+        await asyncio.sleep(5 * MINUTE)
+        await set_price(sandbox, buying.SPOT, 1.3)
+        await eventually(lambda: not sandbox.machines(buying.SPOT), timeout=10 * MINUTE)
+    assert (sandbox.sizes()[buying.ON_DEMAND], broken) == (1, [])
 
 
 @pytest.mark.parametrize("absence", ["no leader", "a stale cache"])
