@@ -1,13 +1,11 @@
 """Which pods each controller has, kept up to date change by change."""
 
 from collections import defaultdict
-from collections.abc import Iterable
 from typing import NamedTuple
 
 from autoscaler.model.pods import Pod
 from autoscaler.model.snapshot import Snapshot
-from autoscaler.model.workloads import Workload
-from autoscaler.planning.state.workloads import workload_of, would_be_adopted
+from autoscaler.planning.state.workloads import workload_of
 
 
 class OwnerKey(NamedTuple):
@@ -24,11 +22,6 @@ class OwnerKey(NamedTuple):
         if template.owner is None or template.is_daemon:
             return None
         return OwnerKey(template.owner.kind, template.namespace, template.owner.name)
-
-
-def former_replica_set(pod: Pod, replica_sets: Iterable[Workload]) -> Workload | None:
-    """The one that would adopt a detached pod again, if that is still there."""
-    return next((each for each in replica_sets if would_be_adopted(pod, [each])), None)
 
 
 class PodsByOwner:

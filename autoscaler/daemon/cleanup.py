@@ -6,7 +6,6 @@ from collections.abc import Callable
 from autoscaler.controllers.answers import Yes, ask
 from autoscaler.controllers.disruption.eligibility import why_not_evict_detached
 from autoscaler.controllers.disruption.reads import Reader
-from autoscaler.controllers.owners import former_replica_set
 from autoscaler.kube.client import ApiError, Client
 from autoscaler.kube.election import Election
 from autoscaler.kube.lease import LeaseSettings
@@ -28,6 +27,7 @@ from autoscaler.model.nodes import REMOVE_ANNOTATION, has_taint
 from autoscaler.model.options import Options
 from autoscaler.model.pods import Pod
 from autoscaler.model.snapshot import Snapshot
+from autoscaler.planning.state.workloads import former_replica_set
 from autoscaler.providers.protocol import DaemonProvider
 
 

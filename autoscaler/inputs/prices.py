@@ -29,12 +29,6 @@ class PriceFile(Prices):
         self.path, self.repeated = path, prices.repeated
 
 
-def laid_over(below: Mapping[str, float], above: Mapping[str, float]) -> Prices:
-    both = Prices({**below, **above})
-    both.repeated = repeated_in(below) | repeated_in(above)
-    return both
-
-
 def repeated_in(prices: Mapping[str, float]) -> frozenset[str]:
     return prices.repeated if isinstance(prices, Prices) else frozenset()
 

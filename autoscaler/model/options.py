@@ -174,6 +174,11 @@ class Options:
             return Reason(Code.CONSOLIDATION_OFF, f"{self.source('consolidate')} is off")
         return None
 
+    def why_not_remove(self, *, is_requested: bool) -> Reason | None:
+        """`no_removals` for one node. Turning consolidation off leaves removals on request as they are."""
+        stop = self.no_removals
+        return None if is_requested and stop and stop.reason is Code.CONSOLIDATION_OFF else stop
+
     @property
     def no_purchases(self) -> Reason | None:
         """Why no machine may be ordered now, in any pool."""

@@ -134,6 +134,10 @@ class Workload(TypedObject, frozen=True, gc=False):
             return None
         return int(get_path(strategy, "rollingUpdate", "partition", default=0))
 
+    def holds_back(self, ordinal: int) -> bool:
+        """Whether the pod of that number is below the partition."""
+        return 0 <= ordinal - self.first_ordinal < (self.partition or 0)
+
     @property
     def current_revision(self) -> str:
         """The last one that all of its pods had."""

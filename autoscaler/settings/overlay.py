@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
-from autoscaler.inputs.prices import Prices, laid_over, repeated_in
+from autoscaler.inputs.prices import Prices, repeated_in
 from autoscaler.model.options import Consolidate, Options, Paused, PriceCap, SettingFault
 from autoscaler.model.timing import Timing
 from autoscaler.settings.keys import KEYS, SOURCE
@@ -67,9 +67,9 @@ def _within_flag(key: str, options: Options, timing: Timing, asked: Any) -> Any:
 def _with_prices(flagged: Mapping[str, float], asked: Mapping[str, float], *, is_fixed: bool) -> Prices:
     """With `is_fixed`, a type that the flag prices keeps all its prices. A more exact entry would else get round it."""
     fixed = {key.partition("/")[0] for key in flagged} if is_fixed else set()
-    allowed = Prices({key: price for key, price in asked.items() if key.partition("/")[0] not in fixed})
-    allowed.repeated = repeated_in(asked)
-    both = laid_over(flagged, allowed)
+    allowed = {key: price for key, price in asked.items() if key.partition("/")[0] not in fixed}
+    both = Prices({**flagged, **allowed})
+    both.repeated = repeated_in(flagged) | repeated_in(asked)
     both.source = f"--prices and {source_of('prices')}" if flagged else source_of("prices")
     return both
 

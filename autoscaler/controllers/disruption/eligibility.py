@@ -141,10 +141,10 @@ class Eligibility:
         return None
 
     def _stop(self, node: Node, pool: Pool) -> Reason | None:
-        """For the cluster, or for the node's pool. Turning consolidation off leaves removals on request as they are."""
-        stop, of_pool = self.settings.options.no_removals, self.provider.inventory().status[pool.name].no_drain
-        if stop and not (stop.reason is Code.CONSOLIDATION_OFF and node.is_removal_requested):
+        """For the cluster, or for the node's pool."""
+        if stop := self.settings.options.why_not_remove(is_requested=node.is_removal_requested):
             return stop
+        of_pool = self.provider.inventory().status[pool.name].no_drain
         return of_pool if of_pool and of_pool.reason is Code.PAUSED else None
 
     def _why_not_plan(

@@ -13,13 +13,13 @@ from autoscaler.controllers.disruption.eligibility import why_not_evict_detached
 from autoscaler.controllers.disruption.ledger import Ledger, PodEviction, WriteOutcome
 from autoscaler.controllers.disruption.reads import Reader
 from autoscaler.controllers.index import ClusterIndex
-from autoscaler.controllers.owners import former_replica_set
 from autoscaler.kube.cache import Change
 from autoscaler.model import kinds
 from autoscaler.model.clock import NEVER, Clock
 from autoscaler.model.pods import Pod
 from autoscaler.model.snapshot import Snapshot
 from autoscaler.model.workloads import Workload
+from autoscaler.planning.state.workloads import former_replica_set
 from autoscaler.runtime.current import CurrentSettings
 from autoscaler.runtime.journal import DrainProgressed, DrainUndone, Event
 from autoscaler.runtime.runner import Controller

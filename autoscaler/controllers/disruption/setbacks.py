@@ -3,7 +3,6 @@
 The proof did not foresee that failure and would not foresee the next, and each try costs the workload a pod.
 """
 
-from collections import defaultdict
 from dataclasses import dataclass, replace
 
 from autoscaler.controllers.owners import OwnerKey, PodsByOwner
@@ -72,10 +71,7 @@ def _wishes(name: str, pod: Pod, live: Snapshot) -> object:
 
 def _places(drained: str, pod: Pod, live: Snapshot) -> frozenset[object]:
     """By arithmetic. A node that is labelled anew counts as another."""
-    spec, pods_on = pod.template.spec, defaultdict(list)
-    for other in live.pods.values():
-        if not other.is_finished:
-            pods_on[other.node].append(other)
+    spec, pods_on = pod.template.spec, live.pods_by_node()
 
     def suits(node: Node) -> bool:
         if not (wants_node(spec, node.name, node.labels) and tolerates(spec, node.taints)):

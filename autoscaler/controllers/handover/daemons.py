@@ -12,6 +12,7 @@ from autoscaler.controllers.destinations import Destinations
 from autoscaler.controllers.index import ClusterIndex
 from autoscaler.model import kinds, marks
 from autoscaler.model.conventions import Conventions
+from autoscaler.model.factory.controllers import daemon_tolerations
 from autoscaler.model.kinds import Obj, get_path
 from autoscaler.model.nodes import Node
 from autoscaler.model.selectors import tolerates, wants_node
@@ -22,15 +23,6 @@ from autoscaler.providers.protocol import Inventory
 # The kubelet's folders in which CSI drivers, DRA drivers and device plugins register.
 _PLUGIN_FOLDERS = ("/plugins_registry", "/device-plugins")
 _HELD = {"key": marks.HELD_TAINT, "value": "any", "effect": "NoSchedule"}
-# The DaemonSet controller adds these tolerations to each pod, and the last only to those on the host's network.
-*_ADDED, _ADDED_ON_HOST_NETWORK = (
-    {"key": f"node.kubernetes.io/{name}", "operator": "Exists", "effect": effect}
-    for effect, names in (
-        ("NoExecute", ("not-ready", "unreachable")),
-        ("NoSchedule", ("disk-pressure", "memory-pressure", "pid-pressure", "unschedulable", "network-unavailable")),
-    )
-    for name in names
-)
 
 
 @dataclass(frozen=True)
@@ -78,8 +70,7 @@ class NeededDaemons:
 
 
 def _gets_past(spec: Obj, taints: list[Obj]) -> bool:
-    added = [*_ADDED, _ADDED_ON_HOST_NETWORK] if spec.get("hostNetwork") else _ADDED
-    return tolerates({"tolerations": [*spec.get("tolerations", ()), *added]}, taints)
+    return tolerates({"tolerations": daemon_tolerations(spec)}, taints)
 
 
 def _serves_pods(daemon_set: Workload, conventions: Conventions) -> bool:

@@ -53,7 +53,8 @@ class Failures:
         That may freeze the pool for a while, which costs nothing during its backoff. Others wait for deletion slots.
         """
         failing = {failure.machine for failure in status.failures}
-        useless = [machine for machine in pool.machines if not machine.keep and self._is_useless(machine, status)]
+        suspects = (machine for machine in pool.machines if machine.name in failing or machine.name in status.undeleted)
+        useless = [machine for machine in suspects if not machine.keep and self._is_useless(machine, status)]
         never_came = [machine for machine in useless if machine.name in failing]
         undeleted = [machine for machine in useless if machine.name in status.undeleted]
         machines = never_came[:_MOST_AT_ONCE] or undeleted[: status.deletion_slots]

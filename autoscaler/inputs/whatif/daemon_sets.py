@@ -1,6 +1,6 @@
 """Starts a new or changed DaemonSet on the nodes that are there. New nodes get it from their templates."""
 
-from autoscaler.inputs.whatif.new_pods import template_of
+from autoscaler.inputs.whatif.new_pods import require_template
 from autoscaler.model import kinds
 from autoscaler.model.admission import require_admission
 from autoscaler.model.factory.claims import end_pod, unbind_pod
@@ -17,7 +17,7 @@ from autoscaler.model.workloads import Workload
 def start_everywhere(snapshot: Snapshot, daemon_set: Workload) -> list[str]:
     """Returns the keys of its pods. Where a node is full, other pods make way, and so become pending."""
     namespace, name = daemon_set.namespace, daemon_set.name
-    template_of(daemon_set)
+    require_template(daemon_set)
     require_admission(snapshot, template := typical_pod(snapshot, daemon_set))
     for pod in list(snapshot.pods.values()):
         its_owner = pod.template.owner

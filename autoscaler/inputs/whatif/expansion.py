@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from autoscaler.inputs.whatif.daemon_sets import start_everywhere
-from autoscaler.inputs.whatif.new_pods import add_pods, template_of, warn
+from autoscaler.inputs.whatif.new_pods import add_pods, require_template, warn
 from autoscaler.inputs.whatif.other_kinds import ReplicaRange
 from autoscaler.inputs.whatif.running import Running, find_running
 from autoscaler.model import kinds, words
@@ -137,7 +137,7 @@ class _Expansion:
     def _daemon_set(self, manifest: Manifest, workload: Workload, running: Running | None) -> None:
         if workload.uid and not manifest.former:
             return
-        template_of(workload)
+        require_template(workload)
         if (running or manifest.former) and (running or Running()).is_like(workload, manifest.former, self._snapshot):
             return
         if not manifest.former:
@@ -167,8 +167,7 @@ class _Expansion:
 
 def _is_updated(pod: Pod, workload: Workload) -> bool:
     """Whether a new template replaces it."""
-    is_held_back = 0 <= ordinal_of(pod) - workload.first_ordinal < (workload.partition or 0)
-    return workload.updates_pods and not is_held_back
+    return workload.updates_pods and not workload.holds_back(ordinal_of(pod))
 
 
 def _is_up_to_date(pod: Pod, workload: Workload) -> bool:

@@ -9,17 +9,16 @@ from autoscaler.model.errors import InputError
 from autoscaler.model.factory.claims import end_pod
 from autoscaler.model.factory.controllers import replica_set_of
 from autoscaler.model.factory.making import NewPod, pods_of
-from autoscaler.model.kinds import Kind, Obj
+from autoscaler.model.kinds import Kind
 from autoscaler.model.pods import Pod
 from autoscaler.model.reasons import Notice
 from autoscaler.model.snapshot import Snapshot
 from autoscaler.model.workloads import Workload
 
 
-def template_of(workload: Workload) -> Obj:
+def require_template(workload: Workload) -> None:
     if not workload.pod_spec.get("containers"):
         raise InputError("spec.template.spec.containers: missing")
-    return workload.template
 
 
 def add_pods(
@@ -29,7 +28,7 @@ def add_pods(
     is_new_version = numbers and workload.kind is kinds.DEPLOYMENT and not like
     maker = replica_set_of(workload) if is_new_version else workload
     if numbers and not like:
-        template_of(workload)
+        require_template(workload)
     made = list(pods_of(snapshot, maker, numbers, like.template if like else None))
     if is_new_version:
         snapshot.workloads[maker.kind][maker.key] = maker

@@ -4,6 +4,7 @@ They follow from the pod's name and template. So a new pod carries none, and its
 """
 
 import copy
+from collections.abc import Mapping
 
 from autoscaler.model import kinds
 from autoscaler.model.admission import with_default_class
@@ -21,6 +22,15 @@ def ephemeral_claim_spec(snapshot: Snapshot, volume: Obj) -> Obj:
 def is_made_at_once(storage_class: Obj | None) -> bool:
     """Whether its volumes are made without asking the scheduler where."""
     return storage_class is not None and storage_class.get("volumeBindingMode") != "WaitForFirstConsumer"
+
+
+def missing_claims(snapshot: Snapshot, namespace: str, specs: Mapping[str, Obj]) -> dict[str, Claim]:
+    """Of the claims that a StatefulSet keeps for a pod, those that it has yet to make. Both are by name."""
+    return {
+        name: pending_claim(namespace, name, with_default_class(snapshot.of(kinds.STORAGE_CLASS), spec))
+        for name, spec in specs.items()
+        if f"{namespace}/{name}" not in snapshot.claims
+    }
 
 
 def new_volume_claims(snapshot: Snapshot, pod: Pod) -> list[Claim]:

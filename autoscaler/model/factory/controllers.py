@@ -42,7 +42,7 @@ def common_template(workload: Workload, revision: Revision) -> Obj:
         return _with(template, labels | {_BATCH + key: value for key, value in labels.items()})
     if workload.kind is kinds.DAEMON_SET:
         labels = {REVISION_HASH: UNSEEN, "pod-template-generation": str(workload.generation or 1)}
-        return _with(template, labels, tolerations=_daemon_tolerations(template.get("spec", {})))
+        return _with(template, labels, tolerations=daemon_tolerations(template.get("spec", {})))
     return template
 
 
@@ -78,7 +78,8 @@ def _with(template: Obj, labels: dict[str, str], **spec: object) -> Obj:
     return {"metadata": meta | {"labels": meta.get("labels", {}) | labels}, "spec": template.get("spec", {}) | spec}
 
 
-def _daemon_tolerations(spec: Obj) -> list[Obj]:
+def daemon_tolerations(spec: Obj) -> list[Obj]:
+    """The template's own, with those that the DaemonSet controller adds to each pod."""
     states = _DAEMONS_TOLERATE | ({"network-unavailable": "NoSchedule"} if spec.get("hostNetwork") else {})
     added = [
         {"key": f"node.kubernetes.io/{state}", "operator": "Exists", "effect": effect}

@@ -6,10 +6,10 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from autoscaler.model import kinds
-from autoscaler.model.admission import admit, require_admission, with_default_class
-from autoscaler.model.claims import Claim, pending_claim
+from autoscaler.model.admission import admit, require_admission
+from autoscaler.model.claims import Claim
 from autoscaler.model.errors import InputError
-from autoscaler.model.factory.claims import ephemeral_claim_spec, is_made_at_once
+from autoscaler.model.factory.claims import ephemeral_claim_spec, is_made_at_once, missing_claims
 from autoscaler.model.factory.controllers import as_owner, claim_specs, common_template, numbered_template
 from autoscaler.model.factory.demands import with_node_terms
 from autoscaler.model.factory.revisions import UNSEEN, Revision, Revisions, latest, shown_by
@@ -71,11 +71,7 @@ def pod_of(
 ) -> NewPod:
     """Raises InputError if the API server would refuse the pod. `own_claims` are specs, by the names of the claims."""
     spec, classes = template.get("spec", {}), snapshot.of(kinds.STORAGE_CLASS)
-    claims = {
-        claim_name: pending_claim(namespace, claim_name, with_default_class(classes, wanted))
-        for claim_name, wanted in own_claims.items()
-        if f"{namespace}/{claim_name}" not in snapshot.claims
-    }
+    claims = missing_claims(snapshot, namespace, own_claims)
     left_out = []
     for volume in spec.get("volumes", ()):
         claim_name = get_path(volume, "persistentVolumeClaim", "claimName", default="")

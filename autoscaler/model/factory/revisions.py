@@ -48,8 +48,8 @@ class Revisions:
     def for_ordinal(self, workload: Workload, ordinal: int) -> Revision:
         """Below its partition a StatefulSet makes pods as it did before its template changed."""
         newest, current = latest(workload), workload.current_revision
-        is_held_back = 0 <= ordinal - workload.first_ordinal < (workload.partition or 0)
-        return self.named(workload, current) if is_held_back and current not in ("", newest.name) else newest
+        is_old = workload.holds_back(ordinal) and current not in ("", newest.name)
+        return self.named(workload, current) if is_old else newest
 
     def after(self, pod: Pod, workload: Workload) -> list[Revision]:
         """What the pod's controller will make its successor from. During a rollout it may be either of two."""

@@ -8,10 +8,10 @@ import copy
 from typing import NamedTuple
 
 from autoscaler.model import kinds
-from autoscaler.model.admission import containers_of, knows_class, refusal, with_default_class
-from autoscaler.model.claims import Claim, pending_claim
+from autoscaler.model.admission import containers_of, knows_class, refusal
+from autoscaler.model.claims import Claim
 from autoscaler.model.factory import demands
-from autoscaler.model.factory.claims import ephemeral_claim_spec, is_made_at_once
+from autoscaler.model.factory.claims import ephemeral_claim_spec, is_made_at_once, missing_claims
 from autoscaler.model.factory.controllers import claim_specs, numbered_template, with_own_claims
 from autoscaler.model.factory.making import typical_pod
 from autoscaler.model.factory.revisions import REVISION_HASH, Revision, Revisions, ordinal_of, shown_by
@@ -55,11 +55,8 @@ class SuccessorFactory:
                 spec = spec | {"volumes": [self._renewed(pod, volume) for volume in spec["volumes"]]}
         except _Doubt as doubt:
             return Successor(old, str(doubt))
-        claims = tuple(
-            pending_claim(old.namespace, name, with_default_class(self._snapshot.of(kinds.STORAGE_CLASS), wanted))
-            for name, wanted in (claim_specs(workload, pod.name) if workload else {}).items()
-            if f"{old.namespace}/{name}" not in self._snapshot.claims
-        )
+        wanted = claim_specs(workload, pod.name) if workload else {}
+        claims = tuple(missing_claims(self._snapshot, old.namespace, wanted).values())
         if (spec, labels) == (old.spec, old.labels) and not old.claim_statuses:
             return Successor(old, claims=claims)
         meta = pod.to_object()["metadata"] | {"labels": labels}

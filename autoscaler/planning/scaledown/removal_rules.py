@@ -107,11 +107,10 @@ class RemovalRules:
             return Reason(Code.LEAVING, "its removal is under way")
         if reason := self.protection(node) or holds.get(node.name):
             return reason
-        stop = options.no_removals
-        if node.api_node.is_removal_requested and (stop is None or stop.reason is Code.CONSOLIDATION_OFF):
-            return self.unprovable(node)
-        if stop:
+        if stop := options.why_not_remove(is_requested=node.api_node.is_removal_requested):
             return stop
+        if node.api_node.is_removal_requested:
+            return self.unprovable(node)
         if options.consolidate is Consolidate.EMPTY and (pods := reschedulable_pods(node, self._cluster)):
             return Reason(Code.NOT_EMPTY, f"it runs pod {pods[0].key}, and {options.source('consolidate')} is empty")
         pool = self._cluster.pools[node.pool]

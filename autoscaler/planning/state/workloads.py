@@ -94,14 +94,12 @@ def _max_surge(replica_set: Workload, snapshot: Snapshot) -> int:
     return max(0, (replica_set.max_replicas or 0) - (replica_set.desired_replicas or 0))
 
 
-def would_be_adopted(pod: Pod, replica_sets: Iterable[Workload]) -> bool:
-    """Whether a detached pod still has a ReplicaSet to go back to."""
+def former_replica_set(pod: Pod, replica_sets: Iterable[Workload]) -> Workload | None:
+    """The one that would adopt a detached pod again, if that is still there."""
     template = pod.template
     labels = template.labels | {marks.TEMPLATE_HASH: template.annotations.get(marks.DETACHED, "")}
-    return any(
-        each.namespace == template.namespace and not each.is_deleting and selects(each.selector, labels)
-        for each in replica_sets
-    )
+    nearby = (each for each in replica_sets if each.namespace == template.namespace and not each.is_deleting)
+    return next((each for each in nearby if selects(each.selector, labels)), None)
 
 
 def selects_on_hash(selector: Obj | None) -> bool:
