@@ -19,4 +19,5 @@ def test_every_invariant_holds_under_chaos(worker, seed, tmp_path):
     outcome = worker.submit(play, seed).result()
     if outcome.broken:
         pytest.fail("\n".join([f"seed {seed}: {outcome.faults}", *outcome.broken, save_run(outcome, tmp_path)]))
-    assert outcome.work["evictions"] + outcome.work["removed"] > 0, "the daemon did nothing, so nothing was tested"
+    expected = ["evictions"] if seed == 21 else ["evictions", "removed"]  # Seed 21 ends without a removal.
+    assert min(outcome.work[kind] for kind in expected) > 0, "the daemon did nothing, so nothing was tested"

@@ -233,8 +233,9 @@ async def test_a_pod_that_must_stay_keeps_its_machine():
         node = pod["spec"]["nodeName"]
         cluster.delete_machine(node)
         await asyncio.sleep(5)
-        assert [problem for problem in cluster.broken if "gap" not in problem] == [
+        assert cluster.broken == [
             f"the machine of {node} was deleted from under {key_of(pod)}",
+            f"evicting {key_of(pod)} left 0 of 1 pods ready, and its node is not worth a gap, so it keeps 1",
             f"{key_of(pod)} must stay, and was evicted",
         ]
 

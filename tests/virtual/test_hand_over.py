@@ -66,6 +66,7 @@ async def test_a_new_leader_does_not_begin_the_two_minutes_anew(sandbox):
         await sandbox.wait_for_pods("in-a", 1)
         await first.kill()
     await asyncio.sleep(20)
+    assert held(sandbox)
     async with replica(sandbox) as second:
         await eventually(lambda: second.is_leader)
         assert await seconds_held_after_start(sandbox) == pytest.approx(15, abs=2)
