@@ -177,9 +177,18 @@ def test_a_folder_that_cannot_be_written_stops_nothing_and_recording_resumes(tmp
 )
 def test_a_file_that_only_begins_like_a_history_is_refused(tmp_path, monkeypatch, data, message):
     monkeypatch.setattr("autoscaler.reporting.history.entries._LONGEST_LINE", 4096)
+    monkeypatch.setattr("autoscaler.reporting.history.entries._PIECE", 1024)
     (tmp_path / "large").write_bytes(gzip.compress(data))
     with pytest.raises(InputError, match=message):
         list(read_entries([tmp_path / "large"], lambda _: None))
+
+
+def test_a_line_of_over_a_hundred_megabytes_is_read_whole(tmp_path):
+    """One line describes the whole cluster, and a daemon writes it however large that is."""
+    lines = b'{"at": 1, "version": 1, "kubernetesVersion": "%s"}\n{"at": 2}\n' % (b"1" * 100 * 2**20)
+    (tmp_path / "large").write_bytes(gzip.compress(lines, compresslevel=1))
+    read = read_entries([tmp_path / "large"], pytest.fail)
+    assert [(entry.at, len(entry.kubernetes_version)) for entry in read] == [(1, 100 * 2**20), (2, 0)]
 
 
 def test_a_later_version_and_a_folder_without_a_history_are_refused(tmp_path):

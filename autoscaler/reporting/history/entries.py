@@ -5,6 +5,7 @@ oldest segment can be dropped, and a new leader simply starts another.
 """
 
 import gzip
+import io
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -23,7 +24,8 @@ GZIP_MAGIC = b"\x1f\x8b"
 HEARTBEAT = 60.0
 """The most seconds between two entries of a daemon that is recording."""
 
-_LONGEST_LINE = 64 * 2**20
+_LONGEST_LINE = 256 * 2**20
+_PIECE = 16 * 2**20
 _MOST_SKIPPED_LINES = 10_000
 _Seconds = Annotated[float, msgspec.Meta(ge=0, le=2**37)]
 _Count = Annotated[int, msgspec.Meta(ge=0, le=1_000_000)]
@@ -105,14 +107,23 @@ def lines_of(path: Path, warn: Callable[[str], None]) -> Iterator[bytes]:
     try:
         with path.open("rb") as plain:
             file = gzip.GzipFile(fileobj=plain) if plain.peek(2).startswith(GZIP_MAGIC) else plain
-            while line := file.readline(_LONGEST_LINE):
-                if len(line) == _LONGEST_LINE:
-                    raise InputError(f"{path}: a line is longer than the limit of {_LONGEST_LINE // 2**20} MiB")
-                yield line
+            while line := file.readline(_PIECE):
+                yield line if len(line) < _PIECE else _long_line(line, file, path)
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         warn(f"{path}: the rest cannot be unpacked: {error}")
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
+
+
+def _long_line(beginning: bytes, file: io.BufferedIOBase, path: Path) -> bytes:
+    """It is measured before it is read, so that a runaway line never fills the memory."""
+    start, piece = file.tell() - len(beginning), beginning
+    while piece and not piece.endswith(b"\n"):
+        piece = file.readline(_PIECE)
+        if file.tell() - start > _LONGEST_LINE:
+            raise InputError(f"{path}: a line is longer than the limit of {_LONGEST_LINE // 2**20} MiB")
+    file.seek(start)
+    return file.readline()
 
 
 def read_entries(paths: Iterable[Path], warn: Callable[[str], None]) -> Iterator[Entry]:
