@@ -24,6 +24,8 @@ PROTECTED_APP = "precious"
 GUARDED_APP, GUARDED_MINIMUM = "guarded", 2
 
 _STATE = "shadowscale.dev/state"
+# A MachineSet fills a gap at its next pass. A machine that comes this much later has another cause, such as a rollout.
+_AFTERMATH = 600.0
 _NEVER_JOINED = ("", "Pending", "CrashLoopBackOff")
 _TAINTS = ("ToBeDeletedByClusterAutoscaler", "DeletionCandidateOfClusterAutoscaler", "shadowscale-")
 _MARKS = [
@@ -80,6 +82,8 @@ class Invariants:
         self._made_after_a_removal: set[str] = set()
         self._shrunk_by_us: dict[str, bool] = {}
         """By pool: whether its latest deletion was the daemon's."""
+        self._deleted_at: dict[str, float] = {}
+        """By pool: when that deletion began."""
         self._surge_then: dict[str, int] = {}
         """By pool: its maxSurge at that deletion."""
         self._named: defaultdict[str, dict[str, bool]] = defaultdict(dict)
@@ -150,7 +154,7 @@ class Invariants:
         for record in self._new("deleted"):
             # MCM drains and deletes these by itself, with whatever runs on them.
             is_mcms = record.phase == "Failed" or self._is_outdated(machine)
-            self._shrunk_by_us[record.pool] = not is_mcms
+            self._shrunk_by_us[record.pool], self._deleted_at[record.pool] = not is_mcms, record.at
             if pool := self._world.pools.get(record.pool):
                 self._surge_then[record.pool] = allowance(pool, "maxSurge")
             if record.pods and not is_mcms:
@@ -165,7 +169,7 @@ class Invariants:
     def _check_throw_away(self, machine: Obj) -> None:
         """What counts is the deletion just before it was made. MCM also replaces a failed machine by the old count."""
         for record in self._new("created"):
-            if self._shrunk_by_us.get(record.pool):
+            if self._shrunk_by_us.get(record.pool) and record.at < self._deleted_at[record.pool] + _AFTERMATH:
                 self._made_after_a_removal.add(record.machine)
         # The sandbox may call it a throw-away only after its first event.
         if (name := name_of(machine)) in self._world.throw_aways and name in self._made_after_a_removal:
