@@ -38,7 +38,7 @@ _CLASSES = {
 def spelt_default(flag: Flag) -> str:
     default: Any = getattr(_CLASSES[flag.group], flag.field, None)
     if flag.read is parse_duration:
-        return format_duration(default)
+        return "follows the load" if default is None else format_duration(default)
     return "" if default in (None, ()) else str(default).lower().removesuffix(".0")
 
 

@@ -57,6 +57,8 @@ class ClusterIndex:
             self._node_changed(key, new)
 
     def may_change_plan(self, change: Change) -> bool:
+        if isinstance(change.old, Node) and isinstance(change.new, Node):
+            return _apart_from_surplus(change.old) != _apart_from_surplus(change.new)
         if change.kind is not kinds.POD:
             return True
         old, new = (pod if isinstance(pod, Pod) else None for pod in (change.old, change.new))
@@ -65,6 +67,10 @@ class ClusterIndex:
         if new is None or _planned_fields(old) != _planned_fields(new):
             return True
         return old.nominated != new.nominated and (new.nominated or old.nominated) not in self.awaiting_pods
+
+    def is_routine(self, change: Change) -> bool:
+        """Whether it comes with any pod that starts or ends, and so can wait for `Timing.pod_scan_interval`."""
+        return change.kind in (kinds.POD, kinds.REPLICA_SET, kinds.DAEMON_SET)
 
     def is_newly_refused(self, change: Change) -> bool:
         old, new = change.old, change.new
@@ -158,6 +164,14 @@ class ClusterIndex:
             self.workloads.setdefault(pod.node, set()).add(pod.key)
         if seconds := pod.template.annotated_duration(DO_NOT_DISRUPT):
             self.protected_until[pod.key] = (pod.started or pod.created) + seconds
+
+
+def _apart_from_surplus(node: Node) -> object:
+    """A plan's own surplus taints and timers call for no further plan."""
+    taints = [taint for taint in node.taints if taint.get("key") not in marks.SURPLUS_TAINTS]
+    notes = {key: text for key, text in node.annotations.items() if key not in (marks.TAINTED, marks.UNNEEDED_SINCE)}
+    meta = node.obj["metadata"] | {"annotations": notes, "resourceVersion": ""}
+    return meta, node.obj.get("spec", {}) | {"taints": taints}, node.obj.get("status")
 
 
 def _planned_fields(pod: Pod) -> object:

@@ -124,7 +124,9 @@ class Daemon:
             await self.live_settings.restore()
             if has_predecessor:
                 term.ledger.expect_orders_of_earlier_leader(term.provider.inventory().pools)
-            await Runner(self.clock, self.cache, self.journal, self.liveness, self.brakes).run(term.controllers())
+            resync = self.settings.timing.resync_interval
+            runner = Runner(self.clock, self.cache, self.journal, self.liveness, self.brakes, resync)
+            await runner.run(term.controllers())
 
 
 def _refuse_writes() -> None:

@@ -29,6 +29,7 @@ class Settings:
 
     status_config_map: str = "kube-system/cluster-autoscaler-status"
     """Empty to write none."""
+    writes_events: bool = True
     max_inactivity: float = 10 * 60
     """Liveness fails when one round takes longer."""
     max_failing_time: float = 15 * 60

@@ -4,6 +4,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 
+from autoscaler.controllers.arrivals import Arrivals
 from autoscaler.controllers.commands import Executor
 from autoscaler.controllers.destinations import Destinations
 from autoscaler.controllers.disruption.controller import DisruptionController
@@ -75,6 +76,7 @@ class LeaderTerm:
         self.ledger = Ledger(clock, cache, provider, journal)
         self.queue = Queue(clock, cache.live, index.owned, journal, self.settings)
         self.guard = UnusedNodeGuard(index)
+        self.arrivals = Arrivals(cache.live, lambda pod: self.queue.view().may_be_successor(pod), self.settings)
         self.destinations = Destinations(
             clock, cache, index, provider, self.plans, self.queue.view, journal, self.settings
         )
@@ -87,7 +89,7 @@ class LeaderTerm:
             self.executor, self.permissions = RecordingExecutor(), AssumedPermissions(self.target)
 
         # Before the controllers, so that these are up to date when a controller hears of the same change.
-        for part in (index, self.ledger, self.queue, self.destinations):
+        for part in (index, self.ledger, self.queue, self.destinations, self.arrivals):
             self.stack.callback(cache.subscribe(part.notice))
         self.stack.callback(journal.subscribe(self.guard.notice))
         for reconfigure in (provider.reconfigure, self.planners.reconfigure):
@@ -110,7 +112,7 @@ class LeaderTerm:
                 clock=self.clock, cache=cache, index=index, provider=provider, planners=self.planners, plans=self.plans,
                 drains=self.queue.view, ledger=self.ledger, destinations=self.destinations, gangs=self.gangs,
                 failures=Failures(cache, index, self.guard, self.flags.provider), guard=self.guard, executor=executor,
-                journal=self.journal, settings=self.settings,
+                journal=self.journal, settings=self.settings, arrivals=self.arrivals,
             ),
             RememberController(cache, provider, executor),
             GiveBackController(
@@ -161,7 +163,7 @@ class LeaderTerm:
         )
         rounds = Rounds(
             clock=clock, index=index, provider=provider, planners=self.planners, plans=plans, drains=queue.view,
-            eligibility=eligibility, settings=settings,
+            eligibility=eligibility, settings=settings, arrivals=self.arrivals,
         )
         return [
             DisruptionController(
@@ -174,7 +176,7 @@ class LeaderTerm:
                 prover=prover, reader=reader, executor=executor, journal=self.journal, settings=settings,
             ),
             ReattachController(clock, live, index, queue.view, self.ledger, reader, executor, settings),
-            TaintController(live, provider, queue.view, timers, executor),
+            TaintController(live, provider, queue.view, timers, executor, settings),
         ]
     # fmt: on
 
@@ -201,10 +203,11 @@ class LeaderTerm:
         if self.flags.recommend_only:
             return found
         config_map = self.flags.status_config_map
-        events = EventWriter(self.clock, self.target, self.features, config_map, self.settings)
-        for refusal in self.settings.refusals():  # A standby has written no Event.
-            events.notice(refusal)
-        found.append(events)
+        if self.flags.writes_events:
+            events = EventWriter(self.clock, self.target, self.features, config_map, self.settings)
+            for refusal in self.settings.refusals():  # A standby has written no Event.
+                events.notice(refusal)
+            found.append(events)
         if config_map:
             found.append(StatusWriter(self.target, self.plans, self.brakes, self.features, config_map, self.settings))
         return found

@@ -44,9 +44,17 @@ class ClusterCache:
     """Use it as an async context manager, which starts and stops the watches."""
 
     def __init__(
-        self, target: Client, control: Client, namespace: str, api: ProviderApi, clock: Clock | None = None
+        self,
+        target: Client,
+        control: Client,
+        namespace: str,
+        api: ProviderApi,
+        clock: Clock | None = None,
+        *,
+        bookmark_period: float = 60.0,
     ) -> None:
-        self._clock = clock or Clock()
+        """A watch that stays silent for much longer than the servers' `bookmark_period` is taken for dead."""
+        self._clock, self._bookmark_period = clock or Clock(), bookmark_period
         self.provider_api = api
         self.live = Snapshot(conventions=api.conventions)
         """Changes at every `await`. Read it, but plan on `snapshot()`."""
@@ -115,7 +123,7 @@ class ClusterCache:
             lambda obj: self._apply(kind, key_of(obj), obj),
             lambda key: self._apply(kind, key, None),
             on_state=lambda: self._state_changed(kind),
-            silence=75 if source.required else 300,  # Bookmarks come about once a minute.
+            silence=self._bookmark_period * (1.25 if source.required else 5),
             retry_missing=20 if kind is kinds.RESERVATION else 300,  # Whoever installs our CRD is waiting for us.
         )
 

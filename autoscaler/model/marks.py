@@ -5,10 +5,14 @@ from autoscaler.model.kinds import CA_PREFIX, PREFIX
 DRAIN_TAINT = "ToBeDeletedByClusterAutoscaler"
 """On a node that is being drained. It is cluster-autoscaler's key, which system pods are not made to tolerate."""
 CANDIDATE_TAINT = "DeletionCandidateOfClusterAutoscaler"
-"""On the nodes that will be drained next. It steers evicted pods away, so that they move only once."""
+SURPLUS_TAINTS = (CANDIDATE_TAINT, f"status-taint.{CA_PREFIX}shadowscale-surplus")
+"""Soft taints on the nodes that should run empty: the first, or both. The scheduler counts how many a node has."""
+NEXT_TAINT = f"status-taint.{CA_PREFIX}shadowscale-next"
+SOFT_TAINTS = (*SURPLUS_TAINTS, NEXT_TAINT)
+"""All are on the nodes that will be drained next. They steer evicted pods away, so that those move only once."""
 CLOSED_TAINT = f"startup-taint.{CA_PREFIX}shadowscale-closed"
 """On a replacement's new node, if no node may be held. Cluster-autoscaler reads the prefix as "still starting"."""
-TAINT_EFFECTS = {DRAIN_TAINT: "NoSchedule", CLOSED_TAINT: "NoSchedule", CANDIDATE_TAINT: "PreferNoSchedule"}
+TAINT_EFFECTS = {DRAIN_TAINT: "NoSchedule", CLOSED_TAINT: "NoSchedule"} | dict.fromkeys(SOFT_TAINTS, "PreferNoSchedule")
 """The taints of scale-down."""
 
 HELD_TAINT = f"status-taint.{CA_PREFIX}shadowscale-held"

@@ -34,11 +34,9 @@ class Node(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     def has_taint(self, key: str) -> bool:
         return any(taint.get("key") == key for taint in self.taints)
 
-    def with_taint(self, key: str) -> "Node":
-        """With one of the taints of scale-down."""
-        if self.has_taint(key):
-            return self
-        taints = [*self.taints, {"key": key, "effect": TAINT_EFFECTS[key]}]
+    def with_taints(self, *keys: str) -> "Node":
+        """With some of the taints of scale-down."""
+        taints = [*self.taints, *({"key": key, "effect": TAINT_EFFECTS[key]} for key in keys if not self.has_taint(key))]
         return node_from(self.obj | {"spec": self.obj.get("spec", {}) | {"taints": taints}})
 
     def without_taint(self, key: str) -> "Node":

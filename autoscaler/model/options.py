@@ -122,6 +122,8 @@ class Options:
     """The scheduler's minor version, such as `1.34`. Empty means the cluster's."""
     binaries: Path | None = None
     """A folder to search for kube-scheduler first."""
+    repeatable: bool = False
+    """Whether the scheduler breaks its ties the same way each time. That costs a request for each pod."""
 
     expendable_priority: int = -10
     """Pods below this priority neither buy a machine nor keep one."""

@@ -97,6 +97,10 @@ class Plan(_PlanValue, frozen=True, kw_only=True):
     """Like `placements`, for the placeholder pods of unused reserved room."""
     unreserved: dict[str, Reason] = {}
     """Like `unplaced`, for those placeholders."""
+    surplus: dict[str, int] = {}
+    """By node that should run empty: how many soft taints it gets. Only the daemon's plans have any."""
+    spare: list[str] = []
+    """The empty nodes that would spare the next pods a boot, if those are like the last. The daemon keeps them longer."""
     what_if: WhatIfPrice | msgspec.UnsetType = msgspec.UNSET
     """Only `shadowscale plan` sets it, if its files change a workload."""
 

@@ -39,17 +39,17 @@ def required_node_terms(spec: Obj) -> list[Obj]:
     return list(get_path(spec, *path, default=()))
 
 
+def matches_node_term(term: Obj, name: str, labels: Mapping[str, str]) -> bool:
+    """An empty term matches no node."""
+    fields = term.get("matchFields", ())
+    return bool(term) and selects(term, labels) and all(_holds(field, {"metadata.name": name}) for field in fields)
+
+
 def wants_node(spec: Obj, name: str, labels: Mapping[str, str]) -> bool:
     """Whether the pod's node selector and required node affinity allow the node."""
     terms = required_node_terms(spec)
     return selects({"matchLabels": spec.get("nodeSelector")}, labels) and (
-        not terms
-        or any(
-            term
-            and selects(term, labels)
-            and all(_holds(f, {"metadata.name": name}) for f in term.get("matchFields", ()))
-            for term in terms
-        )
+        not terms or any(matches_node_term(term, name, labels) for term in terms)
     )
 
 

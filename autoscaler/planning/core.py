@@ -23,10 +23,12 @@ from autoscaler.planning.scaledown.drain_proof import DrainRequest, prove_drain
 from autoscaler.planning.scaledown.removal_rules import RemovalRules
 from autoscaler.planning.scaledown.scopes import Scopes
 from autoscaler.planning.scaledown.search import next_step, repack_and_replace
+from autoscaler.planning.scaledown.surplus import find_spare, find_surplus
 from autoscaler.planning.scaleup.attempt import ScaleUpProblem
 from autoscaler.planning.scaleup.earlier_choices import Destination, EarlierChoices
 from autoscaler.planning.scaleup.gang_search import GangSearch, Placement
 from autoscaler.planning.scaleup.pod_classes import classify
+from autoscaler.planning.scaleup.room_to_grow import with_room_to_grow
 from autoscaler.planning.scaleup.search import find_nodes
 from autoscaler.planning.scaleup.triage import triage
 from autoscaler.planning.scaleup.unschedulable import UnschedulableCache
@@ -71,6 +73,11 @@ class Pacing:
     """Roughly the most pods that one plan moves. 0 is no limit."""
     destinations: Sequence[Destination] = ()
     """Where the last plan put the pending pods. They stay there if they can."""
+    to_buy_for: Sequence[Pod] = ()
+    """Pods like those that are expected soon. A machine that is bought anyway may be chosen with room for them."""
+    to_keep_room_for: Sequence[Pod] = ()
+    """The same for the empty nodes, which are spare if these pods need them."""
+    finds_surplus: bool = False
 
 
 class PlannerCore:
@@ -100,6 +107,10 @@ class PlannerCore:
         deadline = Deadline(self._options.time_budget, self.interrupt)
         cluster, simulator = self._begin(snapshot, pools, pacing.leaving)
         outcome = self._scale_up(cluster, simulator, deadline, pacing.destinations, may_buy=True)
+        # A larger machine might use up a limit for which pods are waiting already.
+        if not any(reason.reason is Code.LIMIT_REACHED for reason in outcome.unplaced.values()):
+            nodes = with_room_to_grow(simulator, outcome.required, outcome.nodes, pacing.to_buy_for)
+            outcome.nodes = outcome.scaled_up = nodes
         if pacing.scale_down:
             self._scale_down(outcome, simulator, deadline, pacing)
         else:
@@ -208,7 +219,7 @@ class PlannerCore:
             prepare()
             attempt = find_nodes(ScaleUpProblem(simulator, nodes, classes, deadline, may_buy, earlier))
             if may_buy:
-                refusals.store(classes, attempt.unplaced)
+                refusals.store(cluster, nodes, classes, attempt.unplaced)
             return Placement(attempt.nodes, unplaced | attempt.unplaced)
 
         search = GangSearch(cluster, place, earlier.firm.keys() | earlier.tentative.keys())
@@ -237,6 +248,10 @@ class PlannerCore:
         outcome.removed, outcome.replaced = consolidation.removed, consolidation.replaced
         outcome.kept |= consolidation.kept_from_replacement({name for scope in scopes.in_turn for name in scope.nodes})
         outcome.gaps = consolidation.gaps()
+        empty = [name for name in outcome.removed if outcome.cause(name) == "empty"]
+        outcome.spare = find_spare(cluster, outcome.nodes, empty, pacing.to_keep_room_for)
+        if pacing.finds_surplus:
+            outcome.surplus = find_surplus(cluster, outcome.scaled_up, rules, pacing.holds, outcome.removed)
 
 
 def _minor(version: str) -> int:

@@ -8,50 +8,64 @@ import numpy as np
 from autoscaler.model.nodes import Node
 from autoscaler.model.pods import PodTemplate
 from autoscaler.model.pools import Pool, declared_room
-from autoscaler.model.quantities import Resources, total
+from autoscaler.model.quantities import total
 from autoscaler.model.selectors import required_node_terms, tolerates, wants_node
 from autoscaler.planning.packing.fluid import lower_bound
 from autoscaler.planning.packing.problem import PLENTY, Bins
 from autoscaler.planning.state.constraints import canonical
+
+_Group = tuple[tuple[tuple[str, int], ...], tuple[bool, ...]]
+"""What some pods request, and which pools suit them."""
 
 
 def _suits(template: PodTemplate, pool: Pool) -> bool:
     return tolerates(template.spec, pool.taints) and wants_node(template.spec, "", pool.labels)
 
 
-def least_price(
-    pods: Mapping[PodTemplate, int], pools: Collection[Pool], daemons: Collection[PodTemplate], others: Collection[Node]
-) -> float | None:
-    """Per hour, or None if the pods do not fit. Minimums and commitments are paid anyway, and `others` are free."""
-    floor = sum(pool.price * max(pool.min_size, pool.prepaid) for pool in pools)
-    groups: Counter[tuple[tuple[tuple[str, int], ...], tuple[bool, ...]]] = Counter()
-    suited: dict[bytes, tuple[bool, ...]] = {}
-    for template, count in pods.items():
+class Bound:
+    """For one set of pools and DaemonSets. Minimums and commitments are paid anyway, and `others` are free."""
+
+    def __init__(self, pools: Collection[Pool], daemons: Collection[PodTemplate], others: Collection[Node]) -> None:
+        self._pools = pools
+        self._floor = sum(pool.price * max(pool.min_size, pool.prepaid) for pool in pools)
+        self._free_room = total(node.allocatable for node in others)
+        self._rooms = []
+        for pool in pools:
+            taken = total(daemon.requests for daemon in daemons if _suits(daemon, pool))
+            self._rooms.append({name: amount - taken.get(name, 0) for name, amount in declared_room(pool).items()})
+        self._suited: dict[bytes, tuple[bool, ...]] = {}
+        self._last: tuple[object, float | None] = None, None
+
+    def least_price(self, pods: Mapping[PodTemplate, int], sizes: Mapping[str, int]) -> float | None:
+        """Per hour, or None if the pods do not fit. A pool may have more machines than its maximum, by `sizes`."""
+        groups: Counter[_Group] = Counter()
+        for template, count in pods.items():
+            groups[tuple(sorted(template.requests.items())), self._pools_for(template)] += count
+        limits = [max(pool.max_size, sizes[pool.name]) for pool in self._pools]
+        if self._last[0] != (groups, limits):
+            poured = self._pour(groups, limits) if groups else 0.0
+            self._last = (groups, limits), None if poured is None else self._floor + poured
+        return self._last[1]
+
+    def _pools_for(self, template: PodTemplate) -> tuple[bool, ...]:
         spec = template.spec
         rules = canonical((spec.get("tolerations"), spec.get("nodeSelector"), required_node_terms(spec)))
-        if rules not in suited:
-            suited[rules] = tuple(_suits(template, pool) for pool in pools)
-        groups[tuple(sorted(template.requests.items())), suited[rules]] += count
-    if not groups:
-        return floor
-    resources = sorted({name for requests, _ in groups for name, _ in requests})
+        if rules not in self._suited:
+            self._suited[rules] = tuple(_suits(template, pool) for pool in self._pools)
+        return self._suited[rules]
 
-    def vector(amounts: Resources) -> list[int]:
-        return [amounts.get(name, 0) for name in resources]
-
-    rooms = [vector(total(node.allocatable for node in others))]
-    caps, prices, stock = [[PLENTY] * len(groups)], [0.0], [1]
-    for index, pool in enumerate(pools):
-        taken = total(daemon.requests for daemon in daemons if _suits(daemon, pool))
-        room = vector({name: amount - taken.get(name, 0) for name, amount in declared_room(pool).items()})
-        free = max(pool.min_size, pool.prepaid)
-        for price, count in ((0.0, free), (pool.price, max(pool.max_size, pool.size) - free)):
-            if count > 0:
-                rooms, prices, stock = [*rooms, room], [*prices, price], [*stock, count]
-                caps.append([PLENTY * suits[index] for _, suits in groups])
-    bins = Bins(
-        np.array(rooms, float), np.array(caps), np.array(prices), np.array(stock), np.ones(len(rooms), np.bool_)
-    )
-    sizes = np.array([vector(dict(requests)) for requests, _ in groups], float)
-    poured = lower_bound(sizes, np.array(list(groups.values())), bins)
-    return None if poured is None else floor + poured
+    def _pour(self, groups: Mapping[_Group, int], limits: list[int]) -> float | None:
+        resources = sorted({name for requests, _ in groups for name, _ in requests})
+        rooms, caps, prices, stock = [self._free_room], [[PLENTY] * len(groups)], [0.0], [1]
+        for index, pool in enumerate(self._pools):
+            free = max(pool.min_size, pool.prepaid)
+            for price, count in ((0.0, free), (pool.price, limits[index] - free)):
+                if count > 0:
+                    rooms, prices, stock = [*rooms, self._rooms[index]], [*prices, price], [*stock, count]
+                    caps.append([PLENTY * suits[index] for _, suits in groups])
+        requests = [dict(requests) for requests, _ in groups]
+        room_table, size_table = (
+            np.array([[each.get(name, 0) for name in resources] for each in rows], float) for rows in (rooms, requests)
+        )
+        bins = Bins(room_table, np.array(caps), np.array(prices), np.array(stock), np.ones(len(rooms), np.bool_))
+        return lower_bound(size_table, np.array(list(groups.values())), bins)

@@ -1,10 +1,11 @@
 """Runs one daemon on an in-memory cluster, while the entries of a history take effect."""
 
 import asyncio
+import gc
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from dataclasses import replace as replace_fields
 from itertools import chain
 from typing import TypeVar
 
@@ -12,7 +13,6 @@ from msgspec.structs import replace
 
 from autoscaler.daemon.settings import Settings
 from autoscaler.kube.client import ApiError
-from autoscaler.kube.lease import LeaseSettings
 from autoscaler.model import kinds
 from autoscaler.model.admission import admit
 from autoscaler.model.capacity_types import find_price
@@ -21,14 +21,15 @@ from autoscaler.model.nodes import node_from
 from autoscaler.model.pools import Pool
 from autoscaler.model.snapshot import Snapshot
 from autoscaler.planning.state.sim_nodes import fits
-from autoscaler.replay.bound import least_price
+from autoscaler.replay import waste
+from autoscaler.replay.bound import Bound
 from autoscaler.replay.meter import Meter
 from autoscaler.replay.objects import put_object
 from autoscaler.replay.pods import PodPlayer
 from autoscaler.replay.source import Recording, Warnings
 from autoscaler.reporting.history.entries import HEARTBEAT, Entry, RecordedPool, Shape
 from autoscaler.runtime import journal
-from autoscaler.virtual.cloud import Cloud, CloudPace
+from autoscaler.virtual.cloud import Cloud, CloudPace, CloudPhase, CloudPool
 from autoscaler.virtual.loop import run
 from autoscaler.virtual.plane import VirtualControlPlane
 from autoscaler.virtual.replica import MemoryReplica
@@ -37,9 +38,9 @@ _T = TypeVar("_T")
 
 # Before the history begins, the DaemonSets get this long to start on the machines that were there already.
 _WARM_UP = 300.0
-# There is no rival, and a renewal every two seconds would take much of the run's time.
-_LEASE = LeaseSettings(duration=4 * 86400, renew_deadline=2 * 86400, retry_period=86400)
-_MOST_BOUNDS = 5000
+# No connection dies in silence here.
+_BOOKMARK_PERIOD = 86400.0
+_MOST_BOUNDS, _BOUNDS_IN_A_ROW = 1500, 100
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,9 +63,10 @@ def play(recording: Recording, trial: Trial, warnings: Warnings, on_progress: Ca
         options = trial.settings.options
         minor = options.kubernetes_version or recording.kubernetes_version
         async with (
-            VirtualControlPlane(minor=minor, options=options) as plane,
+            VirtualControlPlane(minor=minor, options=options, bookmark_period=_BOOKMARK_PERIOD) as plane,
             Cloud(plane.target.store, trial.pace) as cloud,
         ):
+            plane.target.serve(*kinds.ASKING_FOR_ROOM)  # The daemon would else keep asking for them.
             player = Player(plane, cloud, recording, trial, warnings)
             if minor not in ("", plane.minor):
                 warnings.add(
@@ -73,6 +75,9 @@ def play(recording: Recording, trial: Trial, warnings: Warnings, on_progress: Ca
             await player.run(on_progress)
             return player
 
+    # As in the daemon: Python's default looks for cycles far too often.
+    gc.freeze()
+    gc.set_threshold(20_000)
     return run(main(), start=recording.start - _WARM_UP)
 
 
@@ -88,17 +93,21 @@ class Player:
         self._recording, self._trial, self._warnings = recording, trial, warnings
         self._objects: dict[str, tuple[Kind, str]] = {}
         self._shapes: dict[str, Shape] = {}
+        self._by_pool: defaultdict[str, dict[str, float]] = defaultdict(dict)
+        """By figure of the meter."""
+        self._bound: Bound | None = None
+        self._unneeded: frozenset[str] = frozenset()
         self._bound_is_due = asyncio.Event()
-        cloud.listeners.append(lambda _: self._count_machines())
+        cloud.listeners.append(self._count_machines)
 
     async def run(self, on_progress: Callable[[float], None]) -> None:
         entries = self._recording.entries()
         first = next(entries)
         await self._warm_up(first)
-        settings = replace_fields(self._trial.settings, lease=_LEASE, status_config_map="", recommend_only=False)
-        async with MemoryReplica(self._plane, self._cloud, settings) as replica:
+        async with MemoryReplica(self._plane, self._cloud, self._trial.settings) as replica:
             replica.daemon.journal.subscribe(self._note)
-            chores = [asyncio.create_task(chore) for chore in (self._follow_bound(), self._show_progress(on_progress))]
+            duties = self._follow_bound(replica.daemon.cache.live), self._show_progress(on_progress)
+            chores = [asyncio.create_task(duty) for duty in duties]
             try:
                 await self._play(chain([first], entries), replica)
             finally:
@@ -187,7 +196,7 @@ class Player:
         pool = recorded.pool
         if limits := self._trial.settings.options.pool_limits.get(pool.name):
             pool = replace(pool, min_size=limits[0], max_size=limits[1])
-        self.pools[pool.name] = pool
+        self.pools[pool.name], self._bound = pool, None
         # The daemon must go by the price that is metered, and by the provision time of the settings that are tried.
         declared = replace(pool, price_is_estimate=False, provision_time=None)
         self._cloud.put_pool(declared, most_leaving=recorded.max_surge + 1)
@@ -200,12 +209,18 @@ class Player:
                 self._store.delete(*known)
         except ApiError as error:
             self._warnings.add(f"skipped {name}: {error}")
+        self._bound = None
         self._bound_is_due.set()
 
-    def _count_machines(self) -> None:
-        counts = {name: pool.billed for name, pool in self._cloud.pools.items()}
-        self.meter.set("machines", sum(counts.values()))
-        self.meter.set("cost", sum(pool.price * max(pool.prepaid, counts[name]) for name, pool in self.pools.items()))
+    def _count_machines(self, pool: CloudPool) -> None:
+        declared, phases = pool.declared, [machine.phase for machine in pool.machines.values()]
+        booting = phases.count(CloudPhase.BOOTING) + phases.count(CloudPhase.STARTING)
+        cost = declared.price * max(declared.prepaid, pool.billed)
+        for figure, value in (("machines", pool.billed), ("cost", cost), (waste.BOOTING, declared.price * booting)):
+            self._by_pool[figure][declared.name] = value
+            self.meter.set(f"{figure} {declared.name}", value)
+            self.meter.set(figure, sum(self._by_pool[figure].values()))
+        self._bound_is_due.set()
 
     def _count_pods(self) -> None:
         self.meter.set("running", self.pods.running.total())
@@ -222,26 +237,41 @@ class Player:
         elif isinstance(event, journal.Errored) and getattr(event.error, "status", 0) not in (404, 409):
             self._warnings.add(f"{event.activity} failed: {event.error}")
         elif isinstance(event, journal.Planned):
+            if event.unneeded != self._unneeded:
+                self._unneeded = event.unneeded
+                self._bound_is_due.set()
             # Those about a pool say that it differs from its template, which is no news of a made-up one.
             for warning in (each for each in event.plan.warnings if not each.object.startswith("Pool ")):
                 self._warnings.add(f"{warning.object}: {warning.message}")
 
-    async def _follow_bound(self) -> None:
-        sets, nodes = (self._store.objects[kind] for kind in (kinds.DAEMON_SET, kinds.NODE))
+    async def _follow_bound(self, seen: Snapshot) -> None:
+        """Also meters where the rest of the cost goes. `seen` is the daemon's cache."""
+        clock, pause = self._plane.clock, (self._recording.end - self._recording.start) / _MOST_BOUNDS
+        turn = 0.0
         while True:
             self._bound_is_due.clear()
-            daemons = [
-                admit(Snapshot(), each["spec"]["template"], "default", "x", None).template for each in sets.values()
-            ]
-            others = [node_from(nodes[key]) for kind, key in self._objects.values() if kind is kinds.NODE]
-            pools = [replace(pool, size=self._cloud.pools[name].size) for name, pool in self.pools.items()]
-            if (price := least_price(self.pods.running, pools, daemons, others)) is not None:
+            if (price := self._least_price()) is not None:
                 self.meter.set("bound", price)
-            await asyncio.sleep((self._recording.end - self._recording.start) / _MOST_BOUNDS)
+            cluster, options = seen.at(clock.now()), self._trial.settings.options
+            causes = waste.unused(self._cloud.pools.values(), cluster, self.pods.running, self._unneeded, options)
+            for cause, price in causes.items():
+                self.meter.set(cause, price)
             await self._bound_is_due.wait()
+            # Turns that a quiet time has left unused are saved up, so that rare changes are followed at once.
+            turn = max(turn, clock.now() - _BOUNDS_IN_A_ROW * pause) + pause
+            await asyncio.sleep(max(turn - clock.now(), min(pause, 1.0)))
+
+    def _least_price(self) -> float | None:
+        if self._bound is None:
+            sets, nodes = (self._store.objects[kind] for kind in (kinds.DAEMON_SET, kinds.NODE))
+            specs = (each["spec"]["template"] for each in sets.values())
+            daemons = [admit(Snapshot(), spec, "default", "x", None).template for spec in specs]
+            others = [node_from(nodes[key]) for kind, key in self._objects.values() if kind is kinds.NODE]
+            self._bound = Bound(list(self.pools.values()), daemons, others)
+        return self._bound.least_price(self.pods.running, {name: pool.size for name, pool in self._cloud.pools.items()})
 
     async def _show_progress(self, on_progress: Callable[[float], None]) -> None:
-        pause = min(3600, math.ceil((self._recording.end - self._recording.start) / 1000))
+        pause = math.ceil((self._recording.end - self._recording.start) / 200)
         while True:
             await asyncio.sleep(pause)
             on_progress(self._plane.clock.now() - self._recording.start)

@@ -132,7 +132,7 @@ class PodPlayer:
                 self.waiting, self._never_ran = self.waiting - 1, self._never_ran + 1
                 self._never_ran_names = [*self._never_ran_names, ending.name][:_MOST_NAMED]
             if self._by_pod.pop(ending.pod, None):
-                self._store.delete(kinds.POD, ending.pod)
+                self._store.delete(kinds.POD, ending.pod, {"gracePeriodSeconds": 0})
         return ranked[len(wanted) - count :]
 
     def _resize(self, group: _Group) -> None:

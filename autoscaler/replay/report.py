@@ -6,12 +6,21 @@ import msgspec
 
 from autoscaler.model.times import format_duration, format_time
 from autoscaler.model.words import count, price, some
+from autoscaler.replay import waste
 from autoscaler.replay.player import Player
 from autoscaler.replay.source import Recording
 from autoscaler.reporting.table import columns, paragraphs
 
 REPLAY_VERSION = 1
 HOURS_IN_A_MONTH = 730
+_CAUSES = {
+    waste.BOOTING: "Machines that boot",
+    waste.TIMERS: "Unneeded, and waiting for a timer",
+    waste.UNMOVABLE: "Held by pods that cannot move",
+    waste.FRAGMENTS: "Room that no pod fits",
+    waste.DEARER_TYPES: "A dearer type than needed",
+    waste.MINIMUMS: "Minimums and commitments",
+}
 
 
 class _Section(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
@@ -25,15 +34,33 @@ class Amounts(_Section, frozen=True, kw_only=True):
     bound: float
 
 
+class Causes(_Section, frozen=True, kw_only=True):
+    """They add up to the total less the bound."""
+
+    booting: float
+    timers: float
+    unmovable_pods: float
+    fragments: float
+    dearer_types: float
+    minimums: float
+
+
 class ReplayCost(Amounts, frozen=True, kw_only=True):
     per_month: Amounts
     estimated: bool
+    above_bound: Causes
+
+
+class ReplayedPool(_Section, frozen=True, kw_only=True):
+    machine_hours: float
+    cost: float
 
 
 class Waited(_Section, frozen=True, kw_only=True):
     median: float | None
     p90: float | None
     worst: float | None
+    mean: float | None
 
 
 class ReplayedPods(_Section, frozen=True, kw_only=True):
@@ -64,6 +91,7 @@ class Replay(_Section, frozen=True, kw_only=True):
     evictions: int
     machines_bought: int
     pods: ReplayedPods
+    pools: dict[str, ReplayedPool]
     curves: Curves
     assumptions: list[str]
     warnings: list[str]
@@ -78,6 +106,8 @@ def summarise(player: Player, recording: Recording, assumptions: Sequence[str], 
 
     median, p90, worst = map(player.pods.waits.quantile, (0.5, 0.9, 1))
     curves = {name: meter.curve(name) for name in Curves.__struct_fields__}
+    metered = {cause: meter.hours(cause) for cause in (waste.BOOTING, *waste.SAMPLED)}
+    causes = waste.split(meter.hours("cost") - meter.hours("bound"), metered)
     return Replay(
         version=REPLAY_VERSION,
         start=format_time(recording.start) if recording.has_dates else None,
@@ -87,6 +117,7 @@ def summarise(player: Player, recording: Recording, assumptions: Sequence[str], 
             **msgspec.structs.asdict(amounts(1)),
             per_month=amounts(HOURS_IN_A_MONTH / meter.hours() if meter.hours() else 0),
             estimated=any(pool.price_is_estimate for pool in player.pools.values()),
+            above_bound=Causes(**{cause: round(amount, 6) for cause, amount in causes.items()}),
         ),
         evictions=player.evictions,
         machines_bought=player.bought,
@@ -94,8 +125,14 @@ def summarise(player: Player, recording: Recording, assumptions: Sequence[str], 
             total=player.pods.total,
             never_ran=never_ran,
             never_ran_examples=examples,
-            seconds_waited=Waited(median=median, p90=p90, worst=worst),
+            seconds_waited=Waited(median=median, p90=p90, worst=worst, mean=player.pods.waits.mean()),
         ),
+        pools={
+            name: ReplayedPool(
+                machine_hours=round(meter.hours(f"machines {name}"), 6), cost=round(meter.hours(f"cost {name}"), 6)
+            )
+            for name in sorted(player.pools)
+        },
         curves=Curves(**curves | ({"paid": []} if recording.is_csv else {})),
         assumptions=list(assumptions),
         warnings=list(warnings),
@@ -126,12 +163,32 @@ def cost_rows(replay: Replay) -> list[tuple[str, str, str, str]]:
     ]
 
 
+def _cause_rows(replay: Replay) -> list[tuple[str, str, str]]:
+    cost = replay.cost
+    amounts = msgspec.structs.asdict(cost.above_bound)
+    return [
+        (_CAUSES[cause], price(amount, estimated=cost.estimated), f"{100 * amount / cost.total:.1f} %")
+        for cause, amount in sorted(amounts.items(), key=lambda pair: -pair[1])
+        if amount
+    ]
+
+
+def _pool_rows(replay: Replay) -> list[tuple[str, str, str]]:
+    return [
+        (name, f"{pool.machine_hours:,.1f}", price(pool.cost, estimated=replay.cost.estimated))
+        for name, pool in sorted(replay.pools.items(), key=lambda pair: -pair[1].cost)
+        if pool.cost or pool.machine_hours
+    ]
+
+
 def findings(replay: Replay) -> list[str]:
     pods, waited = replay.pods, replay.pods.seconds_waited
     lines = [f"{count(replay.machines_bought, 'machine')} bought, and {count(replay.evictions, 'eviction')}."]
     if waited.median is not None:
-        median, p90, worst = (format_duration(each or 0) for each in (waited.median, waited.p90, waited.worst))
-        lines.append(f"Pods waited {median} at the median, {p90} at the 90th percentile and {worst} at worst.")
+        median, p90, worst, mean = (format_duration(round(each or 0)) for each in msgspec.structs.astuple(waited))
+        lines.append(
+            f"Pods waited {mean} on average, {median} at the median, {p90} at the 90th percentile and {worst} at worst."
+        )
     if pods.never_ran:
         ending = f"{pods.never_ran:,} never ran, and so cost nothing, such as {some(pods.never_ran_examples[:3])}"
         return [*lines, f"Of {count(pods.total, 'pod')}, {ending}."]
@@ -140,9 +197,12 @@ def findings(replay: Replay) -> list[str]:
 
 def replay_text(replay: Replay) -> str:
     estimated = ["~ marks an estimate from machine size. Pass --prices."] if replay.cost.estimated else []
+    causes, pools = _cause_rows(replay), _pool_rows(replay)
     return paragraphs(
         [title(replay)],
         [*columns([("COST", "TOTAL", "PER MONTH", "SHADOWSCALE COSTS"), *cost_rows(replay)], (1, 2)), *estimated],
+        columns([("ABOVE THE BOUND", "COST", "OF THE TOTAL"), *causes], (1, 2)) if causes else [],
+        columns([("POOL", "MACHINE-HOURS", "COST"), *pools], (1, 2)) if pools else [],
         findings(replay),
         ["Assumed", *(f"  {line}" for line in replay.assumptions)],
     )

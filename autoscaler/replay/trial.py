@@ -1,11 +1,13 @@
 """Puts together what a replay tries, and says what it assumes."""
 
+import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from msgspec.structs import replace
 
 from autoscaler.daemon.settings import Settings
+from autoscaler.kube.lease import LeaseSettings
 from autoscaler.model import kinds
 from autoscaler.model.errors import InputError
 from autoscaler.model.options import Options
@@ -13,12 +15,16 @@ from autoscaler.model.pools import Pool
 from autoscaler.model.reasons import Notice
 from autoscaler.model.snapshot import Snapshot
 from autoscaler.model.times import format_duration
+from autoscaler.model.timing import Timing
 from autoscaler.model.words import some
 from autoscaler.replay.pace import pace_of
 from autoscaler.replay.player import Trial
 from autoscaler.replay.source import Recording, Warnings
 from autoscaler.reporting.history import surroundings
 
+_DAY = 86400
+_RESYNC_INTERVAL = 4 * 3600.0
+_SHARE_OF_A_TIMER, _LONGEST_POD_SCAN = 0.1, 180.0
 _ALWAYS = (
     "The cloud always delivers. A machine is paid for by the second, from its order until it is gone.",
     "A pod ends when it did in the history, however long it has waited. No pod preempts another.",
@@ -69,11 +75,10 @@ def prepare(
     elif recording.is_csv:
         raise InputError(f"{recording.name} names no pools; pass {pool_format.objects} with -f")
 
+    settings = _without_idle_work(settings, pools)
     pace, in_words = pace_of(recording.took, boot_time)
-    unneeded, after_add = map(format_duration, (settings.timing.unneeded_time, settings.timing.delay_after_add))
     assumptions = [
-        f"--consolidate is {settings.options.consolidate}. A node goes once it has been unneeded for "
-        f"{unneeded}, and its pool has not grown for {after_add}.",
+        f"--consolidate is {settings.options.consolidate}. {_timers_in_words(settings.timing)}",
         in_words,
         *_ALWAYS,
         _OF_A_CSV if recording.is_csv else _OF_A_DAEMON,
@@ -85,3 +90,29 @@ def prepare(
     if recording.settings.calls_extenders:
         assumptions.append("The scheduler's extenders are not called.")
     return Trial(settings=settings, pace=pace, pools=pools, objects=objects, prices=prices), assumptions
+
+
+def _without_idle_work(settings: Settings, pools: Sequence[Pool]) -> Settings:
+    """The daemon of a replay has no rival, misses no wake-up, and nobody waits to see its latest plan.
+
+    So it looks at the pods that came and went only as often as its timers call for.
+    """
+    timing = settings.timing
+    timers = [timing.settling_time, *(pool.unneeded_time for pool in pools if pool.unneeded_time is not None)]
+    interval = min(_SHARE_OF_A_TIMER * min(timers), _LONGEST_POD_SCAN)
+    return dataclasses.replace(
+        settings,
+        options=dataclasses.replace(settings.options, repeatable=True),
+        timing=dataclasses.replace(timing, pod_scan_interval=interval, resync_interval=_RESYNC_INTERVAL),
+        lease=LeaseSettings(duration=4 * _DAY, renew_deadline=2 * _DAY, retry_period=_DAY),
+        status_config_map="",
+        writes_events=False,
+        recommend_only=False,
+    )
+
+
+def _timers_in_words(timing: Timing) -> str:
+    words = f"A node goes once it has been unneeded for {format_duration(timing.settling_time)}"
+    if timing.delay_after_add:
+        words += f", and its pool has not grown for {format_duration(timing.delay_after_add)}"
+    return f"{words}." + (" The wait of an empty one follows the load." if timing.unneeded_time is None else "")

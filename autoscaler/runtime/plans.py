@@ -59,7 +59,7 @@ class LatestPlans:
 def _with_removals(scale_up: Planned, scale_down: Planned) -> Planned:
     """A scale-up plan examines no node for removal. So it gets what still holds of the last scale-down plan.
 
-    That includes the bound: its own takes every node as given, and so would call any cluster as cheap as can be.
+    That includes the bound: it takes every node as given, and so would call any cluster as cheap as can be.
     """
     plan, older, nodes = scale_up.plan, scale_down.plan, scale_up.snapshot.nodes
     running = {m.node for pool in scale_up.pools for m in pool.machines if m.state is MachineState.RUNNING}
@@ -74,6 +74,7 @@ def _with_removals(scale_up: Planned, scale_down: Planned) -> Planned:
     }
     gaps = {key: gap for key, gap in older.gaps.items() if key in moves}
     merged = replace(_restated(scale_up, plan.create, remove), kept=kept, placements=moves | plan.placements, gaps=gaps)
+    merged = replace(merged, surplus=older.surplus, spare=older.spare)
     merged = replace(merged, cost=replace(merged.cost, bound=min(merged.cost.bound, older.cost.bound)))
     return replace(scale_up, plan=merged, unneeded=scale_down.unneeded.intersection(nodes))
 

@@ -20,8 +20,6 @@ from autoscaler.runtime.trigger import Trigger
 _log = structlog.get_logger()
 
 RETRY = 2.0
-RESYNC = 600.0
-"""Every controller reconciles at least this often, so a wake-up that was missed costs minutes and not for ever."""
 _LONGEST_RETRY = 30.0
 
 
@@ -57,6 +55,7 @@ class Runner:
     journal: Journal
     liveness: Liveness
     brakes: Brakes
+    resync_interval: float
 
     async def run(self, controllers: Sequence[Controller]) -> None:
         """Until it is cancelled. It returns only once every controller has stopped."""
@@ -81,7 +80,7 @@ class Runner:
             if controller.needs_fresh_cache:
                 await self._wait_until_fresh()
             started = self.clock.monotonic()
-            controller.trigger.fire_in(min(await self._reconcile(controller), RESYNC))
+            controller.trigger.fire_in(min(await self._reconcile(controller), self.resync_interval))
             await asyncio.sleep(controller.pause_after(self.clock.monotonic() - started))
             await controller.trigger.wait()
 

@@ -122,6 +122,7 @@ SCALE_DOWN_TIMERS = {
     "scale-down-delay-after-failure": time_flag("timing", "delay_after_failure"),
     "max-scale-down-parallelism": Flag("timing", "max_scale_down_parallelism", count),
     "max-drain-parallelism": Flag("timing", "max_drain_parallelism", count),
+    "max-bulk-soft-taint-count": Flag("timing", "max_bulk_soft_taint_count", count),
     "max-graceful-termination-sec": Flag("timing", "max_graceful_termination", count),
     "max-pod-eviction-time": time_flag("timing", "max_pod_eviction_time"),
     "max-pod-start-time": time_flag("timing", "max_pod_start_time", for_zero=Timing.max_pod_start_time),

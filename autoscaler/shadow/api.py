@@ -13,7 +13,8 @@ import msgspec
 from aiohttp import web
 
 from autoscaler.model import kinds
-from autoscaler.model.kinds import Kind, Obj, condition_of
+from autoscaler.model.kinds import Kind, condition_of
+from autoscaler.shadow import ties
 from autoscaler.shadow.config import ASK_PATH
 from autoscaler.shadow.view import ShadowView
 
@@ -48,7 +49,7 @@ class Listener(Protocol):
     def filtered(self, pod: str, nodes: list[str]) -> None: ...
 
 
-def _reply(body: Obj, status: int = 200) -> web.Response:
+def _reply(body: object, status: int = 200) -> web.Response:
     return web.Response(body=msgspec.json.encode(body), status=status, headers=_JSON)
 
 
@@ -154,4 +155,7 @@ class ShadowApi:
             asked = msgspec.json.decode(body)
             self._listener.filtered(asked["Pod"]["metadata"]["name"], asked["NodeNames"])
             return _reply({"NodeNames": []})
+        if path == ties.TIES_PATH:
+            asked = msgspec.json.decode(body)
+            return _reply(ties.points(asked["Pod"]["metadata"]["name"], asked["NodeNames"]))
         return _failure(403, "Forbidden")

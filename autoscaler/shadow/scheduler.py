@@ -149,6 +149,7 @@ class Scheduler:
             self._api = ShadowApi(self.view, self)
             await self._api.start()
             self._process = SchedulerProcess(self.binary, self.config, self._options, self._api)
+            await self._process.start()
             self._starts += 1
         deadline = time.monotonic() + self._patience()
         while not (verdict := (await self._submit([probe]))[0]).node:

@@ -16,7 +16,15 @@ from autoscaler.virtual.scheduling import SchedulingQueue
 class VirtualControlPlane:
     """Make it on a `VirtualLoop`. With `split`, a second API server holds the provider's objects."""
 
-    def __init__(self, *, minor: str = "", split: bool = False, seed: int = 0, options: Options | None = None) -> None:
+    def __init__(
+        self,
+        *,
+        minor: str = "",
+        split: bool = False,
+        seed: int = 0,
+        options: Options | None = None,
+        bookmark_period: float = 60.0,
+    ) -> None:
         """Of the `options`, only those count that choose and configure the scheduler."""
         loop, options = asyncio.get_running_loop(), options or Options()
         if not isinstance(loop, VirtualLoop):
@@ -26,12 +34,14 @@ class VirtualControlPlane:
         self.target = VirtualServer(self.clock, self.minor, f"target {seed}")
         self.control = VirtualServer(self.clock, self.minor, f"control {seed}") if split else self.target
         self.servers = [self.target, self.control] if split else [self.target]
+        self.bookmark_period = bookmark_period
         self._controllers = ControllerManager(self.target)
         self._scheduling = SchedulingQueue(self.target, binary, options)
         self._tasks: list[asyncio.Task[None]] = []
 
     async def __aenter__(self) -> Self:
-        duties = [self._controllers.step.run(), self._scheduling.run(), *(s.send_bookmarks() for s in self.servers)]
+        bookmarks = (server.send_bookmarks(self.bookmark_period) for server in self.servers)
+        duties = [self._controllers.step.run(), self._scheduling.run(), *bookmarks]
         self._tasks = [asyncio.create_task(duty) for duty in duties]
         return self
 

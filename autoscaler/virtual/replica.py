@@ -103,12 +103,13 @@ class MemoryReplica(BaseReplica):
 
     def __init__(self, plane: VirtualControlPlane, cloud: Cloud, settings: Settings | None = None) -> None:
         super().__init__(plane, settings)
-        self._cloud = cloud
+        self._cloud, self._bookmark_period = cloud, plane.bookmark_period
 
     @asynccontextmanager
     async def _open_daemon(self, planners: Planners) -> AsyncIterator[Daemon]:
         settings, clock = self._settings, self._clock
-        async with ClusterCache(self.target, self.control, "default", MEMORY, clock) as cache:
+        cache = ClusterCache(self.target, self.control, "default", MEMORY, clock, bookmark_period=self._bookmark_period)
+        async with cache:
 
             def open_provider(stack: ExitStack) -> DaemonProvider:
                 provider = MemoryProvider(self._cloud, self.target, cache, clock, settings.options, settings.provider)

@@ -19,7 +19,6 @@ from autoscaler.virtual.queries import matcher
 from autoscaler.virtual.store import ObjectStore, Write, merged, with_owners
 from autoscaler.virtual.watches import OpenWatch
 
-_BOOKMARK_PERIOD = 60
 _KNOWN = [*kinds.known_kinds(), kinds.QUOTA, kinds.NETWORK_POLICY]
 _PATH = re.compile(
     r"/(?:api|apis(?=/[^/]+/))/(?P<version>v1|[^/]+/[^/]+)"
@@ -59,10 +58,14 @@ class MemoryApi:
         for name in ("default", "kube-system"):
             self.store.create(kinds.NAMESPACE, {"metadata": {"name": name}})
 
-    async def send_bookmarks(self) -> None:
+    def serve(self, *more: Kind) -> None:
+        """As if their definitions had been installed."""
+        self._served |= {(kind.api_version, kind.plural): kind for kind in more}
+
+    async def send_bookmarks(self, period: float) -> None:
         """Runs until cancelled. A client takes a watch that stays silent for dead."""
         while True:
-            await asyncio.sleep(_BOOKMARK_PERIOD)
+            await asyncio.sleep(period)
             bookmark = {"metadata": {"resourceVersion": str(self.store.version)}}
             for watches in self._watches.values():
                 for watch in watches:

@@ -25,7 +25,7 @@ from autoscaler.providers.protocol import DaemonProvider
 from autoscaler.runtime.current import CurrentSettings
 from autoscaler.runtime.journal import DrainProgressed, Errored, Event, Journal, Planned
 from autoscaler.runtime.plans import LatestPlans
-from autoscaler.runtime.runner import RESYNC, Controller
+from autoscaler.runtime.runner import Controller
 
 # A scan interval below the default is stretched, up to the default, if plans would take more than this of the time.
 _SHARE_OF_TIME = 0.03
@@ -66,7 +66,8 @@ class DisruptionController(Controller):
         elif isinstance(event, Change) and isinstance(event.new, Node) and event.new.is_removal_requested:
             self._plan_in(1)
         elif isinstance(event, Change) and self.index.may_change_plan(event):
-            self._plan_in(self._scan_interval())
+            is_routine = self.index.is_routine(event) and not self.queue.view().active
+            self._plan_in(max(self._scan_interval(), self.settings.timing.pod_scan_interval * is_routine))
             if event.kind in self.provider.kinds and self._due:
                 self.trigger.fire_in(self._wanted_interval())  # A deletion may have ended, and left its slot.
 
@@ -79,7 +80,7 @@ class DisruptionController(Controller):
             self._plan_in(min(1, self.settings.timing.scan_interval))
 
     def _half_a_timer(self) -> float:
-        return max(self.settings.timing.unneeded_time / 2, 0.4)
+        return max(self.settings.timing.settling_time / 2, 0.4)
 
     def _wanted_interval(self) -> float:
         """Short timers are no use if the plan that starts them comes later than they end."""
@@ -111,7 +112,7 @@ class DisruptionController(Controller):
             # Each drain is proved before it starts, so a plan that is some seconds old will do.
             await self._start_drain(self._round)
             return self._plan_at
-        self._plan_at, self._round = now + RESYNC, None
+        self._plan_at, self._round = now + self.settings.timing.resync_interval, None
         self.queue.follow_setbacks()
         planned = await self.rounds.plan()
         self._plan_seconds.append(planned.seconds)
@@ -198,7 +199,7 @@ class DisruptionController(Controller):
         phase, timing = progress.phase(planned.plan), self.settings.timing
         problem = "" if phase is replacement.ReplacementPhase.DONE else progress.problem(drains.replacement, now)
         if phase is replacement.ReplacementPhase.DONE or problem:
-            await self._execute(replacement.end(progress, problem, planned.inventory, now, timing.unneeded_time))
+            await self._execute(replacement.end(progress, problem, planned.inventory, now, timing.settling_time))
             return
         for removal in progress.old.values():
             if reason := self.eligibility.why_call_off(removal, now):

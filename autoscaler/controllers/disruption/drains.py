@@ -12,7 +12,7 @@ from autoscaler.controllers.disruption.setbacks import Setback
 from autoscaler.controllers.disruption.successors import with_successors
 from autoscaler.controllers.owners import PodsByOwner
 from autoscaler.model import marks
-from autoscaler.model.pods import PodTemplate
+from autoscaler.model.pods import Pod, PodTemplate
 from autoscaler.model.reasons import Reason
 from autoscaler.model.snapshot import Snapshot
 
@@ -70,6 +70,10 @@ class Drains:
         """Nothing is bought for them. If they do not fit, their drain is undone."""
         return {move.successor for move in self.moves() if move.successor}
 
+    def may_be_successor(self, pod: Pod) -> bool:
+        """Whether it came just after we moved a pod like it."""
+        return pod.created < self.credited_until.get(pod.template, 0.0)
+
     def destinations(self) -> dict[str, str]:
         """By successor: the held node that it is to be admitted to."""
         return {
@@ -90,7 +94,7 @@ class Drains:
         taints: defaultdict[str, set[str]] = defaultdict(set)
         moving = {name: recovery.annotation for name, recovery in self.recoveries.items()}
         for name in self.next_in_line:
-            taints[name].add(marks.CANDIDATE_TAINT)
+            taints[name].update(marks.SOFT_TAINTS)
         for drain in self.active:
             for name, target in drain.nodes.items():
                 taints[name].add(marks.DRAIN_TAINT)

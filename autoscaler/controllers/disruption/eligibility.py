@@ -81,14 +81,14 @@ class Eligibility:
     def note_plan(self, plan: Plan, snapshot: Snapshot, inventory: Inventory) -> None:
         now = self._planned_at = snapshot.taken_at
         self.timers.update(plan, snapshot.nodes, now)
-        self._prices.record(inventory.pools.values(), now)
+        self._prices.record(inventory.pools.values(), now, self.settings.timing.resync_interval)
         purchases, removals = replacement.steps_of(plan)
         self._replaced, self._prices_settle_at = [removal.node for removal in removals], 0.0
         is_requested = all(snapshot.nodes[name].is_removal_requested for name in self._replaced)
         if not (is_requested or replacement.is_for_priority(plan, inventory)):
             # A node's timer also runs while nobody asks whether it is needed, so it cannot show that a price has held.
             own_times = (inventory.pools[removal.pool].unneeded_time for removal in removals)
-            least_time = max(self.settings.timing.unneeded_time if own is None else own for own in own_times)
+            least_time = max(self.settings.timing.settling_time if own is None else own for own in own_times)
             added = added_machines(inventory.pools, size_changes(purchases, removals))
             self._prices_settle_at = self._prices.settles_at(added, least_time)
 
@@ -235,7 +235,7 @@ class Eligibility:
         if not moved:
             return None
         workload = max(sorted(moved), key=drains.moved_at.__getitem__)
-        if now >= (until := drains.moved_at[workload] + self.settings.timing.unneeded_time):
+        if now >= (until := drains.moved_at[workload] + self.settings.timing.settling_time):
             return None
         return _objection(Code.RESTING, f"{workload} was moved lately, and rests until {format_time(until)}", until)
 

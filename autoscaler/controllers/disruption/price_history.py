@@ -6,11 +6,9 @@ from itertools import groupby, pairwise
 
 from autoscaler.model.clock import NEVER
 from autoscaler.model.pools import Pool
-from autoscaler.runtime.runner import RESYNC
 
 _MEMORY = 8 * 3600.0
-# Prices are recorded at each plan. A longer gap means that we were not leading, or could not see the cluster.
-_LONGEST_GAP = RESYNC + 60
+_SLOWEST_PLAN = 60.0
 
 
 class PriceHistory:
@@ -19,8 +17,9 @@ class PriceHistory:
         """From when on the pools had which prices. The first may have held for longer than it says."""
         self._watched_since = self._last_seen = -NEVER
 
-    def record(self, pools: Iterable[Pool], now: float) -> None:
-        if now > self._last_seen + _LONGEST_GAP:
+    def record(self, pools: Iterable[Pool], now: float, interval: float) -> None:
+        """Call it at least once an `interval`. A longer gap means that we were not leading, or saw no cluster."""
+        if now > self._last_seen + interval + _SLOWEST_PLAN:
             self._watched_since = now
         self._last_seen = now
         prices = {pool.name: pool.price for pool in pools}

@@ -52,7 +52,7 @@ class Prover:
     async def prove(
         self, drain: Together, next_in_line: Collection[str] = (), objections: Mapping[str, Reason] | None = None
     ) -> ProvedMoves:
-        """`next_in_line` are about to get the soft taint. The nodes with `objections` stay, whatever their pods.
+        """`next_in_line` are about to get the soft taints. The nodes with `objections` stay, whatever their pods.
 
         Raises ClusterError if a request fails.
         """
@@ -68,7 +68,7 @@ class Prover:
             if isinstance(drain, Tainted):
                 snapshot.pods |= {pod.key: pod for pod in pods if not has_ended(pod, snapshot.taken_at)}
             for name in snapshot.nodes.keys() & next_in_line:
-                snapshot.nodes[name] = snapshot.nodes[name].with_taint(marks.CANDIDATE_TAINT)
+                snapshot.nodes[name] = snapshot.nodes[name].with_taints(*marks.SOFT_TAINTS)
             names, pools = [name for name in drain.nodes if name not in refused], patient_pools(inventory)
             found = await planner.prove_drain(
                 snapshot, pools, names, sorted(drain.new_nodes.names), can_admit=can_admit, may_surge=may_surge

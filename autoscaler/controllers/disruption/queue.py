@@ -122,13 +122,13 @@ class Queue:
     def note_surges(self, *, allowed: Collection[str], refused: Collection[str]) -> None:
         """A refusal outlasts the node's timer, so that the plans in between do not count on that surge again."""
         timing = self._settings.timing
-        until = self._clock.now() + timing.delay_after_failure + 2 * timing.unneeded_time
+        until = self._clock.now() + timing.delay_after_failure + 2 * timing.settling_time
         earlier = {key: at for key, at in self._drains.cannot_surge.items() if key not in allowed}
         self._drains = replace(self._drains, cannot_surge=earlier | dict.fromkeys(refused, until))
 
     def forget_finished(self, to_go: Collection[str]) -> None:
         """`to_go` are the nodes that the latest plan still wants to be rid of."""
-        drains, now, rest = self._drains, self._clock.now(), self._settings.timing.unneeded_time
+        drains, now, rest = self._drains, self._clock.now(), self._settings.timing.settling_time
         self._drains = replace(
             drains,
             next_in_line=drains.next_in_line.intersection(to_go),

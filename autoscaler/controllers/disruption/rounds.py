@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from autoscaler.controllers.arrivals import Arrivals
 from autoscaler.controllers.deadlines import plan_expiries
 from autoscaler.controllers.disruption import replacement
 from autoscaler.controllers.disruption.drains import Drains, DrainsView
@@ -25,6 +26,8 @@ from autoscaler.runtime.plans import LatestPlans
 
 # Keeps a round short in a huge half-empty cluster. Later rounds find the rest.
 _MOST_MOVED = 1000
+# The pods that a node is spare for are forgotten with time alone.
+_SPARE_RECHECK = 5 * 60.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,6 +57,7 @@ class Round:
 class Rounds:
     clock: Clock
     index: ClusterIndex
+    arrivals: Arrivals
     provider: DaemonProvider
     planners: Planners
     plans: LatestPlans
@@ -85,6 +89,8 @@ class Rounds:
                 no_replacements_from=avoided.pools,
                 cannot_surge=frozenset(drains.cannot_surge),
                 shortages=replacement.shortages(inventory),
+                to_keep_room_for=self.arrivals.to_keep_room_for(now),
+                finds_surplus=bool(self.settings.timing.max_bulk_soft_taint_count),
             )
             warnings = [*inventory.warnings, *avoided.warnings]
             plan = await planner.plan(snapshot, patient_pools(inventory), warnings, pacing)
@@ -96,6 +102,7 @@ class Rounds:
             *avoided.ends,
             *self.index.protected_until.values(),
             *credits_end,
+            *([now + _SPARE_RECHECK] if plan.spare else []),
             *drains.cannot_surge.values(),
             *([progress.deadline] if progress else []),
             *(moves_resume(pool, options, now) for pool in inventory.pools.values()),

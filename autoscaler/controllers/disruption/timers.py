@@ -1,6 +1,6 @@
 """Since when each node has been unneeded, and for how long it has to be."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -10,7 +10,7 @@ from autoscaler.model import marks
 from autoscaler.model.clock import NEVER, next_after
 from autoscaler.model.errors import InputError
 from autoscaler.model.nodes import Node
-from autoscaler.model.plan import Plan
+from autoscaler.model.plan import Plan, Removal
 from autoscaler.model.pools import Pool
 from autoscaler.model.reasons import Code
 from autoscaler.model.snapshot import Snapshot
@@ -21,6 +21,9 @@ from autoscaler.runtime.current import CurrentSettings
 # A shorter timer is not worth a write to the Node.
 _STORE_AFTER = 60.0
 _MOST_PATIENCE = 8.0
+# Unless a time is given. Keeping an empty node costs its price, and removing it risks that a pod waits for a boot.
+_EMPTY_TIME = 5 * 60.0
+_SPARE_TIME = 60 * 60.0
 # For these reasons a plan keeps a node without asking whether it is needed.
 _NOT_ASKED = (Code.RECENTLY_CHANGED, Code.OUTSIDE_WINDOW, Code.REPLACEMENT_UNDER_WAY)
 
@@ -38,6 +41,8 @@ class Timers:
 
     unneeded: list[str] = field(default_factory=list)
     """The nodes that the last plan could do without, longest first."""
+    _spare: Collection[str] = ()
+    _planned_at: float = NEVER
     _timers: dict[str, _Timer] | None = None
     """By node. None before the first plan."""
 
@@ -50,7 +55,10 @@ class Timers:
             return 0.0
         if cause == "unready":
             return timing.unready_time if pool.unready_time is None else pool.unready_time
-        seconds = timing.unneeded_time if pool.unneeded_time is None else pool.unneeded_time
+        given = timing.unneeded_time if pool.unneeded_time is None else pool.unneeded_time
+        seconds = timing.settling_time if given is None else given
+        if given is None and cause == "empty":
+            seconds = _SPARE_TIME if node.name in self._spare else _EMPTY_TIME
         if cause == "repack":
             return seconds * self._patience(node)
         return min(seconds, timing.unused_time) if self.index.never_used(node.name) else seconds
@@ -70,8 +78,9 @@ class Timers:
         """Start the timers of the nodes that the plan removes, and stop those of the nodes that it needs."""
         known = _stored(nodes, now) if self._timers is None else self._timers
         before = {name: timer.since for name, timer in known.items() if name in nodes and nodes[name].uid == timer.uid}
-        since = {removal.node: before.get(removal.node, now) for removal in plan.remove}
-        self.unneeded = sorted(since, key=since.__getitem__)
+        since = {removal.node: before.get(removal.node, self._first_unneeded(removal, now)) for removal in plan.remove}
+        self._planned_at = now
+        self.unneeded, self._spare = sorted(since, key=since.__getitem__), plan.spare
         for name, reason in plan.kept.items():
             if reason.reason in _NOT_ASKED:
                 # If the node turns out unneeded, it has been since its pods last changed.
@@ -79,6 +88,11 @@ class Timers:
             elif reason.reason is Code.PROVIDER_DOWN and name in before:
                 since[name] = before[name]
         self._timers = {name: _Timer(nodes[name].uid, moment) for name, moment in since.items()}
+
+    def _first_unneeded(self, removal: Removal, now: float) -> float:
+        """A node whose last pod has left since the plan before need not wait the longer for a late plan."""
+        emptied = self.index.last_used.get(removal.node, 0.0)
+        return emptied if removal.cause == "empty" and self._planned_at < emptied < now else now
 
     def annotations(self, now: float) -> tuple[Mapping[str, str], float]:
         """What each Node's `unneeded-since` should say, and when the next one is worth writing."""

@@ -7,6 +7,7 @@ import structlog
 from msgspec.structs import replace
 
 from autoscaler.controllers.answers import Answer, No, Unknown, Yes, require
+from autoscaler.controllers.arrivals import Arrivals
 from autoscaler.controllers.commands import Buy, Command, Executor, SettleOrders
 from autoscaler.controllers.deadlines import plan_expiries
 from autoscaler.controllers.destinations import Destinations
@@ -60,6 +61,7 @@ class ScaleUpController(Controller):
     clock: Clock
     cache: ClusterCache
     index: ClusterIndex
+    arrivals: Arrivals
     provider: DaemonProvider
     planners: Planners
     plans: LatestPlans
@@ -97,7 +99,10 @@ class ScaleUpController(Controller):
         elif change.kind is kinds.NODE and (change.old is None or change.key in upcoming):
             self.trigger.fire_in(self._unhurried(share=0.1))
         else:
-            self.trigger.fire_in(max(self.settings.timing.scan_interval, self._unhurried(share=0.03)))
+            timing, planned = self.settings.timing, self.plans.scale_up
+            is_routine = self.index.is_routine(change) and not (planned and planned.plan.unplaced)
+            interval = max(timing.scan_interval, timing.pod_scan_interval * is_routine)
+            self.trigger.fire_in(max(interval, self._unhurried(share=0.03)))
 
     def _unhurried(self, share: float) -> float:
         """While machines boot, much changes and the plan hardly does. So planning then gets a share of the time."""
@@ -144,7 +149,8 @@ class ScaleUpController(Controller):
             replacement = find_replacement(inventory, snapshot)
             busy = {*self.drains().by_node(), *(replacement.old if replacement else ())}
             leaving = busy - self._offer_tainted_nodes(snapshot, inventory, busy)
-            pacing = Pacing(scale_down=False, leaving=leaving, destinations=self.destinations.for_planner())
+            destinations, expected = self.destinations.for_planner(), self.arrivals.to_buy_for(now)
+            pacing = Pacing(scale_down=False, leaving=leaving, destinations=destinations, to_buy_for=expected)
             pools = self._pools_to_plan_with(inventory)
             plan = await self._plan(planner, snapshot, pools, inventory, pacing)
         seconds = self.clock.monotonic() - started
@@ -177,7 +183,8 @@ class ScaleUpController(Controller):
         """
         offered, deleted = set(), self.ledger.deleted_machines()
         for name, node in list(snapshot.nodes.items()):
-            if marks.TAINTED not in node.annotations or (name in busy and self.index.workloads.get(name)):
+            is_ours = marks.TAINTED in node.annotations and node.has_taint(marks.DRAIN_TAINT)
+            if not is_ours or (name in busy and self.index.workloads.get(name)):
                 continue
             _, machine = inventory.by_node.get(name, (None, None))
             if machine and machine.state is MachineState.RUNNING and machine.name not in deleted:

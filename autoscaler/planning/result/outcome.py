@@ -32,7 +32,10 @@ class Outcome:
     gaps: dict[str, str] = field(default_factory=dict)
     removed: Sequence[str] = ()
     replaced: Collection[str] = ()
-    movable: Collection[str] = ()
+    movable: Collection[str] | None = None
+    """None if no node was examined for removal. Such a plan has no bound of its own."""
+    surplus: dict[str, int] = field(default_factory=dict)
+    spare: list[str] = field(default_factory=list)
 
     def to_plan(self, notices: Sequence[Notice]) -> Plan:
         cluster = self.cluster
@@ -44,7 +47,7 @@ class Outcome:
         ]
         remove = [
             Removal(
-                pool=self.nodes[name].pool, machine=cluster.machines[name][1].name, node=name, cause=self._cause(name)
+                pool=self.nodes[name].pool, machine=cluster.machines[name][1].name, node=name, cause=self.cause(name)
             )
             for name in self.removed
         ]
@@ -71,6 +74,8 @@ class Outcome:
             reserved={key: placed[key] for key in sorted(reserved & placed.keys())},
             unreserved={key: self.unplaced[key] for key in sorted(reserved & self.unplaced.keys())},
             kept=dict(sorted(self.kept.items())),
+            surplus=self.surplus,
+            spare=self.spare,
             cost=self._cost(change),
             arriving={name: node.pool for name, node in cluster.nodes.items() if node.phase is NodePhase.UPCOMING},
             warnings=[
@@ -88,7 +93,7 @@ class Outcome:
             return "minimum"
         return "pods" if name in self.scaled_up else "replacement"
 
-    def _cause(self, name: str) -> Literal["empty", "repack", "replacement", "unready", "requested"]:
+    def cause(self, name: str) -> Literal["empty", "repack", "replacement", "unready", "requested"]:
         node = self.scaled_up[name]
         if name in self.replaced:
             return "replacement"
@@ -104,7 +109,10 @@ class Outcome:
         after = hourly_price(cluster.pools.values(), change)
         machines = {name: cluster.machines[name][1] for name in cluster.leaving if name in cluster.machines}
         draining = {name for name, machine in machines.items() if machine.state is not MachineState.LEAVING}
-        bound = price_bound(cluster, self.required, self.scaled_up, {*self.movable, *(draining & self.required.keys())})
+        bound = after
+        if self.movable is not None:
+            movable = {*self.movable, *(draining & self.required.keys())}
+            bound = price_bound(cluster, self.required, self.scaled_up, dict.fromkeys(sorted(movable)))
         estimated = any(p.price_is_estimate and (p.size or p.prepaid or change[p.name]) for p in cluster.pools.values())
         return Cost(
             before=round(before, 6), after=round(after, 6), bound=round(min(bound, after), 6), estimated=estimated

@@ -31,7 +31,7 @@ class FreeRoom:
         self._index = {node.name: index for index, node in enumerate(nodes)}
         rooms = [self._room_of(node) for node in nodes]
         self._free: Floats = np.array(rooms, float).reshape(len(nodes), len(resources)).T.copy()
-        self._open: Bools = np.array([_is_open(node) for node in nodes], np.bool_)
+        self._open: Bools = np.array([node.takes_pods for node in nodes], np.bool_)
         self._whole = {
             name: np.array([max(1, node.allocatable.get(name, 0)) for node in nodes], float) for name in _SCORED
         }
@@ -48,7 +48,7 @@ class FreeRoom:
             index = self._changed.pop()
             self._nodes[index] = node = nodes[self._nodes[index].name]
             self._free[:, index] = self._room_of(node)
-            self._open[index] = _is_open(node)
+            self._open[index] = node.takes_pods
 
     def best(self, pod: Pod, among: Collection[str] | None, *, fullest: bool, last: str = "") -> str:
         """The node that the scheduler's resource scores favour, `among` those or the open ones with room.
@@ -124,7 +124,3 @@ class FreeRoom:
         for _, target, size in moves:
             self._free[:, target] += size
         return stuck
-
-
-def _is_open(node: SimNode) -> bool:
-    return not (node.is_closed or node.api_node.cordoned)

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 from autoscaler.model.kinds import GPU
@@ -60,12 +60,7 @@ class RemovalRules:
     def protection(self, node: SimNode) -> Reason | None:
         """Why the node must stay, whoever asks."""
         cluster = self._cluster
-        if node.name not in cluster.machines:
-            return Reason(Code.NOT_MANAGED, "it belongs to no pool that we manage")
-        pool, machine = cluster.machines[node.name]
-        if reason := _state(node, machine) or self._brake or pool.no_shrink or machine.keep:
-            return reason
-        if reason := node.api_node.scale_down_disabled:
+        if reason := self._own_protection(node):
             return reason
         if unreadable := cluster.unreadable_pods.get(node.name):
             return Reason(Code.BLOCKED_BY_POD, f"pod {unreadable} cannot be read")
@@ -78,6 +73,23 @@ class RemovalRules:
             return reason
         shared = shared_disk(reschedulable_pods(node, cluster), node.running_pods, cluster.snapshot)
         return shared or kept_by_outage(cluster.snapshot, self.evicted(node))
+
+    def _own_protection(self, node: SimNode) -> Reason | None:
+        """What keeps it whatever its pods."""
+        if node.name not in self._cluster.machines:
+            return Reason(Code.NOT_MANAGED, "it belongs to no pool that we manage")
+        pool, machine = self._cluster.machines[node.name]
+        reason = _state(node, machine) or self._brake or pool.no_shrink or machine.keep
+        return reason or node.api_node.scale_down_disabled
+
+    def may_go_once_empty(self, node: SimNode) -> bool:
+        """The sizes of its pool and of the cluster aside."""
+        if node.is_held or node.planned_pods or self._own_protection(node):
+            return False
+        cluster = self._cluster
+        daemons = tuple(pod for pod in node.running_pods if pod.template.is_daemon)
+        blocker = first_blocker(daemons, cluster.snapshot, cluster.options, self._cleared)
+        return not (blocker or self._too_busy(node, cluster.pools[node.pool], daemons))
 
     def unprovable(self, node: SimNode) -> Reason | None:
         """Why no proof can show that its pods come back. It makes their successors, so ask it last."""
@@ -114,8 +126,8 @@ class RemovalRules:
         if options.consolidate is Consolidate.EMPTY and (pods := reschedulable_pods(node, self._cluster)):
             return Reason(Code.NOT_EMPTY, f"it runs pod {pods[0].key}, and {options.source('consolidate')} is empty")
         pool = self._cluster.pools[node.pool]
-        reason = _prepaid(node, pool, pool.size) or self._too_busy(node, pool) or self.why_not_move(node)
-        return reason or self.unprovable(node)
+        reason = _prepaid(node, pool, pool.size) or self._too_busy(node, pool, node.running_pods)
+        return reason or self.why_not_move(node) or self.unprovable(node)
 
     def why_not_move(self, node: SimNode) -> Reason | None:
         """The pods of an unready node are disrupted already."""
@@ -138,7 +150,7 @@ class RemovalRules:
         millicores = evictions * _MILLICORES_PER_EVICTION * self._cluster.options.eviction_cost
         return pool.price * millicores / max(1000, pool.capacity.get("cpu", 0))
 
-    def _too_busy(self, node: SimNode, pool: Pool) -> Reason | None:
+    def _too_busy(self, node: SimNode, pool: Pool, pods: tuple[Pod, ...]) -> Reason | None:
         options = self._cluster.options
         if node.allocatable.get(GPU):
             thresholds = pool.gpu_utilization_threshold, options.gpu_utilization_threshold
@@ -146,7 +158,7 @@ class RemovalRules:
             thresholds = pool.utilization_threshold, options.utilization_threshold
         if (threshold := next((value for value in thresholds if value is not None), None)) is None:
             return None
-        for name, share in utilization(node, options).items():
+        for name, share in utilization(replace(node, running_pods=pods), options).items():
             if share >= threshold:
                 return Reason(
                     Code.NOT_UNDERUTILIZED, f"{share:.0%} of its {name} is requested; the threshold is {threshold:.0%}"
@@ -155,15 +167,19 @@ class RemovalRules:
 
     def limit_reached(self, spent: Spent, node: SimNode) -> Reason | None:
         """Why this node cannot go on top of the removals so far: a minimum, a commitment, a budget, a Job's retries."""
-        pool, totals = self._cluster.pools[node.pool], self._cluster.totals
-        if (size := pool.size - spent.machines[pool.name]) <= pool.min_size:
-            return Reason(Code.MIN_SIZE, f"pool {pool.name} would fall below its min-size of {pool.min_size}")
-        if reason := _prepaid(node, pool, size) or totals.below_minimum(totals.of_nodes([node.name]), spent.totals):
+        if reason := self.size_limit(spent, node):
             return reason
         evicted = self.evicted(node)
         return self.budgets.refusal(evicted) or job_refusal(
             spent.retries, self._valued(evicted), self._cluster.snapshot
         )
+
+    def size_limit(self, spent: Spent, node: SimNode) -> Reason | None:
+        """The part of `limit_reached` that holds for an empty node too."""
+        pool, totals = self._cluster.pools[node.pool], self._cluster.totals
+        if (size := pool.size - spent.machines[pool.name]) <= pool.min_size:
+            return Reason(Code.MIN_SIZE, f"pool {pool.name} would fall below its min-size of {pool.min_size}")
+        return _prepaid(node, pool, size) or totals.below_minimum(totals.of_nodes([node.name]), spent.totals)
 
     def spend(self, spent: Spent, node: SimNode) -> Spent:
         """What is spent once this node has gone too."""

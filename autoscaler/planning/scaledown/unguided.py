@@ -69,7 +69,7 @@ class UnguidedMoves:
             return after, refused
         landed = {pod.key: name for name, node in after.items() for pod in node.planned_pods if pod.key in homes}
         for key, name in landed.items():
-            if name != homes[key] and after[name].api_node.has_taint(marks.CANDIDATE_TAINT):
+            if name != homes[key] and after[name].api_node.has_taint(marks.NEXT_TAINT):
                 message = f"pod {key} would land on {name}, which is to go too"
                 return after, {homes[key]: Reason(Code.NO_PLACE, message)}
         # A placeholder has no node of its own, and the plan's has just been taken from it.

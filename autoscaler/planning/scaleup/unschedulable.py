@@ -24,10 +24,10 @@ class UnschedulableCache:
 
     def invalidate(self, cluster: ClusterState, nodes: SimNodes, classes: Sequence[PodClass]) -> None:
         """Forget the refusals that a change since the last call may overturn, and those of pods that are gone."""
-        pool_limits = PoolLimits(cluster, nodes)
-        pools: list[object] = [cluster.totals.left.tolist()]
-        pools += [(template.node, pool_limits.obstacle(name)) for name, template in cluster.templates.items()]
-        other_objects = [cluster.namespaces, *(cluster.snapshot.of(kind) for kind in _FOR_CLAIMS)]
+        if not (self._reasons and classes):
+            self._reasons = {}
+            return
+        pools, other_objects = _surroundings(cluster, nodes)
         changed = [node for name, node in nodes.items() if self._nodes.get(name) is not node]
         is_unchanged = not changed and len(nodes) == len(self._nodes) and other_objects == self._other_objects
 
@@ -42,10 +42,21 @@ class UnschedulableCache:
         """Those of the classes that are known to be unschedulable, and why."""
         return {pod_class: self._reasons[pod_class.key] for pod_class in classes if pod_class.key in self._reasons}
 
-    def store(self, classes: Sequence[PodClass], unplaced: dict[str, Reason]) -> None:
+    def store(
+        self, cluster: ClusterState, nodes: SimNodes, classes: Sequence[PodClass], unplaced: dict[str, Reason]
+    ) -> None:
         """Remember the refusals, but only if no pod was placed. Otherwise one may have failed for another's sake."""
         if all(pod.key in unplaced for pod_class in classes for pod in pod_class.pods):
             self._reasons |= {pod_class.key: unplaced[pod_class.pods[0].key] for pod_class in classes}
+            (self._pools, self._other_objects), self._nodes = _surroundings(cluster, nodes), nodes
+
+
+def _surroundings(cluster: ClusterState, nodes: SimNodes) -> tuple[object, object]:
+    """What the pools can give, and the other objects that a refusal depends on."""
+    pool_limits = PoolLimits(cluster, nodes)
+    pools: list[object] = [cluster.totals.left.tolist()]
+    pools += [(template.node, pool_limits.obstacle(name)) for name, template in cluster.templates.items()]
+    return pools, [cluster.namespaces, *(cluster.snapshot.of(kind) for kind in _FOR_CLAIMS)]
 
 
 def _may_fit_now(pod_class: PodClass, changed: Sequence[SimNode]) -> bool:

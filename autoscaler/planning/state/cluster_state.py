@@ -28,6 +28,7 @@ from autoscaler.planning.state.sim_nodes import NodePhase, SimNode, SimNodes
 from autoscaler.planning.state.templates import PoolTemplate, build_templates
 from autoscaler.planning.state.totals import ClusterTotals
 from autoscaler.planning.state.volumes import Volumes
+from autoscaler.planning.state.worth import Worth
 
 # A CSI driver publishes a node's storage a little after the node is ready, at the latest by its next poll.
 _PUBLISH_TIME = 5 * 60
@@ -98,6 +99,10 @@ class ClusterState:
     @cached_property
     def totals(self) -> ClusterTotals:
         return ClusterTotals(self.snapshot, self.pools.values(), self.options)
+
+    @cached_property
+    def worth(self) -> Worth:
+        return Worth(self.templates.values())
 
     @cached_property
     def device_claims(self) -> DeviceClaims:

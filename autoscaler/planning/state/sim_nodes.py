@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import cached_property
 
-from autoscaler.model.kinds import Kind, Obj
+from autoscaler.model.kinds import ZONE, Kind, Obj
 from autoscaler.model.nodes import Node
 from autoscaler.model.pods import Pod
 from autoscaler.model.quantities import Resources
@@ -67,6 +67,15 @@ class SimNode:
     @property
     def allocatable(self) -> Resources:
         return self.api_node.allocatable
+
+    @property
+    def zone(self) -> str:
+        return self.labels.get(ZONE, "")
+
+    @property
+    def takes_pods(self) -> bool:
+        """Now, or once it has arrived."""
+        return not (self.is_closed or self.api_node.cordoned)
 
     @property
     def awaits_pods(self) -> bool:

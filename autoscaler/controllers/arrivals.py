@@ -1,0 +1,58 @@
+"""The pods that have come lately. They are our only guess at the pods to come."""
+
+from collections import Counter, deque
+from collections.abc import Callable
+
+from autoscaler.kube.cache import Change
+from autoscaler.model.pods import Pod
+from autoscaler.model.snapshot import Snapshot
+from autoscaler.runtime.current import CurrentSettings
+
+_MEMORY = 3600.0
+_MOST_KEPT = 2000
+# A machine is bought with room for as many pods as came in this time, and an empty one is spare for this many.
+_GROWTH_TIME = 15 * 60.0
+_MOST_EXPECTED = 200
+_SPARE_FOR = 8
+_LEAST_MINUTES = 3
+
+
+class Arrivals:
+    """A new leader starts from the pods that are there, and so knows none that have ended already."""
+
+    def __init__(self, live: Snapshot, is_successor: Callable[[Pod], bool], settings: CurrentSettings) -> None:
+        """The successors of the pods that we move are no new load."""
+        self._live, self._is_successor, self._settings = live, is_successor, settings
+        workloads = (pod for pod in live.pods.values() if not pod.template.is_daemon)
+        self._pods = deque(sorted(workloads, key=lambda pod: (pod.created, pod.key)), maxlen=_MOST_KEPT)
+
+    def notice(self, change: Change) -> None:
+        pod = change.new
+        if change.old is None and isinstance(pod, Pod) and not (pod.template.is_daemon or self._is_successor(pod)):
+            self._pods.append(pod)
+
+    def to_buy_for(self, now: float) -> list[Pod]:
+        """Those that still run. Pods that end within minutes would not fill a machine."""
+        seconds = min(_GROWTH_TIME, self._settings.timing.settling_time)
+        latest = (self._live.pods.get(pod.key) for pod in self._stream(now - seconds))
+        return [pod for pod in latest if pod and pod.node and not (pod.is_finished or pod.deleted)][:_MOST_EXPECTED]
+
+    def to_keep_room_for(self, now: float) -> list[Pod]:
+        return self._stream(now - _MEMORY)[:_SPARE_FOR]
+
+    def _stream(self, since: float) -> list[Pod]:
+        """Newest first. A deployment or two say nothing of what follows, so they are no stream.
+
+        For the same reason, the busiest minute counts only for as many pods as the next busiest.
+        """
+        recent = []
+        for pod in reversed(self._pods):
+            if pod.created < since:
+                break
+            recent.append(pod)
+        by_minute = Counter(pod.created // 60 for pod in recent)
+        if len(by_minute) < _LEAST_MINUTES:
+            return []
+        (busiest, _), (_, usual) = by_minute.most_common(2)
+        excess = set([pod.uid for pod in recent if pod.created // 60 == busiest][usual:])
+        return [pod for pod in recent if pod.uid not in excess]
