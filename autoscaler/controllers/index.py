@@ -43,6 +43,7 @@ class ClusterIndex:
         self._clock, self._cache = clock, cache
         self._untried: set[str] = set()
         """Pending pods that the cluster's scheduler may yet place by itself."""
+        self._last_came = clock.monotonic()
         for key, pod in cache.live.pods.items():
             self._pod_changed(key, None, pod)
         for name, node in cache.live.nodes.items():
@@ -77,6 +78,10 @@ class ClusterIndex:
         if not (isinstance(new, Pod) and new.is_pending and new.unschedulable_since):
             return False
         return not isinstance(old, Pod) or _planned_fields(old) != _planned_fields(new)
+
+    def quiet_time(self) -> float:
+        """Since the last pod came to the cluster's scheduler. 0 while that has yet to try some."""
+        return 0.0 if self._untried else self._clock.monotonic() - self._last_came
 
     def snapshot(self, withheld: Collection[str]) -> tuple[Snapshot, list[float]]:
         """A snapshot for planning, and the moments at which pods that it leaves out for now would be in it.
@@ -116,6 +121,7 @@ class ClusterIndex:
             self.awaiting_pods.add(name)
 
     def _pod_changed(self, key: str, old: Pod | None, new: Pod | None) -> None:
+        was_untried = key in self._untried
         self.unschedulable.discard(key)
         self._untried.discard(key)
         self.detached.discard(key)
@@ -125,6 +131,8 @@ class ClusterIndex:
         if new and new.is_pending:
             is_unseen = new.template.spec.get("schedulingGates") or new.template.scheduler not in _USUAL_SCHEDULERS
             (self.unschedulable if new.unschedulable_since or is_unseen else self._untried).add(key)
+            if not was_untried and not (old and _planned_fields(old) == _planned_fields(new)):
+                self._last_came = self._clock.monotonic()
         if old and new and _planned_fields(old) == _planned_fields(new):
             return
         if old:

@@ -27,6 +27,7 @@ from autoscaler.controllers.handover.ranks import RankController
 from autoscaler.controllers.handover.registration import RegistrationController
 from autoscaler.controllers.handover.release import ReleaseController
 from autoscaler.controllers.handover.retries import RetryController
+from autoscaler.controllers.handover.turns import Turns
 from autoscaler.controllers.index import ClusterIndex
 from autoscaler.controllers.reservations.controller import ReservationController
 from autoscaler.controllers.reservations.provisioning_requests import ProvisioningRequestController
@@ -133,6 +134,7 @@ class LeaderTerm:
             AdmissionController(
                 clock=clock, cache=cache, index=index, provider=provider, plans=plans, destinations=destinations,
                 drains=drains, gangs=gangs, refusals=refusals, executor=executor, journal=self.journal,
+                turns=Turns(cache.live, index, destinations),
             ),
             ReleaseController(
                 cache=cache, index=index, provider=provider, plans=plans, destinations=destinations, drains=drains,

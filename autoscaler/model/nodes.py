@@ -36,7 +36,10 @@ class Node(msgspec.Struct, frozen=True, kw_only=True, gc=False):
 
     def with_taints(self, *keys: str) -> "Node":
         """With some of the taints of scale-down."""
-        taints = [*self.taints, *({"key": key, "effect": TAINT_EFFECTS[key]} for key in keys if not self.has_taint(key))]
+        taints = [
+            *self.taints,
+            *({"key": key, "effect": TAINT_EFFECTS[key]} for key in keys if not self.has_taint(key)),
+        ]
         return node_from(self.obj | {"spec": self.obj.get("spec", {}) | {"taints": taints}})
 
     def without_taint(self, key: str) -> "Node":

@@ -100,7 +100,7 @@ class Plan(_PlanValue, frozen=True, kw_only=True):
     surplus: dict[str, int] = {}
     """By node that should run empty: how many soft taints it gets. Only the daemon's plans have any."""
     spare: list[str] = []
-    """The empty nodes that would spare the next pods a boot, if those are like the last. The daemon keeps them longer."""
+    """The empty nodes that would spare the next pods a boot, if those are like the last. They are kept longer."""
     what_if: WhatIfPrice | msgspec.UnsetType = msgspec.UNSET
     """Only `shadowscale plan` sets it, if its files change a workload."""
 

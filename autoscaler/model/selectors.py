@@ -1,8 +1,12 @@
 """Label selectors and tolerations, for pre-filtering and for rules outside the scheduler (budgets, DaemonSets)."""
 
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
+from typing import Generic, TypeVar
 
 from autoscaler.model.kinds import Obj, get_path
+
+_T = TypeVar("_T")
 
 
 def _holds(requirement: Obj, labels: Mapping[str, str]) -> bool:
@@ -47,6 +51,8 @@ def matches_node_term(term: Obj, name: str, labels: Mapping[str, str]) -> bool:
 
 def wants_node(spec: Obj, name: str, labels: Mapping[str, str]) -> bool:
     """Whether the pod's node selector and required node affinity allow the node."""
+    if "nodeSelector" not in spec and "affinity" not in spec:
+        return True
     terms = required_node_terms(spec)
     return selects({"matchLabels": spec.get("nodeSelector")}, labels) and (
         not terms or any(matches_node_term(term, name, labels) for term in terms)
@@ -65,3 +71,23 @@ def tolerates(spec: Obj, taints: Iterable[Obj]) -> bool:
         for taint in taints
         if taint.get("effect") != "PreferNoSchedule"
     )
+
+
+class SelectorIndex(Generic[_T]):
+    """Finds the selectors that match some labels, without trying them all."""
+
+    def __init__(self, entries: Iterable[tuple[Obj | None, _T]]) -> None:
+        self._by_label: defaultdict[tuple[str, str] | None, list[tuple[int, Obj, _T]]] = defaultdict(list)
+        """Each stands under the rarest label that it requires, or under None."""
+        numbered = [(number, *entry) for number, entry in enumerate(entries)]
+        required = [list(get_path(selector, "matchLabels", default={}).items()) for _, selector, _ in numbered]
+        uses = Counter(label for labels in required for label in labels)
+        for (number, selector, value), labels in zip(numbered, required, strict=True):
+            if selector is not None:
+                self._by_label[min(labels, key=uses.__getitem__, default=None)].append((number, selector, value))
+
+    def matching(self, labels: Mapping[str, str]) -> list[_T]:
+        """Their values, in the order of the entries."""
+        candidates = (each for label in (None, *labels.items()) for each in self._by_label.get(label, ()))
+        found = {number: value for number, selector, value in candidates if selects(selector, labels)}
+        return [found[number] for number in sorted(found)]

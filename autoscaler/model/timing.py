@@ -18,7 +18,7 @@ class HandOver(StrEnum):
 @dataclass(frozen=True, kw_only=True)
 class Timing:
     batch_window: float = 1.0
-    """Planning starts once no further pod has turned unschedulable for this long, or after five times as long."""
+    """Planning starts once no further pod has come for this long and all have been tried, or after five times that."""
     scan_interval: float = 10.0
     """The longest that any other change waits for a round."""
     pod_scan_interval: float = 0.0

@@ -24,7 +24,7 @@ def unused(
 ) -> dict[str, float]:
     """Per hour, by cause. A machine is as full as its fullest resource. `unneeded` nodes wait for a timer."""
     found = dict.fromkeys(SAMPLED, 0.0)
-    by_node, cleared = cluster.pods_by_node(), set[PodTemplate]()
+    by_node, cleared = cluster.pods_by_node(), {pod.template for pod in cluster.pods.values() if pod.template.is_daemon}
     for pool in pools:
         declared = pool.declared
         found[MINIMUMS] += declared.price * max(0, declared.prepaid - pool.billed)
@@ -42,7 +42,7 @@ def unused(
                 cause = MINIMUMS
             elif is_empty or node.name in unneeded:
                 cause = TIMERS
-            elif first_blocker(pods, cluster, options, cleared) and any(fits(each.requests, room) for each in running):
+            elif any(fits(each.requests, room) for each in running) and first_blocker(pods, cluster, options, cleared):
                 cause = UNMOVABLE
             else:
                 cause = FRAGMENTS

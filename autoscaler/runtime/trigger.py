@@ -7,6 +7,7 @@ from autoscaler.model.clock import NEVER
 
 # In batch windows, so that a steady trickle of pods cannot put off their machines for ever.
 _LONGEST_BATCH = 5
+_LEAST_SHARE = 0.05
 
 
 class Trigger:
@@ -30,11 +31,11 @@ class Trigger:
             self._due = due
             self._moved.set()
 
-    def batch(self, window: float) -> None:
-        """Fire once this has not been called for `window` seconds."""
+    def batch(self, window: float, passed: float = 0.0) -> None:
+        """Fire once this has not been called for `window` seconds, of which some have `passed` already."""
         now = asyncio.get_running_loop().time()
         self._batch_limit = min(self._batch_limit, now + _LONGEST_BATCH * window)
-        self._batch_due = min(self._batch_limit, now + window)
+        self._batch_due = min(self._batch_limit, now + max(window - passed, window * _LEAST_SHARE))
         self._moved.set()
 
     async def wait(self) -> None:

@@ -84,7 +84,9 @@ class SchedulerProcess:
             cause = (refusal[1] or refusal[2]).replace('\\"', '"')
             return InputError(f"{culprit}: kube-scheduler refuses it: {cause}")
         last_words = " ".join(log.splitlines()[-2:])[-500:]
-        return SchedulerError(f"kube-scheduler ended with status {self._child and self._child.returncode}: {last_words}")
+        return SchedulerError(
+            f"kube-scheduler ended with status {self._child and self._child.returncode}: {last_words}"
+        )
 
     def stop(self) -> None:
         if self._child:

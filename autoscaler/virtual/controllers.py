@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 
 from autoscaler.model import kinds
 from autoscaler.model.kinds import Kind, Obj, controller_of, get_path, key_of, labels_of
+from autoscaler.model.nodes import taints_of
 from autoscaler.virtual import budgets, workloads
 from autoscaler.virtual.admission import is_finished
 from autoscaler.virtual.client import VirtualServer
@@ -42,6 +43,10 @@ def _what_counts(pod: Obj) -> object:
     return labels_of(pod), owners, budgets.is_healthy(pod), is_deleting(pod), is_finished(pod)
 
 
+def _for_daemons(node: Obj) -> object:
+    return labels_of(node), [taint for taint in taints_of(node) if taint["effect"] != "PreferNoSchedule"]
+
+
 class ControllerManager:
     """One queue of uids serves all kinds. It works on the store directly, and rests while the server is down."""
 
@@ -78,7 +83,8 @@ class ControllerManager:
         elif write.kind in _SYNCS or self._has_lost_its_owners(obj):
             self._wake([obj])
         if write.kind is kinds.NODE:
-            self._wake(store.objects[kinds.DAEMON_SET].values())
+            if write.gone or not write.old or _for_daemons(write.old) != _for_daemons(obj):
+                self._wake(store.objects[kinds.DAEMON_SET].values())
         elif write.kind is kinds.CLAIM:
             self._wake(store.objects[kinds.VOLUME].values())
         elif write.kind is kinds.DEPLOYMENT:

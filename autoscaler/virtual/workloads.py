@@ -165,9 +165,11 @@ def sync_daemon_set(store: ObjectStore, daemon_set: Obj) -> float | None:
     spec, digest = template["spec"] | {"tolerations": tolerations}, _digest(template)
     pods = {required_node_terms(p["spec"])[0]["matchFields"][0]["values"][0]: p for p in store.dependents(daemon_set)}
 
+    selected = {name for name, node in nodes.items() if wants_node(spec, name, labels_of(node))}
+
     def suits(name: str, effects: tuple[str, ...]) -> bool:
         taints = [taint for taint in taints_of(nodes[name]) if taint["effect"] in effects]
-        return wants_node(spec, name, labels_of(nodes[name])) and tolerates(spec, taints)
+        return name in selected and (not taints or tolerates(spec, taints))
 
     for name, pod in pods.items():
         if name not in nodes or not suits(name, ("NoExecute",)) or labels_of(pod).get(_DAEMON_HASH) != digest:

@@ -91,7 +91,7 @@ class ScaleUpController(Controller):
     def _changed(self, change: Change) -> None:
         upcoming = self.plans.scale_up.plan.arriving if self.plans.scale_up else {}
         if self.index.is_newly_refused(change):
-            self.trigger.batch(self.settings.timing.batch_window)
+            self.trigger.batch(self.settings.timing.batch_window, passed=self.index.quiet_time())
         elif change.kind in (*kinds.ASKING_FOR_ROOM, kinds.POD_TEMPLATE, kinds.SETTINGS_MAP):
             self.trigger.fire_in(self.settings.timing.batch_window)
         elif change.kind in self.provider.kinds:

@@ -1,7 +1,6 @@
 """Decides which nodes go because their pods fit on the others. All removals are judged together."""
 
 from collections.abc import Collection, Mapping, Sequence
-from itertools import groupby
 
 from autoscaler.model.pods import Pod
 from autoscaler.model.reasons import Code, Reason
@@ -139,22 +138,22 @@ class Consolidation:
         """Taint them all, then drain one after another. Returns those that failed, undone as the daemon undoes them."""
         self.nodes = self.nodes | {name: self.nodes[name].closed() for name in chosen}
         pods = {name: eviction_order(self.rules.successors(self.nodes[name])) for name in chosen}
-        for is_plain, run in groupby(chosen, lambda name: self.moves.are_plain(pods[name])):
-            names = list(run)
-            if not (is_plain and self._drain_together(names, pods)):
-                for name in names:
-                    self._drain_alone(name, pods[name])
+        for names, are_together in self.moves.batches(pods):
+            for name in self._drain_together(names, pods) if are_together else names:
+                self._drain_alone(name, pods[name])
         return [name for name in chosen if name in self.kept]
 
-    def _drain_together(self, names: Sequence[str], pods: Mapping[str, list[Pod]]) -> bool:
-        """One question for all these nodes. If the scheduler disagrees with any choice, nothing has changed."""
+    def _drain_together(self, names: Sequence[str], pods: Mapping[str, list[Pod]]) -> Sequence[str]:
+        """One question for all these nodes. Returns those left undecided: all, if the scheduler disagrees with us."""
         self.moves.show(self.nodes)
-        spent, going, kept = self.spent, [], {}
+        spent, going, kept, undecided = self.spent, [], {}, []
         hints: dict[str, str] = {}
         for name in names:
             self.deadline.checkpoint()
-            chosen = self.rules.limit_reached(spent, self.nodes[name]) or self.moves.choose(pods[name])
-            if isinstance(chosen, Reason):
+            chosen = self.rules.limit_reached(spent, self.nodes[name]) or self.moves.choose(pods[name], name)
+            if isinstance(chosen, Reason) and not self.moves.are_plain(pods[name]):
+                undecided.append(name)
+            elif isinstance(chosen, Reason):
                 kept[name] = chosen
                 if not self._given_back(name).is_closed:
                     self.moves.reopen(name)
@@ -166,11 +165,11 @@ class Consolidation:
         nodes = self.nodes | {name: self._given_back(name) for name in kept}
         nodes, refused = reschedule(self.simulator, nodes, moving, hints)
         if refused or homes_of(nodes, moving) != hints:
-            return False
+            return names
         self.nodes, self.spent = nodes, spent
         self.kept |= kept
         self.removed += going
-        return True
+        return undecided
 
     def _drain_alone(self, name: str, pods: Sequence[Pod]) -> None:
         self.deadline.checkpoint()

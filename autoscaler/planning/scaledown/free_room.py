@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -14,14 +15,17 @@ from autoscaler.planning.state.device_claims import DeviceClaims
 from autoscaler.planning.state.sim_nodes import SimNode, SimNodes
 
 _SCORED = ("cpu", "memory")
+_sizes: WeakKeyDictionary[PodTemplate, float] = WeakKeyDictionary()
 
 
 def pod_size(pod: Pod) -> float:
     """One number for a pod's size, at the usual 4 GiB to a core. Scarce devices weigh most."""
-    requests = pod.template.requests
-    devices = sum(amount for name, amount in requests.items() if "/" in name)
-    devices += len(pod.template.spec.get("resourceClaims", ()))
-    return requests.get("cpu", 0) / 1000 + requests.get("memory", 0) / 2**32 + 100 * devices
+    if (size := _sizes.get(template := pod.template)) is None:
+        requests = template.requests
+        devices = sum(amount for name, amount in requests.items() if "/" in name)
+        devices += len(template.spec.get("resourceClaims", ()))
+        size = _sizes[template] = requests.get("cpu", 0) / 1000 + requests.get("memory", 0) / 2**32 + 100 * devices
+    return size
 
 
 class FreeRoom:
@@ -50,17 +54,24 @@ class FreeRoom:
             self._free[:, index] = self._room_of(node)
             self._open[index] = node.takes_pods
 
-    def best(self, pod: Pod, among: Collection[str] | None, *, fullest: bool, last: str = "") -> str:
-        """The node that the scheduler's resource scores favour, `among` those or the open ones with room.
+    def possible(self, pod: Pod) -> Bools:
+        """The open nodes that suit it and have room."""
+        size, suitable = self._need(pod.template)
+        possible: Bools = (self._free >= size[:, None]).all(axis=0) & self._open & suitable
+        return possible
+
+    def mask(self, names: Collection[str]) -> Bools:
+        mask = np.zeros_like(self._open)
+        mask[[self._index[name] for name in names if name in self._index]] = True
+        return mask
+
+    def best(self, pod: Pod, among: Bools | None, *, fullest: bool, last: str = "") -> str:
+        """The node that the scheduler's resource scores favour, `among` those or else the `possible` ones.
 
         The node named `last` is chosen only if there is no other.
         """
-        size, suitable = self._need(pod.template)
-        possible = (self._free >= size[:, None]).all(axis=0) & self._open & suitable
-        if among is not None:
-            possible = np.zeros_like(possible)
-            possible[[self._index[name] for name in among if name in self._index]] = True
-        if not (indices := np.flatnonzero(possible)).size:
+        size, _ = self._need(pod.template)
+        if not (indices := np.flatnonzero(self.possible(pod) if among is None else among)).size:
             return ""
         rows = ((name, self._resources.index(name)) for name in _SCORED)
         cpu, memory = ((self._free[row, indices] - size[row]) / self._whole[name][indices] for name, row in rows)

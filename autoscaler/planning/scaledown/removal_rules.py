@@ -53,6 +53,10 @@ class RemovalRules:
         self.gathering = Gathering(cluster, cache(lambda name: bool(self.protection(cluster.nodes[name]))))
         self._successors = Successors(cluster)
         self._cleared: set[PodTemplate] = set()
+        self._known_successors: dict[str, tuple[SimNode, list[Pod]]] = {}
+        self._eviction_costs: dict[str, float] = {}
+        self._unlimited: set[str] = set()
+        """The nodes whose own pods no budget or Job holds back, whatever else goes."""
         now = cluster.snapshot.taken_at
         self._no_moves = {name: why_no_moves(pool, cluster.options, now) for name, pool in cluster.pools.items()}
         self._brake = unhealthy(cluster.snapshot, list(cluster.pools.values()), cluster.options)
@@ -103,11 +107,13 @@ class RemovalRules:
 
     def successors(self, node: SimNode) -> list[Pod]:
         """The pods that will look for a place if the node goes. Those that this plan put there are new pods already."""
-        planned_pods = {pod.key for pod in node.planned_pods}
-        return [
-            pod if pod.key in planned_pods else self._successors.of(pod)
-            for pod in reschedulable_pods(node, self._cluster)
-        ]
+        known = self._known_successors.get(node.name)
+        if not known or known[0].running_pods is not node.running_pods or known[0].planned_pods != node.planned_pods:
+            planned = {pod.key for pod in node.planned_pods}
+            pods = reschedulable_pods(node, self._cluster)
+            known = node, [pod if pod.key in planned else self._successors.of(pod) for pod in pods]
+            self._known_successors[node.name] = known
+        return list(known[1])
 
     def can_ask_about(self, pod: Pod) -> bool:
         return pod.template.scheduler in self._schedulers
@@ -145,10 +151,12 @@ class RemovalRules:
 
     def eviction_cost(self, node: SimNode) -> float:
         """What the node's removal must save per hour to be worth the evictions of its own pods."""
-        pool, own = self._cluster.pools[node.pool], self._cluster.nodes[node.name]
-        evictions = sum(not is_placeholder(pod) for pod in reschedulable_pods(own, self._cluster))
-        millicores = evictions * _MILLICORES_PER_EVICTION * self._cluster.options.eviction_cost
-        return pool.price * millicores / max(1000, pool.capacity.get("cpu", 0))
+        if node.name not in self._eviction_costs:
+            pool, own = self._cluster.pools[node.pool], self._cluster.nodes[node.name]
+            evictions = sum(not is_placeholder(pod) for pod in reschedulable_pods(own, self._cluster))
+            millicores = evictions * _MILLICORES_PER_EVICTION * self._cluster.options.eviction_cost
+            self._eviction_costs[node.name] = pool.price * millicores / max(1000, pool.capacity.get("cpu", 0))
+        return self._eviction_costs[node.name]
 
     def _too_busy(self, node: SimNode, pool: Pool, pods: tuple[Pod, ...]) -> Reason | None:
         options = self._cluster.options
@@ -169,10 +177,12 @@ class RemovalRules:
         """Why this node cannot go on top of the removals so far: a minimum, a commitment, a budget, a Job's retries."""
         if reason := self.size_limit(spent, node):
             return reason
-        evicted = self.evicted(node)
-        return self.budgets.refusal(evicted) or job_refusal(
-            spent.retries, self._valued(evicted), self._cluster.snapshot
-        )
+        if node.planned_pods or node.name not in self._unlimited:
+            evicted, snapshot = self.evicted(node), self._cluster.snapshot
+            reason = self.budgets.refusal(evicted) or job_refusal(spent.retries, self._valued(evicted), snapshot)
+            if not (reason or node.planned_pods or any(charged_jobs(evicted, snapshot))):
+                self._unlimited.add(node.name)
+        return reason
 
     def size_limit(self, spent: Spent, node: SimNode) -> Reason | None:
         """The part of `limit_reached` that holds for an empty node too."""

@@ -4,9 +4,11 @@ import math
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 
+from autoscaler.model.options import Options
 from autoscaler.model.reasons import Code, Reason
 from autoscaler.planning.packing.problem import PLENTY, Allowance, Bins, Demand, Floats, Items
 from autoscaler.planning.packing.solver import pack
@@ -50,16 +52,27 @@ def replace_nodes(
     must_save: bool,
 ) -> None:
     """Add a replacement to `consolidation`. With `most_nodes` the daemon will buy it, so its drain is proved."""
-    for window in _windows(candidates, preferred, most_nodes):
-        if _replace_some(consolidation, window, unguided=bool(most_nodes), must_save=must_save):
+    windows = _windows(candidates, preferred, most_nodes)
+    for window, least_saving in product(windows, least_savings(consolidation.cluster.options)):
+        if _replace_some(consolidation, window, least_saving, unguided=bool(most_nodes), must_save=must_save):
             return
 
 
-def _replace_some(consolidation: Consolidation, window: Sequence[SimNode], *, unguided: bool, must_save: bool) -> bool:
+def least_savings(options: Options) -> list[float]:
+    """The shares of its price that each replaced node must save, in the order in which to try them.
+
+    Where evictions count for little, a node may save less than `min_saving`, as long as all together save that much.
+    """
+    return sorted({options.min_saving * min(1.0, options.eviction_cost), options.min_saving})
+
+
+def _replace_some(
+    consolidation: Consolidation, window: Sequence[SimNode], least_saving: float, *, unguided: bool, must_save: bool
+) -> bool:
     """Replace those of the nodes for which it pays. If the scheduler refuses a node's pods, try again without it."""
     simulator, nodes = consolidation.simulator, consolidation.nodes
     for _ in range(_TRIES):
-        if not (old := worth_replacing(consolidation, window, must_save=must_save)):
+        if not (old := worth_replacing(consolidation, window, least_saving, must_save=must_save)):
             return False
         names, hidden_rules = [node.name for node in old], consolidation.config.has_hidden_rules
         packed = pack_replacement(
@@ -177,11 +190,14 @@ def _affordable(
     return chosen, spent
 
 
-def worth_replacing(consolidation: Consolidation, nodes: Sequence[SimNode], *, must_save: bool) -> list[SimNode]:
+def worth_replacing(
+    consolidation: Consolidation, nodes: Sequence[SimNode], least_saving: float, *, must_save: bool
+) -> list[SimNode]:
     """The candidates whose pods would run cheaper on new machines, or without `must_save`, would run there at all.
 
     All their pods are packed again. The packer may buy new machines, or take a candidate with exactly its present
     pods, at its price less what replacing it must save. The candidates that it does not take even so are worth it.
+    That is the cost of its evictions, and at least the share `least_saving` of its price.
     """
     candidates, hidden_rules = _affordable(consolidation, nodes, math.inf)[0], consolidation.config.has_hidden_rules
     cluster, pool_limits = consolidation.cluster, PoolLimits(consolidation.cluster, consolidation.nodes)
@@ -206,9 +222,7 @@ def worth_replacing(consolidation: Consolidation, nodes: Sequence[SimNode], *, m
         caps[: len(targets.nodes), index] = holds * ((targets.priorities == best) | targets.is_prepaid)
 
     full_prices = np.array([cluster.pools[node.pool].price for node in candidates])
-    discounts = np.maximum(
-        full_prices * cluster.options.min_saving, list(map(consolidation.rules.eviction_cost, candidates))
-    )
+    discounts = np.maximum(full_prices * least_saving, list(map(consolidation.rules.eviction_cost, candidates)))
     prices = np.maximum(0, full_prices * (1 - 1e-6) - discounts)
     if not must_save:  # Dearer than a machine for each of its pods.
         prices[:] = (targets.prices.max() or 1) * (1 + max(len(node.pods) for node in candidates))

@@ -7,7 +7,13 @@ from typing import NamedTuple
 
 from autoscaler.model.reasons import Code, Reason
 from autoscaler.planning.scaledown.consolidation import Consolidation
-from autoscaler.planning.scaledown.replace import bought_back, replace_nodes, replaceable, worth_replacing
+from autoscaler.planning.scaledown.replace import (
+    bought_back,
+    least_savings,
+    replace_nodes,
+    replaceable,
+    worth_replacing,
+)
 from autoscaler.planning.scaledown.scopes import Scope, Scopes, buying_only
 from autoscaler.planning.state.sim_nodes import SimNodes
 
@@ -123,11 +129,13 @@ def _ways(repack: Repacker, holds: Mapping[str, Reason], scopes: Scopes) -> Iter
     first = repack(holds, ())
     yield way(first)
     going: list[str] = []
+    least_saving = min(least_savings(first.cluster.options))
     for scope in scopes.in_turn:
         candidates = replaceable(first, scope.nodes)
         if any(node.planned_pods for node in candidates):
             with buying_only(first.cluster, scope.pools):
-                going += [node.name for node in worth_replacing(first, candidates, must_save=scope.must_save)]
+                worth_it = worth_replacing(first, candidates, least_saving, must_save=scope.must_save)
+            going += [node.name for node in worth_it]
     if going:
         yield way(repack(holds, going))
         yield way(repack(holds, [*going, *first.removed]))

@@ -9,7 +9,15 @@ from autoscaler.model.kinds import HOST, get_path
 from autoscaler.model.pods import Pod, PodTemplate
 from autoscaler.model.quantities import Resources, total
 from autoscaler.planning.state.cluster_state import ClusterState
-from autoscaler.planning.state.constraints import Constraints, Spread, Term, canonical, constraints_of, one_to_a_host
+from autoscaler.planning.state.constraints import (
+    Constraints,
+    Spread,
+    Term,
+    TermIndex,
+    canonical,
+    constraints_of,
+    one_to_a_host,
+)
 from autoscaler.planning.state.device_claims import DEVICES
 from autoscaler.planning.state.node_features import feature_demands
 from autoscaler.planning.state.sim_nodes import SimNodes, is_placeholder
@@ -86,11 +94,12 @@ def classify(cluster: ClusterState, nodes: SimNodes, pods: Sequence[Pod], *, hid
         for pod_template in {p.template for node in everywhere for p in node.pods}
         for term in constraints_of(pod_template).anti_affinity
     }
+    index = TermIndex(terms, cluster.namespaces)
     classes: dict[tuple[object, ...], PodClass] = {}
     by_pod_template: dict[PodTemplate, PodClass] = {}
     for pod in pods:
         if (found := by_pod_template.get(pod.template)) is None:
-            made = _class_of(cluster, pod, terms, hidden_rules)
+            made = _class_of(cluster, pod, index.selecting(pod.template), hidden_rules)
             found = classes.setdefault(made.key, made)
             if not scheduled_volumes(pod.template.spec):
                 by_pod_template[pod.template] = found
@@ -98,7 +107,7 @@ def classify(cluster: ClusterState, nodes: SimNodes, pods: Sequence[Pod], *, hid
     return sorted(classes.values(), key=lambda c: (-c.rank, -c.size.get("cpu", 0), -c.size.get("memory", 0)))
 
 
-def _class_of(cluster: ClusterState, pod: Pod, terms: Iterable[Term], hidden_rules: bool) -> PodClass:
+def _class_of(cluster: ClusterState, pod: Pod, matched_terms: frozenset[Term], hidden_rules: bool) -> PodClass:
     pod_template, spec, constraints = pod.template, pod.template.spec, constraints_of(pod.template)
     node_constraints = canonical((spec.get("nodeSelector"), get_path(spec, "affinity", "nodeAffinity")))
     volumes, features = cluster.volumes.likeness(pod), feature_demands(spec)
@@ -107,7 +116,6 @@ def _class_of(cluster: ClusterState, pod: Pod, terms: Iterable[Term], hidden_rul
     node_filter_key = node_constraints + canonical(
         (pod_template.scheduler, spec.get("tolerations"), sorted(constraints.ports), volumes, devices, features)
     )
-    matched_terms = frozenset(term for term in terms if term.matches(pod_template, cluster.namespaces))
     rank = float("-inf") if is_placeholder(pod) else pod_template.priority
     size = pod_template.requests | cluster.volumes.attachments(pod) | (claims.size(pod) if claims else {})
     key = (

@@ -6,7 +6,7 @@ from autoscaler.model import kinds
 from autoscaler.model.kinds import get_path
 from autoscaler.model.pods import PodTemplate
 from autoscaler.planning.state.cluster_state import ClusterState
-from autoscaler.planning.state.constraints import Term, constraints_of, containers_of
+from autoscaler.planning.state.constraints import Term, TermIndex, constraints_of, containers_of
 from autoscaler.planning.state.volumes import scheduled_volumes
 
 
@@ -29,7 +29,7 @@ class RelevantPods(dict[PodTemplate, bool]):
                 term for term in services if any(term.matches(template, cluster.namespaces) for template in templates)
             }
         owners = {template.owner for template in templates if template.owner and scoring}
-        self._terms, self._owners, self._scoring, self._namespaces = terms, owners, scoring, cluster.namespaces
+        self._terms, self._owners, self._scoring = TermIndex(terms, cluster.namespaces), owners, scoring
         self.identity = (terms, owners, scoring, cluster.namespaces if terms else None)
 
     def __missing__(self, template: PodTemplate) -> bool:
@@ -39,7 +39,7 @@ class RelevantPods(dict[PodTemplate, bool]):
             or constraints.ports
             or scheduled_volumes(template.spec)
             or (self._scoring and self._is_scored(template))
-            or any(term.matches(template, self._namespaces) for term in self._terms)
+            or self._terms.selecting(template)
         )
         return matters
 

@@ -1,6 +1,6 @@
 """The constraints that tie a pod to other pods. They guide proposals; the scheduler enforces them."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -9,7 +9,7 @@ import msgspec
 
 from autoscaler.model.kinds import HOST, Obj, get_path
 from autoscaler.model.pods import PodTemplate
-from autoscaler.model.selectors import selects
+from autoscaler.model.selectors import SelectorIndex, selects
 
 NamespaceLabels = Mapping[str, Mapping[str, str]]
 Port = tuple[str, str, int]
@@ -40,6 +40,19 @@ class Term:
             template.namespace in self.namespaces
             or selects(self.namespace_selector, namespaces.get(template.namespace, {}))
         ) and selects(self.selector, template.labels)
+
+
+class TermIndex:
+    def __init__(self, terms: Iterable[Term], namespaces: NamespaceLabels) -> None:
+        self._index, self._namespaces = SelectorIndex((term.selector, term) for term in terms), namespaces
+        self._known: dict[PodTemplate, frozenset[Term]] = {}
+
+    def selecting(self, template: PodTemplate) -> frozenset[Term]:
+        """Those of the terms that match such a pod."""
+        if (found := self._known.get(template)) is None:
+            by_labels = self._index.matching(template.labels)
+            found = self._known[template] = frozenset(t for t in by_labels if t.matches(template, self._namespaces))
+        return found
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from autoscaler.model.kinds import DO_NOT_DISRUPT
 from autoscaler.model.options import Options
 from autoscaler.model.pods import Pod, PodTemplate
 from autoscaler.model.reasons import Code, Reason
-from autoscaler.model.selectors import selects
+from autoscaler.model.selectors import SelectorIndex
 from autoscaler.model.snapshot import Snapshot
 from autoscaler.model.switches import is_false, is_true
 from autoscaler.model.times import parse_duration
@@ -143,6 +143,7 @@ class Budgets:
         self._by_namespace: defaultdict[str, list[str]] = defaultdict(list)
         for key, budget in self._budgets.items():
             self._by_namespace[budget.namespace].append(key)
+        self._indexes: dict[str, SelectorIndex[str]] = {}
         self._broken = {key.partition("/")[0]: key for kind, key in snapshot.rejected if kind is kinds.BUDGET}
         self._are_hidden = kinds.BUDGET in snapshot.unreadable
         self._covering: dict[PodTemplate, list[str]] = {}
@@ -150,8 +151,10 @@ class Budgets:
     def covering(self, template: PodTemplate) -> list[str]:
         """The keys of the budgets that select these pods."""
         if template not in self._covering:
-            keys = self._by_namespace[template.namespace]
-            self._covering[template] = [key for key in keys if selects(self._budgets[key].selector, template.labels)]
+            if (namespace := template.namespace) not in self._indexes:
+                keys = self._by_namespace[namespace]
+                self._indexes[namespace] = SelectorIndex((self._budgets[key].selector, key) for key in keys)
+            self._covering[template] = self._indexes[namespace].matching(template.labels)
         return self._covering[template]
 
     def pinning(self, pod: Pod) -> str:
