@@ -11,7 +11,7 @@ from autoscaler.runtime.current import CurrentSettings
 _MEMORY = 3600.0
 _MOST_KEPT = 2000
 # A machine is bought with room for as many pods as came in this time, and an empty one is spare for this many.
-_GROWTH_TIME = 15 * 60.0
+_GROWTH_TIME = 30 * 60.0
 _MOST_EXPECTED = 200
 _SPARE_FOR = 8
 _LEAST_MINUTES = 3

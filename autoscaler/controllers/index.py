@@ -69,10 +69,6 @@ class ClusterIndex:
             return True
         return old.nominated != new.nominated and (new.nominated or old.nominated) not in self.awaiting_pods
 
-    def is_routine(self, change: Change) -> bool:
-        """Whether it comes with any pod that starts or ends, and so can wait for `Timing.pod_scan_interval`."""
-        return change.kind in (kinds.POD, kinds.REPLICA_SET, kinds.DAEMON_SET)
-
     def is_newly_refused(self, change: Change) -> bool:
         old, new = change.old, change.new
         if not (isinstance(new, Pod) and new.is_pending and new.unschedulable_since):

@@ -21,8 +21,8 @@ class Timing:
     """Planning starts once no further pod has come for this long and all have been tried, or after five times that."""
     scan_interval: float = 10.0
     """The longest that any other change waits for a round."""
-    pod_scan_interval: float = 0.0
-    """Where it is longer: the same for a pod that has come or gone. No flag sets it; it makes a replay quicker."""
+    lazy_scan_interval: float = 0.0
+    """If longer, it counts instead unless a pod lacks a node or a replacement is under way. Only a replay sets it."""
     resync_interval: float = 10 * 60
     """Every controller reconciles at least this often, so a wake-up that was missed costs minutes and not for ever."""
     hand_over: HandOver = HandOver.EXACT

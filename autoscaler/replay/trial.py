@@ -24,7 +24,7 @@ from autoscaler.reporting.history import surroundings
 
 _DAY = 86400
 _RESYNC_INTERVAL = 4 * 3600.0
-_SHARE_OF_A_TIMER, _LONGEST_POD_SCAN = 0.1, 180.0
+_SHARE_OF_A_TIMER, _LONGEST_SCAN = 0.1, 180.0
 _ALWAYS = (
     "The cloud always delivers. A machine is paid for by the second, from its order until it is gone.",
     "A pod ends when it did in the history, however long it has waited. No pod preempts another.",
@@ -95,15 +95,15 @@ def prepare(
 def _without_idle_work(settings: Settings, pools: Sequence[Pool]) -> Settings:
     """The daemon of a replay has no rival, misses no wake-up, and nobody waits to see its latest plan.
 
-    So it looks at the pods that came and went only as often as its timers call for.
+    So it plans removals only as often as its timers call for.
     """
     timing = settings.timing
     timers = [timing.settling_time, *(pool.unneeded_time for pool in pools if pool.unneeded_time is not None)]
-    interval = min(_SHARE_OF_A_TIMER * min(timers), _LONGEST_POD_SCAN)
+    interval = min(_SHARE_OF_A_TIMER * min(timers), _LONGEST_SCAN)
     return dataclasses.replace(
         settings,
         options=dataclasses.replace(settings.options, repeatable=True),
-        timing=dataclasses.replace(timing, pod_scan_interval=interval, resync_interval=_RESYNC_INTERVAL),
+        timing=dataclasses.replace(timing, lazy_scan_interval=interval, resync_interval=_RESYNC_INTERVAL),
         lease=LeaseSettings(duration=4 * _DAY, renew_deadline=2 * _DAY, retry_period=_DAY),
         status_config_map="",
         writes_events=False,

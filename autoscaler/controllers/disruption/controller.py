@@ -66,8 +66,7 @@ class DisruptionController(Controller):
         elif isinstance(event, Change) and isinstance(event.new, Node) and event.new.is_removal_requested:
             self._plan_in(1)
         elif isinstance(event, Change) and self.index.may_change_plan(event):
-            is_routine = self.index.is_routine(event) and not self.queue.view().active
-            self._plan_in(max(self._scan_interval(), self.settings.timing.pod_scan_interval * is_routine))
+            self._plan_in(self._scan_interval())
             if event.kind in self.provider.kinds and self._due:
                 self.trigger.fire_in(self._wanted_interval())  # A deletion may have ended, and left its slot.
 
@@ -88,6 +87,8 @@ class DisruptionController(Controller):
 
     def _scan_interval(self) -> float:
         """How long a change waits for its plan: as wanted, or longer where plans are slow."""
+        if (lazy := self.settings.timing.lazy_scan_interval) and not self.provider.inventory().replacement:
+            return max(lazy, self._wanted_interval())
         affordable = min(self._plan_seconds) / _SHARE_OF_TIME
         longest = Timing.scan_interval
         if not (self.queue.view().is_evicting or self.index.unschedulable):

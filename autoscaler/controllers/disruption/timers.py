@@ -60,19 +60,19 @@ class Timers:
         if given is None and cause == "empty":
             seconds = _SPARE_TIME if node.name in self._spare else _EMPTY_TIME
         if cause == "repack":
-            return seconds * self._patience(node)
+            return max(seconds * self._patience(node), _EMPTY_TIME if given is None else given)
         return min(seconds, timing.unused_time) if self.index.never_used(node.name) else seconds
 
     def _patience(self, node: Node) -> float:
         """The fuller a node, the more is moved for the little that it wastes, and the sooner load may want it back.
 
-        So its timer is multiplied by the ratio of what its pods use to what they leave: 1 up to half full, 3 at 75 %.
+        So its timer is multiplied by the ratio of what its pods use to what they leave: 1 at half full, 3 at 75 %.
         """
         options = self.settings.options
         pods = (self.live.pods[key] for key in self.index.workloads.get(node.name, ()))
         used = requests_of(pod for pod in pods if pod.template.priority >= options.expendable_priority)
         share = max(used.get(name, 0) / max(1, node.allocatable.get(name, 0)) for name in ("cpu", "memory"))
-        return min(max(1.0, options.eviction_cost * share / max(1e-9, 1 - share)), _MOST_PATIENCE)
+        return min(options.eviction_cost * share / max(1e-9, 1 - share), _MOST_PATIENCE)
 
     def update(self, plan: Plan, nodes: Mapping[str, Node], now: float) -> None:
         """Start the timers of the nodes that the plan removes, and stop those of the nodes that it needs."""

@@ -68,11 +68,14 @@ class AdmissionController(Controller):
 
     _unknown_since: dict[str, float] = field(default_factory=dict)
     """By the pod's UID."""
+    _has_news: bool = False
+    """Whether a held node has changed since the turns were worked out."""
 
     def notice(self, event: Change | Event) -> None:
         if isinstance(event, Change) and isinstance(event.old, Node):
             new = event.new if isinstance(event.new, Node) else None
             if event.old.hold != (new.hold if new else "") or (new and new.hold and _has_changed(event.old, new)):
+                self._has_news = True
                 self.trigger.fire()
         elif self.index.held and isinstance(event, Planned) and event.quick:
             self.trigger.fire()
@@ -80,7 +83,7 @@ class AdmissionController(Controller):
             self.trigger.fire_in(0.05)
 
     async def reconcile(self, now: float) -> float:
-        wake = self.turns.follow(now)
+        wake, self._has_news = self.turns.follow(now), False
         if not self.index.held:
             self.refusals.lacks_permission, self.refusals.uids, self._unknown_since = False, set(), {}
             return NEVER
@@ -130,6 +133,8 @@ class AdmissionController(Controller):
         """Returns the pods for which the answer was not yes."""
         failures, has_begun = [], False
         for key, hold, node in turns:
+            if has_begun and self._has_news:  # That node's pods must not wait for the end of a long list.
+                break
             pod = self.cache.live.pods.get(key)
             if not (pod and pod.is_pending and self.refusals.can_admit(pod)):
                 continue

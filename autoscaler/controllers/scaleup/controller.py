@@ -100,9 +100,8 @@ class ScaleUpController(Controller):
             self.trigger.fire_in(self._unhurried(share=0.1))
         else:
             timing, planned = self.settings.timing, self.plans.scale_up
-            is_routine = self.index.is_routine(change) and not (planned and planned.plan.unplaced)
-            interval = max(timing.scan_interval, timing.pod_scan_interval * is_routine)
-            self.trigger.fire_in(max(interval, self._unhurried(share=0.03)))
+            lazy = 0.0 if planned and planned.plan.unplaced else timing.lazy_scan_interval
+            self.trigger.fire_in(max(timing.scan_interval, lazy, self._unhurried(share=0.03)))
 
     def _unhurried(self, share: float) -> float:
         """While machines boot, much changes and the plan hardly does. So planning then gets a share of the time."""

@@ -19,8 +19,10 @@ from autoscaler.planning.state.constraints import canonical
 from autoscaler.planning.state.expected_pods import Room, countable
 from autoscaler.planning.state.sim_nodes import SimNode, SimNodes, requests_of
 
+# How many times the load the untainted nodes hold. The fullest of the tainted ones take the rest, which packs best.
+_COVER = 0.9
 # The taint outweighs a soft spread. So each of several zones keeps untainted room, also for workloads yet to come.
-_HEADROOM_OF_A_ZONE = 1.15
+_COVER_OF_A_ZONE = 1.15
 # Each taint that a node has already makes it count as that much emptier, or two like nodes would swap again and again.
 _INERTIA = 0.85
 
@@ -69,11 +71,11 @@ class _Slack:
         self._group = {node.name: _group_of(node, cluster) for node in nodes}
         self._nodes_left = Counter(self._group.values())
         self._left: defaultdict[object, defaultdict[str, float]] = defaultdict(lambda: defaultdict(float))
-        has_zones = len({zone for zone, _ in self._nodes_left}) > 1
+        cover = _COVER_OF_A_ZONE if len({zone for zone, _ in self._nodes_left}) > 1 else _COVER
         for node in nodes:
             left = self._left[self._group[node.name]]
             for name, amount in self._capacity(node).items():
-                left[name] += amount - loads[node.name].get(name, 0) * (_HEADROOM_OF_A_ZONE if has_zones else 1)
+                left[name] += amount - loads[node.name].get(name, 0) * cover
 
     def _capacity(self, node: SimNode) -> Resources:
         return {name: max(0, room) + self._loads[node.name].get(name, 0) for name, room in node.room.items()}

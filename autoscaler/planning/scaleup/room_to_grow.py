@@ -7,7 +7,6 @@ first pod, and make the next pod wait for a boot as well.
 from collections.abc import Iterator, Sequence
 
 from autoscaler.model.pods import Pod
-from autoscaler.model.quantities import total
 from autoscaler.planning.simulation.simulator import Simulator
 from autoscaler.planning.state.cluster_state import ClusterState
 from autoscaler.planning.state.expected_pods import Room, countable
@@ -15,7 +14,7 @@ from autoscaler.planning.state.pool_limits import PoolLimits
 from autoscaler.planning.state.sim_nodes import NodePhase, SimNode, SimNodes, requests_of
 
 # An expected pod comes later or not at all, so its room counts for less than that of a pending one.
-_CONFIDENCE = 0.8
+_CONFIDENCE = 0.7
 
 
 def with_room_to_grow(simulator: Simulator, before: SimNodes, after: SimNodes, expected: Sequence[Pod]) -> SimNodes:
@@ -30,15 +29,15 @@ def with_room_to_grow(simulator: Simulator, before: SimNodes, after: SimNodes, e
     others = {name: node for name, node in after.items() if node is not last}
     rooms = [Room(node) for node in others.values() if node.takes_pods]
     homeless = [pod for pod in countable(expected, cluster) if not any(room.take(pod) for room in rooms)]
+    if not homeless:
+        return after
 
     def value_for_money(node: SimNode) -> float:
         room = Room(node)
         if not all(map(room.take, last.planned_pods)):
             return 0.0
-        pending = requests_of(last.planned_pods)
-        with_expected = total([pending, requests_of(filter(room.take, homeless))])
-        worth = (1 - _CONFIDENCE) * cluster.worth.of(pending) + _CONFIDENCE * cluster.worth.of(with_expected)
-        return worth / cluster.pools[node.pool].price
+        pending, later = requests_of(last.planned_pods), requests_of(filter(room.take, homeless))
+        return (cluster.worth.of(pending) + _CONFIDENCE * cluster.worth.of(later)) / cluster.pools[node.pool].price
 
     limits = PoolLimits(cluster, others)
     choices = [cluster.templates[pool].node for pool in _alternatives(cluster, limits, last.pool)]

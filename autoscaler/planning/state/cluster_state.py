@@ -24,7 +24,7 @@ from autoscaler.planning.state.pool_devices import can_see_devices, published
 from autoscaler.planning.state.provisioning_requests import notices_about, open_requests
 from autoscaler.planning.state.reservations import placeholders
 from autoscaler.planning.state.siblings import Sibling, provision_deadline
-from autoscaler.planning.state.sim_nodes import NodePhase, SimNode, SimNodes
+from autoscaler.planning.state.sim_nodes import NodePhase, SimNode, SimNodes, requests_of
 from autoscaler.planning.state.templates import PoolTemplate, build_templates
 from autoscaler.planning.state.totals import ClusterTotals
 from autoscaler.planning.state.volumes import Volumes
@@ -102,7 +102,10 @@ class ClusterState:
 
     @cached_property
     def worth(self) -> Worth:
-        return Worth(self.templates.values())
+        load = requests_of(
+            pod for pod in self.snapshot.pods.values() if not (pod.template.is_daemon or pod.is_finished)
+        )
+        return Worth(self.templates.values(), load)
 
     @cached_property
     def device_claims(self) -> DeviceClaims:
