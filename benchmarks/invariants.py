@@ -7,9 +7,10 @@ import asyncio
 import json
 import math
 from collections import defaultdict, deque
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from autoscaler.model.kinds import Obj, annotations_of, controller_of, get_path, key_of, labels_of
+from autoscaler.model.marks import SURPLUS_TAINTS, TAINTED
 from autoscaler.model.nodes import taints_of
 from autoscaler.model.times import format_time
 from autoscaler.sandbox.mcm.terms import PRIORITY, TRIGGER, allowance, phase_of, replicas_of
@@ -44,10 +45,19 @@ def leftovers(sandbox: Sandbox) -> list[str]:
         node = sandbox.world.node_of(machine)
         if not is_deleting(machine):
             marks = [key for obj in (machine, node or machine) for key in annotations_of(obj) if key in _MARKS]
-            marks += [taint["key"] for taint in taints_of(node or {}) if any(map(taint["key"].count, _TAINTS))]
+            taints = [taint["key"] for taint in taints_of(node or {}) if any(map(taint["key"].count, _TAINTS))]
+            if node and is_running_empty(taints, bool(workload_on(sandbox.world, name_of(node)))):
+                marks.remove(TAINTED)
+            else:
+                marks += taints
             marks += [PRIORITY] if annotations_of(machine).get(PRIORITY, "3") != "3" else []
             found += [f"{mark} on {name_of(machine)}" for mark in marks]
     return found + [f"the replacement of {name_of(pool)}" for pool in sandbox.world.pools.all() if is_replacing(pool)]
+
+
+def is_running_empty(taints: Collection[str], has_pods: bool) -> bool:
+    """Whether a node with these taints of ours is surplus, and waits for its pods to end. That may last for ever."""
+    return has_pods and bool(taints) and set(taints) == set(SURPLUS_TAINTS[: len(taints)])
 
 
 def pending_pods(sandbox: Sandbox) -> list[Obj]:

@@ -21,6 +21,7 @@ from autoscaler.virtual.store import ObjectStore, Write
 from autoscaler.virtual.workloads import available_from
 from benchmarks.chaos.load import GANG, NAMESPACE, REMOVE, ROOM, SAFE_TO_EVICT, SURGE
 from benchmarks.chaos.provider import Mcm
+from benchmarks.invariants import is_running_empty
 
 Report = Callable[[str], None]
 
@@ -385,7 +386,7 @@ def _cores(pod: Obj) -> float:
 
 def unrest(store: ObjectStore, provider: Mcm) -> list[str]:
     """What must be over some time after the last fault: pods that do not run, and our taints, holds and detachments."""
-    found = provider.leftovers()
+    found, occupied = provider.leftovers(), {pod["spec"].get("nodeName") for pod in _pods(store)}
     for pod in _pods(store):
         if not is_healthy(pod):
             found.append(f"{key_of(pod)} is not ready")
@@ -396,9 +397,10 @@ def unrest(store: ObjectStore, provider: Mcm) -> list[str]:
             found.append(f"{name_of(node)} has a note of moves")
         if marks.HELD_UNTIL in annotations_of(node):
             found.append(f"{name_of(node)} has the deadline of a hold")
-        for taint in taints_of(node):
-            if taint["key"] in marks.TAINT_EFFECTS or taint["key"].startswith(marks.HELD_TAINT):
-                found.append(f"{name_of(node)} has the taint {taint['key']}")
+        keys = (taint["key"] for taint in taints_of(node))
+        taints = [key for key in keys if key in marks.TAINT_EFFECTS or key.startswith(marks.HELD_TAINT)]
+        if not is_running_empty(taints, has_pods=name_of(node) in occupied):
+            found += [f"{name_of(node)} has the taint {key}" for key in taints]
     return found
 
 

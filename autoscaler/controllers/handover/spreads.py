@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from autoscaler.model import kinds
 from autoscaler.model.kinds import HOST, labels_of
 from autoscaler.model.pods import Pod, PodTemplate
+from autoscaler.model.selectors import wants_node
 from autoscaler.model.snapshot import Snapshot
 from autoscaler.planning.state.constraints import Spread, constraints_of
 
@@ -52,6 +53,10 @@ def in_spread_order(
         return snapshot.nodes[node].labels.get(spread.term.key, "")
 
     counts = Counter({domain_of(node): 0 for key, node in places.items() if snapshot.pods[key].template is template})
+    if not spread.honours_taints:  # A domain without any of these pods holds the others back too.
+        labelled = (node for node in snapshot.nodes.values() if spread.term.key in node.labels)
+        eligible = (node.name for node in labelled if wants_node(template.spec, node.name, node.labels))
+        counts.update(dict.fromkeys(map(domain_of, eligible), 0))
     for (kind, node), count in placed().items():
         if spread.term.matches(kind, namespaces):
             counts[domain_of(node)] += count

@@ -16,7 +16,7 @@ from autoscaler.model.pods import Pod, PodTemplate
 from autoscaler.model.snapshot import Snapshot
 
 # A node that takes longer than this to start outlasts the backoff. Its pods then need no daemon to land.
-_QUICK_START = 3.0
+_QUICK_START = 5.0
 # Once its node has started, a pod waits no longer than this for the rest of its spread.
 _LONGEST_WAIT = 10.0
 
