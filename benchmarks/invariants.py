@@ -46,7 +46,7 @@ def leftovers(sandbox: Sandbox) -> list[str]:
         if not is_deleting(machine):
             marks = [key for obj in (machine, node or machine) for key in annotations_of(obj) if key in _MARKS]
             taints = [taint["key"] for taint in taints_of(node or {}) if any(map(taint["key"].count, _TAINTS))]
-            if node and is_running_empty(taints, bool(workload_on(sandbox.world, name_of(node)))):
+            if is_surplus(taints) and TAINTED in marks:
                 marks.remove(TAINTED)
             else:
                 marks += taints
@@ -55,9 +55,9 @@ def leftovers(sandbox: Sandbox) -> list[str]:
     return found + [f"the replacement of {name_of(pool)}" for pool in sandbox.world.pools.all() if is_replacing(pool)]
 
 
-def is_running_empty(taints: Collection[str], has_pods: bool) -> bool:
-    """Whether a node with these taints of ours is surplus, and waits for its pods to end. That may last for ever."""
-    return has_pods and bool(taints) and set(taints) == set(SURPLUS_TAINTS[: len(taints)])
+def is_surplus(taints: Collection[str]) -> bool:
+    """Whether these taints of ours only leave a node to run empty. That may last for ever."""
+    return bool(taints) and set(taints) == set(SURPLUS_TAINTS[: len(taints)])
 
 
 def pending_pods(sandbox: Sandbox) -> list[Obj]:

@@ -2,6 +2,7 @@
 
 from collections import Counter, deque
 from collections.abc import Callable
+from itertools import takewhile
 
 from autoscaler.kube.cache import Change
 from autoscaler.model.pods import Pod
@@ -34,25 +35,26 @@ class Arrivals:
     def to_buy_for(self, now: float) -> list[Pod]:
         """Those that still run. Pods that end within minutes would not fill a machine."""
         seconds = min(_GROWTH_TIME, self._settings.timing.settling_time)
-        latest = (self._live.pods.get(pod.key) for pod in self._stream(now - seconds))
-        return [pod for pod in latest if pod and pod.node and not (pod.is_finished or pod.deleted)][:_MOST_EXPECTED]
+        latest = (self._live.pods.get(pod.key) for pod in self._since(now - seconds))
+        running = [pod for pod in latest if pod and pod.node and not (pod.is_finished or pod.deleted)]
+        return _stream(running)[:_MOST_EXPECTED]
 
     def to_keep_room_for(self, now: float) -> list[Pod]:
-        return self._stream(now - _MEMORY)[:_SPARE_FOR]
+        return _stream(self._since(now - _MEMORY))[:_SPARE_FOR]
 
-    def _stream(self, since: float) -> list[Pod]:
-        """Newest first. A deployment or two say nothing of what follows, so they are no stream.
+    def _since(self, moment: float) -> list[Pod]:
+        """Newest first."""
+        return list(takewhile(lambda pod: pod.created >= moment, reversed(self._pods)))
 
-        For the same reason, the busiest minute counts only for as many pods as the next busiest.
-        """
-        recent = []
-        for pod in reversed(self._pods):
-            if pod.created < since:
-                break
-            recent.append(pod)
-        by_minute = Counter(pod.created // 60 for pod in recent)
-        if len(by_minute) < _LEAST_MINUTES:
-            return []
-        (busiest, _), (_, usual) = by_minute.most_common(2)
-        excess = set([pod.uid for pod in recent if pod.created // 60 == busiest][usual:])
-        return [pod for pod in recent if pod.uid not in excess]
+
+def _stream(pods: list[Pod]) -> list[Pod]:
+    """A deployment or two say nothing of what follows, so they are no stream.
+
+    For the same reason, the busiest minute counts only for as many pods as the next busiest.
+    """
+    by_minute = Counter(pod.created // 60 for pod in pods)
+    if len(by_minute) < _LEAST_MINUTES:
+        return []
+    (busiest, _), (_, usual) = by_minute.most_common(2)
+    excess = set([pod.uid for pod in pods if pod.created // 60 == busiest][usual:])
+    return [pod for pod in pods if pod.uid not in excess]

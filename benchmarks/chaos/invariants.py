@@ -21,7 +21,7 @@ from autoscaler.virtual.store import ObjectStore, Write
 from autoscaler.virtual.workloads import available_from
 from benchmarks.chaos.load import GANG, NAMESPACE, REMOVE, ROOM, SAFE_TO_EVICT, SURGE
 from benchmarks.chaos.provider import Mcm
-from benchmarks.invariants import is_running_empty
+from benchmarks.invariants import is_surplus
 
 Report = Callable[[str], None]
 
@@ -399,7 +399,7 @@ def unrest(store: ObjectStore, provider: Mcm) -> list[str]:
             found.append(f"{name_of(node)} has the deadline of a hold")
         keys = (taint["key"] for taint in taints_of(node))
         taints = [key for key in keys if key in marks.TAINT_EFFECTS or key.startswith(marks.HELD_TAINT)]
-        if not is_running_empty(taints, has_pods=name_of(node) in occupied):
+        if not (is_surplus(taints) and name_of(node) in occupied):
             found += [f"{name_of(node)} has the taint {key}" for key in taints]
     return found
 

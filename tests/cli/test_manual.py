@@ -67,7 +67,7 @@ def test_each_command_is_listed_with_its_flags():
 
 
 def test_each_flag_has_a_row_with_its_default():
-    rows = dict(re.findall(r"^\| `(--[\w-]+)` \| `?([^|`]*)`? ?\|", section(CONFIGURATION, "Flags"), re.MULTILINE))
+    rows = dict(re.findall(r"^\| `(--[\w-]+)` \| `?([^|`]*?)`? ?\|", section(CONFIGURATION, "Flags"), re.MULTILINE))
     found = commands()
     real = {}
     for flag in (flag for name in ("run", *found) for flag in found[name]):

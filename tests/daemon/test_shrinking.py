@@ -102,7 +102,7 @@ async def test_a_protected_pod_that_lands_in_the_middle_of_a_removal_survives(sa
             await pin(sandbox, "late", victim, annotations=PROTECTED)
 
     relay.after = land
-    daemon = await start_relayed(*SHRINK)
+    daemon = await start_relayed(*SHRINK, "--max-bulk-soft-taint-count=0")  # The first write is then the drain's.
     [undone] = await eventually(lambda: logged(daemon, "drain undone"))
     await tidy(sandbox)
     assert "default/late" in undone["reason"]

@@ -109,7 +109,7 @@ def test_recommend_only_shows_the_saving_and_a_gap_counts_for_neither_side(tmp_p
     result = replayed(tmp_path)
     assert (result["seconds"], result["secondsRecorded"]) == pytest.approx((9 * HOUR, 4 * HOUR), abs=5)
     assert result["cost"]["paid"] == pytest.approx(12, rel=0.01)
-    assert result["cost"]["total"] == pytest.approx(4 * used + 0.5 * (3 - used), rel=0.02)
+    assert result["cost"]["total"] == pytest.approx(4 * used + 5.5 / 60 * (3 - used), rel=0.02)
     assert None in result["curves"]["cost"]
 
 

@@ -1,13 +1,19 @@
 """What a replay reports, on loads whose cost can be worked out by hand."""
 
 import json
+import os
+import random
+import re
+import subprocess
 
 import pytest
 
 from autoscaler.sandbox.builders import GPU_TAINT, pool
+from autoscaler.sandbox.daemon_process import SHADOWSCALE
 from tests.replay.support import replayed, run_replay
 
 HOUR = 3600
+SOFT_TAINT = {"key": "rather-not", "effect": "PreferNoSchedule"}
 
 
 @pytest.fixture
@@ -32,8 +38,8 @@ def test_cost_bound_waits_and_the_pods_that_never_ran(files):
     ]
     given = files(*rows, pools=pool("gpu", gpus=1, price=3, taints=[GPU_TAINT]))
     result = replayed(*given, "--boot-time=2m")
-    # The GPU's machine outlasts its pod by half an hour. The one for the short pod goes a minute after it came.
-    assert result["cost"]["total"] == pytest.approx(10 + 3 * 4.5 + 3.5 / 60, abs=0.06)
+    # The GPU's machine outlasts its pod by five minutes. The one for the short pod goes a minute after it came.
+    assert result["cost"]["total"] == pytest.approx(10 + 3 * (4 + 5.5 / 60) + 3.5 / 60, abs=0.06)
     assert result["cost"]["perMonth"]["total"] == pytest.approx(result["cost"]["total"] * 73)
     assert result["cost"]["bound"] == pytest.approx((10 * 0.5 + 4 * 3) - 3.5 * 126 / HOUR, abs=0.02)
     assert (result["cost"]["paid"], result["evictions"], result["machinesBought"], result["warnings"]) == (
@@ -57,7 +63,7 @@ def test_only_the_rows_of_a_workload_are_moved(files, workload, evictions, hours
         ("b", HOUR, 10 * HOUR, 1, "1Gi", workload),
     ]
     result = replayed(*files(*rows), "--scale-down-unneeded-time=90m")
-    assert (result["evictions"], result["cost"]["total"]) == (evictions, pytest.approx(hours, abs=0.05))
+    assert (result["evictions"], result["cost"]["total"]) == (evictions, pytest.approx(hours + 0.04, abs=0.04))
 
 
 def test_the_row_that_ends_is_the_one_whose_pod_goes(files):
@@ -67,7 +73,7 @@ def test_the_row_that_ends_is_the_one_whose_pod_goes(files):
 
 def test_a_pool_starts_with_the_machines_that_its_file_has(files):
     given = files(("a", 0, 600, 1, "1Gi"), pools=pool("running", replicas=2, price=3))
-    result = replayed(*given)
+    result = replayed(*given, "--scale-down-unneeded-time=30m")
     assert (result["cost"]["total"], result["machinesBought"]) == (pytest.approx(2 * 3 / 6), 0)
     assert result["pods"]["secondsWaited"]["worst"] == 5
 
@@ -83,3 +89,55 @@ def test_a_csv_file_needs_pools(files, tmp_path):
     for flags, message in (((), "names no pools"), (("-f", tmp_path / "none.json"), "No pool is managed")):
         done = run_replay(history, *flags)
         assert (done.returncode, done.stdout, message in done.stderr) == (2, "", True)
+
+
+def test_the_cost_above_the_bound_is_split_by_cause_and_the_whole_by_pool(files):
+    rows = [
+        ("held", 0, 10 * HOUR, 1, "1Gi"),
+        ("brief", HOUR, 2 * HOUR, 4, "1Gi"),
+        ("odd", 4 * HOUR, 8 * HOUR, "3500m", "1Gi", "web"),
+    ]
+    given = (*files(*rows), "--boot-time=6m", "--scale-down-unneeded-time=30m")
+    result = replayed(*given)
+    causes = result["cost"]["aboveBound"]
+    assert sum(causes.values()) == pytest.approx(result["cost"]["total"] - result["cost"]["bound"], abs=1e-4)
+    expected = {
+        "booting": 0.3,
+        "timers": 1.0,
+        "unmovablePods": 7.43,
+        "fragments": 0.49,
+        "dearerTypes": 0,
+        "minimums": 0,
+    }
+    assert causes == pytest.approx(expected, abs=0.04)
+    assert result["pools"] == {"p": dict.fromkeys(("machineHours", "cost"), pytest.approx(result["cost"]["total"]))}
+    assert result["pods"]["secondsWaited"]["mean"] == pytest.approx(366, abs=2)
+    assert re.search(r"Held by pods that cannot move +7\.4\d +4\d\.\d %", run_replay(*given).stdout)
+
+
+def test_a_full_machine_of_a_dear_type_is_a_cause(files):
+    dear = pool("dear", replicas=1, price=3, reserved="cpu=0,memory=0")
+    causes = replayed(*files(("a", 0, HOUR, 4, "1Gi"), pools=dear))["cost"]["aboveBound"]
+    assert causes["dearerTypes"] == pytest.approx(2, abs=0.02)
+
+
+def test_an_idle_minimum_is_a_cause_as_far_as_other_machines_do_its_work(files):
+    """The bound pays for the minimum too, and runs two of the four pods there."""
+    rows = [(f"small-{number}", 0, 10 * HOUR, 1, "1Gi") for number in range(4)]
+    closed = pool("idle", low=1, replicas=1, cpu=2, price=2, reserved="cpu=0,memory=0", taints=[SOFT_TAINT])
+    result = replayed(*files(*rows, pools=[*closed, *pool("p", replicas=1, reserved="cpu=0,memory=0")]))
+    assert result["cost"]["aboveBound"]["minimums"] == pytest.approx(5, abs=0.05)
+
+
+def test_one_history_gives_one_result_however_the_scheduler_and_python_break_their_ties(files):
+    chance = random.Random(1)
+    starts = sorted(chance.randrange(HOUR) for _ in range(40))
+    rows = [(f"p{n}", at, at + chance.randrange(300, HOUR), 1, "1Gi", "web" * (n % 2)) for n, at in enumerate(starts)]
+    history, *flags = files(*rows, pools=pool("running", replicas=6, reserved="cpu=0,memory=0"))
+    command = [*SHADOWSCALE, "replay", f"--history={history}", *flags, "-ojson", "--max-bulk-soft-taint-count=0"]
+    first, second = (
+        subprocess.run(command, env=os.environ | {"PYTHONHASHSEED": seed}, capture_output=True, check=True).stdout
+        for seed in "12"
+    )
+    assert first == second
+    assert json.loads(first)["evictions"] > 0

@@ -6,12 +6,14 @@ import inspect
 
 from autoscaler.daemon.settings import Settings
 from autoscaler.kube.lease import LeaseSettings
+from autoscaler.model.timing import Timing
 from autoscaler.sandbox.replica import Replica
 from autoscaler.sandbox.sandbox import Sandbox
 from autoscaler.virtual.loop import is_virtual, run
 from autoscaler.virtual.plane import VirtualControlPlane
 
 MINUTE, HOUR, DAY = 60, 3600, 86400
+GARDENERS_TIMERS = Timing(unneeded_time=30 * MINUTE, delay_after_add=HOUR)
 
 
 def in_virtual_time(test):

@@ -7,14 +7,11 @@ from contextlib import AsyncExitStack
 import pytest
 
 from autoscaler.controllers.disruption.price_history import PriceHistory
-from autoscaler.daemon.settings import Settings
-from autoscaler.kube.lease import LeaseSettings
 from autoscaler.model.kinds import PREFIX
 from autoscaler.model.options import Consolidate, Options
 from autoscaler.model.plan import Purchase
 from autoscaler.providers.mcm.kinds import MACHINE
 from autoscaler.providers.protocol import Refused
-from autoscaler.sandbox.replica import Replica
 from benchmarks import buying
 from benchmarks.invariants import leftovers
 from benchmarks.waits import ELASTIC_APP
@@ -29,7 +26,7 @@ from tests.daemon.harness import (
     resizes,
 )
 from tests.support import eventually, name_of, sample
-from tests.virtual.support import in_virtual_time, quiet_replica
+from tests.virtual.support import GARDENERS_TIMERS, in_virtual_time, quiet_replica
 
 MINUTE, HOUR = 60, 3600
 BETTER = {
@@ -40,11 +37,7 @@ BETTER = {
 
 
 def replica(sandbox, **options):
-    """Without the frequent writes that would take most of the time of a test that lasts for hours."""
-    lease = LeaseSettings(duration=600, renew_deadline=400, retry_period=100)
-    return Replica(
-        sandbox.plane, sandbox.namespace, Settings(options=Options(**options), lease=lease, status_config_map="")
-    )
+    return quiet_replica(sandbox, options=Options(**options), timing=GARDENERS_TIMERS)
 
 
 def purchases(sandbox):

@@ -17,13 +17,13 @@ from autoscaler.runtime import journal
 from autoscaler.sandbox.replica import Replica
 from tests.daemon.harness import node_names, pin, refused, resizes
 from tests.support import eventually, name_of
-from tests.virtual.support import in_virtual_time
+from tests.virtual.support import GARDENERS_TIMERS, in_virtual_time
 
 MINUTE = 60
 
 
 def replica(sandbox, **settings):
-    return Replica(sandbox.plane, sandbox.namespace, Settings(**settings))
+    return Replica(sandbox.plane, sandbox.namespace, Settings(**{"timing": GARDENERS_TIMERS} | settings))
 
 
 async def get(app, path):

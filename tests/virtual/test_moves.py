@@ -191,7 +191,9 @@ async def test_a_successor_that_is_refused_gives_the_node_back_at_once(sandbox):
     assert (undone.reason.reason, sandbox.history.evictions, sandbox.sizes()) == ("NoPlaceToMovePods", [], {"p": 2})
 
 
-@pytest.mark.parametrize(("cpu", "cost", "minutes"), [("2", 1, 30), ("3", 1, 90), ("3", 0, 30), ("3900m", 1, 240)])
+@pytest.mark.parametrize(
+    ("cpu", "cost", "minutes"), [("2", 1, 30), ("3", 1, 90), ("3", 0, 30), ("1", 1, 30), ("3900m", 1, 240)]
+)
 @in_virtual_time
 async def test_a_node_that_is_over_half_full_must_be_unneeded_for_longer(sandbox, cpu, cost, minutes):
     home, node = await node_names(sandbox, "p", 2)

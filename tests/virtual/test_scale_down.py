@@ -1,4 +1,4 @@
-"""Scale-down at the default timers, which take hours on a real cluster."""
+"""Scale-down at Gardener's timers, which take hours on a real cluster."""
 
 import asyncio
 
@@ -11,13 +11,11 @@ from autoscaler.sandbox.builders import make
 from autoscaler.sandbox.replica import Replica
 from tests.daemon.harness import EVICT_FIRST, annotate_node, deleted_nodes, deploy_on, node_names, pin, resizes
 from tests.support import eventually, name_of
-from tests.virtual.support import in_virtual_time
-
-MINUTE, HOUR = 60, 3600
+from tests.virtual.support import GARDENERS_TIMERS, HOUR, MINUTE, in_virtual_time
 
 
-def replica(sandbox, **more):
-    return Replica(sandbox.plane, sandbox.namespace, **more)
+def replica(sandbox, **settings):
+    return Replica(sandbox.plane, sandbox.namespace, Settings(timing=GARDENERS_TIMERS, **settings))
 
 
 async def home_and_victim(sandbox):
@@ -120,7 +118,7 @@ async def test_a_drain_that_queued_for_the_planner_is_proved_on_what_is_there_by
 @in_virtual_time
 async def test_a_node_that_was_empty_in_the_plan_is_not_drained_of_a_pod_that_came_since(sandbox, monkeypatch):
     _, victim = await home_and_victim(sandbox)
-    async with replica(sandbox, settings=Settings(options=Options(consolidate=Consolidate.EMPTY))) as leader:
+    async with replica(sandbox, options=Options(consolidate=Consolidate.EMPTY)) as leader:
         await asyncio.sleep(29 * MINUTE)
         planner = leader.daemon.planners.main
 

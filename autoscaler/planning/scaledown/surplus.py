@@ -52,9 +52,11 @@ def find_surplus(
     wanted = preferred_nodes([*(node for node in usable if node.name not in names), *reversed(candidates)])
     slack, spent, surplus = _Slack(cluster, usable, loads), rules.spent_already(), []
     for node in candidates:
-        if node.name not in wanted and not rules.size_limit(spent, node) and slack.give_up(node):
+        is_kept = node.name in wanted and node.name not in first_to_go
+        if not is_kept and not rules.size_limit(spent, node) and slack.give_up(node):
             spent = rules.spend(spent, node)
             surplus.append(node.name)
+    surplus = [name for name in surplus if name not in wanted]  # Its room is gone all the same, if the plan removes it.
     ranks = len(SURPLUS_TAINTS)
     return {name: ranks - position * ranks // len(surplus) for position, name in enumerate(surplus)}
 
