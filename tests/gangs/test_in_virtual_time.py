@@ -121,6 +121,24 @@ async def test_a_gang_that_waits_holds_up_no_other_pod(sandbox):
 
 
 @in_virtual_time
+async def test_a_node_that_the_last_plan_has_not_seen_is_not_given_back_for_another_gang(sandbox):
+    await serve_requests(sandbox)
+    await sandbox.add_pool("p", high=3)
+    await sandbox.apply(*request("huge", 4), *request("train", 2))
+    sandbox.steps.machines.pause()
+    async with quiet_replica(sandbox) as leader:
+        await eventually(lambda: leader.events(journal.Bought))
+        sandbox.plane.loop.thread_time = 6 * MINUTE  # The nodes get their names, and register, during one plan.
+        await sandbox.deploy("web", 1, "100m")
+        await asyncio.sleep(10)
+        sandbox.plane.loop.thread_time = 0
+        sandbox.steps.machines.resume()
+        await reaches(sandbox, "train", "Provisioned")
+        assert not leader.events(journal.GangBackedOff)
+    assert resizes(sandbox) == [("p", 0, 2)]
+
+
+@in_virtual_time
 async def test_a_request_is_provisioned_once_its_nodes_run_and_its_room_is_kept_for_ten_minutes(sandbox):
     await serve_requests(sandbox)
     await add_a_quick_and_a_slow_pool(sandbox)

@@ -48,14 +48,16 @@ class GiveBackController(Controller):
             self.trigger.fire()
 
     async def reconcile(self, now: float) -> float:
-        if not self.gangs.plans.scale_up:
+        if not (planned := self.gangs.plans.scale_up):
             return NEVER
         incomplete, wake = self.gangs.incomplete(), NEVER
         refused = (each.gang.name for each in incomplete if self._is_refused_for_good(each))
         self._refused_since = {name: self._refused_since.get(name, now) for name in refused}
         for each in incomplete:
             inventory = self.provider.inventory()
-            nodes = [self.cache.live.nodes[name] for name in self.gangs.removable(self.gangs.nodes_of(each.gang))]
+            # A node that the plan has not seen only looks unused. It may have been bought for others.
+            names = self.gangs.removable(self.gangs.nodes_of(each.gang) & planned.snapshot.nodes.keys())
+            nodes = [self.cache.live.nodes[name] for name in names]
             deadline = min(
                 (provision_deadline(node, inventory, self.settings.provision_time) for node in nodes), default=NEVER
             )
