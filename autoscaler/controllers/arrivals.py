@@ -1,6 +1,6 @@
 """The pods that have come lately. They are our only guess at the pods to come."""
 
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable
 from itertools import takewhile
 
@@ -52,9 +52,12 @@ def _stream(pods: list[Pod]) -> list[Pod]:
 
     For the same reason, the busiest minute counts only for as many pods as the next busiest.
     """
-    by_minute = Counter(pod.created // 60 for pod in pods)
-    if len(by_minute) < _LEAST_MINUTES:
+    minutes: list[list[Pod]] = []
+    for pod in pods:
+        if not minutes or pod.created <= minutes[-1][0].created - 60:
+            minutes.append([])
+        minutes[-1].append(pod)
+    if len(minutes) < _LEAST_MINUTES:
         return []
-    (busiest, _), (_, usual) = by_minute.most_common(2)
-    excess = set([pod.uid for pod in pods if pod.created // 60 == busiest][usual:])
-    return [pod for pod in pods if pod.uid not in excess]
+    usual = sorted(map(len, minutes))[-2]
+    return [pod for minute in minutes for pod in minute[:usual]]

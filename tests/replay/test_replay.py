@@ -63,7 +63,7 @@ def test_only_the_rows_of_a_workload_are_moved(files, workload, evictions, hours
         ("b", HOUR, 10 * HOUR, 1, "1Gi", workload),
     ]
     result = replayed(*files(*rows), "--scale-down-unneeded-time=90m")
-    assert (result["evictions"], result["cost"]["total"]) == (evictions, pytest.approx(hours + 0.04, abs=0.04))
+    assert (result["evictions"], result["cost"]["total"]) == (evictions, pytest.approx(hours + 0.03, abs=0.04))
 
 
 def test_the_row_that_ends_is_the_one_whose_pod_goes(files):

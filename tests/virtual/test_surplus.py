@@ -79,7 +79,7 @@ async def test_one_or_two_deployments_are_no_stream_to_buy_for(sandbox, counts, 
     sandbox.history.clear()
     async with quiet_replica(sandbox):
         for number, count in enumerate(counts):
-            await asyncio.sleep(2 * MINUTE - running_clock().now() % MINUTE)
+            await asyncio.sleep(2 * MINUTE)
             await sandbox.deploy(f"app-{number}", count)
         await asyncio.sleep(1)
         await sandbox.deploy("next", 1, "2")
