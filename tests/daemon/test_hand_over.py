@@ -201,6 +201,17 @@ async def test_a_spread_that_honours_taints_does_not_wait_for_the_deadline(sandb
     assert sandbox.sizes() == {"a": 2, "b": 1}
 
 
+async def test_the_pods_of_a_spread_are_admitted_in_turn_so_that_no_try_fails(sandbox, start_daemon):
+    for zone, fault in (("a", ""), ("b", "slow-boot=2s")):
+        await sandbox.add_pool(zone, zone=zone, reserved=WHOLE, fault=fault)
+    await sandbox.deploy("web", 6, "1", **spread("web", minDomains=2))
+    await refused(sandbox, "web", 6)
+    daemon = await start_daemon(*QUICK)
+    await sandbox.wait_for_pods("web", 6)
+    turns = [entry["node"] for entry in logged(daemon, "admitted")]
+    assert [len(set(turns[first : first + 2])) for first in (0, 2, 4)] == [2, 2, 2]
+
+
 async def test_pods_whose_toleration_admission_refuses_are_nominated_and_doctor_says_so(sandbox, start_daemon):
     rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["UPDATE"], "resources": ["pods"]}
     check = {"expression": "object.metadata.labels.app != 'small'", "message": "hands off"}

@@ -112,6 +112,15 @@ async def test_a_small_pod_that_comes_and_goes_does_not_change_the_node_to_remov
         assert await to_remove("vanished", first) == [first]
 
 
+@pytest.mark.parametrize(("price", "goes"), [(1.05, "preferred"), (1.2, "dearer")])
+async def test_the_last_plans_node_is_given_up_for_one_that_saves_a_tenth_more(paper, planner, price, goes):
+    for name, own_price in (("preferred", 1), ("dearer", price)):
+        paper.pool(name, price=own_price)
+        paper.node(name, name)
+        paper.pods(f"app-{name}", 1, "1", on=name)
+    assert removed(await planner.plan(*paper.inputs(), pacing=Pacing(preferred=["preferred"]))) == [goes]
+
+
 async def test_a_requested_node_goes_before_a_preferred_one(paper, planner):
     paper.pool("small", low=1)
     paper.node("small", "preferred")

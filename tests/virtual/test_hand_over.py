@@ -10,6 +10,7 @@ from autoscaler.model.kinds import ZONE
 from autoscaler.model.timing import HandOver, Timing
 from autoscaler.providers.mcm.kinds import MACHINE
 from autoscaler.runtime import journal
+from autoscaler.virtual import scheduling
 from tests.daemon.harness import (
     WHOLE,
     deploy_tight_pack,
@@ -48,6 +49,20 @@ async def test_how_long_a_node_waits_for_the_rest_of_its_purchase(sandbox, way, 
     async with replica(sandbox, timing=Timing(hand_over=way)):
         assert await seconds_held_after_start(sandbox) == pytest.approx(seconds, abs=2)
         await sandbox.wait_for_pods("in-a", 1)
+
+
+@in_virtual_time
+async def test_the_batch_window_runs_from_the_last_pod_and_not_from_its_refusal(sandbox, monkeypatch):
+    await sandbox.add_pool("p")
+    async with replica(sandbox, timing=Timing(batch_window=10)) as leader:
+        await asyncio.sleep(MINUTE)
+        monkeypatch.setattr(scheduling, "_LAG", 4)
+        await sandbox.deploy("web", 1)
+        came = sandbox.plane.clock.now()
+        await refused(sandbox, "web", 1)
+        assert sandbox.plane.clock.now() - came >= 4
+        await eventually(lambda: leader.events(journal.Bought))
+    assert sandbox.history.resizes[0].at - came == pytest.approx(10, abs=1)
 
 
 @in_virtual_time

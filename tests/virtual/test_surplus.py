@@ -39,7 +39,7 @@ async def short_jobs(sandbox, node, minutes, cpu="2"):
     ("timing", "pool", "home_cpu", "stream", "minutes"),
     [
         ({}, {}, "3", 1, 5),
-        ({}, {}, "3", 3, 58),
+        ({}, {}, "3", 3, 118),
         ({}, {}, "100m", 3, 5),
         ({"unneeded_time": 600}, {}, "3", 3, 10),
         ({}, {"scale_down_unneeded_time": "20m"}, "100m", 1, 20),
@@ -60,10 +60,19 @@ async def test_an_empty_node_waits_longer_if_it_is_spare_unless_a_time_is_given(
 
 
 @pytest.mark.parametrize(
-    ("cpu", "timing", "minutes"), [("100m", {}, 5), ("1", {}, 10), ("1", {"unneeded_time": 900}, 15)]
+    ("cpu", "timing", "minutes"),
+    [
+        ("100m", {}, 5),
+        ("1", {}, 10),
+        ("3", {}, 12.5),
+        ("1", {"unneeded_time": 900}, 15),
+        ("3", {"unneeded_time": 900}, 45),
+    ],
 )
 @in_virtual_time
-async def test_a_node_with_little_on_it_is_repacked_sooner_unless_a_time_is_given(sandbox, cpu, timing, minutes):
+async def test_a_node_with_little_or_few_pods_on_it_is_repacked_sooner_unless_a_time_is_given(
+    sandbox, cpu, timing, minutes
+):
     home, other = await node_names(sandbox, "p", 2)
     await pin(sandbox, "precious", home)
     await deploy_on(sandbox, "web", other, cpu=cpu)
@@ -85,6 +94,25 @@ async def test_one_or_two_deployments_are_no_stream_to_buy_for(sandbox, counts, 
         await sandbox.deploy("next", 1, "2")
         await sandbox.wait_for_pods("next", 1)
     assert [name for name, _, _ in resizes(sandbox)] == [pool]
+
+
+@pytest.mark.parametrize(("change", "pool"), [("growth", "large"), ("rollouts", "small")])
+@in_virtual_time
+async def test_the_pods_of_rollouts_are_no_stream_to_buy_for(sandbox, change, pool):
+    await node_names(sandbox, "large", 1, cpu=16, gib=64, price=3)
+    await sandbox.add_pool("small", reserved=WHOLE)
+    apps = ["first", "second", "third"]
+    for app in apps:
+        await sandbox.deploy(app, 5 if change == "rollouts" else 0)
+    await asyncio.sleep(3 * HOUR)
+    sandbox.history.clear()
+    async with quiet_replica(sandbox):
+        for app in apps:
+            await sandbox.deploy(app, 5, labels={"release": "2"})
+            await asyncio.sleep(20 * MINUTE)
+        await sandbox.deploy("next", 1, "4")
+        await sandbox.wait_for_pods("next", 1)
+    assert {name for name, _, _ in resizes(sandbox)} == {pool}
 
 
 @pytest.mark.parametrize(

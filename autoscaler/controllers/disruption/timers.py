@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from autoscaler.controllers import arrivals
 from autoscaler.controllers.index import ClusterIndex
 from autoscaler.model import marks
 from autoscaler.model.clock import NEVER, next_after
@@ -23,7 +24,8 @@ _STORE_AFTER = 60.0
 _MOST_PATIENCE = 8.0
 # Unless a time is given. Keeping an empty node costs its price, and removing it risks that a pod waits for a boot.
 _EMPTY_TIME = 5 * 60.0
-_SPARE_TIME = 60 * 60.0
+# A node with few pods to move waits no longer than this for each pod to a core.
+_EVICTION_TIME = 50 * 60.0
 # For these reasons a plan keeps a node without asking whether it is needed.
 _NOT_ASKED = (Code.RECENTLY_CHANGED, Code.OUTSIDE_WINDOW, Code.REPLACEMENT_UNDER_WAY)
 
@@ -58,21 +60,28 @@ class Timers:
         given = timing.unneeded_time if pool.unneeded_time is None else pool.unneeded_time
         seconds = timing.settling_time if given is None else given
         if given is None and cause == "empty":
-            seconds = _SPARE_TIME if node.name in self._spare else _EMPTY_TIME
+            seconds = arrivals.MEMORY if node.name in self._spare else _EMPTY_TIME
         if cause == "repack":
-            return max(seconds * self._patience(node), _EMPTY_TIME if given is None else given)
+            return self._repack_time(node, given)
         return min(seconds, timing.unused_time) if self.index.never_used(node.name) else seconds
 
-    def _patience(self, node: Node) -> float:
+    def _repack_time(self, node: Node, given: float | None) -> float:
         """The fuller a node, the more is moved for the little that it wastes, and the sooner load may want it back.
 
         So its timer is multiplied by the ratio of what its pods use to what they leave: 1 at half full, 3 at 75 %.
+        Unless a time is `given`, the wait also ends once it has cost as much as the evictions that it might spare.
         """
         options = self.settings.options
-        pods = (self.live.pods[key] for key in self.index.workloads.get(node.name, ()))
-        used = requests_of(pod for pod in pods if pod.template.priority >= options.expendable_priority)
+        present = (self.live.pods[key] for key in self.index.workloads.get(node.name, ()))
+        pods = [pod for pod in present if pod.template.priority >= options.expendable_priority]
+        used = requests_of(pods)
         share = max(used.get(name, 0) / max(1, node.allocatable.get(name, 0)) for name in ("cpu", "memory"))
-        return min(options.eviction_cost * share / max(1e-9, 1 - share), _MOST_PATIENCE)
+        patience = min(options.eviction_cost * share / max(1e-9, 1 - share), _MOST_PATIENCE)
+        if given is not None:
+            return given * max(1.0, patience)
+        pods_to_a_core = len(pods) * 1000 / max(1000, node.allocatable.get("cpu", 0))
+        worth_of_evictions = _EVICTION_TIME * options.eviction_cost * pods_to_a_core
+        return max(_EMPTY_TIME, min(self.settings.timing.settling_time * patience, worth_of_evictions))
 
     def update(self, plan: Plan, nodes: Mapping[str, Node], now: float) -> None:
         """Start the timers of the nodes that the plan removes, and stop those of the nodes that it needs."""

@@ -1,7 +1,7 @@
 """Proposes which nodes to empty into the others, by arithmetic alone."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import groupby
 
 from autoscaler.model.pods import Pod
@@ -13,6 +13,10 @@ from autoscaler.planning.state.cluster_state import ClusterState
 from autoscaler.planning.state.constraints import constraints_of
 from autoscaler.planning.state.sim_nodes import NodePhase, SimNode, SimNodes
 from autoscaler.planning.state.volumes import claim_keys
+
+# A node's timer restarts whenever a plan leaves it out. So one small pod that comes and goes must not swap two similar
+# nodes, and the last plan's are given up only for others that save this many times as much.
+_INERTIA = 1.1
 
 
 def eviction_order(pods: Sequence[Pod]) -> list[Pod]:
@@ -35,7 +39,7 @@ class Repack:
     def __init__(
         self, cluster: ClusterState, rules: RemovalRules, preferred: Sequence[str], checkpoint: Callable[[], None]
     ) -> None:
-        """The `preferred` nodes are tried in their order, after those whose removal a user has requested."""
+        """The `preferred` nodes are those of the last plan, in the order in which to try them again."""
         self._preference = {name: position for position, name in enumerate(preferred)}
         self._cluster, self._rules, self._checkpoint = cluster, rules, checkpoint
 
@@ -54,30 +58,37 @@ class Repack:
             lambda name: (-prices[name], loads[name]),
             lambda name: (len(pods[name]) / (prices[name] or 1e-9), loads[name]),
         ]
-        orders = {tuple(self._ordered(candidates, score, nodes)): None for score in scores}
-        results = [self._follow(order, nodes, pods, resources, spent, most_pods) for order in orders]
+        orders = [tuple(self._ordered(candidates, scores[0], nodes, self._preference))] if self._preference else []
+        orders += [tuple(self._ordered(candidates, score, nodes, {})) for score in scores]
+        results = [self._follow(order, nodes, pods, resources, spent, most_pods) for order in dict.fromkeys(orders)]
+
+        def saved_by(name: str) -> float:
+            saving = prices[name] - self._rules.eviction_cost(nodes[name])
+            return saving * _INERTIA if name in self._preference else saving
 
         def worth(chosen: list[str]) -> tuple[int, float, int, int]:
             """Requested removals count most, then the saving, then (for free nodes) their number, then few moves."""
             asked_for = sum(nodes[name].api_node.is_removal_requested for name in chosen)
-            saving = round(sum(prices[name] - self._rules.eviction_cost(nodes[name]) for name in chosen), 9)
+            saving = round(sum(map(saved_by, chosen)), 9)
             return asked_for, saving, len(chosen) if not saving else 0, -sum(len(pods[name]) for name in chosen)
 
         return max(results, key=lambda result: worth(result[0]))
 
     def _ordered(
-        self, candidates: Sequence[SimNode], score: Callable[[str], tuple[float, float]], nodes: SimNodes
+        self,
+        candidates: Sequence[SimNode],
+        score: Callable[[str], tuple[float, float]],
+        nodes: SimNodes,
+        first: Mapping[str, int],
     ) -> Iterator[str]:
-        """Among equal candidates, take from the zone that has most nodes left."""
+        """Requested removals lead, and then the nodes in `first`. Among equals, the zone with most nodes left does."""
         zone_of = {name: pool.zone for name, pool in self._cluster.pools.items()}
         zones = Counter(
             zone_of[node.pool] for node in nodes.values() if node.pool and node.name not in self._cluster.leaving
         )
 
         def key(node: SimNode) -> tuple[bool, int, bool, tuple[float, float]]:
-            # A node's timer restarts whenever a plan leaves it out. If the score alone decided, one small pod that
-            # comes and goes would swap two similar nodes again and again, and neither would ever be removed.
-            preference = self._preference.get(node.name, len(self._preference))
+            preference = first.get(node.name, len(first))
             is_target = node.phase is NodePhase.READY and not node.is_closed
             return not node.api_node.is_removal_requested, preference, is_target, score(node.name)
 

@@ -14,7 +14,7 @@ from autoscaler.planning.state.pool_limits import PoolLimits
 from autoscaler.planning.state.sim_nodes import NodePhase, SimNode, SimNodes, requests_of
 
 # An expected pod comes later or not at all, so its room counts for less than that of a pending one.
-_CONFIDENCE = 0.7
+_CONFIDENCE = 0.8
 
 
 def with_room_to_grow(simulator: Simulator, before: SimNodes, after: SimNodes, expected: Sequence[Pod]) -> SimNodes:
