@@ -174,6 +174,13 @@ async def test_a_machine_is_larger_only_if_the_expected_pods_would_fill_it(one_p
     assert await bought_for(one_pending, expected) == {pool: 1}
 
 
+@pytest.mark.parametrize(("may_move", "pool"), [("true", "large"), ("false", "small")])
+async def test_expected_pods_that_may_not_move_count_for_less(one_pending, may_move, pool):
+    one_pending.pool("large", cpu=16, gib=64, price=3)
+    expected = like(9, annotations={"cluster-autoscaler.kubernetes.io/safe-to-evict": may_move})
+    assert await bought_for(one_pending, expected) == {pool: 1}
+
+
 @pytest.mark.parametrize(
     ("large", "options"),
     [

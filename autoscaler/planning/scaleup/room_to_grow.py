@@ -9,12 +9,15 @@ from collections.abc import Iterator, Sequence
 from autoscaler.model.pods import Pod
 from autoscaler.planning.simulation.simulator import Simulator
 from autoscaler.planning.state.cluster_state import ClusterState
+from autoscaler.planning.state.drainability import blocker
 from autoscaler.planning.state.expected_pods import Room, countable
 from autoscaler.planning.state.pool_limits import PoolLimits
 from autoscaler.planning.state.sim_nodes import NodePhase, SimNode, SimNodes, requests_of
 
 # An expected pod comes later or not at all, so its room counts for less than that of a pending one.
-_CONFIDENCE = 0.8
+_CONFIDENCE = 0.85
+# A machine that turns out too large cannot be given back while it has a pod that may not move.
+_CONFIDENCE_IF_BLOCKING = 0.6
 
 
 def with_room_to_grow(simulator: Simulator, before: SimNodes, after: SimNodes, expected: Sequence[Pod]) -> SimNodes:
@@ -31,13 +34,17 @@ def with_room_to_grow(simulator: Simulator, before: SimNodes, after: SimNodes, e
     homeless = [pod for pod in countable(expected, cluster) if not any(room.take(pod) for room in rooms)]
     if not homeless:
         return after
+    confidence = {
+        pod.key: _CONFIDENCE_IF_BLOCKING if blocker(pod, cluster.snapshot, cluster.options) else _CONFIDENCE
+        for pod in homeless
+    }
 
     def value_for_money(node: SimNode) -> float:
         room = Room(node)
         if not all(map(room.take, last.planned_pods)):
             return 0.0
-        pending, later = requests_of(last.planned_pods), requests_of(filter(room.take, homeless))
-        return (cluster.worth.of(pending) + _CONFIDENCE * cluster.worth.of(later)) / cluster.pools[node.pool].price
+        later = sum(confidence[pod.key] * cluster.worth.of(pod.template.requests) for pod in homeless if room.take(pod))
+        return (cluster.worth.of(requests_of(last.planned_pods)) + later) / cluster.pools[node.pool].price
 
     limits = PoolLimits(cluster, others)
     choices = [cluster.templates[pool].node for pool in _alternatives(cluster, limits, last.pool)]
