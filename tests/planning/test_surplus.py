@@ -154,7 +154,7 @@ def one_pending(paper):
 
 async def bought_for(paper, expected, **options):
     plan = await plan_for(paper, options, scale_down=False, to_buy_for=expected)
-    assert list(plan.placements.values()) == [purchase.node for purchase in plan.create]
+    assert set(plan.placements.values()) == {purchase.node for purchase in plan.create}
     return bought(plan)
 
 
@@ -177,8 +177,16 @@ async def test_a_machine_is_larger_only_if_the_expected_pods_would_fill_it(one_p
 @pytest.mark.parametrize(("may_move", "pool"), [("true", "large"), ("false", "small")])
 async def test_expected_pods_that_may_not_move_count_for_less(one_pending, may_move, pool):
     one_pending.pool("large", cpu=16, gib=64, price=3)
+    one_pending.pods("earlier", 0)
     expected = like(9, annotations={"cluster-autoscaler.kubernetes.io/safe-to-evict": may_move})
     assert await bought_for(one_pending, expected) == {pool: 1}
+
+
+@pytest.mark.parametrize(("expected", "machines"), [(2, {"small": 2}), (11, {"large": 1})])
+async def test_one_larger_machine_may_take_the_place_of_several(one_pending, expected, machines):
+    one_pending.pool("large", cpu=16, gib=64, price=3)
+    one_pending.pods("second", 1, "3")
+    assert await bought_for(one_pending, like(expected)) == machines
 
 
 @pytest.mark.parametrize(

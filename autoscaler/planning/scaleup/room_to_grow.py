@@ -4,7 +4,7 @@ A stream of single pods would else get one small machine each. Those lose most t
 first pod, and make the next pod wait for a boot as well.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Sequence
 
 from autoscaler.model.pods import Pod
 from autoscaler.planning.simulation.simulator import Simulator
@@ -18,53 +18,65 @@ from autoscaler.planning.state.sim_nodes import NodePhase, SimNode, SimNodes, re
 _CONFIDENCE = 0.85
 # A machine that turns out too large cannot be given back while it has a pod that may not move.
 _CONFIDENCE_IF_BLOCKING = 0.6
+_MOST_MERGED = 3
 
 
 def with_room_to_grow(simulator: Simulator, before: SimNodes, after: SimNodes, expected: Sequence[Pod]) -> SimNodes:
-    """`after` is the scale-up of `before`. Its cheapest new machine may give way to one of another type."""
+    """`after` is the scale-up of `before`. Its cheapest new machines may give way to one of another type."""
     cluster = simulator.cluster
     in_gangs = {pod.key for gang in cluster.gangs for pod in gang.pods}
     bought = [node for name, node in after.items() if node.phase is NodePhase.NEW and name not in before]
     bought = [node for node in bought if in_gangs.isdisjoint(pod.key for pod in node.planned_pods)]
-    if not (bought and expected):
+    if not (bought and (expected := countable(expected, cluster))):
         return after
-    last = min(bought, key=lambda node: cluster.pools[node.pool].price)
-    others = {name: node for name, node in after.items() if node is not last}
+    bought.sort(key=lambda node: cluster.pools[node.pool].price)
+    for count in range(min(len(bought), _MOST_MERGED), 0, -1):
+        if nodes := _with_one_for(simulator, after, bought[:count], expected):
+            return nodes
+    return after
+
+
+def _with_one_for(
+    simulator: Simulator, nodes: SimNodes, chosen: Sequence[SimNode], expected: Sequence[Pod]
+) -> SimNodes | None:
+    """With one machine in place of the `chosen`. None unless that holds more worth for its price."""
+    cluster, names = simulator.cluster, {node.name for node in chosen}
+    others = {name: node for name, node in nodes.items() if name not in names}
     rooms = [Room(node) for node in others.values() if node.takes_pods]
-    homeless = [pod for pod in countable(expected, cluster) if not any(room.take(pod) for room in rooms)]
-    if not homeless:
-        return after
-    confidence = {
-        pod.key: _CONFIDENCE_IF_BLOCKING if blocker(pod, cluster.snapshot, cluster.options) else _CONFIDENCE
-        for pod in homeless
-    }
+    if not (homeless := [pod for pod in expected if not any(room.take(pod) for room in rooms)]):
+        return None
+    pending = [pod for node in chosen for pod in node.planned_pods]
+    worth_later = {pod.key: _confidence(pod, cluster) * cluster.worth.of(pod.template.requests) for pod in homeless}
 
-    def value_for_money(node: SimNode) -> float:
-        room = Room(node)
-        if not all(map(room.take, last.planned_pods)):
-            return 0.0
-        later = sum(confidence[pod.key] * cluster.worth.of(pod.template.requests) for pod in homeless if room.take(pod))
-        return (cluster.worth.of(requests_of(last.planned_pods)) + later) / cluster.pools[node.pool].price
+    def value_for_money(rooms: Sequence[Room]) -> float:
+        later = sum(worth_later[pod.key] for pod in homeless if any(room.take(pod) for room in rooms))
+        price = sum(cluster.pools[room.node.pool].price for room in rooms)
+        return round((cluster.worth.of(requests_of(pending)) + later) / price, 9)
 
-    limits = PoolLimits(cluster, others)
-    choices = [cluster.templates[pool].node for pool in _alternatives(cluster, limits, last.pool)]
-    best = max(choices, key=lambda node: round(value_for_money(node), 9), default=last)
-    if best.pool == last.pool:
-        return after
-    new = limits.new_node(best.pool)
-    nodes, verdicts = simulator.place(others | {new.name: new}, [(pod, new.name) for pod in last.planned_pods])
-    return nodes if all(verdict.node == new.name for verdict in verdicts) else after
+    limits, values = PoolLimits(cluster, others), {}
+    for pool in _alternatives(cluster, limits, {node.pool for node in chosen}):
+        if all(map((room := Room(cluster.templates[pool].node)).take, pending)):
+            values[pool] = value_for_money([room])
+    best = max(values, key=values.__getitem__, default="")
+    if not best or values[best] <= value_for_money([Room(node) for node in chosen]):
+        return None
+    new = limits.new_node(best)
+    placed, verdicts = simulator.place(others | {new.name: new}, [(pod, new.name) for pod in pending])
+    return placed if all(verdict.node == new.name for verdict in verdicts) else None
 
 
-def _alternatives(cluster: ClusterState, limits: PoolLimits, chosen: str) -> Iterator[str]:
-    """The chosen pool, and then those that differ in nothing but the type. None if its machine is paid for anyway."""
-    offers = [offer for offer in limits.offers if offer.pool == chosen]
-    if not offers or not all(offer.price for offer in offers):
-        return
-    yield chosen
-    pool = cluster.pools[chosen]
-    for offer in limits.offers:
-        other = cluster.pools[offer.pool]
-        is_alike = (other.zone, other.capacity_type, other.priority) == (pool.zone, pool.capacity_type, pool.priority)
-        if is_alike and offer.price and offer.pool != chosen:
-            yield offer.pool
+def _confidence(pod: Pod, cluster: ClusterState) -> float:
+    return _CONFIDENCE_IF_BLOCKING if blocker(pod, cluster.snapshot, cluster.options) else _CONFIDENCE
+
+
+def _alternatives(cluster: ClusterState, limits: PoolLimits, chosen: Collection[str]) -> list[str]:
+    """The pools that differ from all the chosen in nothing but the type. None if one of those is paid for anyway."""
+
+    def terms(name: str) -> object:
+        pool = cluster.pools[name]
+        return pool.zone, pool.capacity_type, pool.priority
+
+    if any(offer.pool in chosen and not offer.price for offer in limits.offers):
+        return []
+    wanted = set(map(terms, chosen))
+    return [offer.pool for offer in limits.offers if offer.price and {terms(offer.pool)} == wanted]
