@@ -7,12 +7,15 @@ from msgspec.structs import replace
 
 from autoscaler.controllers.answers import No, Yes
 from autoscaler.controllers.commands import CallOffDeletion, Detach, Evict
+from autoscaler.controllers.disruption import recovery
 from autoscaler.controllers.disruption.drain import Vetoed, last_look
 from autoscaler.controllers.disruption.ledger import MachineDeletion, PodDetachment, PodEviction, WriteOutcome
 from autoscaler.controllers.disruption.marks import Marks
 from autoscaler.controllers.disruption.phases import Deleting, Emptying, ProvedMoves, Rollout, Tainted, Tainting
+from autoscaler.controllers.disruption.recovery import Recovery
 from autoscaler.controllers.disruption.steps import Delete, NodeState, Prove, ReadNode, ReadWorkload, Wait
-from autoscaler.model import marks
+from autoscaler.controllers.owners import OwnerKey
+from autoscaler.model import kinds, marks
 from autoscaler.model.reasons import Code, Reason
 from tests.disruption.paper_drain import BY_BUDGET, FORBIDDEN, LOST
 
@@ -174,6 +177,26 @@ def test_a_pod_that_the_cache_has_yet_to_see_is_not_taken_for_gone(paper):
     assert isinstance(waiting.drain, Emptying)
     paper.pods_version = 8
     assert paper.run(waiting.drain).request == Delete()
+
+
+def test_a_cache_that_has_not_seen_an_eviction_cannot_say_that_the_workload_lacks_no_pod(paper):
+    """It has also missed the scale-up that made the evicted pod."""
+    paper.pods("web", 1, on="home")
+    paper.pods("web", 1, on="old")
+    paper.rollout = Rollout(2, 1, 0, 0)
+    sent = paper.read(paper.run(paper.evicting()))
+    ahead = replace(sent.request.pod, resource_version="7")
+    drain = dataclasses.replace(sent.drain, moves=(dataclasses.replace(sent.drain.moves[0], pod=ahead),))
+    paper.remove("web-1")
+    paper.get(kinds.REPLICA_SET, "web")["spec"]["replicas"] = 1
+    paper.writes[PodEviction.of(ahead)], paper.pods_version = WriteOutcome.MADE, 6
+    assert retried(paper, paper.run(drain)).drain.moves
+    undone = Recovery(annotation="", owners=frozenset({OwnerKey.of(ahead)}), deadline=paper.now + 600)
+    assert recovery.observe(undone, paper.cluster(), paper.now).until == undone.deadline
+
+    paper.writes, paper.pods_version = {}, 8
+    assert recovery.observe(undone, paper.cluster(), paper.now).until == paper.now
+    assert retried(paper, paper.run(drain)).split_off
 
 
 def test_a_pod_that_has_come_to_the_node_vetoes_the_deletion(paper):

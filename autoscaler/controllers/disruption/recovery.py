@@ -56,6 +56,9 @@ def _is_short(owner: OwnerKey, cluster: Cluster, now: float) -> bool:
         is_ours_to_count = marks.DETACHED not in pod.template.annotations
         return pod.ready and is_ours_to_count and cluster.outcome(PodEviction.of(pod)) is WriteOutcome.NOT_MADE
 
+    unseen = (write.pod for write in cluster.writes if isinstance(write, PodEviction))
+    if owner in map(OwnerKey.of, unseen):  # The cache is behind, and may not know the workload's size either.
+        return True
     pods = [pod for pod in cluster.owned.of_owner(owner) if cluster.running(pod, now)]
     controller = _controller(owner, cluster)
     if controller is None or controller.kind is kinds.JOB:  # We cannot tell how many pods it should have.

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from autoscaler.controllers.disruption.cluster import Cluster
+from autoscaler.controllers.disruption.ledger import PodDetachment, PodEviction
 from autoscaler.controllers.disruption.phases import Evicting, Move, Stop
 from autoscaler.controllers.disruption.steps import Until, until_or_stop
 from autoscaler.controllers.owners import OwnerKey, PodsByOwner
@@ -59,7 +60,9 @@ def observe(drain: Evicting, cluster: Cluster, now: float) -> Evicting:
 
     def timed(move: Move) -> Move:
         successor = cluster.live.pods.get(move.successor)
-        is_due = _is_replaced_at_once(move) or cluster.running(move.pod, now) is None
+        # A cache that has yet to show the move has not seen its successor either, nor the workload's latest size.
+        is_shown = (PodDetachment if move.is_surge else PodEviction).of(move.pod) not in cluster.writes
+        is_due = (is_shown and _is_replaced_at_once(move)) or cluster.running(move.pod, now) is None
         is_stuck = successor is not None and _is_refused(successor) and not _in_the_way(successor, drain, cluster, now)
         return replace(
             move,
@@ -105,7 +108,7 @@ def is_untried(move: Move, cluster: Cluster) -> bool:
 
 
 def _await_creation(move: Move, drain: Evicting, cluster: Cluster, now: float) -> Until | Stop | None:
-    if move.missing_since == NEVER:  # Its controller waits for the old pod to end.
+    if move.missing_since == NEVER:  # Its controller waits for the old pod to end, or the cache is behind.
         return Until(cluster.next_end([move.pod], now) or now)
     if not _lacks_a_pod(move, drain, cluster):
         # The successor may still be a moment behind a change of the workload.
