@@ -1,6 +1,7 @@
 """What the daemon's plans add for the bill over time: surplus nodes, spare ones, and machines with room to grow."""
 
 import pytest
+from msgspec.structs import replace
 
 from autoscaler.model.kinds import HOST, ZONE
 from autoscaler.model.nodes import SCALE_DOWN_DISABLED
@@ -174,11 +175,14 @@ async def test_a_machine_is_larger_only_if_the_expected_pods_would_fill_it(one_p
     assert await bought_for(one_pending, expected) == {pool: 1}
 
 
-@pytest.mark.parametrize(("may_move", "pool"), [("true", "large"), ("false", "small")])
-async def test_expected_pods_that_may_not_move_count_for_less(one_pending, may_move, pool):
+@pytest.mark.parametrize(
+    ("may_move", "minutes", "pool"), [("true", 60, "large"), ("false", 1, "large"), ("false", 60, "small")]
+)
+async def test_expected_pods_that_may_not_move_count_for_less_with_age(one_pending, may_move, minutes, pool):
     one_pending.pool("large", cpu=16, gib=64, price=3)
     one_pending.pods("earlier", 0)
     expected = like(9, annotations={"cluster-autoscaler.kubernetes.io/safe-to-evict": may_move})
+    expected = [replace(pod, created=one_pending.now - 60 * minutes) for pod in expected]
     assert await bought_for(one_pending, expected) == {pool: 1}
 
 

@@ -4,6 +4,7 @@ A stream of single pods would else get one small machine each. Those lose most t
 first pod, and make the next pod wait for a boot as well.
 """
 
+import math
 from collections.abc import Collection, Sequence
 
 from autoscaler.model.pods import Pod
@@ -16,8 +17,9 @@ from autoscaler.planning.state.sim_nodes import NodePhase, SimNode, SimNodes, re
 
 # An expected pod comes later or not at all, so its room counts for less than that of a pending one.
 _CONFIDENCE = 0.85
-# A machine that turns out too large cannot be given back while it has a pod that may not move.
-_CONFIDENCE_IF_BLOCKING = 0.6
+# A machine that turns out too large cannot be given back while it has a pod that may not move. So such pods must
+# come soon: one that came this long ago counts half.
+_HALF_LIFE = 3600.0
 _MOST_MERGED = 3
 
 
@@ -66,7 +68,9 @@ def _with_one_for(
 
 
 def _confidence(pod: Pod, cluster: ClusterState) -> float:
-    return _CONFIDENCE_IF_BLOCKING if blocker(pod, cluster.snapshot, cluster.options) else _CONFIDENCE
+    if not blocker(pod, cluster.snapshot, cluster.options):
+        return _CONFIDENCE
+    return _CONFIDENCE * math.exp2(-max(0.0, cluster.snapshot.taken_at - pod.created) / _HALF_LIFE)
 
 
 def _alternatives(cluster: ClusterState, limits: PoolLimits, chosen: Collection[str]) -> list[str]:
