@@ -10,6 +10,8 @@ from autoscaler.providers.mcm import kinds as _mcm
 _provider_api.REGISTERED.add(_mcm.MCM)
 
 __all__ = [
+    "Advice",
+    "Catalogue",
     "ClusterError",
     "Consolidate",
     "DeviceGroup",
@@ -26,7 +28,9 @@ __all__ = [
     "Refused",
     "ShadowscaleError",
     "Snapshot",
+    "advise",
     "load",
+    "load_catalogue",
     "mcm_provider",
     "observe",
     "observe_async",
@@ -36,7 +40,11 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
+    from autoscaler.advice.api import advise
+    from autoscaler.advice.result import Advice
     from autoscaler.library.api import load, mcm_provider, observe, observe_async, plan, plan_async, save
+    from autoscaler.library.catalogue import load_catalogue
+    from autoscaler.model.catalogue import Catalogue
     from autoscaler.model.devices import DeviceGroup
     from autoscaler.model.errors import ClusterError, InputError, ShadowscaleError
     from autoscaler.model.options import Consolidate, Options
@@ -47,7 +55,7 @@ if TYPE_CHECKING:
     from autoscaler.providers.protocol import Failure, Provider, Refused
 else:
     _MODELS = ("model.errors", "model.devices", "model.options", "model.plan", "model.pools")
-    _HOMES = (*_MODELS, "providers.protocol", "library.api")
+    _HOMES = (*_MODELS, "providers.protocol", "library.catalogue", "library.api", "advice.api")
 
     def __getattr__(name):
         # Every command imports this package, and most need neither the planner nor its solver.

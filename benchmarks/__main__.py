@@ -5,9 +5,9 @@ import asyncio
 from pathlib import Path
 
 from autoscaler.model.timing import HandOver
-from benchmarks import chart, daemon, handover, inventory, plans, settling
+from benchmarks import advice, chart, daemon, handover, inventory, plans, settling
 
-PARTS = ("plans", "daemon", "inventory", "handover", "settling")
+PARTS = ("plans", "daemon", "inventory", "handover", "settling", "advice")
 
 
 def table(headings, rows):
@@ -26,6 +26,8 @@ def main():
     parser.add_argument("--ways", choices=list(HandOver), nargs="+", default=list(HandOver), help="of the hand-over")
     parser.add_argument("--clusters", type=Path, help="plan this folder's NAME.json in place of each workload")
     parser.add_argument("--chart", type=Path, default=Path(__file__).parent.parent / "docs" / "performance.svg")
+    parser.add_argument("--catalogue", type=Path, help="for the advice, in place of a made-up one")
+    parser.add_argument("--history", type=Path, nargs=2, metavar=("CSV", "POOLS"), help="also advise on this history")
     given = parser.parse_args()
     if "plans" in given.only:
         results = plans.measure(given.seed, given.scale, given.repeats, given.clusters)
@@ -40,6 +42,11 @@ def main():
     if "settling" in given.only:
         runs = [(scheduler, "replace") for scheduler in ("default-scheduler", "bin-packing-scheduler")]
         table(settling.HEADINGS, (asyncio.run(settling.measure(given.seed, given.scale, *run)) for run in runs))
+    if "advice" in given.only:
+        table(advice.HEADINGS, advice.rows(given.seed, given.catalogue, given.clusters))
+        table(advice.ON_DEMAND_HEADINGS, advice.on_demand_rows(given.seed, given.catalogue, given.clusters))
+        if given.history:
+            table(advice.HISTORY_HEADINGS, advice.history_rows(*given.history, given.catalogue))
 
 
 main()

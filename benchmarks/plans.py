@@ -54,22 +54,27 @@ def _peak(process):
 
 
 def _run(file, mode):
-    peaks = {}
+    output, seconds, megabytes = run_command("plan", "-f", file, "-o", "json", "--consolidate", mode)
+    return Result(Plan.from_json(output), seconds, megabytes)
+
+
+def run_command(*words):
+    """Its output, its seconds, and the megabytes that it and its schedulers had at most at one time."""
+    most = 0
     with tempfile.TemporaryFile() as output:
         started = time.perf_counter()
-        child = psutil.Popen([*SHADOWSCALE, "plan", "-f", file, "-o", "json", "--consolidate", mode], stdout=output)
+        child = psutil.Popen([*SHADOWSCALE, *words], stdout=output)
         while child.poll() is None:
             with suppress(psutil.Error):
-                for process in (child, *child.children()):
-                    # Until a child has started its own program, it shares our memory.
-                    if process is child or process.name() == "kube-scheduler":
-                        peaks[process.pid] = max(peaks.get(process.pid, 0), _peak(process))
+                # Until a child has started its own program, it shares our memory.
+                schedulers = [process for process in child.children() if process.name() == "kube-scheduler"]
+                most = max(most, sum(map(_peak, (child, *schedulers))))
             time.sleep(0.02)
         seconds = time.perf_counter() - started
         if child.returncode:
             raise subprocess.CalledProcessError(child.returncode, child.args)
         output.seek(0)
-        return Result(Plan.from_json(output.read()), seconds, sum(peaks.values()) / 1e6)
+        return output.read(), seconds, most / 1e6
 
 
 def measure(seed, scale, repeats, given=None):

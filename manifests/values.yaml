@@ -25,6 +25,8 @@ settings: {}
 
 # Grants `patch` on pods, within an admission policy. It is left out on Kubernetes 1.29, which lacks those.
 exactHandOver: true
+# Grants what pools on demand need. Also mount a catalogue, and name it in `args`. Not under Gardener.
+poolsOnDemand: false
 # Installs the Reservation resource. An uninstall keeps it, with the Reservations.
 reservations: true
 

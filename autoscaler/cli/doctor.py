@@ -41,7 +41,7 @@ async def _examine(clusters: Clusters, options: Options, recommend_only: bool) -
     from autoscaler.providers.mcm.checks import McmChecks
     from autoscaler.settings.config_map import configured
 
-    provider = McmChecks()
+    provider = McmChecks(options)
     async with clusters.connect() as (target, control, namespace):
         try:
             for role, client in (("target", target), ("control", control)):

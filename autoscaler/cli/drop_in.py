@@ -10,12 +10,12 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from autoscaler.cli.flag_table import TIMERS, Values
-from autoscaler.cli.flags import parse_nodes
 from autoscaler.cli.main import exit_on_error
 from autoscaler.cli.run import start
 from autoscaler.daemon.settings import Settings
 from autoscaler.inputs.prices import PriceFile
 from autoscaler.kube.lease import LeaseSettings
+from autoscaler.model.autoscaler_flags import parse_nodes
 from autoscaler.model.errors import InputError
 from autoscaler.model.options import Consolidate, Options, switch
 from autoscaler.model.times import parse_duration

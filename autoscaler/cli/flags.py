@@ -1,7 +1,7 @@
 """The flags that several commands share.
 
-A command asks for a group of them by taking a parameter of type `Options`, `Clusters` or `Values`; `spread` does the
-rest.
+A command asks for a group of them by taking a parameter of type `Options`, `Clusters`, `PastLoad` or `Values`;
+`spread` does the rest.
 """
 
 import functools
@@ -18,6 +18,7 @@ import typer
 from typer.core import TyperCommand
 
 from autoscaler.cli.flag_table import TIMERS, Values, spelt_default
+from autoscaler.model.autoscaler_flags import parse_nodes
 from autoscaler.model.errors import InputError
 from autoscaler.model.options import Consolidate, Options, switch
 from autoscaler.model.times import parse_duration
@@ -33,6 +34,7 @@ def _flag(panel: str, metavar: str | None, text: str, **more: Any) -> Any:
 
 _cluster = functools.partial(_flag, "Cluster")
 _planning = functools.partial(_flag, "Planning")
+_past = functools.partial(_flag, "Past load")
 _scheduler = functools.partial(_flag, "Scheduler")
 
 Files = Annotated[
@@ -58,9 +60,31 @@ class Clusters:
             yield connected
 
 
+@dataclass(frozen=True)
+class PastLoad:
+    history: Annotated[list[Path] | None, _past("PATH", "A daemon's state folder, its /history, or a CSV file.")] = None
+    prometheus: Annotated[str, _past("URL", "Or a Prometheus that scrapes kube-state-metrics.")] = ""
+    since: Annotated[str, _past("TIME", "How far back to read Prometheus.")] = "14d"
+    prometheus_token_file: Annotated[Path | None, _past("FILE", "Holds a bearer token for it.")] = None
+    prometheus_selector: Annotated[str, _past("MATCHERS", "Picks one cluster, such as 'cluster=\"a\"'.")] = ""
+    save_history: Annotated[Path | None, _past("FILE", "Keep what was read from it, for --history.")] = None
+    boot_time: Annotated[str, _past("TIME", "Default: as recorded, or else 3m.")] = ""
+
+    def __post_init__(self) -> None:
+        if self.history and self.prometheus:
+            raise InputError("--history and --prometheus both name a load; pass one of them")
+        if self.save_history and not self.prometheus:
+            raise InputError("--save-history keeps what --prometheus reads, and needs that flag")
+
+    @property
+    def is_given(self) -> bool:
+        return bool(self.history or self.prometheus)
+
+
 def build_options(
     consolidate: Annotated[Consolidate, _planning(None, "Which nodes may go.")] = Options.consolidate,
     prices: Annotated[Path | None, _planning("FILE", "Hourly prices by instance type, zone and spot.")] = None,
+    catalogue: Annotated[Path | None, _planning("FILE", "The machine types that may be chosen.")] = None,
     nodes: Annotated[list[str] | None, _planning("MIN:MAX:POOL", "Manage this pool, within these limits.")] = None,
     max_nodes_total: Annotated[int, _planning("N", "Most nodes in the cluster; 0 is no limit.", min=0)] = 0,
     min_saving: Annotated[
@@ -77,6 +101,7 @@ def build_options(
     **rules: str | list[str] | None,
 ) -> Options:
     from autoscaler.inputs.prices import PriceFile
+    from autoscaler.library.catalogue import load_catalogue
 
     minor = re.fullmatch(r"v?(1\.\d+)(\.\d+.*)?", kubernetes_version)
     if kubernetes_version and not minor:
@@ -89,6 +114,7 @@ def build_options(
     return Options(
         consolidate=consolidate,
         prices=PriceFile(prices) if prices else {},
+        catalogue=load_catalogue(catalogue) if catalogue else None,
         pool_limits=dict(map(parse_nodes, nodes or ())),
         max_nodes_total=max_nodes_total,
         min_saving=min_saving,
@@ -135,18 +161,11 @@ def _read(table: Mapping[str, Flag], given: Mapping[str, str | list[str] | None]
     return values
 
 
-def parse_nodes(text: str) -> tuple[str, tuple[int, int]]:
-    """The pool and its limits. Gardener writes the pool as `namespace.name`, and a namespace holds no dot."""
-    found = re.fullmatch(r"([0-9]{1,10}):([0-9]{1,10}):(?:[^.:]+\.)?([^:]+)", text)
-    if not found or int(found[1]) > int(found[2]):
-        raise InputError(f"--nodes: {text!r} is not MIN:MAX:POOL with MIN at most MAX (such as 0:10:workers-a)")
-    return found[3], (int(found[1]), int(found[2]))
-
-
 # By a parameter's type: what builds its value, and the table whose flags that takes as further keywords.
 _GROUPS: dict[Any, tuple[Callable[..., Any], Mapping[str, Flag]]] = {
     Options: (build_options, RULES),
     Clusters: (Clusters, {}),
+    PastLoad: (PastLoad, {}),
     Values: (build_timers, TIMERS),
 }
 

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from autoscaler.cli import sandbox
+from autoscaler.cli.advise import advise
 from autoscaler.cli.cleanup import cleanup
 from autoscaler.cli.demo import demo
 from autoscaler.cli.doctor import doctor
@@ -40,10 +41,9 @@ def _root(
 
 _MORE_FLAGS = "More flags, under the names that cluster-autoscaler gives them, are in docs/configuration.md."
 
-for _command in (demo, plan, run, explain, compare, replay, snapshot, doctor, cleanup):
-    app.command(cls=FlagCommand, epilog=_MORE_FLAGS if _command in (plan, run, explain, replay, doctor) else None)(
-        spread(_command)
-    )
+for _command in (demo, plan, run, explain, compare, replay, advise, snapshot, doctor, cleanup):
+    _has_rules = _command in (plan, run, explain, replay, advise, doctor)
+    app.command(cls=FlagCommand, epilog=_MORE_FLAGS if _has_rules else None)(spread(_command))
 app.add_typer(sandbox.app, name="sandbox")
 
 

@@ -57,6 +57,7 @@ async def _render(cluster: "Snapshot", options: Options, output: PlanFormat) -> 
     async with Planner(options) as planner:
         made = await planner.plan(cluster, pools, notices)
         priced = cluster.what_if and await price_what_if(planner, cluster, cluster.what_if, pools)
+    pools = [pool for pool in pools if pool.name in made.pools]
     if output is PlanFormat.JSON:
         return (replace(made, what_if=priced) if priced else made).to_json()
     what_if = what_if_text(priced) if priced else []

@@ -19,6 +19,7 @@ from autoscaler.runtime.journal import Event
 _NOMINATING = "moving pods to their planned nodes"
 _REMOVING = "removing nodes"
 _SURGING = "starting a successor first"
+_CLONING = "pools on demand"
 _STOP_TIME = 5.0
 
 
@@ -38,6 +39,23 @@ class Buy(Command):
     total_size: int
     """Of all pools before this purchase, as the plan has it. If it is larger by now, limits may no longer hold."""
     replacement: Replacement | None = None
+
+
+@dataclass(frozen=True)
+class CreatePool(Command):
+    feature = _CLONING
+    offer: Pool
+
+
+@dataclass(frozen=True)
+class DeletePool(Command):
+    feature = _CLONING
+    clone: Pool
+
+
+@dataclass(frozen=True)
+class TidyClones(Command):
+    feature = _CLONING
 
 
 @dataclass(frozen=True)

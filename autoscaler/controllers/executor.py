@@ -23,7 +23,19 @@ from autoscaler.model.kinds import Obj
 from autoscaler.model.pools import Pool
 from autoscaler.providers.protocol import Confirm, DaemonProvider, Refused
 from autoscaler.runtime.health import Features
-from autoscaler.runtime.journal import Bought, Detached, Event, Evicted, Held, Journal, Reattached, Released, Withdrawn
+from autoscaler.runtime.journal import (
+    Bought,
+    Cloned,
+    CloneDeleted,
+    Detached,
+    Event,
+    Evicted,
+    Held,
+    Journal,
+    Reattached,
+    Released,
+    Withdrawn,
+)
 
 _log = structlog.get_logger()
 
@@ -73,13 +85,30 @@ class ClusterExecutor:
         purpose = "pods" if "pods" in purposes else purposes.pop()
         bought = Bought(plan=buy.plan, pool=buy.pool, count=len(buy.purchases), purpose=purpose, pods=buy.pods)
         await self._settle(of_earlier_leader=True)
+        pool = replace(buy.pool, is_offer=False)
+        if buy.pool.is_offer and not isinstance(answer := await self.execute(commands.CreatePool(buy.pool)), Yes):
+            raise Refused(f"pool {pool.name} could not be made: {answer.error}")
         async with self._resizing[buy.pool.name]:
             unknown = self.ledger.unknown_orders(with_those_being_sent=True)
             not_shown = sum(order.count for order in unknown if order.plan != buy.plan)
             if sum(pool.size for pool in self.provider.inventory().pools.values()) + not_shown > buy.total_size:
                 raise Refused(f"a pool has grown since plan {buy.plan}")
-            request = self.provider.provision(buy.pool, buy.purchases, buy.plan, replacement=buy.replacement)
+            request = self.provider.provision(pool, buy.purchases, buy.plan, replacement=buy.replacement)
             await self.ledger.send(PoolOrder(buy.pool.name, buy.plan, len(buy.purchases)), request, bought)
+
+    @_apply.register
+    async def _create_pool(self, it: commands.CreatePool) -> None:
+        await self.provider.create_pool(it.offer)
+        self.journal.record(Cloned(pool=it.offer, pattern=it.offer.pattern, instance_type=it.offer.instance_type))
+
+    @_apply.register
+    async def _delete_pool(self, it: commands.DeletePool) -> None:
+        await self.provider.delete_pool(it.clone)
+        self.journal.record(CloneDeleted(pool=it.clone))
+
+    @_apply.register
+    async def _tidy_clones(self, _: commands.TidyClones) -> None:
+        await self.provider.tidy_clones()
 
     @_apply.register
     async def _settle_orders(self, _: commands.SettleOrders) -> None:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 import structlog
 
+from autoscaler.daemon.autoscaler_flags import following_autoscaler_flags
 from autoscaler.daemon.features import feature_of
 from autoscaler.daemon.live_settings import LiveSettings
 from autoscaler.daemon.overdue_holds import OverdueHolds
@@ -81,7 +82,8 @@ class Daemon:
         if self.settings.recommend_only:
             self.target.write_guard = self.control.write_guard = _refuse_writes
             _log.info("recommending only", note=_ASSUMPTION)
-            return await self._run_controllers(has_predecessor=False)
+            async with following_autoscaler_flags(self.control, self.cache):
+                return await self._run_controllers(has_predecessor=False)
         async with AsyncExitStack() as stack:
             election = Election(await stack.enter_async_context(self.target.twin()), self.settings.lease, self.clock)
             self.target.write_guard = self.control.write_guard = election.fence

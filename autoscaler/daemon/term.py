@@ -31,6 +31,7 @@ from autoscaler.controllers.handover.turns import Turns
 from autoscaler.controllers.index import ClusterIndex
 from autoscaler.controllers.reservations.controller import ReservationController
 from autoscaler.controllers.reservations.provisioning_requests import ProvisioningRequestController
+from autoscaler.controllers.scaleup.clones import CloneController
 from autoscaler.controllers.scaleup.controller import ScaleUpController
 from autoscaler.controllers.scaleup.failures import Failures
 from autoscaler.controllers.scaleup.give_back import GiveBackController
@@ -116,6 +117,7 @@ class LeaderTerm:
                 journal=self.journal, settings=self.settings, arrivals=self.arrivals,
             ),
             RememberController(cache, provider, executor),
+            CloneController(provider, executor, self.settings),
             GiveBackController(
                 cache=cache, provider=provider, gangs=self.gangs, executor=executor, settings=self.flags.provider,
             ),

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import msgspec
@@ -42,6 +42,12 @@ def read_documents(data: bytes) -> Iterator[Part]:
             return iter(list(_yaml(data)))
         except Broken:
             raise json_fault from None
+
+
+def objects_of_kind(data: bytes, kinds: Collection[str]) -> list[tuple[int, dict[str, Any]]]:
+    """The whole objects of those kinds, alone or in Lists, each with its line."""
+    parts = (part for part in read_documents(data) if isinstance(part.value, dict))
+    return [(part.line, part.value) for part in parts if str(part.value.get("kind")) in kinds]
 
 
 def _yaml(data: bytes) -> Iterator[Part]:

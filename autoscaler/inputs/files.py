@@ -1,7 +1,7 @@
 """Snapshots from files and to files. A saved snapshot is a Kubernetes List with a header of our own."""
 
 import gc
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -64,9 +64,15 @@ def write_snapshot(snapshot: Snapshot, file: BinaryIO) -> None:
     file.write(b"\n]}\n")
 
 
-def read_files(paths: Iterable[Path], base: Snapshot | None = None) -> Snapshot:
-    """Lay the files over `base`, in order, and give the workloads in them the pods that they would have."""
-    loader, files = _Loader(Snapshot() if base is None else base.copy()), [f for path in paths for f in _files(path)]
+def read_files(
+    paths: Iterable[Path], base: Snapshot | None = None, on_object: Callable[[Obj], None] = lambda _: None
+) -> Snapshot:
+    """Lay the files over `base`, in order, and give the workloads in them the pods that they would have.
+
+    `on_object` sees each object as it was written.
+    """
+    loader = _Loader(Snapshot() if base is None else base.copy(), on_object)
+    files = [file for path in paths for file in _files(path)]
     with _no_collection():
         for path in files:
             with opened(path) as data:
@@ -111,8 +117,8 @@ def _no_collection() -> Iterator[None]:
 
 
 class _Loader:
-    def __init__(self, snapshot: Snapshot) -> None:
-        self.snapshot = snapshot
+    def __init__(self, snapshot: Snapshot, on_object: Callable[[Obj], None]) -> None:
+        self.snapshot, self._on_object = snapshot, on_object
         self.found_any = False
         self.ranges: list[other_kinds.ReplicaRange] = []
         self.proposed: list[expansion.Manifest] = []
@@ -151,6 +157,7 @@ class _Loader:
         _check(value, line)
         self.found_any = True
         if not value["kind"].endswith("List") or "items" not in value:
+            self._on_object(value)
             self._add(value, line)
             return
         if not isinstance(items := value["items"] or [], list):

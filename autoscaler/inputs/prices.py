@@ -1,14 +1,16 @@
-"""Reads hourly prices: by instance type, and below that by zone and capacity type, in either order."""
+"""Reads hourly prices: by instance type, and below that by zone and capacity type, in either order. Or a table."""
 
 import re
 import reprlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from autoscaler.inputs.text import Broken, opened
+from autoscaler.inputs.type_table import is_table, read_table
 from autoscaler.model.capacity_types import as_capacity_type, price_key
 from autoscaler.model.errors import InputError
 from autoscaler.model.options import MAX_PRICE
+from autoscaler.model.reasons import Notice
 
 
 class Prices(dict[str, float]):
@@ -17,6 +19,8 @@ class Prices(dict[str, float]):
     repeated: frozenset[str] = frozenset()
     source = "--prices"
     """How a warning names them."""
+    table_notices: Sequence[Notice] | None = None
+    """The faults in a table's rows, if they come from one. A table lists types and zones that no pool has."""
 
 
 class PriceFile(Prices):
@@ -24,9 +28,18 @@ class PriceFile(Prices):
 
     def __init__(self, path: Path) -> None:
         with opened(path) as data:
-            prices = parse_prices(data)
-        super().__init__(prices)
-        self.path, self.repeated = path, prices.repeated
+            if is_table(path, data):
+                table = read_table(path, data, only_prices=True)
+                super().__init__(table.prices)
+                self.table_notices = table.notices
+            else:
+                super().__init__(prices := parse_prices(data))
+                self.repeated = prices.repeated
+        self.path = path
+
+
+def table_notices_of(prices: Mapping[str, float]) -> Sequence[Notice] | None:
+    return prices.table_notices if isinstance(prices, Prices) else None
 
 
 def repeated_in(prices: Mapping[str, float]) -> frozenset[str]:

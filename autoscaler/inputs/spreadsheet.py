@@ -12,6 +12,8 @@ from typing import BinaryIO
 
 from autoscaler.inputs.text import Broken
 
+BLANKS = ("", "-", "n/a", "na", "#n/a", "null", "none", "nan", "<none>", "<nil>", "<unknown>", "<no value>")
+
 _SEPARATORS = "\t|;,"  # The later ones are more likely to be a part of some heading.
 _CELL = re.compile(f'(?:"[^"]*"|[^"{_SEPARATORS}])+[{_SEPARATORS}]?')
 _MOST_TITLE_LINES = 50

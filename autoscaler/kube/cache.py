@@ -60,7 +60,7 @@ class ClusterCache:
         """Changes at every `await`. Read it, but plan on `snapshot()`."""
         watched = sources.sources(target, control, namespace, api)
         self.watches = {source.kind: self._watch(source) for source in watched}
-        self._target = target
+        self._target, self.namespace = target, namespace
         apply = partial(self._apply, kinds.CUSTOM_CONTROLLER)
         self._controllers = ControllerWatches(target, self.live.unread_controllers, apply)
         self._subscribers: list[Callable[[Change], None]] = []

@@ -129,9 +129,17 @@ class Client:
         return await self.request("PATCH", _path(kind, namespace, name, subresource), patch)
 
     async def delete(
-        self, kind: Kind, namespace: str | None, name: str, *, uid: str = "", grace_period: int | None = None
+        self,
+        kind: Kind,
+        namespace: str | None,
+        name: str,
+        *,
+        uid: str = "",
+        resource_version: str = "",
+        grace_period: int | None = None,
     ) -> Obj:
-        return await self.request("DELETE", kind.path(namespace, name), _delete_options(grace_period, uid=uid))
+        options = _delete_options(grace_period, uid=uid, resourceVersion=resource_version)
+        return await self.request("DELETE", kind.path(namespace, name), options)
 
     async def evict(
         self, namespace: str, name: str, *, uid: str = "", resource_version: str = "", grace_period: int | None = None

@@ -9,7 +9,8 @@ from pathlib import Path
 
 from autoscaler.kube.client import ApiError, Client
 from autoscaler.kube.custom_controllers import OWNED, cause_of, custom_owner, discover
-from autoscaler.model import kinds
+from autoscaler.model import autoscaler_flags, kinds
+from autoscaler.model.autoscaler_flags import CLUSTER_AUTOSCALER
 from autoscaler.model.custom_controllers import full_kind
 from autoscaler.model.errors import ClusterError
 from autoscaler.model.kinds import Kind, Obj
@@ -104,7 +105,23 @@ async def read_snapshot(target: Client, control: Client, namespace: str, api: Pr
             read.cancel()
         await asyncio.gather(*reads.values(), return_exceptions=True)
     await _read_custom_controllers(target, snapshot)
+    await read_autoscaler_flags(control, namespace, snapshot)
     return snapshot
+
+
+async def read_autoscaler_flags(control: Client, namespace: str, snapshot: Snapshot) -> None:
+    """Most roles need not allow it. Without an answer, the snapshot keeps what it has."""
+    try:
+        async with asyncio.timeout(OPTIONAL_PATIENCE):
+            flags = autoscaler_flags.summary(await control.get(kinds.DEPLOYMENT, namespace, CLUSTER_AUTOSCALER))
+    except (ClusterError, TimeoutError) as error:
+        if getattr(error, "status", 0) != 404:
+            return
+        flags = None
+    if flags:
+        snapshot.add(flags, kinds.AUTOSCALER_FLAGS)
+    else:
+        snapshot.discard(kinds.AUTOSCALER_FLAGS, f"{namespace}/{CLUSTER_AUTOSCALER}")
 
 
 async def _read_custom_controllers(client: Client, snapshot: Snapshot) -> None:

@@ -49,7 +49,7 @@ def observe(
     target_kubeconfig: File | None = None, control_kubeconfig: File | None = None, namespace: str | None = None
 ) -> Snapshot:
     """`observe_async`, for code that runs no event loop."""
-    _refuse_inside_loop("observe")
+    refuse_inside_loop("observe", "await observe_async()")
     return asyncio.run(observe_async(target_kubeconfig, control_kubeconfig, namespace))
 
 
@@ -66,7 +66,7 @@ async def plan_async(snapshot: Snapshot, options: Options | None = None, *, prov
 
 def plan(snapshot: Snapshot, options: Options | None = None, *, provider: Provider | None = None) -> Plan:
     """`plan_async`, for code that runs no event loop."""
-    _refuse_inside_loop("plan")
+    refuse_inside_loop("plan", "await plan_async()")
     return asyncio.run(plan_async(snapshot, options, provider=provider))
 
 
@@ -89,9 +89,9 @@ def pools_of(
     return pools, (*snapshot.notices, *notices)
 
 
-def _refuse_inside_loop(name: str) -> None:
+def refuse_inside_loop(name: str, instead: str) -> None:
     try:
         asyncio.get_running_loop()
     except RuntimeError:
         return
-    raise RuntimeError(f"{name}() cannot run inside an event loop; use `await {name}_async()`")
+    raise RuntimeError(f"{name}() cannot run inside an event loop; use `{instead}`")

@@ -72,9 +72,12 @@ def _after(plan: Plan, cluster: Snapshot, pools: Sequence[Pool]) -> tuple[Snapsh
         replace(
             pool,
             size=plan.pools[pool.name].target,
+            is_offer=False,
             machines=tuple(machine for machine in pool.machines if machine.node not in gone),
             loads=(*pool.loads, *filter(None, loads[pool.name])),
         )
+        if pool.name in plan.pools
+        else pool
         for pool in pools
     ]
 

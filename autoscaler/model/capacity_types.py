@@ -1,9 +1,9 @@
 """Whether a pool's machines are spot or on-demand, and the keys under which their price may be given."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from autoscaler.model.errors import InputError
-from autoscaler.model.kinds import PREFIX
+from autoscaler.model.kinds import PREFIX, REGION, ZONE
 
 SPOT, ON_DEMAND = "spot", "on-demand"
 CAPACITY_TYPE = PREFIX + "capacity-type"
@@ -14,6 +14,7 @@ _NAMING_LABELS = (
     *(CAPACITY_TYPE, "karpenter.sh/capacity-type", "eks.amazonaws.com/capacityType", "node.kubernetes.io/lifecycle"),
     *("cloud.google.com/gke-provisioning", "kubernetes.azure.com/scalesetpriority", "kubernetes.azure.com/priority"),
 )
+_AWS_ZONE_ID = "topology.k8s.aws/zone-id"
 _SPOT_SWITCHES = ("cloud.google.com/gke-spot", "cloud.google.com/gke-preemptible")
 
 
@@ -34,11 +35,24 @@ def capacity_type_of(labels: Mapping[str, str]) -> str:
     return next(filter(None, named), SPOT if "true" in map(labels.get, _SPOT_SWITCHES) else "")
 
 
-def price_key(instance_type: str, zone: str = "", capacity_type: str = "") -> str:
-    return "/".join(filter(None, (instance_type, zone, capacity_type)))
+def zone_place(zone: str, region: str) -> str:
+    """A zone that is only a number gets its region's name in front, as Azure's nodes have it."""
+    return f"{region}-{zone}" if region and zone.isdecimal() else zone
 
 
-def find_price(prices: Mapping[str, float], instance_type: str, zone: str, capacity_type: str) -> float | None:
-    """The capacity type counts before the zone."""
-    keys = (price_key(instance_type, z, c) for c in (capacity_type or ON_DEMAND, "") for z in (zone, ""))
+def places_of(labels: Mapping[str, str]) -> list[str]:
+    """The names by which a list may know where such a node is, the most exact first."""
+    zone, region = labels.get(ZONE, ""), labels.get(REGION, "")
+    return list(filter(None, (zone, zone_place(zone, region), labels.get(_AWS_ZONE_ID), region)))
+
+
+def price_key(instance_type: str, place: str = "", capacity_type: str = "") -> str:
+    return "/".join(filter(None, (instance_type, place, capacity_type)))
+
+
+def find_price(
+    prices: Mapping[str, float], instance_type: str, places: Sequence[str], capacity_type: str
+) -> float | None:
+    """The capacity type counts before the place."""
+    keys = (price_key(instance_type, p, c) for c in (capacity_type or ON_DEMAND, "") for p in (*places, ""))
     return next((prices[key] for key in keys if key in prices), None) if instance_type else None

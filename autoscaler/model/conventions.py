@@ -39,6 +39,8 @@ class Conventions:
     """Labels that are about one machine, and so say nothing of the next."""
     worker_pool_labels: tuple[str, ...] = ()
     """Pools that agree on such a label are one worker pool in several zones, and their nodes are configured alike."""
+    worker_name_labels: tuple[str, ...] = ()
+    """Further labels whose values follow from the name of the worker pool."""
     version_labels: tuple[str, ...] = ()
     """Labels with the Kubernetes version, which every node gets and no pool declares."""
     gpu_type_labels: tuple[str, ...] = ()

@@ -158,6 +158,7 @@ _BODIES: dict[Kind, dict[str, Any]] = {
     },
     kinds.NAMESPACE: {},
     kinds.CUSTOM_CONTROLLER: {},
+    kinds.AUTOSCALER_FLAGS: {"spec": _of(nodes=list[str])},
     kinds.SERVICE: {"spec": _of(selector=_TEXTS)},
     kinds.CONFIG_MAP: {"data": _of(priorities=str)},
     kinds.SETTINGS_MAP: {"data": dict[str, Any], "binaryData": _TEXTS},  # One bad value must not hide the others.

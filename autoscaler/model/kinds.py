@@ -10,6 +10,8 @@ PREFIX = "shadowscale.dev/"
 CA_PREFIX = "cluster-autoscaler.kubernetes.io/"
 DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
 ZONE = "topology.kubernetes.io/zone"
+REGION = "topology.kubernetes.io/region"
+ARCHITECTURE = "kubernetes.io/arch"
 HOST = "kubernetes.io/hostname"
 GPU = "nvidia.com/gpu"
 
@@ -94,6 +96,8 @@ PROVISIONING_REQUEST = _kind("autoscaling.x-k8s.io/v1", "ProvisioningRequest", o
 POD_TEMPLATE = _kind("v1", "PodTemplate")
 CUSTOM_CONTROLLER = _kind("shadowscale.dev/v1alpha1", "CustomController")
 """Only snapshots have it. See `custom_controllers`."""
+AUTOSCALER_FLAGS = _kind("shadowscale.dev/v1alpha1", "AutoscalerFlags", "autoscalerflags")
+"""Only snapshots have it. See `autoscaler_flags`."""
 
 ASKING_FOR_ROOM = (RESERVATION, KOORDINATOR_RESERVATION, PROVISIONING_REQUEST)
 

@@ -45,5 +45,9 @@ PLAN = PREFIX + "plan"
 """On the provider's object for a machine, on its Node and on Events: the id of the plan behind them."""
 POOL_STATE = PREFIX + "state"
 """On the provider's object for a pool: its PoolState."""
+CLONE = PREFIX + "clone"
+"""On the provider's objects that we have made from a pattern: which pattern, and for which type."""
+REPLACES_VERSION = PREFIX + "replaces-version"
+"""On such an object that is put to use again: the resource version that it had."""
 
 NODE_ANNOTATIONS = (AWAITING_PODS, HELD_UNTIL, TAINTED, UNNEEDED_SINCE, MOVING, PLAN)

@@ -1,13 +1,15 @@
 """The settings that decide a plan. docs/configuration.md explains each, and its default."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from enum import StrEnum
 from numbers import Integral, Real
 from pathlib import Path
 from typing import Self, cast
 
+from autoscaler.model.capacity_types import find_price
+from autoscaler.model.catalogue import Catalogue
 from autoscaler.model.disruption import checked_budget, checked_window
 from autoscaler.model.errors import InputError
 from autoscaler.model.reasons import Code, Notice, Reason
@@ -92,7 +94,9 @@ class Options:
     consolidate: Consolidate = Consolidate.REPACK
     paused: Paused = Paused.FALSE
     prices: Mapping[str, float] = field(default_factory=dict)
-    """Per machine-hour, by `TYPE`, `TYPE/ZONE`, `TYPE/CAPACITY-TYPE` or `TYPE/ZONE/CAPACITY-TYPE`."""
+    """Per machine-hour, by `TYPE`, `TYPE/ZONE`, `TYPE/CAPACITY-TYPE` or `TYPE/ZONE/CAPACITY-TYPE`, or by region."""
+    catalogue: Catalogue | None = None
+    """The types for which pools may be cloned. Its prices count where `prices` has none."""
     pool_limits: Mapping[str, tuple[int, int]] = field(default_factory=dict)
     """Minimum and maximum by pool name, as `--nodes` gives them."""
     max_nodes_total: int = 0
@@ -104,6 +108,8 @@ class Options:
     """The same by type of GPU."""
     max_price_total: float = 0.0
     """Per hour. 0 means no limit."""
+    max_spot_share: float = 1.0
+    """The share of the cluster's cores up to which spot machines are bought."""
     min_saving: float = 0.05
     """The share of the replaced nodes' price that a replacement must save."""
     eviction_cost: float = 1.0
@@ -154,6 +160,21 @@ class Options:
         """How a message names a setting, so that the reader knows where to change it."""
         return self.sources.get(key, f"--{key}")
 
+    def price_of(self, instance_type: str, places: Sequence[str], capacity_type: str) -> float | None:
+        return self._listed_price(self.prices, instance_type, places, capacity_type)
+
+    def operators_price_of(self, instance_type: str, places: Sequence[str], capacity_type: str) -> float | None:
+        """The price that counts against `operators_price_cap`."""
+        cap = self.operators_price_cap
+        return self._listed_price(cap.prices if cap.most else self.prices, instance_type, places, capacity_type)
+
+    def _listed_price(
+        self, prices: Mapping[str, float], instance_type: str, places: Sequence[str], capacity_type: str
+    ) -> float | None:
+        lists = prices, self.catalogue.prices if self.catalogue else {}
+        found = (find_price(each, instance_type, places, capacity_type) for each in lists)
+        return next((price for price in found if price is not None), None)
+
     @property
     def cautions(self) -> list[str]:
         """What an operator should not have to look for: a pause, and each setting that does not count as written."""
@@ -193,9 +214,16 @@ class Options:
 
     def __post_init__(self) -> None:
         self._read_words()
+        self._check_numbers()
+        if not isinstance(self.catalogue, Catalogue | None):
+            raise InputError("catalogue: expected what `load_catalogue` returns")
         for name in ("startup_taints", "status_taints"):
             if isinstance(getattr(self, name), str):
                 raise InputError(f"{name}: expected a tuple of taint keys")
+
+    def _check_numbers(self) -> None:
+        if not _is_amount(self.max_spot_share, 1):
+            raise InputError("max_spot_share: expected a number from 0 to 1")
         for name, price in self.prices.items():
             if not _is_amount(price, MAX_PRICE):
                 raise InputError(f"prices: {name}: expected a number from 0 to {MAX_PRICE:g}")
@@ -236,4 +264,6 @@ def _is_range(pair: object) -> bool:
 
 
 def _is_amount(value: object, most: float) -> bool:
-    return isinstance(value, Real) and not isinstance(value, bool) and 0 <= cast(float, value) <= most
+    # A table has 100,000 prices, and `Real` is slow to ask.
+    is_number = isinstance(value, float) or (isinstance(value, Real) and not isinstance(value, bool))
+    return is_number and 0 <= cast(float, value) <= most

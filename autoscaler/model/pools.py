@@ -5,8 +5,9 @@ from enum import StrEnum
 
 import msgspec
 
+from autoscaler.model.capacity_types import places_of
 from autoscaler.model.devices import DeviceGroup, NodeMemory
-from autoscaler.model.kinds import Obj
+from autoscaler.model.kinds import ZONE, Obj
 from autoscaler.model.quantities import Resources
 from autoscaler.model.reasons import Reason
 
@@ -104,6 +105,21 @@ class Pool(msgspec.Struct, frozen=True, kw_only=True):
     """None if no cap is set, or if the provider lets the owner write nothing."""
     kind: str = "Pool"
     """The kind of the provider's object that declares the pool."""
+    types: tuple[str, ...] = ()
+    """Patterns of the machine types for which this pool may be cloned."""
+    pattern: str = ""
+    """For such a pool its own name, and for a clone that of its pattern. They all share one `max_size`."""
+    is_offer: bool = False
+    """Whether it is a clone that has yet to be made."""
+
+    @property
+    def is_clone(self) -> bool:
+        return self.pattern not in ("", self.name)
+
+    @property
+    def places(self) -> list[str]:
+        """Its zone and region, as price lists name them."""
+        return places_of({ZONE: self.zone, **self.labels})
 
     @property
     def object_name(self) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from autoscaler.model import custom_controllers, kinds, schemas
+from autoscaler.model import autoscaler_flags, custom_controllers, kinds, schemas
 from autoscaler.model.budgets import Budget, budget_from
 from autoscaler.model.claims import Claim, claim_from
 from autoscaler.model.conventions import Conventions
@@ -88,6 +88,8 @@ class Snapshot:
             return None
         if kind is kinds.CONFIG_MAP and _is_named(obj, SETTINGS_CONFIG_MAP):
             kind = kinds.SETTINGS_MAP
+        if kind is kinds.DEPLOYMENT and (flags := autoscaler_flags.summary(obj)):
+            self.add(flags, kinds.AUTOSCALER_FLAGS)
         try:
             trimmed = schemas.trim(kind, _without_idle_template(kind, obj))
             key = kinds.key_of(trimmed)

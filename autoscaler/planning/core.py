@@ -6,7 +6,7 @@ the core keeps the scheduler, the last nodes and the pods found unschedulable. I
 
 import threading
 import time
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 
@@ -30,6 +30,7 @@ from autoscaler.planning.scaleup.gang_search import GangSearch, Placement
 from autoscaler.planning.scaleup.pod_classes import classify
 from autoscaler.planning.scaleup.room_to_grow import with_room_to_grow
 from autoscaler.planning.scaleup.search import find_nodes
+from autoscaler.planning.scaleup.spot_share import within_spot_share
 from autoscaler.planning.scaleup.triage import triage
 from autoscaler.planning.scaleup.unschedulable import UnschedulableCache
 from autoscaler.planning.simulation import objections
@@ -38,6 +39,7 @@ from autoscaler.planning.simulation.simulator import Simulator, knows_devices
 from autoscaler.planning.state.cluster_state import ClusterState
 from autoscaler.planning.state.fallbacks import Shortage
 from autoscaler.planning.state.pool_limits import PoolLimits, with_minimums
+from autoscaler.planning.state.shortlist import Shortlist
 from autoscaler.planning.state.sim_nodes import NodePhase, SimNodes
 from autoscaler.shadow.config import SchedulerConfig
 from autoscaler.shadow.scheduler import Scheduler
@@ -92,6 +94,7 @@ class PlannerCore:
         self._classes_serve_resources = False
         self._nodes: SimNodes = {}
         self._unschedulable = UnschedulableCache()
+        self._shortlist = Shortlist()
 
     def reconfigure(self, options: Options) -> None:
         if options is not self._options:
@@ -106,6 +109,12 @@ class PlannerCore:
     def plan(self, snapshot: Snapshot, pools: Sequence[Pool], notices: Sequence[Notice], pacing: Pacing) -> Plan:
         deadline = Deadline(self._options.time_budget, self.interrupt)
         cluster, simulator = self._begin(snapshot, pools, pacing.leaving)
+        loads: list[Iterable[Pod]] = [cluster.pending]
+        if cluster.pending and pacing.to_buy_for:
+            loads.append([*cluster.pending, *pacing.to_buy_for])
+        if pacing.scale_down:
+            loads.append(snapshot.pods.values())
+        self._add_offers(cluster, pools, loads)
         outcome = self._scale_up(cluster, simulator, deadline, pacing.destinations, may_buy=True)
         # A larger machine might use up a limit for which pods are waiting already.
         if not any(reason.reason is Code.LIMIT_REACHED for reason in outcome.unplaced.values()):
@@ -136,6 +145,7 @@ class PlannerCore:
             raise InputError(f"pod {key} is not found")
         if pod.template.scheduler not in self._config.schedulers:
             return dict.fromkeys(cluster.pools, f"scheduler {pod.template.scheduler} is unknown")
+        self._add_offers(cluster, pools, [[pod]])
         simulator.prepare_for(cluster, [pod.template], scoring=False)
         pool_limits = PoolLimits(cluster, cluster.nodes)
         # The other nodes stay in view for the sake of affinity and spread, but are closed, and left out of the answer.
@@ -160,7 +170,8 @@ class PlannerCore:
             self._wanted_version, self.binary, self._unschedulable = wanted, None, UnschedulableCache()
         if time.monotonic() > self._simulator_since + _LIFETIME:
             self.stop_scheduler()
-        cluster = ClusterState(snapshot, pools, self._options, leaving, self._nodes)
+        made = [pool for pool in pools if not pool.is_offer]
+        cluster = ClusterState(snapshot, made, self._options, leaving, self._nodes)
         self._nodes = cluster.nodes
         if cluster.device_classes.serve_resources != self._classes_serve_resources:
             self.stop_scheduler()
@@ -168,6 +179,10 @@ class PlannerCore:
         if self._simulator is None:
             self._simulator, self._simulator_since = Simulator(self._start_scheduler, cluster), time.monotonic()
         return cluster, self._simulator
+
+    def _add_offers(self, cluster: ClusterState, pools: Sequence[Pool], loads: Iterable[Iterable[Pod]]) -> None:
+        if offers := [pool for pool in pools if pool.is_offer]:
+            cluster.add_offers(self._shortlist.choose(cluster, offers, loads))
 
     def _locate(self) -> Binary:
         self.binary = self.binary or locate("kube-scheduler", self._wanted_version, self._options.binaries)
@@ -222,8 +237,11 @@ class PlannerCore:
                 refusals.store(cluster, nodes, classes, attempt.unplaced)
             return Placement(attempt.nodes, unplaced | attempt.unplaced)
 
-        search = GangSearch(cluster, place, earlier.firm.keys() | earlier.tentative.keys())
-        placed, unplaced = search.run(Placement(nodes, triaged.unplaced), triaged.demand, may_buy=may_buy)
+        def search() -> Placement:
+            gangs = GangSearch(cluster, place, earlier.firm.keys() | earlier.tentative.keys())
+            return gangs.run(Placement(nodes, triaged.unplaced), triaged.demand, may_buy=may_buy)
+
+        placed, unplaced = within_spot_share(cluster.totals, search)
         return Outcome(cluster, nodes, placed, placed, unplaced, triaged.daemons)
 
     def _scale_down(self, outcome: Outcome, simulator: Simulator, deadline: Deadline, pacing: Pacing) -> None:

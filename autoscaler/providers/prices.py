@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
-from autoscaler.inputs.prices import Prices, repeated_in
+from autoscaler.inputs.prices import Prices, repeated_in, table_notices_of
 from autoscaler.model.capacity_types import SPOT, as_capacity_type
 from autoscaler.model.kinds import GPU
 from autoscaler.model.pools import Pool
@@ -49,11 +49,14 @@ def price_warnings(
             f"no price is given for pool {some(estimated, _MOST_NAMED)}; it is estimated from the other pools' prices"
         )
         yield Notice("prices", message)
+    if (of_table := table_notices_of(prices)) is not None:
+        yield from of_table
+        return
     source = prices.source if isinstance(prices, Prices) else Prices.source
     parts = [key.split("/") for key in prices.keys() - set(types)]
     used = {pool.instance_type for pool in pools}
     zones = {name for first, *rest in parts for name in rest if first in used and not as_capacity_type(name)}
-    if unknown := sorted(zones - {pool.zone for pool in pools}):
+    if unknown := sorted(zones - {place for pool in pools for place in pool.places}):
         yield Notice(source, f"no pool is in the zone {some(unknown, _MOST_NAMED)}")
     if twice := sorted(repeated_in(prices)):
         yield Notice(source, f"the prices name {some(twice, _MOST_NAMED)} twice; the later entry counts")

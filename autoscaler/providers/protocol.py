@@ -5,7 +5,7 @@ so it needs a `DaemonProvider`, which can store state with a pool and call off a
 """
 
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Protocol
 
@@ -14,11 +14,11 @@ import msgspec
 from autoscaler.model.errors import ShadowscaleError
 from autoscaler.model.kinds import Kind
 from autoscaler.model.options import Options
-from autoscaler.model.plan import Purchase
+from autoscaler.model.plan import Plan, Purchase
 from autoscaler.model.pools import Machine, Pool, machines_by_node
 from autoscaler.model.reasons import Notice, Reason
 from autoscaler.model.snapshot import Snapshot
-from autoscaler.providers.state import Order, PoolState, Replacement
+from autoscaler.providers.state import EMPTY, Order, PoolState, Replacement
 
 Confirm = Callable[[], Awaitable[None]]
 """Called just before a deletion is sent. It has the last word, by raising."""
@@ -57,31 +57,34 @@ class PoolStatus:
     """What the daemon has to know of a pool, beyond what the planner does."""
 
     state: PoolState
-    failures: Sequence[Failure]
-    orders: Mapping[str, Order]
+    failures: Sequence[Failure] = ()
+    orders: Mapping[str, Order] = field(default_factory=dict)
     """By machine: the open order that it fills."""
-    plans: Mapping[str, str]
+    plans: Mapping[str, str] = field(default_factory=dict)
     """By machine: the plan that it is annotated with."""
     deletion_slots: int
     """How many more machines may be deleted now. Those among the `failures` are withdrawn without a slot."""
-    is_catching_up: bool
+    is_catching_up: bool = False
     """The provider has not yet acted on our last change. That is normal for a moment."""
-    undeleted: Collection[str]
+    undeleted: Collection[str] = ()
     """Machines that we asked to delete and that the provider has kept, because the pool's size went up again."""
-    can_force_deletion: bool
+    can_force_deletion: bool = False
     """Whether `force_deletion` may still get rid of them."""
-    has_prepared_deletion: bool
+    has_prepared_deletion: bool = False
     """Whether a machine was prepared for a deletion that has not been sent."""
-    no_drain: Reason | None
+    no_drain: Reason | None = None
     """As the pool's `no_shrink`, except that the provider may be catching up."""
-    no_withdrawal: Reason | None
+    no_withdrawal: Reason | None = None
     """Why not even machines that never came may be taken back."""
-    frozen_since: float | None
+    frozen_since: float | None = None
     """Set if a freeze is all that keeps the pool from growing. Infinite if the provider does not say since when."""
 
     def plan_of(self, machine: str) -> str:
         """The plan that bought the machine, or nothing."""
         return order.plan if (order := self.orders.get(machine)) else self.plans.get(machine, "")
+
+
+_OF_AN_OFFER = PoolStatus(state=EMPTY, deletion_slots=0)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -93,6 +96,20 @@ class Inventory:
     warnings: Sequence[Notice] = field(default_factory=list)
     valid_until: float
     """When the same objects would read differently, because a timeout or a backoff ends."""
+    offers: Mapping[str, Pool] = field(default_factory=dict)
+    """The clones that could be made. There may be thousands, so they are not among the `pools`."""
+    has_untidy_clones: bool = False
+    """Whether `tidy_clones` has anything to do."""
+
+    def for_planner(self) -> list[Pool]:
+        return [*self.pools.values(), *self.offers.values()]
+
+    def after(self, plan: Plan) -> "Inventory":
+        """With the offers that the plan buys from among the pools."""
+        if not (chosen := {name: self.offers[name] for name in plan.pools if name in self.offers}):
+            return self
+        status = dict.fromkeys(chosen, _OF_AN_OFFER)
+        return replace(self, pools={**self.pools, **chosen}, status={**self.status, **status})
 
     @cached_property
     def by_node(self) -> Mapping[str, tuple[Pool, Machine]]:
@@ -132,6 +149,15 @@ class DaemonProvider(Protocol):
         self, pool: Pool, machines: Sequence[str], *, withdrawing: bool = False, confirm: Confirm | None = None
     ) -> None:
         """As `Provider.deprovision`. `withdrawing` takes only machines that are still failing."""
+
+    async def create_pool(self, offer: Pool) -> None:
+        """Make the clone, without machines. It is no error if we have made it already."""
+
+    async def delete_pool(self, clone: Pool) -> None:
+        """Refuses unless we have made it and it is empty. It may return before `inventory` shows that."""
+
+    async def tidy_clones(self) -> None:
+        """Bring clones in line with their patterns, and delete what is left of those that have gone."""
 
     async def force_deletion(self, pool: str) -> None:
         """Have the pool's `undeleted` machines deleted although its size stays as it is."""

@@ -13,7 +13,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import BinaryIO, Self
 
-from autoscaler.inputs.spreadsheet import Ambiguous, Decimals, read_rows, separator_of
+from autoscaler.inputs.spreadsheet import BLANKS, Ambiguous, Decimals, read_rows, separator_of
 from autoscaler.inputs.text import STDIN, Broken, name_of
 from autoscaler.model.errors import InputError
 from autoscaler.model.kinds import GPU
@@ -28,7 +28,6 @@ MOST_BYTES = 256 * 2**20
 _REQUIRED, _OPTIONAL = ("name", "start", "end", "cpu", "memory"), ("gpu", "workload")
 _ALIASES = {"gpus": "gpu", GPU: "gpu", "workloads": "workload"}
 _NUMERIC = ("start", "end", "cpu", "memory", "gpu")
-_BLANKS = ("", "-", "n/a", "na", "#n/a", "null", "none", "nan", "<none>", "<nil>", "<unknown>", "<no value>")
 # A later number of seconds is a date from 2001 on. An earlier one counts from the beginning of the file's own time.
 _FIRST_DATE = 1e9
 _LATEST = 2**37
@@ -124,7 +123,7 @@ def _rewindable(path: Path) -> Iterator[BinaryIO]:
 
 def _parsed(line: int, row: dict[str, str], decimals: Decimals) -> _Row:
     cells = {column: decimals.plain(row.get(column, ""), column, line) for column in _NUMERIC}
-    cells = {column: "" if cell.lower() in _BLANKS else cell for column, cell in cells.items()}
+    cells = {column: "" if cell.lower() in BLANKS else cell for column, cell in cells.items()}
     if missing := [column for column in ("start", "cpu", "memory") if not cells[column]]:
         raise InputError(f"{missing[0]}: missing")
     start, end = (_time(column, cells[column], line) if cells[column] else None for column in ("start", "end"))
@@ -132,7 +131,7 @@ def _parsed(line: int, row: dict[str, str], decimals: Decimals) -> _Row:
     if end is not None and end < start:
         raise InputError(f"end: {row['end']!r} is before the start, {row['start']!r}")
     cpu, memory, gpus = (_size(column, cells[column] or "0", line) for column in ("cpu", "memory", "gpu"))
-    workload = "" if row.get("workload", "").lower() in _BLANKS else row["workload"].casefold()
+    workload = "" if row.get("workload", "").lower() in BLANKS else row["workload"].casefold()
     return line, row["name"], start, end, cpu, memory, gpus, workload
 
 

@@ -21,8 +21,9 @@ from autoscaler.model.nodes import node_from
 from autoscaler.model.pools import Pool
 from autoscaler.model.snapshot import Snapshot
 from autoscaler.planning.state.sim_nodes import fits
+from autoscaler.providers.on_demand import offers_of
 from autoscaler.replay import waste
-from autoscaler.replay.bound import Bound
+from autoscaler.replay.bound import Bound, best_for_their_price
 from autoscaler.replay.meter import Meter
 from autoscaler.replay.objects import put_object
 from autoscaler.replay.pods import PodPlayer
@@ -57,7 +58,7 @@ class Trial:
 
 
 def play(recording: Recording, trial: Trial, warnings: Warnings, on_progress: Callable[[float], None]) -> "Player":
-    """`on_progress` hears how many seconds have been played."""
+    """`on_progress` hears the share that has been played."""
 
     async def main() -> Player:
         options = trial.settings.options
@@ -96,6 +97,7 @@ class Player:
         self._by_pool: defaultdict[str, dict[str, float]] = defaultdict(dict)
         """By figure of the meter."""
         self._bound: Bound | None = None
+        self._has_begun = False
         self._unneeded: frozenset[str] = frozenset()
         self._bound_is_due = asyncio.Event()
         cloud.listeners.append(self._count_machines)
@@ -116,7 +118,7 @@ class Player:
             for chore in chores:
                 if chore.done():
                     chore.result()
-        on_progress(self._recording.end - self._recording.start)
+        on_progress(1.0)
 
     async def _warm_up(self, first: Entry) -> None:
         """Bring up the machines that were there when the history began."""
@@ -130,6 +132,7 @@ class Player:
         for name, obj in self._trial.objects.items():
             self._put_object(name, obj)
         await self._sleep_until(self._recording.start)
+        self._has_begun = True
 
     async def _play(self, entries: Iterator[Entry], replica: MemoryReplica) -> None:
         is_first = True
@@ -176,10 +179,13 @@ class Player:
     def _put_surroundings(self, entry: Entry) -> None:
         tried = {pool.name for pool in self._trial.pools}
         for name, recorded in _changes(entry, entry.pools, self.pools).items():
-            if name in tried:
+            pool = recorded.pool if recorded else self.pools.get(name)
+            # With a catalogue, the replay's daemon makes and deletes clones of its own.
+            is_left_to_daemon = pool and pool.is_clone and self._trial.settings.options.catalogue and self._has_begun
+            if name in tried or is_left_to_daemon:
                 continue
             if recorded:
-                self._put_pool(replace(recorded, pool=self._with_tried_price(recorded.pool)))
+                self._put_pool(replace(recorded, pool=with_tried_price(recorded.pool, self._trial)))
             elif name in self.pools:
                 closed = replace(self.pools[name], min_size=0, max_size=0, prepaid=0)
                 self._put_pool(RecordedPool(pool=closed))
@@ -187,13 +193,9 @@ class Player:
             if name not in self._trial.objects:
                 self._put_object(name, obj)
 
-    def _with_tried_price(self, pool: Pool) -> Pool:
-        price = find_price(self._trial.prices, pool.instance_type, pool.zone, pool.capacity_type)
-        return pool if price is None else replace(pool, price=price, price_is_estimate=False)
-
     def _put_pool(self, recorded: RecordedPool) -> None:
         """A new pool starts empty, since the daemon of the replay decides what to buy."""
-        pool = recorded.pool
+        pool = recorded.pool if self._trial.settings.options.catalogue else replace(recorded.pool, pattern="")
         if limits := self._trial.settings.options.pool_limits.get(pool.name):
             pool = replace(pool, min_size=limits[0], max_size=limits[1])
         self.pools[pool.name], self._bound = pool, None
@@ -214,6 +216,8 @@ class Player:
 
     def _count_machines(self, pool: CloudPool) -> None:
         declared, phases = pool.declared, [machine.phase for machine in pool.machines.values()]
+        if declared.name not in self.pools:
+            self.pools[declared.name], self._bound = declared, None
         booting = phases.count(CloudPhase.BOOTING) + phases.count(CloudPhase.STARTING)
         cost = declared.price * max(declared.prepaid, pool.billed)
         for figure, value in (("machines", pool.billed), ("cost", cost), (waste.BOOTING, declared.price * booting)):
@@ -267,14 +271,23 @@ class Player:
             specs = (each["spec"]["template"] for each in sets.values())
             daemons = [admit(Snapshot(), spec, "default", "x", None).template for spec in specs]
             others = [node_from(nodes[key]) for kind, key in self._objects.values() if kind is kinds.NODE]
-            self._bound = Bound(list(self.pools.values()), daemons, others)
+            patterns = (pool for pool in self.pools.values() if pool.types)
+            offers = [each for pool in patterns for each in offers_of(pool, self._trial.settings.options).values()]
+            self._bound = Bound([*self.pools.values(), *best_for_their_price(offers, daemons)], daemons, others)
         return self._bound.least_price(self.pods.running, {name: pool.size for name, pool in self._cloud.pools.items()})
 
     async def _show_progress(self, on_progress: Callable[[float], None]) -> None:
-        pause = math.ceil((self._recording.end - self._recording.start) / 200)
+        pause = math.ceil((span := self._recording.end - self._recording.start) / 200)
         while True:
             await asyncio.sleep(pause)
-            on_progress(self._plane.clock.now() - self._recording.start)
+            on_progress((self._plane.clock.now() - self._recording.start) / span)
+
+
+def with_tried_price(pool: Pool, trial: Trial) -> Pool:
+    price = find_price(trial.prices, pool.instance_type, pool.places, pool.capacity_type)
+    if price is None and pool.price_is_estimate:
+        price = trial.settings.options.price_of(pool.instance_type, pool.places, pool.capacity_type)
+    return pool if price is None else replace(pool, price=price, price_is_estimate=False)
 
 
 def _changes(entry: Entry, given: Mapping[str, _T | None], known: Iterable[str]) -> dict[str, _T | None]:

@@ -30,7 +30,7 @@ class _Section(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
 class Amounts(_Section, frozen=True, kw_only=True):
     total: float
     paid: float | None
-    """None for a CSV file, which does not say."""
+    """None unless a daemon has recorded the history."""
     bound: float
 
 
@@ -102,7 +102,7 @@ def summarise(player: Player, recording: Recording, assumptions: Sequence[str], 
 
     def amounts(factor: float) -> Amounts:
         total, paid, bound = (round(meter.hours(name) * factor, 6) for name in ("cost", "paid", "bound"))
-        return Amounts(total=total, paid=None if recording.is_csv else paid, bound=bound)
+        return Amounts(total=total, paid=paid if recording.has_paid else None, bound=bound)
 
     median, p90, worst = map(player.pods.waits.quantile, (0.5, 0.9, 1))
     curves = {name: meter.curve(name) for name in Curves.__struct_fields__}
@@ -133,7 +133,7 @@ def summarise(player: Player, recording: Recording, assumptions: Sequence[str], 
             )
             for name in sorted(player.pools)
         },
-        curves=Curves(**curves | ({"paid": []} if recording.is_csv else {})),
+        curves=Curves(**curves | ({} if recording.has_paid else {"paid": []})),
         assumptions=list(assumptions),
         warnings=list(warnings),
     )

@@ -45,6 +45,8 @@ class Recording:
     end: float
     has_dates: bool = True
     is_csv: bool = False
+    has_paid: bool = False
+    """Whether it says what the machines cost. Only a daemon's history does."""
     kubernetes_version: str = ""
     settings: ExportedSettings = field(default_factory=ExportedSettings)
     """The last that the daemon had."""
@@ -84,6 +86,7 @@ def _read_through(name: str, paths: Sequence[Path], warnings: Warnings) -> Recor
     chance, seen = random.Random(0), defaultdict[str, int](int)
     for entry in entries(warnings.add):
         found.start, found.end = found.start or entry.at, entry.at
+        found.has_paid |= entry.paid is not None
         found.settings = entry.settings or found.settings
         found.kubernetes_version = entry.kubernetes_version or found.kubernetes_version
         for what, seconds in ((what, each) for what, all_seconds in entry.took.items() for each in all_seconds):

@@ -34,6 +34,10 @@ _OF_A_CSV = "Rows of one workload and size move as a Deployment's pods do. The o
 _OF_A_DAEMON = (
     "Deployments have the default strategy, and the pods of Jobs are not moved. Volumes only keep pods in their zones."
 )
+_OF_A_PROMETHEUS = (
+    "The cluster starts without machines. Pods have their requests and tolerations, but no selector, spread or "
+    "affinity. Those of ReplicaSets and StatefulSets may be moved."
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,20 +62,8 @@ def prepare(
 ) -> tuple[Trial, list[str]]:
     pools, objects = [], {}
     if files:
-        found, notices = pool_format.read(files, settings.options)
-        # A flag may well mean a recorded pool. The replay's daemon sees them all, and says what is wrong with a flag.
-        if found or not recording.is_csv:
-            notices = [notice for notice in notices if not notice.object.startswith("--")]
-        for notice in notices:
-            warnings.add(f"{notice.object}: {notice.message}")
-        for (kind, key), rejected in files.rejected.items():
-            warnings.add(f"{kind.name} {key}: {rejected.cause}")
         objects = {name: obj for name, obj in surroundings.objects_in(files) if obj["kind"] == kinds.DAEMON_SET.name}
-        if not found and (recording.is_csv or not objects):
-            raise InputError(f"-f: {' '.join([pool_format.none_found, *warnings[-3:]])}")
-        pools = [
-            replace(surroundings.as_seen(pool, surroundings.example_of(pool, files)), size=pool.size) for pool in found
-        ]
+        pools = pools_in(files, pool_format, settings.options, warnings, are_needed=recording.is_csv or not objects)
     elif recording.is_csv:
         raise InputError(f"{recording.name} names no pools; pass {pool_format.objects} with -f")
 
@@ -81,15 +73,33 @@ def prepare(
         f"--consolidate is {settings.options.consolidate}. {_timers_in_words(settings.timing)}",
         in_words,
         *_ALWAYS,
-        _OF_A_CSV if recording.is_csv else _OF_A_DAEMON,
+        _OF_A_CSV if recording.is_csv else _OF_A_DAEMON if recording.has_paid else _OF_A_PROMETHEUS,
     ]
-    if pools and not recording.is_csv:
+    if pools and recording.has_paid:
         assumptions.append(
             f"The pools are the history's, with these added or changed: {some([p.name for p in pools])}."
         )
     if recording.settings.calls_extenders:
         assumptions.append("The scheduler's extenders are not called.")
     return Trial(settings=settings, pace=pace, pools=pools, objects=objects, prices=prices), assumptions
+
+
+def pools_in(
+    files: Snapshot, pool_format: PoolFormat, options: Options, warnings: Warnings, *, are_needed: bool
+) -> list[Pool]:
+    """With the room and the labels that their nodes have."""
+    found, notices = pool_format.read(files, options)
+    # A flag may well mean a recorded pool. The replay's daemon sees them all, and says what is wrong with a flag.
+    if found or not are_needed:
+        notices = [notice for notice in notices if not notice.object.startswith("--")]
+    for notice in notices:
+        warnings.add(f"{notice.object}: {notice.message}")
+    for (kind, key), rejected in files.rejected.items():
+        warnings.add(f"{kind.name} {key}: {rejected.cause}")
+    if are_needed and not found:
+        raise InputError(f"-f: {' '.join([pool_format.none_found, *warnings[-3:]])}")
+    made = (pool for pool in found if not pool.is_offer)
+    return [replace(surroundings.as_seen(pool, surroundings.example_of(pool, files)), size=pool.size) for pool in made]
 
 
 def _without_idle_work(settings: Settings, pools: Sequence[Pool]) -> Settings:

@@ -67,6 +67,16 @@ class Withdrawn(Event, frozen=True):
     machines: list[str]
 
 
+class Cloned(Event, frozen=True):
+    pool: Pool
+    pattern: str
+    instance_type: str
+
+
+class CloneDeleted(Event, frozen=True):
+    pool: Pool
+
+
 class Joined(Event, frozen=True):
     """A machine that we bought has registered its Node."""
 

@@ -86,7 +86,7 @@ def _kept(read: KeysRead, last_good: LastGood | None) -> dict[str, str]:
         if key in KEYS and key not in read.good and (key in read.bad or read.unreadable):
             with suppress(InputError):  # The owner may have edited the stored text.
                 value = read_value(key, text)
-                if key not in CAPS or _sets_a_maximum(value):
+                if key not in CAPS or (value < 1 if key == "max-spot-share" else _sets_a_maximum(value)):
                     kept[key] = text
     return kept
 

@@ -37,6 +37,12 @@ def number(text: str) -> float:
     return value
 
 
+def share(text: str) -> float:
+    if (value := number(text)) > 1:
+        raise InputError(f"{text!r} is not between 0 and 1")
+    return value
+
+
 def _range(text: str) -> tuple[int, int]:
     found = re.fullmatch(r"([0-9]{1,15}):([0-9]{1,15})", text)
     if not found or int(found[1]) > int(found[2]):
@@ -94,6 +100,7 @@ RULES = {
     "eviction-cost": Flag("options", "eviction_cost", number),
     "let-jobs-finish": Flag("options", "let_jobs_finish", switch),
     "max-price-total": Flag("options", "max_price_total", number),
+    "max-spot-share": Flag("options", "max_spot_share", share),
     "cores-total": Flag("options", "cores_total", _range),
     "memory-total": Flag("options", "memory_total", _range),
     "gpu-total": Flag("options", "gpu_total", _gpu_range, repeats=True),

@@ -10,17 +10,11 @@ from autoscaler.inputs.text import Broken
 from autoscaler.model.errors import InputError
 from autoscaler.model.options import Consolidate, Paused
 from autoscaler.model.snapshot import SETTINGS_CONFIG_MAP
-from autoscaler.settings.flags import RULES, SCALE_DOWN_TIMERS, Flag, count, number
+from autoscaler.settings.flags import RULES, SCALE_DOWN_TIMERS, Flag, count, share
 
 SETTINGS_VERSION = 1
 SOURCE = f"ConfigMap {SETTINGS_CONFIG_MAP}"
 _LONGEST_VALUE = 10_000
-
-
-def _share(text: str) -> float:
-    if (share := number(text)) > 1:
-        raise InputError(f"{text!r} is not between 0 and 1")
-    return share
 
 
 def _parallelism(text: str) -> int:
@@ -49,7 +43,7 @@ KEYS = {
     "prices": Flag("options", "prices", _prices),
     "consolidate": Flag("options", "consolidate", Consolidate.parse),
     "max-nodes-total": Flag("options", "max_nodes_total", count),
-    "min-saving": Flag("options", "min_saving", _share),
+    "min-saving": Flag("options", "min_saving", share),
     **RULES,
     **{
         name: replace(flag, read=_parallelism) if name.endswith("parallelism") else flag
@@ -71,7 +65,7 @@ PROTECTIVE = frozenset(
 """While one of these is bad, no node goes."""
 
 RANGES = frozenset({"cores-total", "memory-total", "gpu-total"})
-CAPS = RANGES | {"max-nodes-total", "max-price-total"}
+CAPS = RANGES | {"max-nodes-total", "max-price-total", "max-spot-share"}
 """While one of these is bad and has no last good value, the cluster is held at its size."""
 
 

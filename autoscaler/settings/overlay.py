@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
-from autoscaler.inputs.prices import Prices, repeated_in
+from autoscaler.inputs.prices import Prices, repeated_in, table_notices_of
 from autoscaler.model.options import Consolidate, Options, Paused, PriceCap, SettingFault
 from autoscaler.model.timing import Timing
 from autoscaler.settings.keys import KEYS, SOURCE
@@ -57,7 +57,7 @@ def _is_merged(key: str) -> bool:
 
 def _within_flag(key: str, options: Options, timing: Timing, asked: Any) -> Any:
     flagged = getattr(options, KEYS[key].field)
-    if key not in _LIMITS or not flagged or options.source(key) == source_of(key):  # As a history may have it.
+    if key not in _LIMITS or flagged is None or options.source(key) == source_of(key):  # As a history may have it.
         return {**flagged, **asked} if _is_merged(key) else asked
     if key == "consolidate" and asked is not Consolidate.OFF and not timing.max_drain_parallelism:
         return flagged
@@ -70,6 +70,7 @@ def _with_prices(flagged: Mapping[str, float], asked: Mapping[str, float], *, is
     allowed = {key: price for key, price in asked.items() if key.partition("/")[0] not in fixed}
     both = Prices({**flagged, **allowed})
     both.repeated = repeated_in(flagged) | repeated_in(asked)
+    both.table_notices = table_notices_of(flagged)
     both.source = f"--prices and {source_of('prices')}" if flagged else source_of("prices")
     return both
 
@@ -102,6 +103,7 @@ _LIMITS: dict[str, Callable[[Any, Any], Any]] = {
     "consolidate": _stays_off,
     "max-nodes-total": _lower,
     "max-price-total": _lower,
+    "max-spot-share": min,
     "cores-total": _narrower,
     "memory-total": _narrower,
     "gpu-total": _narrower_by_type,

@@ -124,6 +124,10 @@ class Cloud:
         pool.declared, pool.most_leaving = declared, most_leaving
         self._tell(pool)
 
+    def delete_pool(self, name: str) -> None:
+        """It must be empty."""
+        self._tell(self.pools.pop(name))
+
     def add_running(self, name: str, count: int) -> None:
         """Give the pool machines that need no boot, as those of a cluster that is running already."""
         pool = self.pools[name]

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from autoscaler.model.capacity_types import find_price
 from autoscaler.model.clock import next_after
 from autoscaler.model.nodes import Node
 from autoscaler.model.options import Options
@@ -61,7 +60,7 @@ def _configured(pool: Pool, options: Options) -> Pool:
     """With the limits of `--nodes`, and the price of `--prices` unless it has one of its own."""
     if limits := options.pool_limits.get(pool.name):
         pool = replace(pool, min_size=limits[0], max_size=limits[1])
-    listed = find_price(options.prices, pool.instance_type, pool.zone, pool.capacity_type)
+    listed = options.price_of(pool.instance_type, pool.places, pool.capacity_type)
     if pool.price_is_estimate and listed is not None:
         pool = replace(pool, price=listed, price_is_estimate=False)
     return pool
@@ -99,13 +98,6 @@ def _status(source: CloudPool, failures: list[Failure]) -> PoolStatus:
         orders={machine.name: order for machine in staying if (order := open_order(source, machine))},
         plans={machine.name: machine.plan for machine in staying if machine.plan},
         deletion_slots=max(0, source.most_leaving - leaving),
-        is_catching_up=False,
-        undeleted=(),
-        can_force_deletion=False,
-        has_prepared_deletion=False,
-        no_drain=None,
-        no_withdrawal=None,
-        frozen_since=None,
     )
 
 

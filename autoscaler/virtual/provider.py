@@ -18,6 +18,7 @@ from autoscaler.model.pools import MachineState, Pool
 from autoscaler.model.provider_api import REGISTERED, ProviderApi
 from autoscaler.model.reasons import Notice
 from autoscaler.planning.state.totals import ClusterTotals
+from autoscaler.providers.on_demand import PoolsOnDemand
 from autoscaler.providers.prices import price_warnings
 from autoscaler.providers.protocol import Confirm, Inventory, Refused
 from autoscaler.providers.state import EMPTY, Order, PoolState, ProviderSettings, Replacement
@@ -48,6 +49,7 @@ class MemoryProvider:
         self._readings: dict[str, PoolReading] = {}
         """By pool. A change drops the pool's reading, and with it the inventory."""
         self._inventory: Inventory | None = None
+        self._on_demand = PoolsOnDemand()
 
     @contextmanager
     def listening(self) -> Iterator[Self]:
@@ -89,11 +91,14 @@ class MemoryProvider:
         if self._inventory is None or now >= self._inventory.valid_until:
             readings = {name: self._reading(name, now) for name in sorted(self._cloud.pools)}
             pools = {name: reading.pool for name, reading in readings.items()}
+            offered = self._on_demand.read(pools, self._options, now)
             self._inventory = Inventory(
-                pools=pools,
+                pools=offered.pools,
                 status={name: reading.status for name, reading in readings.items()},
-                warnings=list(self._option_warnings(list(pools.values()))),
+                warnings=[*self._option_warnings(list(pools.values())), *offered.notices],
                 valid_until=min((reading.valid_until for reading in readings.values()), default=NEVER),
+                offers=offered.offers,
+                has_untidy_clones=any(self._outdated_clones()),
             )
         return self._inventory
 
@@ -166,6 +171,29 @@ class MemoryProvider:
         if victims and pool.size - len(victims) < pool.min_size:
             raise Refused(f"pool {name} would fall below its minimum of {pool.min_size}")
         return [source.machines[victim.name] for victim in victims]
+
+    async def create_pool(self, offer: Pool) -> None:
+        self._check_leadership()
+        if offer.name not in self._cloud.pools:
+            self._cloud.put_pool(replace(offer, is_offer=False), most_leaving=self._source(offer.pattern).most_leaving)
+
+    async def delete_pool(self, clone: Pool) -> None:
+        self._check_leadership()
+        if self._source(clone.name).machines:
+            raise Refused(f"pool {clone.name} is not empty")
+        self._cloud.delete_pool(clone.name)
+
+    async def tidy_clones(self) -> None:
+        self._check_leadership()
+        for clone in list(self._outdated_clones()):
+            self._cloud.put_pool(clone, most_leaving=self._source(clone.pattern).most_leaving)
+
+    def _outdated_clones(self) -> Iterator[Pool]:
+        """As they should be."""
+        for name, source in self._cloud.pools.items():
+            offer = self._on_demand.allowed_by(source.declared.pattern).get(name)
+            if offer and (wanted := replace(offer, is_offer=False)) != source.declared:
+                yield wanted
 
     async def force_deletion(self, pool: str) -> None:
         """The cloud never keeps a machine that it was asked to delete, so there is none to force."""

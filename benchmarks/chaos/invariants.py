@@ -19,6 +19,7 @@ from autoscaler.virtual.client import Request, VirtualServer
 from autoscaler.virtual.objects import is_deleting, name_of
 from autoscaler.virtual.store import ObjectStore, Write
 from autoscaler.virtual.workloads import available_from
+from benchmarks.chaos import settings
 from benchmarks.chaos.load import GANG, NAMESPACE, REMOVE, ROOM, SAFE_TO_EVICT, SURGE
 from benchmarks.chaos.provider import Mcm
 from benchmarks.invariants import is_surplus
@@ -329,6 +330,8 @@ class Purchases:
                 self._needs.append((_now(), need))
         elif write.kind is self._provider.pool_kind and write.old:
             self._count_arrivals(write.old)
+            if is_deleting(write.new) or write.gone:
+                self._check_deleted_pool(write.new)
             if (count := self._provider.size_of(write.new) - self._provider.size_of(write.old)) > 0:
                 self._check_caps(write.new)
                 replacement = self._provider.replacement_of(write.new)
@@ -340,8 +343,13 @@ class Purchases:
     def _pools(self) -> list[Obj]:
         return list(self._store.objects[self._provider.pool_kind].values())
 
+    def _check_deleted_pool(self, pool: Obj) -> None:
+        if self._provider.size_of(pool) or not self._provider.is_clone(pool):
+            self._report(f"pool {name_of(pool)} was deleted, and it is no empty clone")
+
     def _check_caps(self, pool: Obj) -> None:
-        name, size = name_of(pool), self._provider.size_of(pool)
+        name = self._provider.pattern_of(pool)
+        size = sum(self._provider.size_of(each) for each in self._pools() if self._provider.pattern_of(each) == name)
         if size > self._maxima[name]:
             self._report(f"pool {name} grew to {size}, past its maximum of {self._maxima[name]}")
         if (total := sum(map(self._provider.size_of, self._pools()))) > self._most_nodes:
@@ -387,6 +395,9 @@ def _cores(pod: Obj) -> float:
 def unrest(store: ObjectStore, provider: Mcm) -> list[str]:
     """What must be over some time after the last fault: pods that do not run, and our taints, holds and detachments."""
     found, occupied = provider.leftovers(), {pod["spec"].get("nodeName") for pod in _pods(store)}
+    config_map = store.objects[kinds.CONFIG_MAP].get(f"{settings.NAMESPACE}/{settings.NAME}", {})
+    if not settings.stop_in(config_map.get("data", {})):
+        found += provider.unused_clones()
     for pod in _pods(store):
         if not is_healthy(pod):
             found.append(f"{key_of(pod)} is not ready")

@@ -6,6 +6,7 @@ import random
 from dataclasses import dataclass, field
 
 from autoscaler.model import kinds
+from autoscaler.model.catalogue import Catalogue, MachineType
 from autoscaler.model.kinds import CA_PREFIX, PREFIX, Obj, annotations_of, key_of, labels_of
 from autoscaler.sandbox.builders import make, pod_template, workload
 from autoscaler.sandbox.faults import FAULT
@@ -13,6 +14,13 @@ from autoscaler.virtual.objects import is_deleting
 from autoscaler.virtual.store import ObjectStore
 
 POOLS = {"small": {"cpu": 4, "price": 1.0, "most": 4}, "large": {"cpu": 8, "price": 1.6, "most": 2}}
+PATTERN = "small"
+CATALOGUE = Catalogue(
+    name="types.csv",
+    types={f"c{cpu}m16": MachineType(name=f"c{cpu}m16", cpu=1000 * cpu, memory=16 * 2**30) for cpu in (5, 6)},
+    prices={"c5m16": 0.9, "c6m16": 1.1},
+)
+"""In every fifth seed, that pool is the pattern for these types."""
 MOST_NODES = 5
 ROOM = 3.8
 """The cores that pods can have on the smallest machine, beside the DaemonSet's. Every pod fits there."""

@@ -8,9 +8,9 @@ from typing import Self
 
 from autoscaler.daemon.settings import Settings
 from autoscaler.model import kinds
-from autoscaler.model.kinds import Obj, annotations_of, labels_of
-from autoscaler.model.marks import POOL_STATE
-from autoscaler.providers.mcm.kinds import MACHINE, MACHINE_DEPLOYMENT
+from autoscaler.model.kinds import PREFIX, Obj, annotations_of, labels_of
+from autoscaler.model.marks import CLONE, POOL_STATE
+from autoscaler.providers.mcm.kinds import MACHINE, MACHINE_CLASS, MACHINE_DEPLOYMENT
 from autoscaler.sandbox.builders import make
 from autoscaler.sandbox.mcm.terms import PRIORITY, replicas_of
 from autoscaler.sandbox.replica import Replica
@@ -58,6 +58,18 @@ class Mcm:
         await self._sandbox.patch_pool(pool, {"spec": {"replicas": size}})
         await self._sandbox.wait_for_pool(pool, size)
 
+    async def make_pattern(self, pool: str) -> None:
+        await self._sandbox.patch_pool(pool, {"metadata": {"annotations": {PREFIX + "types": "*"}}})
+
+    @staticmethod
+    def is_clone(obj: Obj) -> bool:
+        return CLONE in annotations_of(obj)
+
+    @staticmethod
+    def pattern_of(pool: Obj) -> str:
+        """The pool whose settings count for it, which for most is itself."""
+        return json.loads(annotations_of(pool)[CLONE])["pattern"] if Mcm.is_clone(pool) else name_of(pool)
+
     def size_of(self, pool: Obj) -> int:
         return replicas_of(pool)
 
@@ -65,7 +77,9 @@ class Mcm:
         return labels_of(machine).get("node", "")
 
     def pools_by_node(self) -> dict[str, str]:
-        return {self.node_of(machine): labels_of(machine).get("name", "") for machine in self._machines()}
+        """A clone's nodes count as its pattern's."""
+        patterns = {name_of(pool): self.pattern_of(pool) for pool in self._store.objects[self.pool_kind].values()}
+        return {self.node_of(each): patterns.get(labels_of(each).get("name"), "") for each in self._machines()}
 
     def on_their_way(self, pool: Obj) -> int:
         """How many of the pool's machines have no Node yet, whether or not they have been made."""
@@ -88,6 +102,14 @@ class Mcm:
             if self.replacement_of(pool):
                 found.append(f"pool {name_of(pool)} is still replacing nodes")
         return found
+
+    def unused_clones(self) -> list[str]:
+        """Clones without machines, and their classes once they are gone. One that has paused itself may stay."""
+        pools = self._store.objects[self.pool_kind].values()
+        empty = [each for each in pools if not (self.size_of(each) or PREFIX + "paused" in annotations_of(each))]
+        used = {pool["spec"]["template"]["spec"]["class"]["name"] for pool in pools}
+        classes = [each for each in self._store.objects[MACHINE_CLASS].values() if name_of(each) not in used]
+        return [f"{each['kind']} {name_of(each)} is left over" for each in (*empty, *classes) if self.is_clone(each)]
 
     def _machines(self) -> list[Obj]:
         return list(self._store.objects[self.machine_kind].values())

@@ -18,7 +18,7 @@ from autoscaler.model.timing import Timing
 from autoscaler.virtual.plane import VirtualControlPlane
 from benchmarks.chaos import invariants
 from benchmarks.chaos.faults import Faults
-from benchmarks.chaos.load import MOST_NODES, POOLS, Load
+from benchmarks.chaos.load import CATALOGUE, MOST_NODES, PATTERN, POOLS, Load
 from benchmarks.chaos.provider import Mcm
 from benchmarks.chaos.repeating import Binding, Bindings, RepeatingLoop
 from benchmarks.chaos.replicas import Replicas
@@ -91,13 +91,15 @@ async def _play(plane: VirtualControlPlane, provider: Mcm, trace: Trace, seed: i
     load = Load(store, seed)
     consolidate = Consolidate.REPACK if seed % 2 else Consolidate.REPLACE
     await _set_up(provider, load, consolidate)
+    if catalogue := None if seed % 5 else CATALOGUE:
+        await provider.make_pattern(PATTERN)
     maxima = {name: pool["most"] for name, pool in POOLS.items()}
     invariants.watch(plane.target, provider, maxima, MOST_NODES, trace.report)
     store.listeners.append(Stops(plane.target, provider, trace.report).notice)
 
     faults = Faults(plane.loop, load, Operator(store, provider), provider, seed)
     trace.faults = str(faults)
-    settings = Settings(options=Options(consolidate=consolidate), timing=_TIMING)
+    settings = Settings(options=Options(consolidate=consolidate, catalogue=catalogue), timing=_TIMING)
     async with Replicas(provider, settings, faults.attach) as replicas:
         async with asyncio.TaskGroup() as tasks:
             changing = tasks.create_task(load.keep_changing())
@@ -121,7 +123,7 @@ async def _set_up(provider: Mcm, load: Load, consolidate: Consolidate) -> None:
 
 def _work(trace: Trace) -> dict[str, int]:
     """How much the daemon did. A run in which it does nothing proves nothing."""
-    seen = {name: set() for name in ("nodes", "removed", "evictions", "detached", "replacements")}
+    seen = {name: set() for name in ("nodes", "removed", "evictions", "detached", "replacements", "clones")}
     for _, write in trace.writes:
         uid = write.new["metadata"]["uid"]
         if write.kind is kinds.NODE:
@@ -130,6 +132,8 @@ def _work(trace: Trace) -> dict[str, int]:
             seen["evictions"].add(uid)
         if write.kind is kinds.POD and invariants.is_detached(write.new):
             seen["detached"].add(uid)
+        if write.kind is Mcm.pool_kind and Mcm.is_clone(write.new):
+            seen["clones"].add(uid)
         if write.kind is Mcm.pool_kind and (replacement := Mcm.replacement_of(write.new)):
             seen["replacements"].add(str(replacement))
     stopped = sum(" log drain progressed " in line and "'stopping'" in line for line in trace.lines())

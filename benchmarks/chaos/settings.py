@@ -62,5 +62,7 @@ class Operator:
         data = {key: value for key, value in (_GOOD | edit.data).items() if value is not None}
         self._config_map = self._store.update(kinds.CONFIG_MAP, self._config_map | {"data": data})
         for pool in list(self._store.objects[self._pool_kind].values()):
+            if Mcm.is_clone(pool):  # Those follow their pattern.
+                continue
             value = "scale-down" if pool["metadata"]["name"] == edit.paused_pool else None
             self._store.patch(self._pool_kind, key_of(pool), {"metadata": {"annotations": {PAUSED: value}}})

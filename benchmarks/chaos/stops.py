@@ -41,13 +41,13 @@ class Stops:
         elif write.kind is kinds.NODE and REMOVE in annotations_of(obj):
             self._requested.add(name_of(obj))
         elif write.kind is provider.pool_kind and write.old:
-            self._follow(
-                settings.PAUSED if settings.PAUSED in annotations_of(obj) else "", name_of(obj), write.kind.plural
-            )
+            name = provider.pattern_of(obj)
+            if not provider.is_clone(obj):
+                self._follow(settings.PAUSED if settings.PAUSED in annotations_of(obj) else "", name, write.kind.plural)
             # Machines that have not come may still be withdrawn.
             if provider.size_of(write.old) - provider.size_of(obj) > provider.on_their_way(write.old):
-                nodes = {node for node, pool in provider.pools_by_node().items() if pool == name_of(obj)}
-                self._check(f"a machine of pool {name_of(obj)} was deleted", name_of(obj), nodes)
+                nodes = {node for node, pool in provider.pools_by_node().items() if pool == name}
+                self._check(f"a machine of pool {name_of(obj)} was deleted", name, nodes)
         elif begins(write, kinds.POD, is_detached):
             self._check_move(obj, "detached")
         elif begins(write, kinds.POD, is_evicted) and not is_detached(obj):

@@ -18,6 +18,10 @@
     {{- $volumes = append $volumes (ternary (merge (dict "name" "state") $values.stateVolume) . $isReplaced) }}
   {{- end }}
   {{- $others := list $budget (.Files.Get "base/daemon/rbac.yaml") }}
+  {{- if .Values.poolsOnDemand }}
+    {{- if $isGardener }}{{ fail "poolsOnDemand: Gardener would delete the clones; use `shadowscale advise`" }}{{ end }}
+    {{- $others = append $others (.Files.Get "pools-on-demand/rbac.yaml") }}
+  {{- end }}
 
   {{- if $isGardener }}
     {{- $text := .Files.Get "overlays/gardener/control/deployment.yaml" }}

@@ -1,6 +1,6 @@
 """Spot with a fall-back, a commitment and a spending cap, as docs/buying.md has them."""
 
-from tests.daemon.harness import SHRINK, deleted_nodes, events, kept_for, ready, resizes, tidy
+from tests.daemon.harness import SHRINK, deleted_nodes, events, kept_for, ready, refused, resizes, tidy
 from tests.support import eventually, name_of
 
 
@@ -32,3 +32,13 @@ async def test_a_commitment_is_filled_first_and_kept_and_a_spending_cap_holds(sa
     await sandbox.wait_for_pool("cheap", 0)
     await kept_for(daemon, name_of(sandbox.nodes("committed")[0]), "SavesTooLittle", "1 prepaid machine")
     assert sorted(resizes(sandbox)) == [("cheap", 0, 1), ("cheap", 1, 0), ("committed", 0, 1)]
+
+
+async def test_spot_machines_are_ordered_last_and_only_up_to_their_share(sandbox, start_daemon):
+    await sandbox.add_pool("a-spot", price=0.4, capacity_type="spot")
+    await sandbox.add_pool("fixed")
+    await sandbox.deploy("web", 4, "3")
+    await refused(sandbox, "web", 4)
+    await start_daemon(*SHRINK, "--max-spot-share=0.5")
+    await sandbox.wait_for_pods("web", 4)
+    assert resizes(sandbox) == [("fixed", 0, 2), ("a-spot", 0, 2)]

@@ -15,6 +15,7 @@ from msgspec.structs import replace
 
 from autoscaler.controllers.commands import Buy, Command, UpdateState
 from autoscaler.controllers.disruption.drains import ReplacementTries
+from autoscaler.model.capacity_types import SPOT
 from autoscaler.model.plan import Plan, Purchase, Removal, size_changes
 from autoscaler.model.pools import MachineState
 from autoscaler.model.reasons import Notice, Reason
@@ -140,7 +141,8 @@ def begin(plan: Plan, inventory: Inventory, snapshot: Snapshot, now: float) -> I
     if any(inventory.status[name].is_catching_up for name in intent.counts):
         return
     total_size = sum(pool.size for pool in pools.values())
-    for name, count in intent.counts.items():
+    # Spot machines come last, since the others may make room for them under `--max-spot-share`.
+    for name, count in sorted(counts.items(), key=lambda each: pools[each[0]].capacity_type == SPOT):
         yield Buy(plan.id, pools[name], [each for each in purchases if each.pool == name], [], total_size, intent)
         total_size += count
 

@@ -93,7 +93,9 @@ class Rounds:
                 finds_surplus=bool(self.settings.timing.max_bulk_soft_taint_count),
             )
             warnings = [*inventory.warnings, *avoided.warnings]
-            plan = await planner.plan(snapshot, patient_pools(inventory), warnings, pacing)
+            plan = await planner.plan(
+                snapshot, [*patient_pools(inventory), *inventory.offers.values()], warnings, pacing
+            )
 
         options = self.settings.options
         expiries = [
@@ -111,7 +113,7 @@ class Rounds:
         return Round(
             plan=plan,
             snapshot=snapshot,
-            inventory=inventory,
+            inventory=inventory.after(plan),
             seconds=self.clock.monotonic() - started,
             progress=progress,
             leaving=leaving,

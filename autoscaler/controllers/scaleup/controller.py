@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import groupby
 
 import structlog
 from msgspec.structs import replace
@@ -29,6 +30,7 @@ from autoscaler.model.snapshot import Snapshot
 from autoscaler.planning.planner import Pacing, Planner
 from autoscaler.planning.planners import Planners
 from autoscaler.planning.state.provisioning_requests import is_open
+from autoscaler.planning.state.totals import waits_for_others
 from autoscaler.providers.protocol import DaemonProvider, Inventory
 from autoscaler.runtime.current import CurrentSettings
 from autoscaler.runtime.journal import (
@@ -152,20 +154,23 @@ class ScaleUpController(Controller):
             pacing = Pacing(scale_down=False, leaving=leaving, destinations=destinations, to_buy_for=expected)
             pools = self._pools_to_plan_with(inventory)
             plan = await self._plan(planner, snapshot, pools, inventory, pacing)
+        pools, inventory = [pool for pool in pools if pool.name in plan.pools], inventory.after(plan)
         seconds = self.clock.monotonic() - started
         self.plans.set_scale_up(Planned(plan=plan, pools=pools, snapshot=snapshot, seconds=seconds, quick=True))
         if self.settings.options is not options:  # The plan may pass a cap that has been set meanwhile.
             return now, []
         open_nodes = snapshot.nodes.keys() - busy - set(replacement.new if replacement else ()) - self.gangs.set_aside()
         decided = self._decide(plan, snapshot, inventory, sum(pool.size for pool in pools), open_nodes, now)
-        answers = await for_each(decided, lambda each: self._execute(each[0], [each[1]], now))
+        answers = []
+        for _, together in groupby(list(decided), lambda each: waits_for_others(inventory.pools[each[0]], options)):
+            answers += await for_each(list(together), lambda each: self._execute(each[0], [each[1]], now))
         self._close_orders(plan, inventory)
         thaws = (since + _SHORT_FREEZE for since in self._frozen_since.values())
         return next_after(now, *due, *thaws, *plan_expiries(plan, snapshot, inventory, self.settings.options)), answers
 
     def _pools_to_plan_with(self, inventory: Inventory) -> list[Pool]:
         """A purchase counts as made until we know otherwise. Its pool does not grow again before that."""
-        pools = dict(inventory.pools)
+        pools = {**inventory.pools, **inventory.offers}
         for name in self._denied.keys() & pools.keys():
             pools[name] = replace(pools[name], no_growth=self._denied[name][1])
         for order in self.ledger.unknown_orders():
@@ -222,8 +227,8 @@ class ScaleUpController(Controller):
             # More pods may yet lose their room, and one purchase for all of them is cheaper than one for each.
             self.trigger.fire_in(1)
             return
-        for name, pool in inventory.pools.items():
-            status = inventory.status[name]
+        for pool in sorted(inventory.pools.values(), key=lambda pool: waits_for_others(pool, self.settings.options)):
+            name, status = pool.name, inventory.status[pool.name]
             if status.state.is_backed_off(now):
                 continue
             purchases = [purchase for purchase in plan.create if purchase.pool == name]

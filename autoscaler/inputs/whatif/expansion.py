@@ -79,8 +79,9 @@ class _Expansion:
         workload, running = self._snapshot.workloads[kind].get(key), self._running.get((kind.name, key))
         if workload is None:
             return self._scale_unseen(manifest, running)
-        # A provider's own Deployment runs in another cluster.
-        if workload.is_deleting or any(workload.name == api.controller for api in REGISTERED.apis):
+        # A provider's own Deployment runs in another cluster, and so does cluster-autoscaler's.
+        is_autoscaler = key in self._snapshot.of(kinds.AUTOSCALER_FLAGS)
+        if workload.is_deleting or is_autoscaler or any(workload.name == api.controller for api in REGISTERED.apis):
             return None
         if former:
             self.without.workloads[kind][key] = former

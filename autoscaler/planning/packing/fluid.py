@@ -18,18 +18,30 @@ class GroupLimit(NamedTuple):
     """[B]: how many of these items, all told, one bin takes."""
 
 
+class Poured(NamedTuple):
+    price: float
+    bins: Floats
+    """[B]: how many of each are used."""
+    amounts: Floats
+    """[B, n]: how much of each item they take."""
+
+
 def lower_bound(sizes: Floats, counts: Ints, bins: Bins, limits: Sequence[GroupLimit] = ()) -> float | None:
     """None if even then the demand does not fit. The allowance is ignored, which can only lower the bound."""
-    caps = np.array(
-        [np.minimum(cap, how_many_fit(room, sizes)) for room, cap in zip(bins.rooms, bins.caps, strict=True)]
-    )
-    caps = caps.reshape(len(bins.rooms), len(sizes))
+    poured = pour(sizes, counts, bins, limits, exact=len(sizes) <= _MANY_ITEMS)
+    return poured.price if poured else None
+
+
+def pour(
+    sizes: Floats, counts: Ints | Floats, bins: Bins, limits: Sequence[GroupLimit] = (), *, exact: bool = True
+) -> Poured | None:
+    """Unless it is `exact`, similar items are merged, and the result's `amounts` are of the merged ones."""
+    caps = np.minimum(bins.caps.reshape(len(bins.rooms), len(sizes)), how_many_fit(bins.rooms[:, None], sizes))
     scale = np.maximum(bins.rooms.max(axis=0, initial=0), 1)
     sizes, rooms, amounts = sizes / scale, np.maximum(bins.rooms, 0) / scale, counts.astype(float)
     # Each limit adds an item without size, as numerous as its group, which needs that many places in bins.
     group_caps = [limit.most * caps[:, limit.items].any(axis=1) for limit in limits]
     group_counts = [counts[list(limit.items)].sum() for limit in limits]
-    exact = len(sizes) <= _MANY_ITEMS
     if not exact:
         # A resource that is plentiful in every bin would only split the groups.
         demands = (amounts @ sizes) / np.maximum(rooms, 1e-9)
@@ -60,8 +72,11 @@ def lower_bound(sizes: Floats, counts: Ints, bins: Bins, limits: Sequence[GroupL
         -np.concatenate([rooms.ravel(), caps[kind, item][capped]]).astype(float),
         bins.stock.astype(float),
     )
-    solved = program.relax()
-    return solved[0] if solved else None
+    if (solved := program.relax()) is None:
+        return None
+    taken = np.zeros(caps.shape)
+    taken[kind, item] = solved[1][:pairs]
+    return Poured(solved[0], solved[1][pairs:], taken[:, : n - len(limits)])
 
 
 def _merge_by_proportions(sizes: Floats, amounts: Floats, caps: Ints) -> tuple[Floats, Floats, Ints]:

@@ -60,6 +60,7 @@ class Outcome:
                 price=pool.price,
             )
             for name, pool in cluster.pools.items()
+            if change[name] or not pool.is_offer
         }
         placed = self.daemons | {pod.key: node.name for node in self.nodes.values() for pod in node.planned_pods}
         reserved = {pod.key for pod in cluster.pending if is_placeholder(pod)}

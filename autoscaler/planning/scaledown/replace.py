@@ -87,8 +87,11 @@ def _replace_some(
             after, refused = _with_left_over(consolidation, packed)
         after = {name: node for name, node in after.items() if node.planned_pods or name in nodes}
         bought = Counter(node.pool for name, node in after.items() if name not in nodes)
-        affordable, spent = _affordable(consolidation, old, consolidation.cluster.totals.of_purchases(bought))
+        totals = consolidation.cluster.totals
+        affordable, spent = _affordable(consolidation, old, added := totals.of_purchases(bought))
         unaffordable = set(names) - {node.name for node in affordable}
+        if not totals.keeps_spot_share(added, removed=spent.totals + added):
+            unaffordable.add(names[-1])
         if refused := refused or unaffordable or _demoted(consolidation, after):
             window = [node for node in window if node.name not in refused]
             continue

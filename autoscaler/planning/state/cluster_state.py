@@ -4,7 +4,7 @@ import itertools
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 from autoscaler.model import kinds
 from autoscaler.model.kinds import Kind, Obj, get_path, labels_of
@@ -83,9 +83,16 @@ class ClusterState:
         daemons = Daemons(snapshot, self.pods_by_node)
         siblings, storage = self._siblings(), self.volumes.local
         passing = (*options.startup_taints, *options.status_taints)
-        self.templates, notices = build_templates(
-            list(self.pools.values()), siblings, daemons, storage, passing, self.device_classes, snapshot
+        self._build_templates = partial(
+            build_templates,
+            by_pool=siblings,
+            daemons=daemons,
+            storage=storage,
+            passing_taints=passing,
+            classes=self.device_classes,
+            snapshot=snapshot,
         )
+        self.templates, notices = self._build_templates(list(self.pools.values()))
         self.notices += [*notices, *unreadable_limits(self.pools.values())]
         if storage.foreseen:
             capacities = {**snapshot.of(kinds.STORAGE_CAPACITY), **storage.foreseen}
@@ -95,6 +102,12 @@ class ClusterState:
             self._await_devices(itertools.chain(*siblings.values()))
         for node in [*self._upcoming_nodes(daemons), *self._held_nodes(daemons)]:
             self.nodes[node.name] = _same_as(node, earlier)
+
+    def add_offers(self, offers: Sequence[Pool]) -> None:
+        """From now on they are like any other empty pool. Call it before anything asks for the totals."""
+        if offers:
+            self.pools = dict(sorted((self.pools | {offer.name: offer for offer in offers}).items()))
+            self.templates = dict(sorted((self.templates | self._build_templates(offers)[0]).items()))
 
     @cached_property
     def totals(self) -> ClusterTotals:

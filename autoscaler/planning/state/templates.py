@@ -74,7 +74,7 @@ def build_templates(
         name, siblings = f"{pool.name}-template", found[pool.name]
         sample = [sibling.node for sibling in siblings.sample]
         keys = per_node_keys(pool, siblings)
-        labels = version | new_labels(pool, siblings) | dict.fromkeys(keys, name)
+        labels = version | _zone_labels(pool, by_pool) | new_labels(pool, siblings) | dict.fromkeys(keys, name)
         labels |= storage.foresee(pool.name, [sibling.node for sibling in siblings.wide_sample], keys)
         taints = [*pool.taints, *gained_taints(pool, siblings, passing_taints)]
         devices = PoolDevices(pool, siblings, snapshot)
@@ -93,10 +93,17 @@ def build_templates(
         )
         notices += devices.notices()
         templates[pool.name] = PoolTemplate(pool, node, keys)
-        if siblings.own and (differences := _differences(pool, node)):
+        # Nobody has declared a clone, so nobody could correct it.
+        if siblings.own and not pool.is_clone and (differences := _differences(pool, node)):
             message = f"the pool's nodes differ from its template, so plans follow the nodes: {differences}"
             notices.append(Notice(f"Pool {pool.name}", message))
     return templates, notices
+
+
+def _zone_labels(pool: Pool, by_pool: Mapping[str, Sequence[Sibling]]) -> dict[str, str]:
+    """Those that storage drivers have given to the nodes of a pattern or its clones, which share one zone."""
+    newest = (own[0] for own in by_pool.values() if own and own[0].pool.pattern == pool.pattern) if pool.pattern else ()
+    return {key: value for sibling in newest for key, value in sibling.node.labels.items() if value == pool.zone}
 
 
 def _allocatable(pool: Pool, siblings: Siblings) -> Resources:

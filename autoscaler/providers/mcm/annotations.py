@@ -14,9 +14,12 @@ from autoscaler.model.kinds import PREFIX, Obj, annotations_of, get_path
 from autoscaler.model.options import MAX_PRICE
 from autoscaler.model.quantities import Resources, parse_resources
 from autoscaler.model.times import parse_duration
+from autoscaler.model.type_names import parse_patterns
 from autoscaler.providers.devices import parse_devices
 
 GARDENER = "autoscaler.gardener.cloud/"
+LABELS = PREFIX + "labels"
+CAPACITY = PREFIX + "capacity"
 _Parsed = TypeVar("_Parsed")
 
 
@@ -35,6 +38,7 @@ class PoolSettings(msgspec.Struct, frozen=True, kw_only=True):
     volume_limits: dict[str, int] = {}
     devices: tuple[DeviceGroup, ...] = ()
     startup_taints: tuple[str, ...] = ()
+    types: tuple[str, ...] = ()
     paused: str = "false"
     disruption_window: str = ""
     disruption_budget: str = ""
@@ -83,7 +87,7 @@ def _words(text: str) -> tuple[str, ...]:
     return tuple(word.strip() for word in re.split(r"[,\n]", text) if word.strip())
 
 
-def _pairs(text: str) -> dict[str, str]:
+def read_pairs(text: str) -> dict[str, str]:
     pairs: dict[str, str] = {}
     for word in _words(text):
         if not (found := re.fullmatch(r"([\w./-]+)\s*=\s*([^\s=;]*)", word)):
@@ -95,7 +99,7 @@ def _pairs(text: str) -> dict[str, str]:
 
 
 def _resources(text: str) -> Resources:
-    return parse_resources(_pairs(text))
+    return parse_resources(read_pairs(text))
 
 
 def _paused(text: str) -> str:
@@ -112,11 +116,12 @@ PARSERS: dict[str, Callable[[str], Any]] = {
     PREFIX + "prepaid": _count,
     CAPACITY_TYPE: parse_capacity_type,
     PREFIX + "reserved": _resources,
-    PREFIX + "capacity": _resources,
-    PREFIX + "labels": _pairs,
-    PREFIX + "volume-limits": lambda text: {driver: _count(count) for driver, count in _pairs(text).items()},
+    CAPACITY: _resources,
+    LABELS: read_pairs,
+    PREFIX + "volume-limits": lambda text: {driver: _count(count) for driver, count in read_pairs(text).items()},
     PREFIX + "devices": parse_devices,
     PREFIX + "startup-taints": _words,
+    PREFIX + "types": parse_patterns,
     PREFIX + "paused": _paused,
     # The planner reads these two, because a fault in them stops only moves. A blank one is such a fault.
     PREFIX + "disruption-window": lambda text: text or " ",

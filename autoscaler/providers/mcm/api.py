@@ -44,13 +44,28 @@ class McmApi:
     async def list_all(self, kind: Kind) -> list[Obj]:
         return await self._client.list(kind, self._namespace)
 
-    async def get_pool(self, name: str) -> Obj:
+    async def find(self, kind: Kind, name: str) -> Obj | None:
         try:
-            return await self.get(MACHINE_DEPLOYMENT, name)
+            return await self.get(kind, name)
         except ApiError as error:
             if error.status == 404:
-                raise Refused(f"pool {name} is gone") from None
+                return None
             raise
+
+    async def get_pool(self, name: str) -> Obj:
+        if (deployment := await self.find(MACHINE_DEPLOYMENT, name)) is None:
+            raise Refused(f"pool {name} is gone")
+        return deployment
+
+    async def create(self, kind: Kind, obj: Obj) -> None:
+        await self.wait_for_cache(kind, await self._client.create(kind, obj))
+
+    async def update(self, kind: Kind, obj: Obj) -> None:
+        await self.wait_for_cache(kind, await self._client.update(kind, obj))
+
+    async def delete_if_unchanged(self, kind: Kind, obj: Obj) -> None:
+        name, uid, version = (obj["metadata"][field] for field in ("name", "uid", "resourceVersion"))
+        await self._client.delete(kind, self._namespace, name, uid=uid, resource_version=version)
 
     async def list_in_pool(self, kind: Kind, deployment: Obj) -> list[Obj]:
         labels = get_path(deployment, "spec", "selector", "matchLabels", default={})

@@ -23,12 +23,19 @@ _LONG_HISTORY = 64 * 1024
 
 class McmChecks:
     api = MCM
-    permissions = (
-        Permission("get patch", MACHINE_DEPLOYMENT, "scaling", vital=True),
-        Permission("patch", MACHINE, "removing nodes"),
-    )
     template_kind = MACHINE_CLASS.name
     pool_annotation_keys = tuple(PARSERS)
+
+    def __init__(self, options: Options) -> None:
+        self.permissions = [
+            Permission("get patch", MACHINE_DEPLOYMENT, "scaling", vital=True),
+            Permission("patch", MACHINE, "removing nodes"),
+        ]
+        if options.catalogue:
+            self.permissions += [
+                Permission("create delete", MACHINE_DEPLOYMENT, "pools on demand"),
+                Permission("get create update delete", MACHINE_CLASS, "pools on demand"),
+            ]
 
     def pool_annotations(self, pool: Obj) -> Mapping[str, str]:
         return pool_annotations(pool)

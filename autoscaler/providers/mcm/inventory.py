@@ -18,7 +18,9 @@ from autoscaler.model.pools import Pool
 from autoscaler.model.reasons import Notice
 from autoscaler.model.snapshot import Snapshot
 from autoscaler.providers.backoff import apply_backoff, backoff_end
+from autoscaler.providers.mcm import clones
 from autoscaler.providers.mcm.annotations import PARSERS, pool_annotations
+from autoscaler.providers.mcm.borrowed_limits import with_autoscalers_limits
 from autoscaler.providers.mcm.deployment import MachineDeploymentView
 from autoscaler.providers.mcm.index import MachineIndex
 from autoscaler.providers.mcm.kinds import MACHINE, MACHINE_CLASS, MACHINE_DEPLOYMENT, MACHINE_SET
@@ -26,6 +28,7 @@ from autoscaler.providers.mcm.machines import next_timeout
 from autoscaler.providers.mcm.operator_terms import with_operator_terms
 from autoscaler.providers.mcm.pools import PoolHints, describe_pool, describe_status, read_hints
 from autoscaler.providers.mcm.status import McmStatus, read_mcm_status
+from autoscaler.providers.on_demand import PoolsOnDemand
 from autoscaler.providers.prices import price_warnings, scale_estimates
 from autoscaler.providers.protocol import Inventory, PoolStatus
 from autoscaler.providers.state import Order, ProviderSettings
@@ -42,6 +45,7 @@ class _PoolInputs(NamedTuple):
     mcm: McmStatus
     hints: PoolHints
     closed: frozenset[Order]
+    lags_behind_pattern: bool
 
 
 @dataclass(frozen=True)
@@ -63,15 +67,22 @@ class _UnusablePool:
 
 def read_pools(snapshot: Snapshot, options: Options) -> tuple[list[Pool], list[Notice]]:
     inventory = InventoryReader(snapshot, options, ProviderSettings()).read(snapshot.taken_at)
-    return list(inventory.pools.values()), list(inventory.warnings)
+    return inventory.for_planner(), list(inventory.warnings)
 
 
 class InventoryReader:
-    def __init__(self, snapshot: Snapshot, options: Options, settings: ProviderSettings) -> None:
+    def __init__(
+        self, snapshot: Snapshot, options: Options, settings: ProviderSettings, on_demand: PoolsOnDemand | None = None
+    ) -> None:
         """If the snapshot changes, `notice` must be told of each change as it happens."""
         self.views: dict[str, MachineDeploymentView] = {}
         """By name: what the pools of the last `read` were made from."""
-        self._snapshot, self._options, self._settings = snapshot, options, settings
+        self.clones_to_update: dict[str, str] = {}
+        """With their patterns."""
+        self.has_unused_classes = False
+        self._snapshot, self._given, self._settings = snapshot, options, settings
+        self._options, self._limits_notices = with_autoscalers_limits(snapshot, options)
+        self._on_demand, self._failures_seen = on_demand or PoolsOnDemand(), 0
         self._index, self._hints = MachineIndex(snapshot), read_hints(snapshot)
         self._closed: dict[str, frozenset[Order]] = {}
         self._pools: dict[str, _UsablePool | _UnusablePool] = {}
@@ -90,14 +101,13 @@ class InventoryReader:
             self._changed |= self._index.machine_changed(key, old, new)
         elif kind is MACHINE_SET and isinstance(old, dict | None) and isinstance(new, dict | None):
             self._changed |= self._index.set_changed(key, old, new)
-        elif kind in (MACHINE_DEPLOYMENT, MACHINE_CLASS, kinds.DEPLOYMENT):
+        elif kind in (MACHINE_DEPLOYMENT, MACHINE_CLASS, kinds.DEPLOYMENT, kinds.SETTINGS_MAP):
             self._inputs_changed = True
         elif kind in (kinds.DAEMON_SET, kinds.CONFIG_MAP) and (hints := read_hints(self._snapshot)) != self._hints:
             self._hints, self._inputs_changed = hints, True
 
     def reconfigure(self, options: Options) -> None:
-        self._options, self._inputs_changed = options, True
-        self._changed.update(self._pools)
+        self._given, self._inputs_changed = options, True
 
     def set_closed_orders(self, pool: str, orders: frozenset[Order]) -> None:
         """These orders have arrived in full, and are left out of the pool's state."""
@@ -111,6 +121,13 @@ class InventoryReader:
         """Whatever is equal to the last answer is also the same object: a Pool, a PoolStatus, or the whole."""
         if now < self._read_at:  # The clock was set back, so timeouts that had ended may be running again.
             self._changed.update(self._pools)
+        if self._failures_seen != self._on_demand.failures:
+            self._failures_seen, self._inputs_changed = self._on_demand.failures, True
+        if self._inputs_changed:
+            options, self._limits_notices = with_autoscalers_limits(self._snapshot, self._given)
+            if options != self._options:
+                self._options = options
+                self._changed.update(self._pools)
         if self._changed or self._inputs_changed or now >= self._inventory.valid_until:
             self._inventory = _keep_if_equal(self._inventory, self._read_all(now))
             self._changed, self._inputs_changed, self._read_at = set(), False, now
@@ -119,7 +136,7 @@ class InventoryReader:
     def _read_all(self, now: float) -> Inventory:
         known: dict[str, _UsablePool | _UnusablePool] = {}
         usable: dict[str, _UsablePool] = {}
-        warnings = list(self._hints.warnings)
+        warnings = [*self._hints.warnings, *self._limits_notices]
         for key, obj in sorted(self._snapshot.of(MACHINE_DEPLOYMENT).items()):
             name, namespace = obj["metadata"]["name"], obj["metadata"]["namespace"]
             try:
@@ -137,11 +154,19 @@ class InventoryReader:
         self._pools, self.views = known, {name: entry.view for name, entry in usable.items()}
         pools = scale_estimates([entry.pool for entry in usable.values()])
         pools = with_operator_terms(pools, self._snapshot, self._options)
+        deployments = self._snapshot.of(MACHINE_DEPLOYMENT).values()
+        taken = {obj["metadata"]["name"] for obj in deployments}
+        refusal = clones.UNDER_GARDENER if clones.is_gardeners(deployments) else ""
+        offered = self._on_demand.read({pool.name: pool for pool in pools}, self._options, now, taken, refusal)
+        self.clones_to_update = dict(clones.to_update(self._snapshot, self.views, self._options))
+        self.has_unused_classes = bool(clones.unused_classes(self._snapshot))
         return Inventory(
-            pools={pool.name: _keep_if_equal(self._inventory.pools.get(pool.name), pool) for pool in pools},
+            pools={name: _keep_if_equal(self._inventory.pools.get(name), pool) for name, pool in offered.pools.items()},
             status={name: entry.status for name, entry in usable.items()},
-            warnings=[*warnings, *self._option_warnings(pools)],
-            valid_until=min((entry.valid_until for entry in usable.values()), default=NEVER),
+            warnings=[*warnings, *self._option_warnings(pools), *offered.notices],
+            valid_until=min([self._on_demand.next_change(now), *(entry.valid_until for entry in usable.values())]),
+            offers=offered.offers,
+            has_untidy_clones=bool(self.clones_to_update) or self.has_unused_classes,
         )
 
     def _is_managed(self, deployment: Obj) -> bool:
@@ -157,13 +182,14 @@ class InventoryReader:
 
     def _up_to_date(self, key: str, deployment: Obj, now: float) -> _UsablePool | _UnusablePool:
         meta = deployment["metadata"]
-        class_name = get_path(deployment, "spec", "template", "spec", "class", "name", default="")
+        class_name = clones.class_name_of(deployment)
         inputs = _PoolInputs(
             deployment=deployment,
             machine_class=self._snapshot.of(MACHINE_CLASS).get(f"{meta['namespace']}/{class_name}"),
             mcm=read_mcm_status(self._snapshot, meta["namespace"], self._settings.mcm_version),
             hints=self._hints,
             closed=self._closed.get(meta["name"], frozenset()),
+            lags_behind_pattern=clones.is_outdated(deployment, self._snapshot),
         )
         last = self._pools.get(key)
         if last and key not in self._changed and now < last.valid_until and inputs == last.inputs:
@@ -184,6 +210,7 @@ class InventoryReader:
         )
         status = describe_status(view)
         pool = describe_pool(view, status, inputs.machine_class, inputs.hints, self._options)
+        pool, status = clones.as_clone(pool, status, inputs.deployment, is_outdated=inputs.lags_behind_pattern)
         pool, status = apply_backoff(pool, status, now)
         if isinstance(last, _UsablePool):
             pool, status = _keep_if_equal(last.pool, pool), _keep_if_equal(last.status, status)

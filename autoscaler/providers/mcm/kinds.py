@@ -30,6 +30,7 @@ MCM = ProviderApi(
         status_taint_prefixes=("node.gardener.cloud/", "node.machine.sapcloud.io/", "deployment.machine.sapcloud.io/"),
         machine_label_prefixes=("node.gardener.cloud/machine-name", "node.machine.sapcloud.io/"),
         worker_pool_labels=(POOL_LABEL,),
+        worker_name_labels=("worker.garden.sapcloud.io/group", "worker.gardener.cloud/gardener-node-agent-secret-name"),
         version_labels=(VERSION_LABEL,),
         gpu_type_labels=("gardener.cloud/accelerator",),  # The one that Gardener's cluster-autoscaler reads.
         critical_labels=("node.gardener.cloud/critical-component",),

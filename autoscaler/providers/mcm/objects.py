@@ -30,77 +30,77 @@ NEXT_IN_LINE = "2"
 Quantities = dict[str, str | int | float]
 
 
-class _Fields(msgspec.Struct, frozen=True, rename="camel"):
+class Fields(msgspec.Struct, frozen=True, rename="camel"):
     pass
 
 
-class Metadata(_Fields, frozen=True):
+class Metadata(Fields, frozen=True):
     labels: dict[str, str] = {}
     annotations: dict[str, str] = {}
 
 
-class Taint(_Fields, frozen=True, omit_defaults=True):
+class Taint(Fields, frozen=True, omit_defaults=True):
     key: str
     effect: str
     value: str = ""
 
 
-class NodeSpec(_Fields, frozen=True):
+class NodeSpec(Fields, frozen=True):
     taints: tuple[Taint, ...] = ()
 
 
-class NodeTemplateSpec(_Fields, frozen=True):
+class NodeTemplateSpec(Fields, frozen=True):
     metadata: Metadata = Metadata()
     spec: NodeSpec = NodeSpec()
 
 
-class ClassReference(_Fields, frozen=True):
+class ClassReference(Fields, frozen=True):
     name: str = ""
 
 
-class MachineSpec(_Fields, frozen=True):
+class MachineSpec(Fields, frozen=True):
     machine_class: ClassReference = field(name="class", default=ClassReference())
     provider_id: str = field(name="providerID", default="")
     node_template: NodeTemplateSpec = NodeTemplateSpec()
     creation_timeout: str = ""
 
 
-class MachineTemplate(_Fields, frozen=True):
+class MachineTemplate(Fields, frozen=True):
     metadata: Metadata = Metadata()
     spec: MachineSpec = MachineSpec()
 
 
-class Surge(_Fields, frozen=True):
+class Surge(Fields, frozen=True):
     max_surge: int | str = 0
 
 
-class Strategy(_Fields, frozen=True):
+class Strategy(Fields, frozen=True):
     type: str = "RollingUpdate"
     rolling_update: Surge = Surge()
     in_place_update: Surge = Surge()
 
 
-class DeploymentSpec(_Fields, frozen=True):
+class DeploymentSpec(Fields, frozen=True):
     replicas: int = 0
     template: MachineTemplate = MachineTemplate()
     strategy: Strategy = Strategy()
 
 
-class Condition(_Fields, frozen=True):
+class Condition(Fields, frozen=True):
     type: str = ""
     status: str = ""
     message: str = ""
     last_transition_time: str = ""
 
 
-class DeploymentStatus(_Fields, frozen=True):
+class DeploymentStatus(Fields, frozen=True):
     observed_generation: int = 0
     replicas: int = 0
     updated_replicas: int = 0
     conditions: tuple[Condition, ...] = ()
 
 
-class DeploymentBody(_Fields, frozen=True):
+class DeploymentBody(Fields, frozen=True):
     """A MachineDeployment, or a MachineSet, which has the same fields as far as we read them."""
 
     metadata: Metadata = Metadata()
@@ -108,29 +108,29 @@ class DeploymentBody(_Fields, frozen=True):
     status: DeploymentStatus = DeploymentStatus()
 
 
-class CurrentStatus(_Fields, frozen=True):
+class CurrentStatus(Fields, frozen=True):
     phase: str = ""
     preserve_expiry_time: str = ""
 
 
-class Operation(_Fields, frozen=True):
+class Operation(Fields, frozen=True):
     type: str = ""
     state: str = ""
     error_code: str = ""
     description: str = ""
 
 
-class MachineStatus(_Fields, frozen=True):
+class MachineStatus(Fields, frozen=True):
     current_status: CurrentStatus = CurrentStatus()
     last_operation: Operation = Operation()
 
 
-class MachineBody(_Fields, frozen=True):
+class MachineBody(Fields, frozen=True):
     spec: MachineSpec = MachineSpec()
     status: MachineStatus = MachineStatus()
 
 
-class Hardware(_Fields, frozen=True):
+class Hardware(Fields, frozen=True):
     capacity: Quantities
     virtual_capacity: Quantities = {}
     instance_type: str = ""
@@ -139,11 +139,11 @@ class Hardware(_Fields, frozen=True):
     architecture: str = ""
 
 
-class ClassBody(_Fields, frozen=True):
+class ClassBody(Fields, frozen=True):
     node_template: Hardware
 
 
-Body = TypeVar("Body", bound=_Fields)
+Body = TypeVar("Body", bound=Fields)
 
 
 def trigger_entries(deployment: Obj) -> list[str]:

@@ -4,14 +4,14 @@ Gardener fills a node template from the Shoot, which the cluster's owner writes.
 and the flags are the operator's.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 
 from msgspec.structs import replace
 
-from autoscaler.model.capacity_types import find_price
+from autoscaler.model.capacity_types import places_of
 from autoscaler.model.errors import InputError
-from autoscaler.model.kinds import GPU, PREFIX, Obj, annotations_of, get_path
+from autoscaler.model.kinds import GPU, PREFIX, REGION, ZONE, Obj, annotations_of, get_path
 from autoscaler.model.marks import POOL_STATE
 from autoscaler.model.options import Options
 from autoscaler.model.pools import OperatorTerms, Pool
@@ -29,14 +29,13 @@ _SIGNS_OF_A_POOL = frozenset({POOL_STATE, *(key for key in PARSERS if key.starts
 def with_operator_terms(pools: Sequence[Pool], snapshot: Snapshot, options: Options) -> list[Pool]:
     if not (options.max_price_total or options.cores_total or options.memory_total or options.gpu_total):
         return list(pools)
-    usable, cap = {pool.name: pool for pool in pools}, options.operators_price_cap
-    prices = cap.prices if cap.most else options.prices
+    usable = {pool.name: pool for pool in pools}
     plain: dict[str, Pool] = {}
     for deployment in snapshot.of(MACHINE_DEPLOYMENT).values():
         name = deployment["metadata"]["name"]
         if name in options.pool_limits or not _SIGNS_OF_A_POOL.isdisjoint(pool_annotations(deployment)):
             with suppress(InputError):  # Nothing is known of its machines, and the inventory says so.
-                plain.setdefault(name, _without_template(deployment, snapshot, prices, usable.get(name)))
+                plain.setdefault(name, _without_template(deployment, snapshot, options, usable.get(name)))
     plain = {pool.name: pool for pool in scale_estimates(list(plain.values()))}
     unusable = sum(pool.price * max(pool.size, pool.prepaid) for name, pool in plain.items() if name not in usable)
     terms = {
@@ -48,16 +47,17 @@ def with_operator_terms(pools: Sequence[Pool], snapshot: Snapshot, options: Opti
     return [replace(pool, operator_terms=terms.get(pool.name)) for pool in pools]
 
 
-def _without_template(deployment: Obj, snapshot: Snapshot, prices: Mapping[str, float], whole: Pool | None) -> Pool:
+def _without_template(deployment: Obj, snapshot: Snapshot, options: Options, whole: Pool | None) -> Pool:
     meta, own = deployment["metadata"], _own_settings(deployment)
     class_name = get_path(deployment, "spec", "template", "spec", "class", "name", default="")
     machine_class = snapshot.of(MACHINE_CLASS).get(f"{meta['namespace']}/{class_name}", {})
     hardware = objects.read(machine_class, objects.ClassBody).node_template
     capacity = parse_resources(hardware.capacity) | parse_resources(hardware.virtual_capacity) | own.capacity
     capacity[GPU] = capacity.pop("gpu", 0) or capacity.get(GPU, 0)
-    known = [own.price, find_price(prices, hardware.instance_type, hardware.zone, own.capacity_type)]
+    places = places_of({ZONE: hardware.zone, REGION: hardware.region})
+    known = [own.price, options.operators_price_of(hardware.instance_type, places, own.capacity_type)]
     if whole:  # The flag may list the type only for the zone or the capacity type that the template names.
-        known.append(find_price(prices, hardware.instance_type, whole.zone, whole.capacity_type))
+        known.append(options.operators_price_of(hardware.instance_type, whole.places, whole.capacity_type))
     price = next((each for each in known if each is not None), None)
     return Pool(
         name=meta["name"],

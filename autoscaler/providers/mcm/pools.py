@@ -8,9 +8,9 @@ import msgspec
 import yaml
 
 from autoscaler.model import kinds, marks
-from autoscaler.model.capacity_types import capacity_type_of, find_price
+from autoscaler.model.capacity_types import capacity_type_of, places_of
 from autoscaler.model.errors import InputError
-from autoscaler.model.kinds import GPU, PREFIX, ZONE, Obj, get_path
+from autoscaler.model.kinds import ARCHITECTURE, GPU, PREFIX, REGION, ZONE, Obj, get_path
 from autoscaler.model.options import Options
 from autoscaler.model.pools import Pool
 from autoscaler.model.quantities import Resources, format_quantity, parse_resources
@@ -87,7 +87,7 @@ def describe_pool(
     hardware, capacity = _hardware(view, machine_class)
     labels = _labels(view, hardware, hints)
     zone, capacity_type = labels.get(ZONE, ""), settings.capacity_type or capacity_type_of(labels)
-    listed = find_price(options.prices, hardware.instance_type, zone, capacity_type)
+    listed = options.price_of(hardware.instance_type, places_of(labels), capacity_type)
     price = listed if settings.price is None else settings.price
     ranks = [priority for priority, pattern in hints.priorities if pattern.search(view.name)]
     return Pool(
@@ -123,6 +123,7 @@ def describe_pool(
         disruption_window=settings.disruption_window,
         disruption_budget=settings.disruption_budget,
         provision_time=view.provision_time,
+        types=settings.types,
         resource_version=view.obj["metadata"].get("resourceVersion", ""),
     )
 
@@ -166,9 +167,9 @@ def _labels(view: MachineDeploymentView, hardware: objects.Hardware, hints: Pool
     labels = {}
     for key, old_key, value in (
         ("kubernetes.io/os", "beta.kubernetes.io/os", "linux"),
-        ("kubernetes.io/arch", "beta.kubernetes.io/arch", hardware.architecture or "amd64"),
+        (ARCHITECTURE, "beta.kubernetes.io/arch", hardware.architecture or "amd64"),
         ("node.kubernetes.io/instance-type", "beta.kubernetes.io/instance-type", hardware.instance_type),
-        ("topology.kubernetes.io/region", "failure-domain.beta.kubernetes.io/region", hardware.region),
+        (REGION, "failure-domain.beta.kubernetes.io/region", hardware.region),
         (ZONE, "failure-domain.beta.kubernetes.io/zone", "" if hardware.zone == "no-zone" else hardware.zone),
     ):
         if value := given.get(key, value):

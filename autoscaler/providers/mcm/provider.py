@@ -1,14 +1,17 @@
 """MCM as a `Provider` and a `DaemonProvider`, whose docstrings say what each method promises."""
 
-from collections.abc import Callable, Collection, Sequence
+import dataclasses
+from collections.abc import Awaitable, Callable, Collection, Sequence
+from functools import partial
 
 from msgspec.structs import replace
 
 from autoscaler.kube.cache import Change, ClusterCache
 from autoscaler.kube.client import ApiError, Client
+from autoscaler.kube.writes import for_each
 from autoscaler.model import marks
 from autoscaler.model.clock import Clock
-from autoscaler.model.kinds import DEPLOYMENT, Kind, Obj, annotations_of, get_path
+from autoscaler.model.kinds import AUTOSCALER_FLAGS, DEPLOYMENT, Kind, Obj, annotations_of, get_path
 from autoscaler.model.options import Options
 from autoscaler.model.plan import Purchase
 from autoscaler.model.pools import Pool
@@ -17,11 +20,13 @@ from autoscaler.model.snapshot import Snapshot
 from autoscaler.planning.state.totals import ClusterTotals
 from autoscaler.providers.mcm import guards
 from autoscaler.providers.mcm.api import McmApi, state_patch, stored_state
+from autoscaler.providers.mcm.cloner import Cloner
 from autoscaler.providers.mcm.deployment import MachineDeploymentView
 from autoscaler.providers.mcm.inventory import InventoryReader
 from autoscaler.providers.mcm.kinds import MACHINE, MACHINE_DEPLOYMENT, MACHINE_SET, MCM
 from autoscaler.providers.mcm.orders import new_order, with_order
 from autoscaler.providers.mcm.removal import MachineRemover
+from autoscaler.providers.on_demand import PoolsOnDemand
 from autoscaler.providers.protocol import Confirm, Failure, Inventory, Refused
 from autoscaler.providers.state import Order, PoolState, ProviderSettings, Replacement
 
@@ -45,6 +50,7 @@ class McmProvider:
         self._closed_orders: dict[str, frozenset[Order]] = {}
         self._api = McmApi(client, namespace, self._settings, cache, self._clock, self._closed_orders)
         self._remover = MachineRemover(self._api, self._settings, self._clock)
+        self._cloner, self._on_demand = Cloner(self._api), PoolsOnDemand()
         self._reader: InventoryReader | None = None
         self._ordering: dict[str, int] = {}
         """By pool: the size that a purchase under way will give it."""
@@ -77,18 +83,20 @@ class McmProvider:
     def _live_reader(self) -> InventoryReader:
         if self._reader is None:
             assert self._cache
-            self._reader = InventoryReader(self._cache.live, self._options, self._settings)
+            self._reader = InventoryReader(self._cache.live, self._options, self._settings, self._on_demand)
         return self._reader
 
     def list_pools(self, snapshot: Snapshot) -> tuple[list[Pool], list[Notice]]:
         inventory = self._read_snapshot(snapshot)
-        return list(inventory.pools.values()), list(inventory.warnings)
+        return inventory.for_planner(), list(inventory.warnings)
 
     def failures(self, snapshot: Snapshot) -> list[Failure]:
         return [failure for status in self._read_snapshot(snapshot).status.values() for failure in status.failures]
 
     def _read_snapshot(self, snapshot: Snapshot) -> Inventory:
-        reader = InventoryReader(snapshot, self._options, self._settings)
+        # Whoever has a provider may act, and so must not take over the pools of cluster-autoscaler unasked.
+        objects = {kind: each for kind, each in snapshot.objects.items() if kind is not AUTOSCALER_FLAGS}
+        reader = InventoryReader(dataclasses.replace(snapshot, objects=objects), self._options, self._settings)
         for pool, orders in self._closed_orders.items():
             reader.set_closed_orders(pool, orders)
         return reader.read(snapshot.taken_at)
@@ -101,9 +109,13 @@ class McmProvider:
     ) -> None:
         if not purchases:
             return
+        if pool.is_offer:
+            await self.create_pool(pool)
         order = new_order(pool, purchases, plan_id, round(self._clock.now(), 3))
 
         def decide(view: MachineDeploymentView) -> Obj:
+            if "deletionTimestamp" in view.obj["metadata"]:
+                raise Refused(f"pool {pool.name} is being deleted")
             if view.size != pool.size:
                 raise Refused(f"pool {pool.name} now has size {view.size}, not {pool.size}")
             if reason := self._options.no_purchases or guards.no_growth(view):
@@ -137,6 +149,23 @@ class McmProvider:
         if exceeded := totals.above_maximum(totals.of_purchases({name: size - sizes[name]}), totals.left):
             raise Refused(exceeded[0].message)
 
+    async def create_pool(self, offer: Pool) -> None:
+        assert self._options.catalogue
+        machine_type = self._options.catalogue.types[offer.instance_type]
+        with self._on_demand.withholding_after_failure(offer.pattern, self._clock):
+            await self._cloner.create(offer.name, offer.pattern, machine_type, offer.max_size)
+
+    async def delete_pool(self, clone: Pool) -> None:
+        await self._cloner.delete(clone.name)
+
+    async def tidy_clones(self) -> None:
+        reader, pools = self._live_reader(), self.inventory().pools
+        steps: list[Callable[[], Awaitable[object]]] = [self._cloner.delete_unused_classes] * reader.has_unused_classes
+        steps += [
+            partial(self._cloner.update, name, pools[of].max_size) for name, of in reader.clones_to_update.items()
+        ]
+        await for_each(steps, lambda step: step())
+
     async def deprovision(
         self, pool: Pool, machines: Sequence[str], *, withdrawing: bool = False, confirm: Confirm | None = None
     ) -> None:
@@ -163,7 +192,8 @@ class McmProvider:
         deleting_nodes = await self._remover.cancel([obj["metadata"]["name"] for obj in deployments])
         for deployment in deployments:
             await self._remover.force_awaited(deployment)
-        changed = await self._remove_annotation(MACHINE_DEPLOYMENT, marks.POOL_STATE)
+        changed = await self._cloner.delete_all_unused()
+        changed += await self._remove_annotation(MACHINE_DEPLOYMENT, marks.POOL_STATE)
         # MCM copies a MachineDeployment's annotations to its MachineSet, and never takes them off.
         changed += await self._remove_annotation(MACHINE_SET, marks.POOL_STATE)
         changed += await self._remove_annotation(MACHINE, marks.PLAN)

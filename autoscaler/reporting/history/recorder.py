@@ -117,11 +117,10 @@ class HistoryRecorder(Controller):
         before, self._paid = self._paid, round(surroundings.paid_for(inventory.pools.values()), 6)
         self._time_machines(inventory, now, are_new=not everything)
         took, self._took = dict(self._took), defaultdict(list)
-        settings = (
-            export(self.settings.options, self.settings.timing, self.provider_settings)
-            if self._is_reconfigured
-            else None
-        )
+        settings = None
+        if self._is_reconfigured:
+            pools = list(inventory.pools.values())
+            settings = export(self.settings.options, self.settings.timing, self.provider_settings, pools)
         self._is_reconfigured = False
         return Entry(
             at=round(now, 1),

@@ -23,6 +23,8 @@ function section(id, title, amount, ...children) {
   return set(el("section", el("h2", title, " ", amount !== null && el("span", number(amount))), ...children), { id });
 }
 
+const listed = (id, heading, lines) => lines.length > 0 && section(id, heading, null, el("ul", lines.map((line) => el("li", line))));
+
 /** Each cell knows its heading, which a narrow screen shows beside it. */
 function tableRow(headings, cells) {
   return el("tr", cells.map((cell, at) => withData(el("td", el("div", cell)), { label: headings[at] })));

@@ -15,8 +15,6 @@ function costCard([name, total, monthly, against]) {
   return card(name, total, el("p", `${monthly} a month`), against && el("p.soft", `shadowscale costs ${against}`));
 }
 
-const listed = (id, heading, lines) => lines.length > 0 && section(id, heading, null, el("ul", lines.map((line) => el("li", line))));
-
 document.title = `${title} · shadowscale`;
 document.querySelector("main").replaceWith(
   el(

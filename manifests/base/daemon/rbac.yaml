@@ -19,6 +19,11 @@ rules:
     resources: [deployments]
     resourceNames: [machine-controller-manager]
     verbs: [get, list, watch]
+  # For the pools' limits, when it only recommends.
+  - apiGroups: [apps]
+    resources: [deployments]
+    resourceNames: [cluster-autoscaler]
+    verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

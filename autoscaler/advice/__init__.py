@@ -1,0 +1,1 @@
+"""Which few machine types a cluster should have. Start at `adviser.py`."""

@@ -1,0 +1,15 @@
+"""Reads a catalogue in any of its forms. It stands apart so that a command's flags need not import the planner."""
+
+import os
+from pathlib import Path
+
+from autoscaler.inputs.text import opened
+from autoscaler.inputs.type_table import is_table, read_table
+from autoscaler.model.catalogue import Catalogue
+from autoscaler.providers.mcm.cloud_profile import read_cloud_profile
+
+
+def load_catalogue(file: str | os.PathLike[str]) -> Catalogue:
+    """A table of machine types, or a CloudProfile of Gardener, as `--catalogue` takes them."""
+    with opened(path := Path(file)) as data:
+        return read_table(path, data) if is_table(path, data) else read_cloud_profile(path, data)
