@@ -7,6 +7,7 @@ from pathlib import Path
 import msgspec
 import typer
 
+from autoscaler.advice.result import ADVICE_VERSION, Advice
 from autoscaler.cli.flag_table import TIMERS, spelt_default
 from autoscaler.cli.main import app
 from autoscaler.controllers.disruption.marks import MOVING_VERSION
@@ -15,6 +16,7 @@ from autoscaler.model.kinds import CA_PREFIX, PREFIX
 from autoscaler.model.plan import PLAN_VERSION, Plan
 from autoscaler.model.reasons import Code
 from autoscaler.providers.mcm.annotations import GARDENER
+from autoscaler.providers.mcm.clones import CLONE_VERSION
 from autoscaler.providers.state import STATE_VERSION
 from autoscaler.replay.report import REPLAY_VERSION, Replay
 from autoscaler.reporting.comparison import COMPARISON_VERSION, Comparison
@@ -56,7 +58,7 @@ def commands(command=None, name=""):
 
 
 def test_each_command_is_listed_with_its_flags():
-    titles = ("Cluster", "Planning", "Rules", "Daemon", "Timers")
+    titles = ("Cluster", "Planning", "Rules", "Daemon", "Timers", "Past load")
     groups = {title.lower(): first_cells(section(CONFIGURATION, title)) for title in titles}
     listed = {}
     for name, cell in re.findall(r"^\| `([a-z ]+)` \| (.*) \|", CONFIGURATION.partition("## Flags")[0], re.MULTILINE):
@@ -104,10 +106,11 @@ def test_each_format_is_listed_with_its_version_and_keys():
     versions |= {"History": HISTORY_VERSION, "Replay": REPLAY_VERSION, "Exported settings": EXPORT_VERSION}
     versions |= {"Moves of a drain": MOVING_VERSION}
     versions |= {"Last good settings": LAST_GOOD_VERSION}
+    versions |= {"Advice": ADVICE_VERSION, "Clone": CLONE_VERSION}
     listed = re.findall(r"^\| ([\w ]+) \| (\d+) \|", section(FORMATS, "Versions"), re.MULTILINE)
     assert {name: int(version) for name, version in listed} == versions
     values = {"Plan": Plan, "Decision log": Decision, "Comparison": Comparison, "History": Entry, "Replay": Replay}
-    for title, value in values.items():
+    for title, value in (values | {"Advice": Advice}).items():
         keys = {field.encode_name for field in msgspec.structs.fields(value)}
         assert first_cells(section(FORMATS, title)) == keys - {"version"}
 

@@ -13,11 +13,11 @@ def worker():
 
 
 @pytest.mark.timeout(600)
-@pytest.mark.parametrize("seed", [7, 15, 18, 21], ids="seed-{}".format)
+@pytest.mark.parametrize("seed", [1, 10, 21, 47], ids="seed-{}".format)
 def test_every_invariant_holds_under_chaos(worker, seed, tmp_path):
-    """Each finds a fault that is put in on purpose; docs/sandbox.md names them. The replay's test plays seed 3."""
+    """Seed 10 has clones. The others find the faults that docs/sandbox.md names, with seed 3 of the replay's test."""
     outcome = worker.submit(play, seed).result()
     if outcome.broken:
         pytest.fail("\n".join([f"seed {seed}: {outcome.faults}", *outcome.broken, save_run(outcome, tmp_path)]))
-    expected = ["evictions"] if seed == 21 else ["evictions", "removed"]  # Seed 21 ends without a removal.
+    expected = ["evictions", "removed", *(["clones"] if seed == 10 else [])]
     assert min(outcome.work[kind] for kind in expected) > 0, "the daemon did nothing, so nothing was tested"
