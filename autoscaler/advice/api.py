@@ -18,6 +18,7 @@ from autoscaler.model.type_names import parse_patterns
 from autoscaler.providers.protocol import Provider
 from autoscaler.replay.source import Warnings, open_recording
 from autoscaler.replay.trial import PoolFormat, prepare
+from autoscaler.reporting.logs import errors_only
 from autoscaler.reporting.table import NO_POOLS
 from autoscaler.settings.config_map import configured
 from autoscaler.settings.exported import imported
@@ -46,6 +47,7 @@ def advise(
         advice, _ = find_advice(cluster_load(snapshot, options, warnings, provider), question, lambda _: None)
         return with_warnings(advice, warnings)
     with (
+        errors_only(),
         open_recording([Path(history)], warnings) as recording,
         imported(recording.settings, recording.name) as (_, timing, provider_settings),
     ):

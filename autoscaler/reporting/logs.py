@@ -3,6 +3,8 @@
 import logging
 import re
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import structlog
@@ -38,6 +40,19 @@ def configure(level: str) -> None:
         wrapper_class=structlog.make_filtering_bound_logger(logging.getLevelNamesMapping()[level.upper()]),
         logger_factory=structlog.WriteLoggerFactory(sys.stderr),
     )
+
+
+@contextmanager
+def errors_only() -> Iterator[None]:
+    """For the library: keep a replayed daemon's lines out of a program that has set up no log of its own."""
+    if structlog.is_configured():
+        yield
+        return
+    configure("error")
+    try:
+        yield
+    finally:
+        structlog.reset_defaults()
 
 
 def _plain(value: Any) -> Any:

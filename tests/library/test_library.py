@@ -16,10 +16,11 @@ from autoscaler.sandbox.builders import pod_template, pool, workload
 from tests.support import eventually, execute
 
 MANUAL = (Path(__file__).parents[2] / "docs" / "library.md").read_text()
-FROM_FILES, LIVE, OWN_PROVIDER = re.findall(r"```python\n(.*?)```", MANUAL, re.DOTALL)
+FROM_FILES, LIVE, ADVICE, OWN_PROVIDER = re.findall(r"```python\n(.*?)```", MANUAL, re.DOTALL)
 EXPORTS = """
-    ClusterError Consolidate DeviceGroup Failure InputError Machine MachineState Notice Options Plan Pool Provider
-    Purchase Refused ShadowscaleError Snapshot load mcm_provider observe observe_async plan plan_async save
+    Advice Catalogue ClusterError Consolidate DeviceGroup Failure InputError Machine MachineState Notice Options Plan
+    Pool Provider Purchase Refused ShadowscaleError Snapshot advise load load_catalogue mcm_provider observe
+    observe_async plan plan_async save
 """
 
 
@@ -49,6 +50,21 @@ async def test_the_example_with_files(folder):
     assert await output_of(FROM_FILES, folder) == ["buy small"] * 6 + ["0.00 -> 3.00 per hour"]
 
 
+async def test_the_example_with_advice(folder):
+    apps = [workload(kinds.DEPLOYMENT, pod_template("web", "3"), 6)]
+    (folder / "cluster.json").write_text(json.dumps([*pool("small", price=0.5), *apps]))
+    (folder / "types.csv").write_text("type,cpu,memory_gib,price\nlean,4,8,0.25\n")
+    assert await output_of(ADVICE, folder) == ["['lean'] 2190.00 -> 1095.00 a month"]
+
+
+async def test_advice_for_a_history_prints_no_log(folder):
+    (folder / "types.csv").write_text("type,cpu,memory_gib,price\nlean,4,8,0.25\n")
+    (folder / "load.csv").write_text("name,start,end,cpu,memory\njob,0,600,3,1Gi\n")
+    code = ADVICE.replace("max_types=2", "history='load.csv'")
+    [line] = await output_of(code, folder)
+    assert line.startswith("['lean']")
+
+
 async def test_the_example_with_its_own_provider(folder):
     assert await output_of(OWN_PROVIDER, folder) == ["switch on 2"]
 
@@ -64,7 +80,7 @@ async def test_the_live_example_buys_once(sandbox, tmp_path):
 
 
 async def test_the_examples_pass_a_strict_type_check(tmp_path):
-    for name, code in {"files": FROM_FILES, "live": LIVE, "own": OWN_PROVIDER}.items():
+    for name, code in {"files": FROM_FILES, "live": LIVE, "advice": ADVICE, "own": OWN_PROVIDER}.items():
         (tmp_path / f"{name}.py").write_text(code)
     done = await execute(
         sys.executable,
