@@ -4,10 +4,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from autoscaler.model import provider_api as _provider_api
+from autoscaler.providers.clusterapi import kinds as _cluster_api
 from autoscaler.providers.mcm import kinds as _mcm
 
 # Here, so that a Snapshot knows the providers' objects whichever module is imported first.
 _provider_api.REGISTERED.add(_mcm.MCM)
+_provider_api.REGISTERED.add(_cluster_api.CLUSTER_API)
 
 __all__ = [
     "Advice",
@@ -29,6 +31,7 @@ __all__ = [
     "ShadowscaleError",
     "Snapshot",
     "advise",
+    "cluster_api_provider",
     "load",
     "load_catalogue",
     "mcm_provider",
@@ -42,7 +45,16 @@ __all__ = [
 if TYPE_CHECKING:
     from autoscaler.advice.api import advise
     from autoscaler.advice.result import Advice
-    from autoscaler.library.api import load, mcm_provider, observe, observe_async, plan, plan_async, save
+    from autoscaler.library.api import (
+        cluster_api_provider,
+        load,
+        mcm_provider,
+        observe,
+        observe_async,
+        plan,
+        plan_async,
+        save,
+    )
     from autoscaler.library.catalogue import load_catalogue
     from autoscaler.model.catalogue import Catalogue
     from autoscaler.model.devices import DeviceGroup

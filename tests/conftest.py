@@ -9,7 +9,9 @@ import zlib
 
 import pytest
 
+from autoscaler.sandbox.clusterapi.sandbox import ClusterApiSandbox
 from autoscaler.sandbox.control_plane import ControlPlane
+from autoscaler.sandbox.crds import cluster_api_definitions
 from autoscaler.sandbox.sandbox import Sandbox
 from autoscaler.sandbox.world import Pace
 from autoscaler.virtual.loop import VirtualLoop, is_virtual
@@ -79,10 +81,10 @@ async def _virtual_sandbox():
         yield sandbox
 
 
-def _shared(folder, **settings):
+def _shared(folder, make_sandbox=Sandbox, **settings):
     with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
         stack = contextlib.AsyncExitStack()
-        yield SharedPlane(runner.run(stack.enter_async_context(ControlPlane(folder, **settings))))
+        yield SharedPlane(runner.run(stack.enter_async_context(ControlPlane(folder, **settings))), make_sandbox)
         runner.run(stack.aclose())
 
 
@@ -94,6 +96,13 @@ def shared_plane(tmp_path_factory):
 @pytest.fixture(scope="module")
 def shared_split_plane(tmp_path_factory):
     yield from _shared(tmp_path_factory.mktemp("split"), split=True)
+
+
+@pytest.fixture(scope="module")
+def shared_cluster_api_plane(tmp_path_factory):
+    """A management cluster and a workload cluster."""
+    folder, definitions = tmp_path_factory.mktemp("clusterapi"), cluster_api_definitions()
+    yield from _shared(folder, ClusterApiSandbox, split=True, definitions=definitions)
 
 
 @pytest.fixture

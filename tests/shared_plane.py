@@ -10,7 +10,8 @@ from contextlib import asynccontextmanager
 
 import aiohttp
 
-from autoscaler.sandbox.sandbox import NAMESPACE, Sandbox
+from autoscaler.sandbox.base import NAMESPACE
+from autoscaler.sandbox.sandbox import Sandbox
 from autoscaler.sandbox.waiting import eventually
 
 # What the control plane makes for itself, sooner or later, and MCM's namespace. A key is /SERVER/KIND/[NAMESPACE/]NAME.
@@ -27,14 +28,14 @@ _LASTING = re.compile(
     re.VERBOSE,
 )
 # What each sandbox sets up. It is left for the next one if the test has changed none of it.
-_FURNITURE = re.compile(rf"/\w+/((deployments|replicasets|pods)/{NAMESPACE}|storageclasses)/")
+_FURNITURE = re.compile(rf"/\w+/((deployments|replicasets|pods)/{NAMESPACE}|storageclasses|[\w.-]+/clusters)/")
 # These go first, and in this order, or they would make again what they own.
 _OWNERS = (("deployments", "daemonsets", "statefulsets", "jobs", "controllers"), ("replicasets",))
 
 
 class SharedPlane:
-    def __init__(self, plane):
-        self.plane = plane
+    def __init__(self, plane, make_sandbox=Sandbox):
+        self.plane, self._make_sandbox = plane, make_sandbox
         self._original = None
         self._furniture = {}
 
@@ -47,7 +48,7 @@ class SharedPlane:
             if not self._furniture.items() <= revisions.items():
                 self._furniture = {}
             await eventually(lambda: self._sweep(etcd), "an empty cluster")
-            async with Sandbox(self.plane) as sandbox:
+            async with self._make_sandbox(self.plane) as sandbox:
                 self._furniture = {key: at for key, at in (await _revisions(etcd)).items() if _FURNITURE.match(key)}
                 await eventually(lambda: self._sweep(etcd), "an empty cluster")
                 yield sandbox

@@ -83,7 +83,7 @@ def cluster_load(
 def pool_format(provider: Provider | None = None) -> PoolFormat:
     return PoolFormat(
         read=lambda snapshot, options: pools_of(snapshot, options, provider),
-        objects="MachineDeployments and their MachineClasses",
+        objects="MachineDeployments and their MachineClasses or templates",
         none_found=NO_POOLS,
     )
 

@@ -18,11 +18,13 @@ from autoscaler.model.errors import InputError
 from autoscaler.model.kinds import Obj
 from autoscaler.model.options import Options
 from autoscaler.model.words import printable
+from autoscaler.providers.names import ProviderName
 
 if TYPE_CHECKING:
     from autoscaler.advice.loads import AdvisedLoad
     from autoscaler.advice.result import Advice
     from autoscaler.model.snapshot import Snapshot
+    from autoscaler.providers.retyping import Retyped
     from autoscaler.replay.source import Warnings
 
 # These mean nothing to `replay`, or the command gets them in another form.
@@ -60,7 +62,7 @@ def advise(
     from autoscaler.advice.adviser import NO_CATALOGUE, find_advice
     from autoscaler.cli.histories import progress_bar
     from autoscaler.cli.inputs import read_input
-    from autoscaler.providers.mcm.advised_pools import as_yaml, pools_as_yaml
+    from autoscaler.providers.manifests import as_yaml
     from autoscaler.providers.mcm.workers import Shoot
     from autoscaler.replay.source import Warnings
 
@@ -71,10 +73,10 @@ def advise(
     question, warnings = api.question_of(options, max_types, types or ()), Warnings(timers.notes)
     if workers := shoot and Shoot(shoot, options.catalogue):
         question = dataclasses.replace(question, permits=workers.permits)
-    classes: dict[str, Obj] = {}
+    whole: list[Obj] = []
     cluster = None
     if files or not past.history or clusters.target_kubeconfig or clusters.control_kubeconfig:
-        cluster = read_input(files, clusters, classes if output is AdviceFormat.POOLS else None)
+        cluster = read_input(files, clusters, options, whole if output is AdviceFormat.POOLS else None)
     with (
         _load(past, cluster, options, timers, context, warnings) as (load, applied),
         progress_bar("Trying types") as on_progress,
@@ -86,7 +88,7 @@ def advise(
 
     notes = advice.warnings
     if output is AdviceFormat.POOLS:
-        answer, more = pools_as_yaml(advised, cluster, classes)
+        answer, more = _pools_as_yaml(advised, cluster, whole, options)
         notes = [*notes, *more]
     elif output is AdviceFormat.WORKERS and workers:
         answer = as_yaml(workers.workers_for(advised, load.pools))
@@ -101,6 +103,21 @@ def advise(
     if output is AdviceFormat.POOLS:
         print("Saved as advised.yaml, they can be tried with:", printable(advice.replay_command), file=sys.stderr)
     sys.stdout.buffer.write(answer.rstrip("\n").encode() + b"\n")
+
+
+def _pools_as_yaml(
+    advised: Sequence["Retyped"], cluster: "Snapshot | None", whole: list[Obj], options: Options
+) -> tuple[str, list[str]]:
+    from autoscaler.model.snapshot import Snapshot
+    from autoscaler.providers.choice import resolved
+    from autoscaler.providers.clusterapi import advised_pools as of_cluster_api
+    from autoscaler.providers.mcm import advised_pools as of_mcm
+    from autoscaler.providers.mcm.kinds import MACHINE_CLASS
+
+    if (options := resolved(cluster or Snapshot(), options)).provider == ProviderName.CLUSTER_API:
+        return of_cluster_api.pools_as_yaml(advised, whole, options.cluster_name)
+    classes = {obj["metadata"]["name"]: obj for obj in whole if obj["kind"] == MACHINE_CLASS.name}
+    return of_mcm.pools_as_yaml(advised, cluster, classes)
 
 
 @contextmanager

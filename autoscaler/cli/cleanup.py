@@ -5,17 +5,16 @@ import asyncio
 import typer
 
 from autoscaler.cli.flags import Clusters
-from autoscaler.model.options import Options
 
 
 def cleanup(clusters: Clusters) -> None:
     """Remove every taint, nomination and mark that the daemon left."""
     from autoscaler.daemon.cleanup import clean_up
-    from autoscaler.providers.mcm.kinds import MCM
-    from autoscaler.providers.mcm.provider import McmProvider
+    from autoscaler.providers.installation import find_installation
 
     async def work() -> None:
         async with clusters.connect() as (target, control, namespace):
-            await clean_up(target, McmProvider(control, namespace, Options()), MCM.name, typer.echo)
+            found = await find_installation(control, namespace, clusters.choice)
+            await clean_up(target, found.open(), found.api.name, typer.echo)
 
     asyncio.run(work())

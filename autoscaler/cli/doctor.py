@@ -20,7 +20,7 @@ def doctor(
     options: Options,
     recommend_only: Annotated[bool, typer.Option("--recommend-only", help="Ask for no right to write.")] = False,
 ) -> None:
-    """Check access, MCM, pools and the scheduler before you run."""
+    """Check access, the provider, pools and the scheduler before you run."""
 
     async def report() -> bool:
         healthy = True
@@ -37,23 +37,23 @@ def doctor(
 async def _examine(clusters: Clusters, options: Options, recommend_only: bool) -> AsyncIterator[Finding]:
     from autoscaler.cli.checks import access, fitness, hand_over, spelling
     from autoscaler.kube.discovery import is_served
-    from autoscaler.kube.sources import read_snapshot
-    from autoscaler.providers.mcm.checks import McmChecks
+    from autoscaler.providers.installation import find_installation
     from autoscaler.settings.config_map import configured
 
-    provider = McmChecks(options)
     async with clusters.connect() as (target, control, namespace):
         try:
             for role, client in (("target", target), ("control", control)):
                 remedy = f"Check the server's address and the credentials in --{role}-kubeconfig."
                 yield Finding("ok", f"the {role} cluster answers, with Kubernetes {await client.version()}")
+            found = await find_installation(control, namespace, options)
+            provider, options = found.checks(), found.options
             async for finding in access.check_permissions(
                 target, control, namespace, provider, recommend_only=recommend_only
             ):
                 yield finding
 
             remedy = "Put that right and run doctor again: the other checks need to read the cluster."
-            snapshot, options = configured(await read_snapshot(target, control, namespace, provider.api), options)
+            snapshot, options = configured(await found.read_snapshot(target), options)
             for caution in options.cautions:
                 yield Finding("warning", caution)
             for notice in snapshot.notices:

@@ -19,6 +19,7 @@ from autoscaler.model.autoscaler_flags import parse_nodes
 from autoscaler.model.errors import InputError
 from autoscaler.model.options import Consolidate, Options, switch
 from autoscaler.model.times import parse_duration
+from autoscaler.providers.names import ProviderName
 from autoscaler.settings.flags import RULES, Flag, count, number
 
 
@@ -134,7 +135,7 @@ def translate(argv: list[str], environment: Mapping[str, str]) -> tuple[Settings
         options |= {"consolidate": Consolidate.OFF, "sources": {"consolidate": "--scale-down-enabled"}}
     values.groups["lease"]["namespace"] = namespace
     settings = values.settings(
-        Options(**options),
+        Options(provider=ProviderName.MCM.value, **options),
         target_kubeconfig=Path(flags.get("kubeconfig") or environment.get("TARGET_KUBECONFIG") or IN_CLUSTER),
         control_kubeconfig=Path(environment.get("CONTROL_KUBECONFIG") or IN_CLUSTER),
         namespace=environment.get("CONTROL_NAMESPACE", ""),

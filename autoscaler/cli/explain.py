@@ -53,7 +53,7 @@ def explain(
     log = read_decisions(state_dir, address)
     current = read_plan(address) if address else None
     settings = read_settings(address) if address else None
-    snapshot = read_input(files, clusters)
+    snapshot = read_input(files, clusters, options)
     with ExitStack() as stack:
         if settings:
             options = with_given(stack.enter_context(imported(settings, address))[0], options, context)

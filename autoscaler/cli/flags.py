@@ -22,6 +22,7 @@ from autoscaler.model.autoscaler_flags import parse_nodes
 from autoscaler.model.errors import InputError
 from autoscaler.model.options import Consolidate, Options, switch
 from autoscaler.model.times import parse_duration
+from autoscaler.providers.names import ProviderName
 from autoscaler.settings.flags import RULES, Flag
 
 if TYPE_CHECKING:
@@ -45,11 +46,25 @@ Files = Annotated[
 ]
 
 
+ProviderFlag = Annotated[
+    ProviderName | None,
+    _cluster("mcm|clusterapi", "Who makes the machines. Default: the one that has pools.", case_sensitive=False),
+]
+_ClusterName = Annotated[str, _cluster("NAME", "With Cluster API: which Cluster of the namespace.")]
+
+
 @dataclass(frozen=True)
 class Clusters:
     target_kubeconfig: Annotated[Path | None, _cluster("FILE", "The cluster with the nodes and pods.")] = None
     control_kubeconfig: Annotated[Path | None, _cluster("FILE", "The cluster with the machines, if another.")] = None
     namespace: Annotated[str | None, _cluster("NAME", "The machines' namespace. Default: the context's.")] = None
+    provider: ProviderFlag = None
+    cluster_name: _ClusterName = ""
+
+    @property
+    def choice(self) -> Options:
+        """For a command that takes no other options."""
+        return Options(provider=self.provider or "", cluster_name=self.cluster_name)
 
     @asynccontextmanager
     async def connect(self) -> AsyncIterator[tuple["Client", "Client", str]]:
@@ -82,6 +97,8 @@ class PastLoad:
 
 
 def build_options(
+    provider: ProviderFlag = None,
+    cluster_name: _ClusterName = "",
     consolidate: Annotated[Consolidate, _planning(None, "Which nodes may go.")] = Options.consolidate,
     prices: Annotated[Path | None, _planning("FILE", "Hourly prices by instance type, zone and spot.")] = None,
     catalogue: Annotated[Path | None, _planning("FILE", "The machine types that may be chosen.")] = None,
@@ -112,6 +129,8 @@ def build_options(
         if not math.isfinite(number):
             raise InputError(f"{flag}: {number} is not a number")
     return Options(
+        provider=provider or "",
+        cluster_name=cluster_name,
         consolidate=consolidate,
         prices=PriceFile(prices) if prices else {},
         catalogue=load_catalogue(catalogue) if catalogue else None,
@@ -199,14 +218,15 @@ def spread(command: Callable[..., None]) -> Callable[..., None]:
             flags = [own for own in inspect.signature(build).parameters.values() if own.kind is not own.VAR_KEYWORD]
             flags += [_parameter(*entry) for entry in table.items()]
             groups[name] = (build, [flag.name for flag in flags])
-            parameters += flags
+            parameters += [flag for flag in flags if flag not in parameters]  # Two groups may share a flag.
         else:
             parameters.append(parameter)
 
     @functools.wraps(command)
     def gathered(**given: Any) -> None:
-        built = {name: build(**{flag: given.pop(flag) for flag in flags}) for name, (build, flags) in groups.items()}
-        command(**given, **built)
+        built = {name: build(**{flag: given[flag] for flag in flags}) for name, (build, flags) in groups.items()}
+        grouped = {flag for _, flags in groups.values() for flag in flags}
+        command(**{name: value for name, value in given.items() if name not in grouped}, **built)
 
     keywords = [parameter.replace(kind=inspect.Parameter.KEYWORD_ONLY) for parameter in parameters]
     gathered.__signature__ = inspect.Signature(keywords)  # type: ignore[attr-defined]

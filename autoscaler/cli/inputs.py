@@ -1,43 +1,50 @@
 """The snapshot that a command's flags name: files, a live cluster, or files laid over a live cluster."""
 
 import asyncio
-from collections.abc import Callable
 from pathlib import Path
 
 from autoscaler.cli.flags import Clusters
 from autoscaler.inputs.files import read_files
-from autoscaler.model.kinds import Obj, get_path, kind_of
+from autoscaler.model.kinds import Kind, Obj, get_path, kind_of
+from autoscaler.model.options import Options
 from autoscaler.model.snapshot import Snapshot
-from autoscaler.providers.mcm.kinds import MACHINE_CLASS, MCM
+from autoscaler.providers import choice
 
 
-def read_input(files: list[Path] | None, clusters: Clusters, whole_classes: dict[str, Obj] | None = None) -> Snapshot:
-    """`whole_classes` gets the MachineClasses by name, with the fields that a snapshot leaves out."""
+def read_input(
+    files: list[Path] | None, clusters: Clusters, options: Options, whole: list[Obj] | None = None
+) -> Snapshot:
+    """`whole` gets the provider's pools and templates, with the fields that a snapshot leaves out."""
 
     def keep(obj: Obj) -> None:
         is_wanted = clusters.namespace in (None, get_path(obj, "metadata", "namespace", default="default"))
-        if whole_classes is not None and is_wanted and kind_of(obj) is MACHINE_CLASS:
-            whole_classes[str(get_path(obj, "metadata", "name"))] = obj
+        if whole is not None and is_wanted and _is_copied(kind_of(obj)) and get_path(obj, "metadata", "name"):
+            whole.append(obj)
 
     live = None
     if not files or clusters.target_kubeconfig or clusters.control_kubeconfig:
-        live = asyncio.run(_observe(clusters, None if whole_classes is None else keep))
-        if not files:
-            return live
-    snapshot = read_files(files, live, keep)
-    if clusters.namespace:  # A dump of a whole control cluster holds the machines of many targets.
-        for kind in MCM.kinds:
-            for key in [key for key in snapshot.of(kind) if not key.startswith(f"{clusters.namespace}/")]:
-                snapshot.discard(kind, key)
+        live = asyncio.run(_observe(clusters, options, whole))
+    snapshot = read_files(files, live, keep) if files else live
+    assert snapshot is not None
+    if clusters.namespace:
+        choice.keep_namespace(snapshot, clusters.namespace)
     return snapshot
 
 
-async def _observe(clusters: Clusters, on_class: Callable[[Obj], None] | None) -> Snapshot:
-    from autoscaler.kube.sources import read_snapshot
+def _is_copied(kind: Kind | None) -> bool:
+    return bool(
+        kind and choice.is_of_a_provider(kind) and kind.name.endswith(("Deployment", "Set", "Class", "Template"))
+    )
+
+
+async def _observe(clusters: Clusters, options: Options, whole: list[Obj] | None) -> Snapshot:
+    from autoscaler.kube.discovery import served_version
+    from autoscaler.providers.installation import find_installation
 
     async with clusters.connect() as (target, control, namespace):
-        snapshot = await read_snapshot(target, control, namespace, MCM)
-        if on_class:
-            for obj in await control.list(MACHINE_CLASS, namespace):
-                on_class({"apiVersion": MACHINE_CLASS.api_version, "kind": MACHINE_CLASS.name, **obj})
+        found = await find_installation(control, namespace, options)
+        snapshot = await found.read_snapshot(target)
+        for kind in filter(_is_copied, snapshot.objects):
+            if whole is not None and (served := await served_version(control, kind)):
+                whole += await control.list(served, namespace)
         return snapshot

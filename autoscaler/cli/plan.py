@@ -33,7 +33,9 @@ def plan(
     from autoscaler.cli.inputs import read_input
     from autoscaler.settings.config_map import configured
 
-    text = asyncio.run(_render(*configured(read_input(files, clusters), options, typed_fields(context)), output))
+    text = asyncio.run(
+        _render(*configured(read_input(files, clusters, options), options, typed_fields(context)), output)
+    )
     sys.stdout.buffer.write(text + b"\n")
 
 
@@ -41,8 +43,12 @@ def snapshot(*, files: Files = None, clusters: Clusters) -> None:
     """Print the cluster for `plan -f`, without secrets."""
     from autoscaler.cli.inputs import read_input
     from autoscaler.inputs.files import write_snapshot
+    from autoscaler.providers.choice import keep_chosen, resolved
 
-    write_snapshot(read_input(files, clusters), sys.stdout.buffer)
+    cluster = read_input(files, clusters, clusters.choice)
+    if clusters.provider or clusters.cluster_name:
+        keep_chosen(cluster, resolved(cluster, clusters.choice))
+    write_snapshot(cluster, sys.stdout.buffer)
 
 
 async def _render(cluster: "Snapshot", options: Options, output: PlanFormat) -> bytes:

@@ -8,7 +8,8 @@ from typing import ClassVar, Protocol
 
 from autoscaler.controllers.answers import Answer, require_if_permitted
 from autoscaler.kube.writes import for_each
-from autoscaler.model.kinds import Obj
+from autoscaler.model import kinds
+from autoscaler.model.kinds import Kind, Obj
 from autoscaler.model.plan import Purchase, Removal
 from autoscaler.model.pods import Pod
 from autoscaler.model.pools import Pool
@@ -54,8 +55,8 @@ class DeletePool(Command):
 
 
 @dataclass(frozen=True)
-class TidyClones(Command):
-    feature = _CLONING
+class Tidy(Command):
+    feature = "finishing deletions, and keeping clones in line"
 
 
 @dataclass(frozen=True)
@@ -155,6 +156,15 @@ class AnnotateNode(Command):
 
 
 @dataclass(frozen=True)
+class OpenNode(Command):
+    """Take off the taint with which a node has registered in order to wait for us."""
+
+    feature = _NOMINATING
+    node: str
+    annotations: Mapping[str, str | None]
+
+
+@dataclass(frozen=True)
 class HoldNode(Command):
     """A node that is held already keeps its value."""
 
@@ -232,11 +242,19 @@ class PatchReservationStatus(Command):
 
 @dataclass(frozen=True)
 class SetConditions(Command):
-    """Replace those of the same types. It fails with a conflict if the request has changed."""
+    """Replace those of the same types. It fails with a conflict if the object has changed."""
 
     feature = "ProvisioningRequests"
-    request: Obj
+    kind: ClassVar[Kind] = kinds.PROVISIONING_REQUEST
+    obj: Obj
     conditions: Sequence[Obj]
+    fields: Mapping[str, object] = field(default_factory=dict)
+    """Further ones of the status. None removes one."""
+
+
+class SetBufferStatus(SetConditions):
+    feature = "the status of CapacityBuffers"
+    kind = kinds.CAPACITY_BUFFER
 
 
 class Executor(Protocol):

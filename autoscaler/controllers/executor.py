@@ -16,7 +16,17 @@ from autoscaler.kube.cache import ClusterCache
 from autoscaler.kube.client import Client
 from autoscaler.kube.pod_writes import PodStatusWriter, add_toleration, detach, reattach
 from autoscaler.kube.sources import Source
-from autoscaler.kube.writes import annotate, edit_node, edit_together, for_each, hold, release, set_taints, unrank
+from autoscaler.kube.writes import (
+    annotate,
+    edit_node,
+    edit_together,
+    for_each,
+    hold,
+    let_in,
+    release,
+    set_taints,
+    unrank,
+)
 from autoscaler.model import kinds, marks
 from autoscaler.model.clock import Clock
 from autoscaler.model.kinds import Obj
@@ -107,8 +117,8 @@ class ClusterExecutor:
         self.journal.record(CloneDeleted(pool=it.clone))
 
     @_apply.register
-    async def _tidy_clones(self, _: commands.TidyClones) -> None:
-        await self.provider.tidy_clones()
+    async def _tidy(self, _: commands.Tidy) -> None:
+        await self.provider.tidy()
 
     @_apply.register
     async def _settle_orders(self, _: commands.SettleOrders) -> None:
@@ -209,6 +219,14 @@ class ClusterExecutor:
         await self._wait_for_node(await edit_node(self.target, it.node, lambda node: annotate(node, it.annotations)))
 
     @_apply.register
+    async def _open_node(self, it: commands.OpenNode) -> None:
+        def edit(node: Obj) -> None:
+            let_in(node)
+            annotate(node, it.annotations)
+
+        await self._wait_for_node(await edit_node(self.target, it.node, edit))
+
+    @_apply.register
     async def _hold_node(self, it: commands.HoldNode) -> None:
         def edit(node: Obj) -> None:
             hold(node, it.hold)
@@ -270,11 +288,11 @@ class ClusterExecutor:
 
     @_apply.register
     async def _set_conditions(self, it: commands.SetConditions) -> None:
-        meta, types = it.request["metadata"], {condition["type"] for condition in it.conditions}
-        kind, request = await Source(self.target, kinds.PROVISIONING_REQUEST, meta["namespace"], meta["name"]).get()
-        request["metadata"]["resourceVersion"] = meta["resourceVersion"]
-        status = request["status"] = request.get("status") or {}
+        meta, types = it.obj["metadata"], {condition["type"] for condition in it.conditions}
+        served, obj = await Source(self.target, it.kind, meta["namespace"], meta["name"]).get()
+        obj["metadata"]["resourceVersion"] = meta["resourceVersion"]
+        status: Obj = (obj.get("status") or {}) | dict(it.fields)
         others = [condition for condition in status.get("conditions") or () if condition["type"] not in types]
-        status["conditions"] = [*others, *it.conditions]
-        written = await self.target.update(kind, request, subresource="status")
-        await self.cache.wait_for_write(kinds.PROVISIONING_REQUEST, written)
+        obj["status"] = {name: value for name, value in status.items() if value is not None}
+        obj["status"]["conditions"] = [*others, *it.conditions]
+        await self.cache.wait_for_write(it.kind, await self.target.update(served, obj, subresource="status"))

@@ -10,7 +10,7 @@ from autoscaler.kube.client import ApiError, Client
 from autoscaler.kube.election import Election
 from autoscaler.kube.lease import LeaseSettings
 from autoscaler.kube.pod_writes import PodStatusWriter, reattach
-from autoscaler.kube.writes import annotate, edit_node, for_each, release, set_taints
+from autoscaler.kube.writes import annotate, edit_node, for_each, let_in, release, set_taints
 from autoscaler.model.clock import Clock
 from autoscaler.model.errors import ClusterError
 from autoscaler.model.kinds import NODE, POD, REPLICA_SET, Obj, annotations_of, get_path, key_of
@@ -18,6 +18,7 @@ from autoscaler.model.marks import (
     AWAITING_PODS,
     DETACHED,
     HELD_TAINT,
+    NEW_TAINT,
     NODE_ANNOTATIONS,
     RANK_TAINTS,
     TAINTED,
@@ -39,7 +40,7 @@ async def clean_up(target: Client, provider: DaemonProvider, provider_name: str,
         node["metadata"]["name"]: node
         for node in await target.list(NODE)
         if annotations_of(node).keys() & NODE_ANNOTATIONS
-        or any(has_taint(node, key) for key in (HELD_TAINT, *RANK_TAINTS))
+        or any(has_taint(node, key) for key in (HELD_TAINT, NEW_TAINT, *RANK_TAINTS))
     }
     awaiting = {name for name, node in marked.items() if AWAITING_PODS in annotations_of(node)}
     changed += await _clear_nominations(target, awaiting)
@@ -50,6 +51,7 @@ async def clean_up(target: Client, provider: DaemonProvider, provider_name: str,
         if TAINTED in annotations_of(node) and node["metadata"]["name"] not in deleting:
             set_taints(node, (), "", now=0)
         release(node)
+        let_in(node)
         if AWAITING_PODS in annotations_of(node):  # A gang has given it back, since it never had a pod.
             annotate(node, {REMOVE_ANNOTATION: None})
         annotate(node, dict.fromkeys(NODE_ANNOTATIONS))

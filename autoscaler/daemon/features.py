@@ -14,7 +14,8 @@ _WITHOUT = {
     kinds.RESERVATION: "reservations",
     kinds.KOORDINATOR_RESERVATION: "counting Koordinator's reservations",
     kinds.PROVISIONING_REQUEST: "ProvisioningRequests",
-    kinds.POD_TEMPLATE: "ProvisioningRequests",
+    kinds.CAPACITY_BUFFER: "CapacityBuffers",
+    kinds.POD_TEMPLATE: "ProvisioningRequests and CapacityBuffers",
 }
 
 
@@ -22,4 +23,4 @@ def feature_of(kind: kinds.Kind, api: ProviderApi) -> str:
     """What is off when that kind may not be read."""
     if kind is kinds.DEPLOYMENT:  # The only one that is watched is the provider's own.
         return f"pausing while {api.name} is down, and reading its release"
-    return _WITHOUT.get(kind, f"scheduling rules that read {kind.plural}")
+    return api.optional_kinds.get(kind) or _WITHOUT.get(kind, f"scheduling rules that read {kind.plural}")

@@ -57,6 +57,17 @@ def make_app(daemon: Daemon) -> web.Application:
     return app
 
 
+def starting_app(problems: list[str]) -> web.Application:
+    """The probes, for as long as there is no daemon yet. `problems` may change."""
+
+    async def probe(request: web.Request) -> web.Response:
+        return _probe([] if request.path in ("/healthz", "/health-check") else problems)
+
+    app = web.Application()
+    app.router.add_get("/{path:.*}", probe)
+    return app
+
+
 @web.middleware
 async def _keep_reports_local(request: web.Request, handler: Handler) -> web.StreamResponse:
     """`kubectl port-forward` connects from inside the pod, so it still gets everything."""

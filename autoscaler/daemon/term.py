@@ -29,6 +29,7 @@ from autoscaler.controllers.handover.release import ReleaseController
 from autoscaler.controllers.handover.retries import RetryController
 from autoscaler.controllers.handover.turns import Turns
 from autoscaler.controllers.index import ClusterIndex
+from autoscaler.controllers.reservations.capacity_buffers import CapacityBufferController
 from autoscaler.controllers.reservations.controller import ReservationController
 from autoscaler.controllers.reservations.provisioning_requests import ProvisioningRequestController
 from autoscaler.controllers.scaleup.clones import CloneController
@@ -36,6 +37,7 @@ from autoscaler.controllers.scaleup.controller import ScaleUpController
 from autoscaler.controllers.scaleup.failures import Failures
 from autoscaler.controllers.scaleup.give_back import GiveBackController
 from autoscaler.controllers.scaleup.remember import RememberController
+from autoscaler.controllers.scaleup.tidying import TidyController
 from autoscaler.controllers.scaleup.unused import UnusedNodeGuard
 from autoscaler.daemon.live_settings import LiveSettings
 from autoscaler.daemon.settings import Settings
@@ -118,6 +120,7 @@ class LeaderTerm:
             ),
             RememberController(cache, provider, executor),
             CloneController(provider, executor, self.settings),
+            TidyController(provider, executor),
             GiveBackController(
                 cache=cache, provider=provider, gangs=self.gangs, executor=executor, settings=self.flags.provider,
             ),
@@ -188,6 +191,7 @@ class LeaderTerm:
         return [
             ReservationController(self.target, self.cache, self.plans, self.executor),
             ProvisioningRequestController(self.cache, self.plans, self.executor),
+            CapacityBufferController(self.cache, self.plans, self.executor),
         ]
 
     def _reporting(self) -> list[Controller]:

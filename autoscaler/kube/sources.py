@@ -43,7 +43,7 @@ class Source:
 
     @property
     def field_selector(self) -> str:
-        return f"metadata.name={self.name}" if self.name else ""
+        return f"metadata.name={self.name}" if self.name else self.kind.field_selector
 
     def versions(self) -> Iterator[Kind]:
         """The kind in each version that a server may offer, newest first."""
@@ -83,6 +83,7 @@ def sources(target: Client, control: Client, namespace: str, api: ProviderApi) -
         Source(target, kinds.CONFIG_MAP, "kube-system", PRIORITY_CONFIG_MAP.partition("/")[2], required=False),
         Source(target, kinds.SETTINGS_MAP, "kube-system", SETTINGS_CONFIG_MAP.partition("/")[2], required=False),
         *(Source(control, kind, namespace) for kind in api.kinds),
+        *(Source(control, kind, namespace, required=False) for kind in api.optional_kinds),
     ]
     if api.controller:
         found.append(Source(control, kinds.DEPLOYMENT, namespace, api.controller, required=False))

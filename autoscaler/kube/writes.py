@@ -10,7 +10,7 @@ from typing import TypeVar
 from autoscaler.kube.client import ApiError, Client
 from autoscaler.model.errors import ClusterError
 from autoscaler.model.kinds import NODE, Obj
-from autoscaler.model.marks import HELD_TAINT, HELD_UNTIL, RANK_TAINTS, TAINT_EFFECTS, TAINTED
+from autoscaler.model.marks import HELD_TAINT, HELD_UNTIL, NEW_TAINT, RANK_TAINTS, TAINT_EFFECTS, TAINTED
 from autoscaler.model.nodes import has_taint, taints_of
 
 AT_ONCE = 16
@@ -73,7 +73,12 @@ def set_taints(node: Obj, keys: Collection[str], pool: str, now: float) -> None:
     annotate(node, {TAINTED: pool if keys else None})
 
 
+def let_in(node: Obj) -> None:
+    node["spec"]["taints"] = [taint for taint in taints_of(node) if taint["key"] != NEW_TAINT]
+
+
 def hold(node: Obj, value: str) -> None:
+    let_in(node)
     if not has_taint(node, HELD_TAINT):
         node["spec"]["taints"].append({"key": HELD_TAINT, "value": value, "effect": "NoSchedule"})
 

@@ -1,9 +1,10 @@
 """A snapshot in, a plan out. Planning writes nothing to a cluster."""
 
 import asyncio
+import dataclasses
 import os
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -16,8 +17,8 @@ from autoscaler.model.pools import Pool
 from autoscaler.model.reasons import Notice
 from autoscaler.model.snapshot import Snapshot
 from autoscaler.planning.planner import Planner
-from autoscaler.providers.mcm.inventory import read_pools
-from autoscaler.providers.mcm.kinds import MCM
+from autoscaler.providers.choice import keep_chosen, read_pools
+from autoscaler.providers.names import ProviderName
 from autoscaler.providers.protocol import Provider
 from autoscaler.settings.config_map import configured
 
@@ -35,26 +36,41 @@ def save(snapshot: Snapshot, file: File) -> None:
 
 
 async def observe_async(
-    target_kubeconfig: File | None = None, control_kubeconfig: File | None = None, namespace: str | None = None
+    target_kubeconfig: File | None = None,
+    control_kubeconfig: File | None = None,
+    namespace: str | None = None,
+    *,
+    provider: str = "",
+    cluster_name: str = "",
 ) -> Snapshot:
     """Read a live cluster once. The arguments mean what the flags of the same names do."""
-    from autoscaler.kube.sources import connect, read_snapshot  # A plan from files needs no HTTP client.
+    from autoscaler.kube.sources import connect  # A plan from files needs no HTTP client.
+    from autoscaler.providers.installation import find_installation
 
-    target, control = (Path(file) if file else None for file in (target_kubeconfig, control_kubeconfig))
-    async with connect(target, control, namespace) as connected:
-        return await read_snapshot(*connected, MCM)
+    files = (Path(file) if file else None for file in (target_kubeconfig, control_kubeconfig))
+    async with connect(next(files), next(files), namespace) as (target, control, namespace):
+        found = await find_installation(control, namespace, Options(provider=provider, cluster_name=cluster_name))
+        snapshot = await found.read_snapshot(target)
+    keep_chosen(snapshot, found.options)
+    return snapshot
 
 
 def observe(
-    target_kubeconfig: File | None = None, control_kubeconfig: File | None = None, namespace: str | None = None
+    target_kubeconfig: File | None = None,
+    control_kubeconfig: File | None = None,
+    namespace: str | None = None,
+    *,
+    provider: str = "",
+    cluster_name: str = "",
 ) -> Snapshot:
     """`observe_async`, for code that runs no event loop."""
     refuse_inside_loop("observe", "await observe_async()")
-    return asyncio.run(observe_async(target_kubeconfig, control_kubeconfig, namespace))
+    clusters = target_kubeconfig, control_kubeconfig, namespace
+    return asyncio.run(observe_async(*clusters, provider=provider, cluster_name=cluster_name))
 
 
 async def plan_async(snapshot: Snapshot, options: Options | None = None, *, provider: Provider | None = None) -> Plan:
-    """Plan with a scheduler that lives for this call. Without a provider, the pools are the snapshot's MCM objects."""
+    """Plan with a scheduler that lives for this call. Without a provider, the pools are those of the snapshot."""
     snapshot, options = configured(snapshot, options or Options())
     async with Planner(options) as planner:
         pools, notices = pools_of(snapshot, options, provider)
@@ -70,16 +86,30 @@ def plan(snapshot: Snapshot, options: Options | None = None, *, provider: Provid
     return asyncio.run(plan_async(snapshot, options, provider=provider))
 
 
-@asynccontextmanager
-async def mcm_provider(
+def mcm_provider(
     control_kubeconfig: File | None = None, namespace: str | None = None, options: Options | None = None
-) -> AsyncIterator[Provider]:
+) -> AbstractAsyncContextManager[Provider]:
     """The provider for machine-controller-manager. Only its `provision` and `deprovision` write."""
-    from autoscaler.kube.client import Client
-    from autoscaler.providers.mcm.provider import McmProvider
+    return _provider(ProviderName.MCM, control_kubeconfig, namespace, options or Options())
 
-    async with Client.connect(Path(control_kubeconfig) if control_kubeconfig else None) as client:
-        yield McmProvider(client, namespace or client.namespace, options or Options())
+
+def cluster_api_provider(
+    control_kubeconfig: File | None = None, namespace: str | None = None, options: Options | None = None
+) -> AbstractAsyncContextManager[Provider]:
+    """The same for Cluster API. Its `deprovision` waits until Cluster API has acted."""
+    return _provider(ProviderName.CLUSTER_API, control_kubeconfig, namespace, options or Options())
+
+
+@asynccontextmanager
+async def _provider(
+    name: str, kubeconfig: File | None, namespace: str | None, options: Options
+) -> AsyncIterator[Provider]:
+    from autoscaler.kube.client import Client
+    from autoscaler.providers.installation import find_installation
+
+    async with Client.connect(Path(kubeconfig) if kubeconfig else None) as client:
+        options = dataclasses.replace(options, provider=name)
+        yield (await find_installation(client, namespace or client.namespace, options)).open()
 
 
 def pools_of(

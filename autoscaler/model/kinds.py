@@ -1,6 +1,6 @@
 """The Kubernetes kinds that we know, where they live in the API, and helpers for their raw JSON."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,6 +26,8 @@ class Kind:
     """The versions of its group to try, newest first, on a server that lacks `api_version`."""
     kept_fields: Mapping[str, Any] | None = None
     """For a provider's kind: the top-level fields to keep, with their types. By default `spec` and `status` are."""
+    field_selector: str = ""
+    """Of a live cluster, only these objects are read."""
 
     @property
     def group(self) -> str:
@@ -38,12 +40,18 @@ class Kind:
 
 
 _KNOWN: dict[tuple[str, str], Kind] = {}
+_FAMILIES: dict[str, Callable[[str], Kind | None]] = {}
 
 
 def register_kind(kind: Kind) -> Kind:
     """From now on `kind_of` finds it, and so a snapshot takes its objects."""
     _KNOWN[kind.group, kind.name] = kind
     return kind
+
+
+def register_family(group: str, describe: Callable[[str], Kind | None]) -> None:
+    """For a group to which anyone may add kinds. `describe` takes the name of one, and gives None to ignore it."""
+    _FAMILIES[group] = describe
 
 
 def known_kinds() -> list[Kind]:
@@ -93,18 +101,25 @@ DEVICE_CLASS = _kind("resource.k8s.io/v1", "DeviceClass", "deviceclasses", names
 RESERVATION = _kind("shadowscale.dev/v1alpha1", "Reservation")
 KOORDINATOR_RESERVATION = _kind("scheduling.koordinator.sh/v1alpha1", "Reservation", namespaced=False)
 PROVISIONING_REQUEST = _kind("autoscaling.x-k8s.io/v1", "ProvisioningRequest", older=("v1beta1",))
+CAPACITY_BUFFER = _kind("autoscaling.x-k8s.io/v1beta1", "CapacityBuffer", older=("v1alpha1",))
 POD_TEMPLATE = _kind("v1", "PodTemplate")
 CUSTOM_CONTROLLER = _kind("shadowscale.dev/v1alpha1", "CustomController")
 """Only snapshots have it. See `custom_controllers`."""
 AUTOSCALER_FLAGS = _kind("shadowscale.dev/v1alpha1", "AutoscalerFlags", "autoscalerflags")
 """Only snapshots have it. See `autoscaler_flags`."""
 
-ASKING_FOR_ROOM = (RESERVATION, KOORDINATOR_RESERVATION, PROVISIONING_REQUEST)
+ASKING_FOR_ROOM = (RESERVATION, KOORDINATOR_RESERVATION, PROVISIONING_REQUEST, CAPACITY_BUFFER)
 
 
 def kind_of(obj: Obj) -> Kind | None:
     """The object's kind in any version of its group, or None for one that is no business of ours."""
-    return _KNOWN.get((str(obj.get("apiVersion", "")).rpartition("/")[0], str(obj.get("kind"))))
+    return kind_named(str(obj.get("apiVersion", "")).rpartition("/")[0], str(obj.get("kind")))
+
+
+def kind_named(group: str, name: str) -> Kind | None:
+    if (group, name) not in _KNOWN and group in _FAMILIES and (kind := _FAMILIES[group](name)):
+        return _KNOWN.setdefault((group, name), kind)
+    return _KNOWN.get((group, name))
 
 
 def key_of(obj: Obj) -> str:

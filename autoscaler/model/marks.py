@@ -22,6 +22,8 @@ Cluster-autoscaler leaves this prefix out of its templates, and system pods are 
 """
 RANK_TAINTS = tuple(f"{HELD_TAINT}-{rank}" for rank in range(1, 6))
 """Soft taints for the first seconds after a release. The more a node has, the later a pod that may choose takes it."""
+NEW_TAINT = f"startup-taint.{CA_PREFIX}shadowscale"
+"""The cluster's owner may have nodes register with it. We only take it off, in the write that holds the node."""
 ANY_HOLD = "*"
 """Stands for a toleration of every value of that taint."""
 

@@ -91,6 +91,10 @@ class PriceCap:
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
+    provider: str = ""
+    """Whose objects are the pools. Empty means the provider that has any."""
+    cluster_name: str = ""
+    """Whose machines count, where one namespace has those of several clusters."""
     consolidate: Consolidate = Consolidate.REPACK
     paused: Paused = Paused.FALSE
     prices: Mapping[str, float] = field(default_factory=dict)

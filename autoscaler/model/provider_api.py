@@ -4,10 +4,11 @@ The daemon is given the one `ProviderApi` that it runs with. A file does not say
 reads files goes by all that are `REGISTERED`. Their kinds and keys lie in their own domains, and so never clash.
 """
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from autoscaler.model.conventions import Conventions
-from autoscaler.model.kinds import Kind, register_kind
+from autoscaler.model.kinds import Kind, register_family, register_kind
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -17,6 +18,10 @@ class ProviderApi:
     conventions: Conventions = field(default_factory=Conventions)
     kinds: tuple[Kind, ...] = ()
     """What is watched in the machines' namespace of the control cluster."""
+    optional_kinds: Mapping[Kind, str] = field(default_factory=dict)
+    """Watched there too if the server has them and the role allows. With each, what is off without it."""
+    families: Mapping[str, Callable[[str], Kind | None]] = field(default_factory=dict)
+    """By API group, as `register_family` takes them."""
     pool_kind: Kind | None = None
     """The one among them that is a pool. It has the pool's name, and its size in `spec.replicas`."""
     machine_kind: Kind | None = None
@@ -37,8 +42,10 @@ class Registry:
         self.apis.append(api)
         self.conventions |= api.conventions
         self.annotation_domains += api.annotation_domains
-        for kind in api.kinds:
+        for kind in (*api.kinds, *api.optional_kinds):
             register_kind(kind)
+        for group, describe in api.families.items():
+            register_family(group, describe)
 
 
 REGISTERED = Registry()

@@ -69,7 +69,8 @@ def _trim_meta(meta: Obj) -> None:
         meta["annotations"] = {
             key: value
             for key, value in annotations.items()
-            if key.partition("/")[0].endswith(domains) or key in (MIRROR, INDEX_FAILURES)
+            if (key.partition("/")[0].endswith(domains) or key in (MIRROR, INDEX_FAILURES))
+            and not key.endswith("/conversion-data")  # That repeats the whole object too.
         }
     for field in ("creationTimestamp", "deletionTimestamp"):
         if field in meta:

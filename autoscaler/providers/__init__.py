@@ -1,1 +1,1 @@
-"""The machine provider protocol, and MCM behind it."""
+"""The machine provider protocol, what providers share, and behind it MCM and Cluster API. `choice` picks one."""

@@ -5,7 +5,9 @@ from typing import Literal, NamedTuple, Protocol
 
 from autoscaler.model.kinds import Kind, Obj
 from autoscaler.model.options import Options
+from autoscaler.model.pools import Pool
 from autoscaler.model.provider_api import ProviderApi
+from autoscaler.model.reasons import Reason
 from autoscaler.model.snapshot import Snapshot
 from autoscaler.providers.protocol import Inventory
 
@@ -25,6 +27,7 @@ class Permission(NamedTuple):
     feature: str
     """What is off without it."""
     vital: bool = False
+    remedy: str = ""
 
 
 class ProviderChecks(Protocol):
@@ -53,3 +56,10 @@ class ProviderChecks(Protocol):
 
     def check_pools(self, snapshot: Snapshot, options: Options) -> tuple[Inventory, Iterable[Finding]]:
         """The pools, and what keeps any of them from growing or shrinking."""
+
+
+def obstacles_of(pool: Pool, no_drain: Reason | None) -> Iterator[Finding]:
+    for verb, reason in (("grow", pool.no_growth), ("shrink", no_drain)):
+        if reason:
+            remedy = f"If that is not meant to be so or does not pass, look at {pool.object_name}."
+            yield Finding("warning", f"pool {pool.name} cannot {verb}: {reason.message}", remedy)

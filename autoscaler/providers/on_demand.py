@@ -53,15 +53,20 @@ class PoolsOnDemand:
         return next_after(now, *(until for until, _ in self._withheld.values()))
 
     def read(
-        self, pools: Mapping[str, Pool], options: Options, now: float, taken: Collection[str] = (), refusal: str = ""
+        self,
+        pools: Mapping[str, Pool],
+        options: Options,
+        now: float,
+        taken: Collection[str] = (),
+        refusals: Mapping[str, str] | None = None,
     ) -> Offered:
-        """`taken` are the names that no new pool can have. With a `refusal`, the provider makes no clone at all."""
+        """`taken` are the names that no new pool can have. `refusals` say which pools cannot be cloned, and why."""
         patterns = {pool.pattern for pool in pools.values() if pool.is_clone}
         patterns |= {name for name, pool in pools.items() if pool.types and not pool.is_clone}
         found = Offered(dict(pools), notices=list(options.catalogue.notices if options.catalogue else ()))
         self._offers = {name: known for name, known in self._offers.items() if name in patterns}
         for name in sorted(patterns):
-            pattern = pools.get(name)
+            pattern, refusal = pools.get(name), (refusals or {}).get(name, "")
             allowed = self._allowed(pattern, options) if pattern and pattern.types and not refusal else {}
             found.pools.update(_tied(name, pools, allowed))
             if not (pattern and pattern.types):

@@ -98,8 +98,8 @@ class Inventory:
     """When the same objects would read differently, because a timeout or a backoff ends."""
     offers: Mapping[str, Pool] = field(default_factory=dict)
     """The clones that could be made. There may be thousands, so they are not among the `pools`."""
-    has_untidy_clones: bool = False
-    """Whether `tidy_clones` has anything to do."""
+    needs_tidying: bool = False
+    """Whether `tidy` has anything to do."""
 
     def for_planner(self) -> list[Pool]:
         return [*self.pools.values(), *self.offers.values()]
@@ -156,8 +156,8 @@ class DaemonProvider(Protocol):
     async def delete_pool(self, clone: Pool) -> None:
         """Refuses unless we have made it and it is empty. It may return before `inventory` shows that."""
 
-    async def tidy_clones(self) -> None:
-        """Bring clones in line with their patterns, and delete what is left of those that have gone."""
+    async def tidy(self) -> None:
+        """Take the next step of each deletion that needs several, bring clones in line, and delete their remains."""
 
     async def force_deletion(self, pool: str) -> None:
         """Have the pool's `undeleted` machines deleted although its size stays as it is."""

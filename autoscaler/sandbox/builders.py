@@ -1,13 +1,13 @@
 """Builds the objects that the sandbox starts with, and that the demo, tests and benchmarks add."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from autoscaler.model import kinds
 from autoscaler.model.kinds import GPU, PREFIX, Kind, Obj
 from autoscaler.providers.mcm.kinds import MACHINE_CLASS, MACHINE_DEPLOYMENT, POOL_LABEL
 from autoscaler.sandbox.faults import FAULT
+from autoscaler.sandbox.mcm.stand_ins import MCM
 from autoscaler.sandbox.pods import CONTROL_HOST
-from autoscaler.sandbox.stand_ins import MCM
 from autoscaler.virtual.objects import make
 
 GPU_TAINT = {"key": GPU, "value": "present", "effect": "NoSchedule"}
@@ -61,7 +61,7 @@ def pool(
     ]
 
 
-def sample_pools() -> list[Obj]:
+def sample_pools(pool: Callable[..., list[Obj]] = pool) -> list[Obj]:
     sizes = {"small": (2, 8, 0.10), "general": (4, 16, 0.19), "compute": (8, 16, 0.31), "memory": (4, 32, 0.25)}
     pools = [
         pool(f"{name}-{zone}", cpu=cpu, gib=gib, price=price, zone=zone)

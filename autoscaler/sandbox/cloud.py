@@ -7,7 +7,6 @@ from autoscaler.model import kinds
 from autoscaler.model.kinds import GPU, HOST, PREFIX, ZONE, Obj, annotations_of, condition_of, get_path, labels_of
 from autoscaler.model.nodes import taints_of
 from autoscaler.model.quantities import Resources, format_resources, parse_resources
-from autoscaler.providers.mcm.kinds import GARDENER_STARTUP_TAINT
 from autoscaler.sandbox.devices import publish_devices
 from autoscaler.sandbox.faults import faults_of
 from autoscaler.sandbox.mcm.terms import UPDATE_RESULT, now
@@ -15,9 +14,7 @@ from autoscaler.sandbox.world import Vm, World
 from autoscaler.virtual.kubelets import csi_node, with_condition
 
 DISK_DRIVER = "disk.sandbox.shadowscale.dev"
-STARTUP_TAINT = {"key": GARDENER_STARTUP_TAINT, "effect": "NoSchedule"}
 
-_KUBELET_RESERVES = {"cpu": "80m", "memory": "1124Mi"}
 _NOT_READY_TAINT = {"key": "node.kubernetes.io/not-ready", "effect": "NoSchedule"}
 
 
@@ -26,20 +23,23 @@ def node_name(machine: Obj) -> str:
     return f"vm-{machine['metadata']['uid'][-12:]}"
 
 
-def create_vm(world: World, machine: Obj, hardware: Obj) -> tuple[str, str] | None:
-    """Returns MCM's error code and description when the call fails."""
+def provider_id(node: str) -> str:
+    return f"sandbox://vm/{node}"
+
+
+def create_vm(world: World, machine: Obj, hardware: Obj, template: Obj) -> tuple[str, str] | None:
+    """Returns an error code of MCM's and the cloud's words when the call fails."""
     pool, name = world.pool_of(machine), node_name(machine)
-    faults, said = world.faults(pool), "Cloud provider message - "
+    faults = world.faults(pool)
     if name not in world.vms:
         if faults.unauthenticated:
-            return "Unauthenticated", f"{said}the credentials have expired"
+            return "Unauthenticated", "the credentials have expired"
         if faults.internal:
-            return "Internal", f"{said}an internal error occurred"
+            return "Internal", "an internal error occurred"
         if _is_sold_out(world, hardware):
-            return "ResourceExhausted", f"{said}no {hardware.get('instanceType')} left in zone {hardware.get('zone')}"
+            return "ResourceExhausted", f"no {hardware.get('instanceType')} left in zone {hardware.get('zone')}"
         if faults.quota is not None and sum(vm.pool == pool for vm in world.vms.values()) >= faults.quota:
-            return "ResourceExhausted", f"{said}the quota of {faults.quota} is used up"
-        template = get_path(machine, "spec", "nodeTemplate", default={})
+            return "ResourceExhausted", f"the quota of {faults.quota} is used up"
         boot = world.random.uniform(*world.timing.boot) + _straggle(world)
         world.vms[name] = Vm(
             node=name,
@@ -50,7 +50,7 @@ def create_vm(world: World, machine: Obj, hardware: Obj) -> tuple[str, str] | No
             boot=boot,
             straggle=_straggle(world),
         )
-    return ("Uninitialized", "Provider error: the VM could not be initialized") if faults.init_error else None
+    return ("Uninitialized", "the VM could not be initialized") if faults.init_error else None
 
 
 def _straggle(world: World) -> float:
@@ -60,10 +60,7 @@ def _straggle(world: World) -> float:
 def _is_sold_out(world: World, hardware: Obj) -> bool:
     sold_out = [pool for pool in world.pools.all() if faults_of(pool).stock_out]
     return any(
-        all(
-            world.hardware_of(get_path(pool, "spec", "template", "spec")).get(k) == hardware.get(k)
-            for k in ("instanceType", "zone")
-        )
+        all(world.hardware_of_pool(pool).get(k) == hardware.get(k) for k in ("instanceType", "zone"))
         for pool in sold_out
     )
 
@@ -90,8 +87,8 @@ async def run_vm(world: World, name: str) -> float | None:
     no_devices = world.clock.left(
         vm.registered, world.timing.startup + vm.straggle + world.timing.devices + faults.late_gpu
     )
-    ready = not (faults.not_ready or faults_of(node).not_ready)
     vm.started |= not starting and not faults.stuck_taint
+    ready = bool(vm.started or world.startup_taint) and not (faults.not_ready or faults_of(node).not_ready)
     reason = "KubeletReady" if ready else "KubeletNotReady"
     status = {"conditions": with_condition(node, "Ready", str(ready), reason, now())}
     node = await world.nodes.set_status(node, status | _resources(world, vm, devices=not no_devices))
@@ -100,7 +97,7 @@ async def run_vm(world: World, name: str) -> float | None:
 
     taints = taints_of(node)
     if vm.started:
-        taints = [taint for taint in taints if taint != STARTUP_TAINT]
+        taints = [taint for taint in taints if taint != world.startup_taint]
     if ready:
         taints = [taint for taint in taints if taint != _NOT_READY_TAINT]
     elif _NOT_READY_TAINT not in taints:
@@ -148,7 +145,7 @@ def _resources(world: World, vm: Vm, *, devices: bool) -> Obj:
         for name, value in parse_resources(declared | _declared(world, vm, "capacity")).items()
         if value and (devices or "/" not in name)
     }
-    reserved = parse_resources(_KUBELET_RESERVES | _declared(world, vm, "reserved"))
+    reserved = parse_resources(world.kubelet_reserves | _declared(world, vm, "reserved"))
     allocatable = {name: max(0, value - reserved.get(name, 0)) for name, value in capacity.items()}
     # Hardware does not change under a running node, so only what it lacks is added.
     known = get_path(world.nodes.get(vm.node), "status", "capacity", default={})
@@ -170,12 +167,16 @@ async def _register(world: World, name: str, vm: Vm) -> None:
         **get_path(vm.template, "metadata", "labels", default={}),
         **_declared(world, vm, "labels"),
     }
+    ready = ("True", "KubeletReady") if world.startup_taint else ("False", "KubeletNotReady")
     node = world.nodes.get(name) or await world.nodes.create(
         {
             "metadata": {"name": name, "labels": {k: v for k, v in labels.items() if v not in (None, "no-zone")}},
-            "spec": {"providerID": f"sandbox://vm/{name}", "taints": [*taints_of(vm.template), STARTUP_TAINT]},
+            "spec": {
+                "providerID": provider_id(name),
+                "taints": [*taints_of(vm.template), world.startup_taint or _NOT_READY_TAINT],
+            },
             "status": {
-                "conditions": with_condition({}, "Ready", "True", "KubeletReady", now()),
+                "conditions": with_condition({}, "Ready", *ready, now()),
                 **_resources(world, vm, devices=False),
             },
         }

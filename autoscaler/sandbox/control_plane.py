@@ -11,6 +11,7 @@ import shutil
 import socket
 import subprocess
 import time
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -20,6 +21,7 @@ from filelock import FileLock, Timeout
 
 from autoscaler.kube.client import Client
 from autoscaler.model.errors import ClusterError, InputError, ToolchainError
+from autoscaler.model.kinds import Kind, Obj
 from autoscaler.sandbox.crds import DEFINITIONS
 from autoscaler.toolchain.binaries import locate
 from autoscaler.toolchain.children import spawn
@@ -102,13 +104,22 @@ class ApiServer:
 
 
 class ControlPlane:
-    """An empty cluster that serves MCM's kinds. With `split`, those live in a second API server, as under Gardener.
+    """An empty cluster that serves a provider's kinds. With `split`, those live in a second API server.
 
     It keeps nothing that belongs to an event loop, so one can serve many tests.
     """
 
-    def __init__(self, folder: Path, *, minor: str = "", split: bool = False, throttled: bool = False) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        *,
+        minor: str = "",
+        split: bool = False,
+        throttled: bool = False,
+        definitions: Mapping[Kind, Obj] = DEFINITIONS,
+    ) -> None:
         """`throttled` leaves kube-scheduler its default of 50 requests a second, as in a real cluster."""
+        self._definitions = definitions
         self._request_limits = {} if throttled else {"qps": 1000, "burst": 2000}
         self.folder = folder.absolute()
         self._state = self.folder / "sandbox-state"
@@ -261,9 +272,9 @@ class ControlPlane:
 
     async def _define_machine_kinds(self) -> None:
         async with self.control.connect() as client:
-            for definition in DEFINITIONS.values():
+            for definition in self._definitions.values():
                 await client.create(CRD, definition)
-        for kind in DEFINITIONS:
+        for kind in self._definitions:
             await self._wait_for(self.control, kind.path())
 
     async def _wait_for(self, server: ApiServer, path: str) -> None:

@@ -13,8 +13,8 @@ import aiohttp
 from prometheus_client.parser import text_string_to_metric_families
 
 from autoscaler.model.errors import ShadowscaleError
+from autoscaler.sandbox.base import BaseSandbox
 from autoscaler.sandbox.control_plane import free_port
-from autoscaler.sandbox.sandbox import Sandbox
 from autoscaler.sandbox.waiting import eventually
 from autoscaler.toolchain.children import spawn
 
@@ -32,7 +32,7 @@ class DaemonProcess:
     @classmethod
     def run(
         cls,
-        sandbox: Sandbox,
+        sandbox: BaseSandbox,
         *flags: str,
         target: Path | None = None,
         control: Path | None = None,

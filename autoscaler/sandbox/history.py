@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from autoscaler.model.kinds import Obj, condition_of, get_path, key_of, labels_of
-from autoscaler.sandbox.mcm.terms import is_frozen, phase_of, replicas_of
+from autoscaler.model.kinds import Obj, condition_of, get_path, key_of
+from autoscaler.sandbox.mcm.terms import is_frozen, replicas_of
 from autoscaler.sandbox.pods import workload_on
 from autoscaler.sandbox.world import World, owner_name
 from autoscaler.virtual.loop import running_clock
@@ -90,14 +90,14 @@ class History:
             self.deleted.append(self._record(machine))
 
     def _record(self, machine: Obj) -> MachineRecord:
-        node = labels_of(machine).get("node", "")
+        node = self._world.node_name_of(machine)
         pods = workload_on(self._world, node) if node else []
         return MachineRecord(
             at=self._clock.now(),
             pool=self._world.pool_of(machine),
             machine=name_of(machine),
             node=node,
-            phase=phase_of(machine),
+            phase=self._world.phase_of(machine),
             pods=tuple(key_of(pod) for pod in pods if not is_deleting(pod)),
         )
 

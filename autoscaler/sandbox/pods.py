@@ -1,5 +1,6 @@
 """Plays the kubelets' part for pods: bound ones run, and deleted ones go. No container is started."""
 
+from autoscaler.kube.client import ApiError
 from autoscaler.model.kinds import Obj, condition_of, controller_of, get_path
 from autoscaler.model.nodes import is_ready
 from autoscaler.sandbox.faults import faults_of
@@ -7,11 +8,12 @@ from autoscaler.sandbox.mcm.terms import now
 from autoscaler.sandbox.world import World
 from autoscaler.virtual.admission import is_finished
 from autoscaler.virtual.kubelets import drawn_for, started_status
-from autoscaler.virtual.objects import is_deleting
+from autoscaler.virtual.objects import is_deleting, name_of
 
 CONTROL_HOST = "sandbox-control-plane"
 """Where MCM's own pod runs in a single cluster. It is not a Node."""
 
+STUCK = "a disruption budget refuses an eviction"
 _ORPHAN_GRACE = 1.0
 
 
@@ -51,3 +53,22 @@ async def run_pod(world: World, key: str) -> float | None:
     if condition_of(pod, "Ready").get("status") != str(ready) or left == 0:
         await world.pods.set_status(pod, started_status(pod, now(), ready=ready, has_succeeded=left == 0))
     return min(filter(None, (left, warming)), default=None)
+
+
+async def drain(world: World, node: Obj, *, force: bool) -> str:
+    """One round of a drain that knows no annotation. Returns what it still waits for, if anything."""
+    await world.nodes.patch(node, {"spec": {"unschedulable": True}}, guarded=False)
+    obstacle = ""
+    for pod in workload_on(world, name_of(node)):
+        meta = pod["metadata"]
+        if force:
+            await world.pods.delete(pod, grace_period=0)
+            continue
+        obstacle = obstacle or "pods are stopping"
+        try:
+            if not is_deleting(pod):
+                await world.target.evict(meta["namespace"], meta["name"], uid=meta["uid"])
+        except ApiError as error:
+            if error.status not in (404, 409):
+                obstacle = STUCK
+    return obstacle

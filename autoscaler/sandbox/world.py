@@ -2,17 +2,17 @@
 
 import asyncio
 import random
+from abc import ABC, abstractmethod
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 from autoscaler.kube.client import Client
 from autoscaler.model import kinds
-from autoscaler.model.kinds import Obj, controller_of, get_path
-from autoscaler.providers.mcm.kinds import MACHINE, MACHINE_CLASS, MACHINE_DEPLOYMENT, MACHINE_SET
+from autoscaler.model.kinds import Kind, Obj, controller_of, get_path
 from autoscaler.sandbox.faults import Faults, faults_of
 from autoscaler.sandbox.stores import Store
-
-NEWEST_MCM = "v0.62.1"
 
 
 @dataclass(kw_only=True)
@@ -41,6 +41,8 @@ class Pace:
     """The share of removals in which a MachineSet acts on a new time stamp before its lower count arrives."""
     write_gap: float = 0.0
     """A pause after each write by which a MachineDeployment reaches its MachineSet. The set is free to act in it."""
+    cache_lag: float = 0.2
+    """How much later than a change of the replicas Cluster API sees that a Machine is marked or deleted."""
 
 
 def real_cloud_pace() -> Pace:
@@ -52,14 +54,14 @@ def real_cloud_pace() -> Pace:
 
 @dataclass(kw_only=True)
 class Vm:
-    """A machine in the cloud. It boots and runs whether MCM is up or not."""
+    """A machine in the cloud. It boots and runs whether its provider is up or not."""
 
     node: str
     pool: str
     hardware: Obj
-    """The MachineClass's nodeTemplate."""
+    """In the form of a MachineClass's nodeTemplate."""
     template: Obj
-    """The Machine's."""
+    """The labels and taints with which its Node registers."""
     created: float
     boot: float
     straggle: float
@@ -92,30 +94,28 @@ def _host(pod: Obj) -> str:
     return str(get_path(pod, "spec", "nodeName", default=""))
 
 
-class World:
-    def __init__(self, target: Client, control: Client, namespace: str, timing: Pace, seed: int) -> None:
+class World(ABC):
+    startup_taint: ClassVar[Obj | None]
+    """What a new node has until it is fit for pods. Without one, it is not ready until then."""
+    kubelet_reserves: ClassVar[dict[str, str]]
+
+    def __init__(
+        self, target: Client, control: Client, namespace: str, timing: Pace, seed: int, machinery: Sequence[Kind]
+    ) -> None:
+        """`machinery` are the provider's kinds of a pool, a set and a machine."""
         self.target, self.timing = target, timing
         self.clock = SkippingClock()
         self.random = random.Random(seed)
-        self.mcm_version = NEWEST_MCM
-        self.races = self.early_deletions = 0
-        """How often a MachineSet could have acted before its lower count, and how often it did."""
-        self.between_writes: set[str] = set()
-        """The pools whose MachineDeployment step is waiting for a MachineSet to act."""
         self.throw_aways: set[str] = set()
         """The Machines that a set made beyond what its pool asked for at that time."""
-        self.machine_added = False
-        """Since the last check for overshoot."""
-        self.next_freeze_check = 0.0
         self.vms: dict[str, Vm] = {}
         """By Node name."""
         self.marks: defaultdict[str, dict[str, float]] = defaultdict(dict)
         """By an object's uid: the clock's time of things that happened to it."""
-        self.classes = Store(control, MACHINE_CLASS, namespace)
-        self.pools = Store(control, MACHINE_DEPLOYMENT, namespace)
-        self.sets = Store(control, MACHINE_SET, namespace, owner_name)
-        self.machines = Store(control, MACHINE, namespace, owner_name)
-        self.deployments = Store(control, kinds.DEPLOYMENT, namespace)
+        pool_kind, set_kind, machine_kind = machinery
+        self.pools = Store(control, pool_kind, namespace)
+        self.sets = Store(control, set_kind, namespace, owner_name)
+        self.machines = Store(control, machine_kind, namespace, owner_name)
         self.nodes = Store(target, kinds.NODE)
         self.pods = Store(target, kinds.POD, group=_host)
         self.claims = Store(target, kinds.CLAIM)
@@ -141,21 +141,40 @@ class World:
     def forget(self, obj: Obj, event: str) -> None:
         self.marks[obj["metadata"]["uid"]].pop(event, None)
 
+    @abstractmethod
+    def node_name_of(self, machine: Obj) -> str:
+        """As far as the Machine says."""
+
+    @abstractmethod
+    def hardware_of_pool(self, pool: Obj) -> Obj:
+        """In the form of a MachineClass's nodeTemplate."""
+
+    @abstractmethod
+    def phase_of(self, machine: Obj) -> str: ...
+
+    @abstractmethod
+    def is_running(self, machine: Obj) -> bool:
+        """Whether its node is fit for pods, and it is not being deleted."""
+
+    @abstractmethod
+    def refusal_of(self, machine: Obj) -> str:
+        """The cloud's words, if it has refused the machine."""
+
+    def node_of(self, machine: Obj) -> Obj | None:
+        return self.nodes.get(self.node_name_of(machine))
+
     def pool_of(self, machine: Obj) -> str:
         machine_set = self.sets.get(owner_name(machine))
-        return owner_name(machine_set) if machine_set else str(kinds.labels_of(machine).get("name", ""))
+        return (
+            (owner_name(machine_set) or owner_name(machine))
+            if machine_set
+            else kinds.labels_of(machine).get("name", "")
+        )
 
     def machines_of(self, pool: str) -> list[Obj]:
         return [
             m for machine_set in self.sets.under(pool) for m in self.machines.under(machine_set["metadata"]["name"])
         ]
-
-    def node_of(self, machine: Obj) -> Obj | None:
-        return self.nodes.get(kinds.labels_of(machine).get("node", ""))
-
-    def hardware_of(self, machine_spec: Obj) -> Obj:
-        machine_class = self.classes.get(get_path(machine_spec, "class", "name", default=""))
-        return dict(get_path(machine_class, "nodeTemplate", default={}))
 
     def faults(self, pool: str) -> Faults:
         return faults_of(self.pools.get(pool))

@@ -25,6 +25,7 @@ EXPORT_VERSION = 1
 _SCHEDULER_KEYS = ("profiles", "percentageOfNodesToScore")
 # No file from elsewhere chooses a program for us to run, or a host to call. A catalogue is too large to pass on.
 _LOCAL: Obj = {"scheduler_config": None, "binaries": None, "call_extenders": False, "catalogue": None}
+_LOCAL |= {"provider": "", "cluster_name": ""}  # The reader may have other pools in mind.
 
 
 class ExportedSettings(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):

@@ -98,7 +98,7 @@ class MemoryProvider:
                 warnings=[*self._option_warnings(list(pools.values())), *offered.notices],
                 valid_until=min((reading.valid_until for reading in readings.values()), default=NEVER),
                 offers=offered.offers,
-                has_untidy_clones=any(self._outdated_clones()),
+                needs_tidying=any(self._outdated_clones()),
             )
         return self._inventory
 
@@ -183,7 +183,7 @@ class MemoryProvider:
             raise Refused(f"pool {clone.name} is not empty")
         self._cloud.delete_pool(clone.name)
 
-    async def tidy_clones(self) -> None:
+    async def tidy(self) -> None:
         self._check_leadership()
         for clone in list(self._outdated_clones()):
             self._cloud.put_pool(clone, most_leaving=self._source(clone.pattern).most_leaving)

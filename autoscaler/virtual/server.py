@@ -10,9 +10,11 @@ from typing import NamedTuple
 
 from autoscaler.kube.client import ApiError, Params
 from autoscaler.kube.pod_writes import JSON_PATCH, STRATEGIC_PATCH
+from autoscaler.kube.reviews import REVIEW
 from autoscaler.model import kinds
 from autoscaler.model.clock import Clock
 from autoscaler.model.kinds import Kind, Obj, get_path, key_of
+from autoscaler.model.provider_api import REGISTERED
 from autoscaler.virtual import budgets
 from autoscaler.virtual.objects import CRD
 from autoscaler.virtual.queries import matcher
@@ -20,6 +22,7 @@ from autoscaler.virtual.store import ObjectStore, Write, merged, with_owners
 from autoscaler.virtual.watches import OpenWatch
 
 _KNOWN = [*kinds.known_kinds(), kinds.QUOTA, kinds.NETWORK_POLICY]
+_INSTALLED_LATER = {*kinds.ASKING_FOR_ROOM, *(k for api in REGISTERED.apis for k in (*api.kinds, *api.optional_kinds))}
 _PATH = re.compile(
     r"/(?:api|apis(?=/[^/]+/))/(?P<version>v1|[^/]+/[^/]+)"
     r"(?:/namespaces/(?P<namespace>[^/]+)(?=/))?"
@@ -49,8 +52,11 @@ class Route(NamedTuple):
 class MemoryApi:
     def __init__(self, clock: Clock, minor: str, seed: str) -> None:
         self.store = ObjectStore(clock, seed)
-        self._minor = minor
-        served = [kind for kind in (*_KNOWN, CRD) if kind not in kinds.ASKING_FOR_ROOM]
+        self._constant: dict[str, Obj] = {
+            "/version": {"gitVersion": f"v{minor}.0"},
+            REVIEW.path(): {"status": {"allowed": True}},
+        }
+        served = [kind for kind in (*_KNOWN, CRD) if kind not in _INSTALLED_LATER]
         self._served = {(kind.api_version, kind.plural): kind for kind in served}
         self._watches: defaultdict[Kind, list[OpenWatch]] = defaultdict(list)
         self._last_applied: dict[str, Obj] = {}
@@ -73,8 +79,8 @@ class MemoryApi:
 
     def answer(self, method: str, path: str, params: Params, body: Obj, content_type: str) -> Obj:
         """Raises ApiError to refuse."""
-        if path == "/version":
-            return {"gitVersion": f"v{self._minor}.0"}
+        if path in self._constant:
+            return self._constant[path]
         route = Route.of(path)
         if route.version and not route.plural:
             return self._discovery(route.version)

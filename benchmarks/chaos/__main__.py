@@ -1,6 +1,6 @@
 """Seeded chaos in virtual time: requests fail, watches lag, pods turn unready, settings change and leaders die.
 
-    python -m benchmarks.chaos [--seed FIRST] [--seeds COUNT] [--jobs N] [--out FOLDER]
+    python -m benchmarks.chaos [--provider NAME] [--seed FIRST] [--seeds COUNT] [--jobs N] [--out FOLDER]
     python -m benchmarks.chaos --replay FOLDER/seed-7.json
 
 For each seed that fails, the folder gets the scheduler's bindings to replay it from, and a trace to read.
@@ -11,14 +11,17 @@ import os
 import sys
 import tempfile
 from collections import Counter
+from functools import partial
 from pathlib import Path
 
+from benchmarks.chaos.provider import PROVIDERS
 from benchmarks.chaos.run import Outcome, play, workers
 from benchmarks.chaos.saved import read_run, save_run
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--provider", choices=PROVIDERS, default="mcm", help="whose stand-in makes the machines")
     parser.add_argument("--seed", type=int, default=1, help="the first seed")
     parser.add_argument("--seeds", type=int, default=1, help="how many seeds to run")
     parser.add_argument("--jobs", type=int, default=os.cpu_count() or 1, help="how many to run at a time")
@@ -36,7 +39,7 @@ def main() -> int:
 
     failed, work, folder = [], Counter(), args.out
     with workers(min(args.jobs, len(runs))) as pool:
-        for outcome in pool.map(play, runs, runs.values()):
+        for outcome in pool.map(partial(play, provider=args.provider), runs, runs.values()):
             print(_summary(outcome), flush=True)
             work.update(outcome.work)
             if args.replay and outcome.bindings != runs[outcome.seed]:

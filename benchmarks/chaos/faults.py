@@ -16,7 +16,7 @@ from autoscaler.model.errors import ClusterError
 from autoscaler.virtual.client import Link, Request
 from autoscaler.virtual.loop import VirtualLoop
 from benchmarks.chaos.load import Load
-from benchmarks.chaos.provider import Mcm
+from benchmarks.chaos.provider import Provider
 from benchmarks.chaos.replicas import Replicas
 from benchmarks.chaos.settings import MISTAKES, STOPS, Edit, Operator
 
@@ -48,7 +48,7 @@ def _is_step_of_a_drain(body: object) -> bool:
 
 
 class Faults:
-    def __init__(self, loop: VirtualLoop, load: Load, operator: Operator, provider: Mcm, seed: int) -> None:
+    def __init__(self, loop: VirtualLoop, load: Load, operator: Operator, provider: Provider, seed: int) -> None:
         self._loop, self._load, self._operator = loop, load, operator
         self._settings_status = 0
         """What a read of a ConfigMap fails with, if anything."""

@@ -21,7 +21,7 @@ from autoscaler.virtual.store import ObjectStore, Write
 from autoscaler.virtual.workloads import available_from
 from benchmarks.chaos import settings
 from benchmarks.chaos.load import GANG, NAMESPACE, REMOVE, ROOM, SAFE_TO_EVICT, SURGE
-from benchmarks.chaos.provider import Mcm
+from benchmarks.chaos.provider import Provider
 from benchmarks.invariants import is_surplus
 
 Report = Callable[[str], None]
@@ -34,7 +34,9 @@ _AGE_OF_A_PLAN = 120.0
 """A purchase may be for pods that were pending so many seconds before it was sent."""
 
 
-def watch(server: VirtualServer, provider: Mcm, maxima: Mapping[str, int], most_nodes: int, report: Report) -> None:
+def watch(
+    server: VirtualServer, provider: Provider, maxima: Mapping[str, int], most_nodes: int, report: Report
+) -> None:
     """From now on, check these invariants after every write. The others are `stops.Stops` and `check_rest`."""
     gaps = Gaps(server.store, provider)
     server.store.listeners += [
@@ -101,7 +103,7 @@ class _Change:
 class Gaps:
     """Knows whose removal is worth the gap of a single replica, by what each node was before its first pod left."""
 
-    def __init__(self, store: ObjectStore, provider: Mcm) -> None:
+    def __init__(self, store: ObjectStore, provider: Provider) -> None:
         self._store, self._provider = store, provider
         self._is_worth_one: dict[str, bool] = {}
         """By node, for its latest drain."""
@@ -249,7 +251,7 @@ class _Move:
 class Removals:
     """No pod that must stay is evicted. No machine goes with a pod on it, or before its pods' successors are ready."""
 
-    def __init__(self, store: ObjectStore, provider: Mcm, report: Report) -> None:
+    def __init__(self, store: ObjectStore, provider: Provider, report: Report) -> None:
         self._store, self._provider, self._report = store, provider, report
         self._moves: dict[str, _Move] = {}
         """By the pod's key, oldest first."""
@@ -314,7 +316,7 @@ class Purchases:
     """Nothing is bought twice, and no cap is passed."""
 
     def __init__(
-        self, server: VirtualServer, provider: Mcm, maxima: Mapping[str, int], most_nodes: int, report: Report
+        self, server: VirtualServer, provider: Provider, maxima: Mapping[str, int], most_nodes: int, report: Report
     ) -> None:
         self._server, self._store, self._provider, self._report = server, server.store, provider, report
         self._maxima, self._most_nodes = maxima, most_nodes
@@ -392,7 +394,7 @@ def _cores(pod: Obj) -> float:
     return int(text.removesuffix("m")) / 1000 if text.endswith("m") else float(text)
 
 
-def unrest(store: ObjectStore, provider: Mcm) -> list[str]:
+def unrest(store: ObjectStore, provider: Provider) -> list[str]:
     """What must be over some time after the last fault: pods that do not run, and our taints, holds and detachments."""
     found, occupied = provider.leftovers(), {pod["spec"].get("nodeName") for pod in _pods(store)}
     config_map = store.objects[kinds.CONFIG_MAP].get(f"{settings.NAMESPACE}/{settings.NAME}", {})
@@ -415,7 +417,9 @@ def unrest(store: ObjectStore, provider: Mcm) -> list[str]:
     return found
 
 
-async def check_rest(store: ObjectStore, provider: Mcm, report: Report, *, quiet_time: float, patience: float) -> None:
+async def check_rest(
+    store: ObjectStore, provider: Provider, report: Report, *, quiet_time: float, patience: float
+) -> None:
     """Within `patience`, a time must begin in which there is no unrest for `quiet_time`."""
     give_up, quiet_since = _now() + patience, _now()
     while _now() < quiet_since + quiet_time:

@@ -8,11 +8,11 @@ from autoscaler.daemon.settings import Settings
 from autoscaler.reporting.logs import JournalLog
 from autoscaler.virtual.client import Link
 from autoscaler.virtual.replica import BaseReplica
-from benchmarks.chaos.provider import Mcm
+from benchmarks.chaos.provider import Provider
 
 
 class Replicas:
-    def __init__(self, provider: Mcm, settings: Settings, on_new_link: Callable[[Link], None]) -> None:
+    def __init__(self, provider: Provider, settings: Settings, on_new_link: Callable[[Link], None]) -> None:
         self.running: list[BaseReplica] = []
         self._provider, self._settings, self._on_new_link = provider, settings, on_new_link
 

@@ -19,7 +19,7 @@ from autoscaler.virtual.plane import VirtualControlPlane
 from benchmarks.chaos import invariants
 from benchmarks.chaos.faults import Faults
 from benchmarks.chaos.load import CATALOGUE, MOST_NODES, PATTERN, POOLS, Load
-from benchmarks.chaos.provider import Mcm
+from benchmarks.chaos.provider import PROVIDERS, Provider
 from benchmarks.chaos.repeating import Binding, Bindings, RepeatingLoop
 from benchmarks.chaos.replicas import Replicas
 from benchmarks.chaos.settings import Operator
@@ -38,6 +38,7 @@ _TIMING = Timing(unneeded_time=30, delay_after_add=30, delay_after_failure=30)
 @dataclass(frozen=True, kw_only=True)
 class Outcome:
     seed: int
+    provider: str
     broken: list[str]
     """Empty if every invariant held."""
     faults: str
@@ -55,30 +56,31 @@ def workers(count: int) -> Iterator[ProcessPoolExecutor]:
         yield pool
 
 
-def play(seed: int, earlier: Sequence[Binding] = ()) -> Outcome:
+def play(seed: int, earlier: Sequence[Binding] = (), provider: str = "mcm") -> Outcome:
     """With the bindings of an `earlier` run, this is a replay of it."""
     used, bindings = sum(os.times()[:4]), Bindings(earlier)
     random.seed(seed)  # The daemon draws its pauses from it.
     with bindings.recording(), asyncio.Runner(loop_factory=RepeatingLoop) as runner:
-        trace = runner.run(_traced(seed))
+        trace = runner.run(_traced(seed, PROVIDERS[provider]))
     return Outcome(
         seed=seed,
+        provider=provider,
         broken=trace.broken,
         faults=trace.faults,
-        work=_work(trace),
+        work=_work(trace, PROVIDERS[provider].pool_kind),
         bindings=bindings.made,
         trace=trace.lines(),
         cpu_seconds=sum(os.times()[:4]) - used,
     )
 
 
-async def _traced(seed: int) -> Trace:
+async def _traced(seed: int, chosen: type[Provider]) -> Trace:
     """An exception is a failure like any other, so that its seed is saved and the other seeds go on."""
     trace = Trace()
     asyncio.get_running_loop().set_exception_handler(lambda _, context: trace.report(f"a task failed: {context}"))
     with trace.logging():
         try:
-            async with VirtualControlPlane(seed=seed) as plane, Mcm.running(plane, seed) as provider:
+            async with VirtualControlPlane(seed=seed) as plane, chosen.running(plane, seed) as provider:
                 plane.target.store.listeners.append(trace.notice)
                 await _play(plane, provider, trace, seed)
         except Exception:
@@ -86,7 +88,7 @@ async def _traced(seed: int) -> Trace:
     return trace
 
 
-async def _play(plane: VirtualControlPlane, provider: Mcm, trace: Trace, seed: int) -> None:
+async def _play(plane: VirtualControlPlane, provider: Provider, trace: Trace, seed: int) -> None:
     store = plane.target.store
     load = Load(store, seed)
     consolidate = Consolidate.REPACK if seed % 2 else Consolidate.REPLACE
@@ -109,7 +111,7 @@ async def _play(plane: VirtualControlPlane, provider: Mcm, trace: Trace, seed: i
         await invariants.check_rest(store, provider, trace.report, quiet_time=_QUIET_TIME, patience=_PATIENCE)
 
 
-async def _set_up(provider: Mcm, load: Load, consolidate: Consolidate) -> None:
+async def _set_up(provider: Provider, load: Load, consolidate: Consolidate) -> None:
     """All pods start on one large node, so that the first drain comes soon and meets several of each workload."""
     for name, pool in POOLS.items():
         await provider.add_pool(name, **pool)
@@ -121,7 +123,7 @@ async def _set_up(provider: Mcm, load: Load, consolidate: Consolidate) -> None:
         load.request_removal()
 
 
-def _work(trace: Trace) -> dict[str, int]:
+def _work(trace: Trace, pool_kind: kinds.Kind) -> dict[str, int]:
     """How much the daemon did. A run in which it does nothing proves nothing."""
     seen = {name: set() for name in ("nodes", "removed", "evictions", "detached", "replacements", "clones")}
     for _, write in trace.writes:
@@ -132,9 +134,9 @@ def _work(trace: Trace) -> dict[str, int]:
             seen["evictions"].add(uid)
         if write.kind is kinds.POD and invariants.is_detached(write.new):
             seen["detached"].add(uid)
-        if write.kind is Mcm.pool_kind and Mcm.is_clone(write.new):
+        if write.kind is pool_kind and Provider.is_clone(write.new):
             seen["clones"].add(uid)
-        if write.kind is Mcm.pool_kind and (replacement := Mcm.replacement_of(write.new)):
+        if write.kind is pool_kind and (replacement := Provider.replacement_of(write.new)):
             seen["replacements"].add(str(replacement))
     stopped = sum(" log drain progressed " in line and "'stopping'" in line for line in trace.lines())
     return {name: len(found) for name, found in seen.items()} | {"stopped drains": stopped}

@@ -19,7 +19,8 @@ def save_run(outcome: Outcome, folder: Path) -> str:
     bindings, trace = folder / f"seed-{outcome.seed}.json", folder / f"seed-{outcome.seed}.log"
     bindings.write_bytes(msgspec.json.encode(_Saved(outcome.seed, outcome.bindings)))
     trace.write_text("\n".join(outcome.trace) + "\n")
-    return f"the trace is in {trace}; replay it with: python -m benchmarks.chaos --replay {bindings}"
+    command = f"python -m benchmarks.chaos --provider {outcome.provider} --replay {bindings}"
+    return f"the trace is in {trace}; replay it with: {command}"
 
 
 def read_run(path: Path) -> tuple[int, list[Binding]]:

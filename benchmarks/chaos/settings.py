@@ -7,7 +7,7 @@ from autoscaler.model.kinds import PREFIX, Obj, key_of
 from autoscaler.sandbox.builders import make
 from autoscaler.virtual.store import ObjectStore
 from benchmarks.chaos.load import MOST_NODES
-from benchmarks.chaos.provider import Mcm
+from benchmarks.chaos.provider import Provider
 
 NAME, NAMESPACE = "shadowscale", "kube-system"
 PAUSED = PREFIX + "paused"
@@ -53,7 +53,7 @@ def stop_in(data: Obj) -> str:
 class Operator:
     """It writes to the store itself, so no fault of the network is in its way."""
 
-    def __init__(self, store: ObjectStore, provider: Mcm) -> None:
+    def __init__(self, store: ObjectStore, provider: Provider) -> None:
         self._store, self._pool_kind = store, provider.pool_kind
         self._config_map = store.create(kinds.CONFIG_MAP, make(kinds.CONFIG_MAP, NAME, NAMESPACE, data=_GOOD))
 
@@ -62,7 +62,7 @@ class Operator:
         data = {key: value for key, value in (_GOOD | edit.data).items() if value is not None}
         self._config_map = self._store.update(kinds.CONFIG_MAP, self._config_map | {"data": data})
         for pool in list(self._store.objects[self._pool_kind].values()):
-            if Mcm.is_clone(pool):  # Those follow their pattern.
+            if Provider.is_clone(pool):  # Those follow their pattern.
                 continue
             value = "scale-down" if pool["metadata"]["name"] == edit.paused_pool else None
             self._store.patch(self._pool_kind, key_of(pool), {"metadata": {"annotations": {PAUSED: value}}})

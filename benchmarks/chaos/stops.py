@@ -12,7 +12,7 @@ from autoscaler.virtual.store import Write
 from benchmarks.chaos import settings
 from benchmarks.chaos.invariants import Report, begins, is_detached, is_evicted
 from benchmarks.chaos.load import REMOVE
-from benchmarks.chaos.provider import Mcm
+from benchmarks.chaos.provider import Provider
 
 
 @dataclass
@@ -28,7 +28,7 @@ class _Stop:
 class Stops:
     """A request is judged by when it was sent, however late it lands."""
 
-    def __init__(self, server: VirtualServer, provider: Mcm, report: Report) -> None:
+    def __init__(self, server: VirtualServer, provider: Provider, report: Report) -> None:
         self._server, self._store, self._provider, self._report = server, server.store, provider, report
         self._stops: list[_Stop] = []
         self._requested: set[str] = set()
@@ -40,18 +40,18 @@ class Stops:
             self._follow(settings.stop_in(obj.get("data", {})), "", f"configmaps/{settings.NAME}")
         elif write.kind is kinds.NODE and REMOVE in annotations_of(obj):
             self._requested.add(name_of(obj))
-        elif write.kind is provider.pool_kind and write.old:
-            name = provider.pattern_of(obj)
-            if not provider.is_clone(obj):
-                self._follow(settings.PAUSED if settings.PAUSED in annotations_of(obj) else "", name, write.kind.plural)
-            # Machines that have not come may still be withdrawn.
-            if provider.size_of(write.old) - provider.size_of(obj) > provider.on_their_way(write.old):
-                nodes = {node for node, pool in provider.pools_by_node().items() if pool == name}
-                self._check(f"a machine of pool {name_of(obj)} was deleted", name, nodes)
+        elif write.kind is provider.pool_kind and write.old and not provider.is_clone(obj):
+            key = settings.PAUSED if settings.PAUSED in annotations_of(obj) else ""
+            self._follow(key, name_of(obj), write.kind.plural)
         elif begins(write, kinds.POD, is_detached):
             self._check_move(obj, "detached")
         elif begins(write, kinds.POD, is_evicted) and not is_detached(obj):
             self._check_move(obj, "evicted")
+        # Machines that have not come may still be withdrawn.
+        if shrunk := provider.pool_shrunk_by(write):
+            name = provider.pattern_of(shrunk)
+            nodes = {node for node, pool in provider.pools_by_node().items() if pool == name}
+            self._check(f"a machine of pool {name_of(shrunk)} was deleted", name, nodes)
 
     def _follow(self, key: str, pool: str, watch: str) -> None:
         last = next((stop for stop in self._stops if stop.pool == pool and stop.lifted_at == math.inf), None)

@@ -15,8 +15,8 @@ from autoscaler.inputs.files import SNAPSHOT_VERSION
 from autoscaler.model.kinds import CA_PREFIX, PREFIX
 from autoscaler.model.plan import PLAN_VERSION, Plan
 from autoscaler.model.reasons import Code
+from autoscaler.providers.clones import CLONE_VERSION
 from autoscaler.providers.mcm.annotations import GARDENER
-from autoscaler.providers.mcm.clones import CLONE_VERSION
 from autoscaler.providers.state import STATE_VERSION
 from autoscaler.replay.report import REPLAY_VERSION, Replay
 from autoscaler.reporting.comparison import COMPARISON_VERSION, Comparison

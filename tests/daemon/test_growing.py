@@ -7,7 +7,7 @@ import pytest
 from autoscaler.model import kinds
 from autoscaler.model.kinds import ZONE, annotations_of, labels_of
 from autoscaler.sandbox import gardener
-from autoscaler.sandbox.cloud import STARTUP_TAINT
+from autoscaler.sandbox.mcm.world import STARTUP_TAINT
 from benchmarks.paper import selector, spread
 from tests.daemon.harness import (
     QUICK,

@@ -19,8 +19,8 @@ from autoscaler.model.kinds import Kind, key_of
 from autoscaler.model.outages import outages
 from autoscaler.providers.mcm.kinds import MACHINE, MCM
 from autoscaler.sandbox import gardener
+from autoscaler.sandbox.base import CLUSTER_ROLE_BINDING
 from autoscaler.sandbox.builders import make
-from autoscaler.sandbox.sandbox import CLUSTER_ROLE_BINDING
 from tests.reservations.samples import install_crd, reservation
 from tests.support import eventually
 

@@ -13,8 +13,8 @@ from autoscaler.model.marks import POOL_STATE
 from autoscaler.model.options import Options
 from autoscaler.model.snapshot import Snapshot
 from autoscaler.model.times import format_time
+from autoscaler.providers.annotations import PARSERS, TIMERS, PoolSettings
 from autoscaler.providers.backoff import next_backoff
-from autoscaler.providers.mcm.annotations import PARSERS, PoolSettings
 from autoscaler.providers.mcm.inventory import read_pools
 from autoscaler.providers.mcm.kinds import MACHINE, MACHINE_SET
 from autoscaler.providers.mcm.objects import PRIORITY, STAMP, TRIGGER
@@ -210,7 +210,7 @@ def test_a_backoff_carries_its_code_whatever_the_code_and_message_look_like():
 
 
 def test_each_annotation_of_a_pool_has_a_field_in_its_settings():
-    assert {key.partition("/")[2].replace("-", "_") for key in PARSERS} == set(PoolSettings.__struct_fields__)
+    assert {key.rpartition("/")[2].replace("-", "_") for key in PARSERS | TIMERS} == set(PoolSettings.__struct_fields__)
 
 
 def test_no_machine_is_offered_while_mcm_would_delete_another_in_its_place():

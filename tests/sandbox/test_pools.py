@@ -8,8 +8,8 @@ from autoscaler.model.kinds import annotations_of, condition_of, labels_of
 from autoscaler.model.nodes import has_taint
 from autoscaler.providers.mcm.kinds import MACHINE_DEPLOYMENT
 from autoscaler.sandbox import builders, gardener
+from autoscaler.sandbox.mcm.stand_ins import MCM
 from autoscaler.sandbox.mcm.terms import SCALE_DOWN_DISABLED, is_frozen, phase_of, replicas_of
-from autoscaler.sandbox.stand_ins import MCM
 from tests.support import eventually, name_of, settled
 
 OLD_NODE_TAINT = "deployment.machine.sapcloud.io/prefer-no-schedule"

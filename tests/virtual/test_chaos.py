@@ -13,10 +13,10 @@ def worker():
 
 
 @pytest.mark.timeout(600)
-@pytest.mark.parametrize("seed", [1, 10, 21, 47], ids="seed-{}".format)
-def test_every_invariant_holds_under_chaos(worker, seed, tmp_path):
+@pytest.mark.parametrize(("provider", "seed"), [*(("mcm", seed) for seed in (1, 10, 21, 47)), ("clusterapi", 10)])
+def test_every_invariant_holds_under_chaos(worker, provider, seed, tmp_path):
     """Seed 10 has clones. The others find the faults that docs/sandbox.md names, with seed 3 of the replay's test."""
-    outcome = worker.submit(play, seed).result()
+    outcome = worker.submit(play, seed, provider=provider).result()
     if outcome.broken:
         pytest.fail("\n".join([f"seed {seed}: {outcome.faults}", *outcome.broken, save_run(outcome, tmp_path)]))
     expected = ["evictions", "removed", *(["clones"] if seed == 10 else [])]

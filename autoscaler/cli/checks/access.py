@@ -9,16 +9,15 @@ from autoscaler.daemon.settings import Settings
 from autoscaler.kube.client import Client
 from autoscaler.kube.discovery import is_served
 from autoscaler.kube.lease import LeaseSettings
+from autoscaler.kube.reviews import is_allowed
 from autoscaler.kube.sources import sources
 from autoscaler.model import kinds
 from autoscaler.model.kinds import Kind
 from autoscaler.model.provider_api import ProviderApi
 from autoscaler.providers.checks import Finding, ProviderChecks
 
-_REVIEW = Kind("authorization.k8s.io/v1", "SelfSubjectAccessReview", "selfsubjectaccessreviews", namespaced=False)
-
 _HAND_OVER = "Under Gardener, apply manifests/hand-over/hand-over.yaml to the shoot. The other manifests include it."
-_AS_THE_ROLES = "Grant it, as the roles under manifests/base do."
+_AS_THE_ROLES = "Grant it, as the roles under manifests do."
 
 
 class _Need(NamedTuple):
@@ -43,7 +42,7 @@ def _reads(target: Client, control: Client, namespace: str, api: ProviderApi) ->
             s.namespace,
             s.name,
             vital=s.required,
-            remedy=_AS_THE_ROLES if s.required or s.name else f"Plans take it that there are none. {_HAND_OVER}",
+            remedy=_AS_THE_ROLES if s.required or s.namespace else f"Plans take it that there are none. {_HAND_OVER}",
         )
         for s in sources(target, control, namespace, api)
     ]
@@ -54,7 +53,18 @@ def _writes(target: Client, control: Client, namespace: str, provider: ProviderC
     return [
         _Need(target, "create", kinds.LEASE, "leading", lease.namespace, vital=True),
         _Need(target, "get update", kinds.LEASE, "leading", lease.namespace, lease.name, vital=True),
-        *(_Need(control, own.verbs, own.kind, own.feature, namespace, vital=own.vital) for own in provider.permissions),
+        *(
+            _Need(
+                control,
+                own.verbs,
+                own.kind,
+                own.feature,
+                namespace,
+                vital=own.vital,
+                remedy=own.remedy or _AS_THE_ROLES,
+            )
+            for own in provider.permissions
+        ),
         _Need(target, "get update", kinds.NODE, "removing nodes"),
         _Need(target, "create", kinds.POD, "draining nodes", subresource="eviction"),
         _Need(target, "update", kinds.POD, "moving pods to their planned nodes", subresource="status"),
@@ -68,6 +78,7 @@ def _writes(target: Client, control: Client, namespace: str, provider: ProviderC
         _Need(
             target, "patch", kinds.RESERVATION, "the status of reservations", subresource="status", remedy=_HAND_OVER
         ),
+        _Need(target, "update", kinds.CAPACITY_BUFFER, "the status of CapacityBuffers", subresource="status"),
         _Need(
             target,
             "update",
@@ -80,11 +91,8 @@ def _writes(target: Client, control: Client, namespace: str, provider: ProviderC
 
 
 async def _denied(need: _Need) -> list[str]:
-    what = {"group": need.kind.group, "resource": need.kind.plural, "subresource": need.subresource}
-    what |= {"namespace": need.namespace or "", "name": need.name}
-    verbs = need.verbs.split()
-    answers = [await need.client.create(_REVIEW, {"spec": {"resourceAttributes": what | {"verb": v}}}) for v in verbs]
-    return [verb for verb, answer in zip(verbs, answers, strict=True) if not answer["status"]["allowed"]]
+    what = need.kind, need.namespace, need.name, need.subresource
+    return [verb for verb in need.verbs.split() if not await is_allowed(need.client, verb, *what)]
 
 
 async def check_permissions(

@@ -13,6 +13,7 @@ from autoscaler.controllers.commands import (
     Command,
     Executor,
     HoldNode,
+    OpenNode,
     execute_if_permitted,
 )
 from autoscaler.controllers.deadlines import provision_deadline
@@ -24,7 +25,7 @@ from autoscaler.controllers.index import ClusterIndex
 from autoscaler.kube.cache import Change, ClusterCache
 from autoscaler.kube.writes import AT_ONCE
 from autoscaler.model import kinds, marks
-from autoscaler.model.clock import NEVER
+from autoscaler.model.clock import next_after
 from autoscaler.model.nodes import Node
 from autoscaler.model.pods import Pod
 from autoscaler.model.pools import Machine, MachineState, Pool
@@ -33,6 +34,9 @@ from autoscaler.providers.protocol import DaemonProvider, Inventory
 from autoscaler.providers.state import Order
 from autoscaler.runtime.journal import DrainProgressed, Event, Joined, Planned
 from autoscaler.runtime.runner import Controller
+
+# For a node that waits for us: how long its provider may take to say whose it is.
+_LINK_TIME = 15.0
 
 
 @dataclass(eq=False, kw_only=True)
@@ -51,9 +55,13 @@ class RegistrationController(Controller):
 
     _starting: set[str] = field(default_factory=set)
     """The Nodes that have registered and not yet started."""
+    _waiting: dict[str, float] = field(default_factory=dict)
+    """The Nodes that have NEW_TAINT, and until when they keep it at most."""
     _last: dict[str, set[str]] = field(default_factory=dict)
 
     def notice(self, event: Change | Event) -> None:
+        if isinstance(event, Change) and isinstance(event.new, Node) and event.new.has_taint(marks.NEW_TAINT):
+            self.trigger.fire()
         if isinstance(event, DrainProgressed) or (isinstance(event, Planned) and event.quick):
             self.trigger.fire()
         elif isinstance(event, Change) and event.kind is kinds.NODE and event.old is None:
@@ -73,6 +81,8 @@ class RegistrationController(Controller):
 
     async def reconcile(self, now: float) -> float:
         inventory, nodes = self.provider.inventory(), self.cache.live.nodes
+        waiting = (name for name, node in nodes.items() if node.has_taint(marks.NEW_TAINT))
+        self._waiting = {name: self._waiting.get(name, now + _LINK_TIME) for name in waiting}
         has_marked = await self._execute("nodes", dict(self._mark_nodes(inventory, now)))
         for name in list(self._starting):
             if name not in nodes or self.destinations.has_started(nodes[name]):
@@ -81,7 +91,7 @@ class RegistrationController(Controller):
             return now
         # Only a few at a time, since the next Node must not wait for them.
         links = dict(islice(self._link_machines(inventory, now), AT_ONCE))
-        return now if await self._execute("machines", links) else NEVER
+        return now if await self._execute("machines", links) else next_after(now, *self._waiting.values())
 
     async def _execute(self, step: str, commands: Mapping[str, Command]) -> bool:
         """Whether these were other objects than last time. If not, the writes have no effect, and are not hurried."""
@@ -94,7 +104,7 @@ class RegistrationController(Controller):
         orders = {machine.node: order for _, machine, order in self._joined(inventory)}
         for_drains = self.drains().held()
         daemons = NeededDaemons(self.cache.live, self.index, self.destinations, inventory)
-        for name in sorted((awaited | orders.keys() | for_drains) & nodes.keys()):
+        for name in sorted((awaited | orders.keys() | for_drains | self._waiting.keys()) & nodes.keys()):
             node, annotations = nodes[name], {}
             order = None if marks.PLAN in node.annotations else orders.get(name)
             if order:
@@ -105,6 +115,8 @@ class RegistrationController(Controller):
             is_wanted = not node.hold and (name in for_drains or self._has_use(node, order, name in awaited, now))
             if is_wanted and (name in for_drains or not daemons.would_be_shut_out(node)):
                 yield name, HoldNode(name, new_hold(node, now), annotations | deadline_note(now + term(self.hold_time)))
+            elif name in self._waiting and (name in inventory.by_node or now >= self._waiting[name]):
+                yield name, OpenNode(name, annotations)
             elif annotations:
                 yield name, AnnotateNode(name, annotations)
 

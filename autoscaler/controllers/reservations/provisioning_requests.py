@@ -2,17 +2,17 @@
 
 import asyncio
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import structlog
 
 from autoscaler.controllers.answers import Yes, unexpected
 from autoscaler.controllers.commands import Executor, SetConditions
+from autoscaler.controllers.reservations.conditions import Condition, changed_conditions
 from autoscaler.kube.cache import Change, ClusterCache
 from autoscaler.kube.writes import for_each
 from autoscaler.model import kinds
 from autoscaler.model.clock import NEVER, next_after
-from autoscaler.model.kinds import Obj, condition_of, key_of
+from autoscaler.model.kinds import Obj, key_of
 from autoscaler.model.times import format_time
 from autoscaler.model.words import count
 from autoscaler.planning.state.provisioning_requests import ProvisioningRequest, is_open, open_requests
@@ -24,14 +24,7 @@ _log = structlog.get_logger()
 _RETRY = 30.0
 
 
-class _Condition(NamedTuple):
-    type: str
-    status: str
-    reason: str
-    message: str
-
-
-_ACCEPTED = _Condition("Accepted", "True", "Accepted", "shadowscale serves this request")
+_ACCEPTED = Condition("Accepted", "True", "Accepted", "shadowscale serves this request")
 
 
 @dataclass(eq=False)
@@ -71,15 +64,8 @@ class ProvisioningRequestController(Controller):
         retry = NEVER if all(await for_each(requests, answer)) else now + _RETRY
         return next_after(now, retry, *(request.expires for request in requests.values()))
 
-    async def _write(self, obj: Obj, wanted: list[_Condition], now: float) -> bool:
-        changed = []
-        for condition in wanted:
-            last, fields = condition_of(obj, condition.type), condition._asdict()
-            if not fields.items() <= last.items():
-                since = last.get("lastTransitionTime") if last.get("status") == condition.status else None
-                fields |= {"observedGeneration": obj["metadata"].get("generation", 1)}
-                changed.append(fields | {"lastTransitionTime": since or format_time(now)})
-        if not changed:
+    async def _write(self, obj: Obj, wanted: list[Condition], now: float) -> bool:
+        if not (changed := changed_conditions(obj, wanted, now)):
             return True
         answer = await self.executor.execute(SetConditions(obj, changed))
         if problem := unexpected(answer):
@@ -88,21 +74,21 @@ class ProvisioningRequestController(Controller):
         return isinstance(answer, Yes)
 
 
-def _ending(request: ProvisioningRequest, now: float) -> list[_Condition]:
+def _ending(request: ProvisioningRequest, now: float) -> list[Condition]:
     """What can be told without a plan."""
     if request.is_provisioned and request.is_consumed:
-        return [_Condition("BookingExpired", "True", "CapacityBookingConsumed", "all of its pods have been bound")]
+        return [Condition("BookingExpired", "True", "CapacityBookingConsumed", "all of its pods have been bound")]
     if request.is_provisioned and now >= request.expires:
-        return [_Condition("BookingExpired", "True", "CapacityReservationTimeExpired", "its room is no longer kept")]
+        return [Condition("BookingExpired", "True", "CapacityReservationTimeExpired", "its room is no longer kept")]
     if request.problem and not request.is_provisioned:
         kind, status = ("Failed", "True") if now >= request.expires else ("Provisioned", "False")
-        return [_Condition(kind, status, "FailedToCreatePods", request.problem)]
+        return [Condition(kind, status, "FailedToCreatePods", request.problem)]
     if now >= request.expires:
-        return [_Condition("Failed", "True", "Expired", f"it had no room by {format_time(request.expires)}")]
+        return [Condition("Failed", "True", "Expired", f"it had no room by {format_time(request.expires)}")]
     return []
 
 
-def _progress(request: ProvisioningRequest, seen: ProvisioningRequest, planned: Planned) -> list[_Condition]:
+def _progress(request: ProvisioningRequest, seen: ProvisioningRequest, planned: Planned) -> list[Condition]:
     """`seen` is the request as the plan has it."""
     if request.is_provisioned or seen.problem:
         return []
@@ -110,9 +96,9 @@ def _progress(request: ProvisioningRequest, seen: ProvisioningRequest, planned: 
     places, refusals = plan.placements | plan.reserved, plan.unplaced | plan.unreserved
     if refusal := next((refusals[key] for key in keys if key in refusals), None):
         kind, status = ("Provisioned", "False") if request.may_retry or request.may_buy else ("Failed", "True")
-        return [_Condition(kind, status, "CapacityIsNotFound", refusal.message)]
+        return [Condition(kind, status, "CapacityIsNotFound", refusal.message)]
     nodes = {places.get(key, "") for key in keys}
     if coming := sum(name not in planned.snapshot.nodes or name in plan.arriving for name in nodes):
-        return [_Condition("Provisioned", "False", "CapacityIsComing", f"waiting for {count(coming, 'machine')}")]
+        return [Condition("Provisioned", "False", "CapacityIsComing", f"waiting for {count(coming, 'machine')}")]
     reason = "CapacityIsProvisioned" if request.may_buy else "CapacityIsFound"
-    return [_Condition("Provisioned", "True", reason, "the cluster has room for all of its pods")]
+    return [Condition("Provisioned", "True", reason, "the cluster has room for all of its pods")]

@@ -1,9 +1,9 @@
-"""Keeps the clones of each pattern in line with it, and deletes those that have long been empty."""
+"""Deletes the clones that have long been empty."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from autoscaler.controllers.commands import Command, DeletePool, Executor, TidyClones, execute_if_permitted
+from autoscaler.controllers.commands import DeletePool, Executor, execute_if_permitted
 from autoscaler.kube.cache import Change
 from autoscaler.model import kinds
 from autoscaler.model.clock import next_after
@@ -36,15 +36,14 @@ class CloneController(Controller):
 
     async def reconcile(self, now: float) -> float:
         inventory = self.provider.inventory()
-        self._has_clones = inventory.has_untidy_clones or any(pool.is_clone for pool in inventory.pools.values())
+        self._has_clones = any(pool.is_clone for pool in inventory.pools.values())
         self._empty_since = {key: self._empty_since.get(key, now) for key in self._empty(inventory)}
         wait = _SETTLING_TIMES * self.settings.timing.settling_time
         ends = {}
         for (name, _), since in self._empty_since.items():
             backoff = inventory.status[name].state.backoff
             ends[name] = max(since, backoff.until if backoff else since) + wait
-        commands: list[Command] = [TidyClones()] if inventory.has_untidy_clones else []
-        commands += [DeletePool(inventory.pools[name]) for name, end in ends.items() if end <= now]
+        commands = [DeletePool(inventory.pools[name]) for name, end in ends.items() if end <= now]
         await execute_if_permitted(self.executor, commands)
         return next_after(now, *ends.values())
 

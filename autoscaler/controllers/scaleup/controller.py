@@ -47,7 +47,7 @@ from autoscaler.runtime.plans import LatestPlans
 from autoscaler.runtime.runner import RETRY, Controller
 
 _log = structlog.get_logger()
-_RESERVATIONS = (kinds.RESERVATION, kinds.KOORDINATOR_RESERVATION)
+_RESERVATIONS = (kinds.RESERVATION, kinds.KOORDINATOR_RESERVATION, kinds.CAPACITY_BUFFER)
 # How long a pool is left out after the API server has refused to change it.
 _DENIAL_TIME = 30.0
 # A deletion takes up to 40 seconds, and a provider may look only once a minute whether it can lift a freeze.

@@ -2,11 +2,16 @@
 
 from msgspec.structs import replace
 
+from autoscaler.model import kinds
+from autoscaler.model.errors import InputError
 from autoscaler.model.factory.making import pod_of
 from autoscaler.model.kinds import Obj, get_path, key_of
+from autoscaler.model.outages import outages
 from autoscaler.model.pods import Owner, Pod
 from autoscaler.model.snapshot import Snapshot
 from autoscaler.model.times import parse_time
+
+MAX_PODS = 16_384
 
 
 def created_at(obj: Obj) -> float:
@@ -28,3 +33,22 @@ def make_placeholders(snapshot: Snapshot, asker: Obj, template: Obj, count: int,
         replace(pod, key=f"{pod.key}-{index}", uid=f"{owner.uid}-{suffix}-{index}", created=created)
         for index in range(count)
     ]
+
+
+def stored_template(snapshot: Snapshot, key: str) -> Obj:
+    """The template in the PodTemplate of that key. Raises InputError if no placeholder can be made from it."""
+    where = f"PodTemplate {key}"
+    if rejected := snapshot.rejected.get((kinds.POD_TEMPLATE, key)):
+        raise InputError(f"{where}: {rejected.cause}")
+    if key not in snapshot.of(kinds.POD_TEMPLATE):
+        raise InputError(f"{where} {'cannot be read' if are_templates_unknown(snapshot) else 'is not found'}")
+    template: Obj = snapshot.of(kinds.POD_TEMPLATE)[key].get("template", {})
+    if not get_path(template, "spec", "containers"):
+        raise InputError(f"{where}: template.spec.containers: missing")
+    if get_path(template, "spec", "nodeName"):
+        raise InputError(f"{where}: template.spec.nodeName: room cannot be pinned to a node; use nodeSelector")
+    return template
+
+
+def are_templates_unknown(snapshot: Snapshot) -> bool:
+    return kinds.POD_TEMPLATE in snapshot.unreadable or kinds.POD_TEMPLATE in outages(snapshot)

@@ -11,16 +11,20 @@ import msgspec
 from autoscaler.model import kinds, schemas
 from autoscaler.model.errors import InputError
 from autoscaler.model.kinds import CA_PREFIX, Obj, condition_of, get_path, key_of
-from autoscaler.model.outages import outages
 from autoscaler.model.pods import Pod, PodTemplate
 from autoscaler.model.reasons import Notice
 from autoscaler.model.snapshot import Snapshot
 from autoscaler.model.times import parse_time
-from autoscaler.planning.state.placeholders import created_at, make_placeholders
+from autoscaler.planning.state.placeholders import (
+    MAX_PODS,
+    are_templates_unknown,
+    created_at,
+    make_placeholders,
+    stored_template,
+)
 
 ATOMIC = "best-effort-atomic-scale-up.autoscaling.x-k8s.io"
 CHECK_CAPACITY = "check-capacity.autoscaling.x-k8s.io"
-MAX_PODS = 16_384
 BOOKING_TIME = 10 * 60
 _VALIDITY = 7 * 24 * 3600
 # Whoever makes a request may make its PodTemplates just after it.
@@ -124,7 +128,7 @@ def _read(obj: Obj, consumers: Sequence[Pod], snapshot: Snapshot) -> Provisionin
         pod_sets = [_placeholders(obj, index, each, snapshot) for index, each in enumerate(spec.pod_sets)]
     except InputError as error:
         request.problem = str(error)
-        if not (request.is_provisioned or _are_templates_unknown(snapshot)):
+        if not (request.is_provisioned or are_templates_unknown(snapshot)):
             request.expires = min(request.expires, created_at(obj) + _TEMPLATE_TIME)
         return request
     for pod in consumers:  # Each takes the place of a placeholder, of its own size if there is one.
@@ -149,25 +153,16 @@ def _expiry(request: ProvisioningRequest, spec: _Spec) -> float:
 
 
 def _placeholders(obj: Obj, index: int, pod_set: _PodSet, snapshot: Snapshot) -> list[Pod]:
-    key = f"{obj['metadata']['namespace']}/{pod_set.pod_template_ref.name}"
-    where = f"spec.podSets[{index}].podTemplateRef: PodTemplate {key}"
-    if rejected := snapshot.rejected.get((kinds.POD_TEMPLATE, key)):
-        raise InputError(f"{where}: {rejected.cause}")
-    if key not in snapshot.of(kinds.POD_TEMPLATE):
-        raise InputError(f"{where} {'cannot be read' if _are_templates_unknown(snapshot) else 'is not found'}")
-    template = snapshot.of(kinds.POD_TEMPLATE)[key].get("template", {})
-    if not get_path(template, "spec", "containers"):
-        raise InputError(f"{where}: template.spec.containers: missing")
-    if get_path(template, "spec", "nodeName"):
-        raise InputError(f"{where}: template.spec.nodeName: room cannot be pinned to a node; use nodeSelector")
+    key, where = (
+        f"{obj['metadata']['namespace']}/{pod_set.pod_template_ref.name}",
+        f"spec.podSets[{index}].podTemplateRef",
+    )
     try:
+        template = stored_template(snapshot, key)
+        where += f": PodTemplate {key}"
         return make_placeholders(snapshot, obj, template, pod_set.count, f"{_SUFFIX}-{index}")
     except InputError as error:
         raise InputError(f"{where}: {error}") from None
-
-
-def _are_templates_unknown(snapshot: Snapshot) -> bool:
-    return kinds.POD_TEMPLATE in snapshot.unreadable or kinds.POD_TEMPLATE in outages(snapshot)
 
 
 def _parameter(obj: Obj, name: str) -> object:

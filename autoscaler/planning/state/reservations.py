@@ -20,6 +20,7 @@ from autoscaler.model.reasons import Notice
 from autoscaler.model.selectors import selects
 from autoscaler.model.snapshot import Snapshot
 from autoscaler.model.times import parse_duration, parse_time
+from autoscaler.planning.state.capacity_buffers import capacity_buffers
 from autoscaler.planning.state.placeholders import created_at, make_placeholders
 
 MAX_REPLICAS = 1000
@@ -83,6 +84,9 @@ def placeholders(snapshot: Snapshot) -> tuple[list[Pod], list[Notice]]:
     ours = usages(snapshot)
     pods = [pod for usage in ours.values() for pod in usage.placeholders]
     notices = [Notice(f"Reservation {key}", usage.problem) for key, usage in ours.items() if usage.problem]
+    for key, buffer in capacity_buffers(snapshot).items():
+        pods += buffer.placeholders
+        notices += [Notice(f"CapacityBuffer {key}", buffer.problem)] if buffer.problem else []
     if theirs := snapshot.of(kinds.KOORDINATOR_RESERVATION):
         by_node = snapshot.pods_by_node()
         for key, reservation in sorted(theirs.items()):

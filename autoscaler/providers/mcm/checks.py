@@ -6,8 +6,8 @@ from autoscaler.model.kinds import Obj
 from autoscaler.model.options import Options
 from autoscaler.model.pools import Pool
 from autoscaler.model.snapshot import Snapshot
-from autoscaler.providers.checks import Finding, Permission
-from autoscaler.providers.mcm.annotations import PARSERS, pool_annotations
+from autoscaler.providers.checks import Finding, Permission, obstacles_of
+from autoscaler.providers.mcm.annotations import KEYS, pool_annotations
 from autoscaler.providers.mcm.deployment import MachineDeploymentView
 from autoscaler.providers.mcm.guards import no_drain
 from autoscaler.providers.mcm.inventory import InventoryReader
@@ -24,7 +24,7 @@ _LONG_HISTORY = 64 * 1024
 class McmChecks:
     api = MCM
     template_kind = MACHINE_CLASS.name
-    pool_annotation_keys = tuple(PARSERS)
+    pool_annotation_keys = KEYS
 
     def __init__(self, options: Options) -> None:
         self.permissions = [
@@ -66,10 +66,7 @@ class McmChecks:
 def _check_pool(pool: Pool, view: MachineDeploymentView) -> Iterator[Finding]:
     # MCM being down, too old or a moment behind is not this pool's matter.
     if not (view.mcm.down or view.mcm.too_old):
-        for verb, reason in (("grow", pool.no_growth), ("shrink", no_drain(view))):
-            if reason:
-                remedy = f"If that is not meant to be so or does not pass, look at {pool.object_name}."
-                yield Finding("warning", f"pool {pool.name} cannot {verb}: {reason.message}", remedy)
+        yield from obstacles_of(pool, no_drain(view))
     if (size := view.revision_history_bytes) > _LONG_HISTORY:
         text = f"pool {pool.name}: its MachineSet's revision history takes {size // 1024} KiB"
         remedy = f"Remove the MachineSet's annotation {REVISION_HISTORY}. At 256 KiB MCM stops growing the pool."

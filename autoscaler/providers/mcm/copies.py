@@ -1,14 +1,14 @@
 """A MachineClass and a MachineDeployment that are like a pool's, but for another machine type."""
 
 import copy
-from collections.abc import Mapping
 from typing import Any
 
 from autoscaler.model.catalogue import MachineType
 from autoscaler.model.errors import InputError
-from autoscaler.model.kinds import GPU, PREFIX, Kind, Obj, get_path, labels_of
+from autoscaler.model.kinds import GPU, Obj, get_path, labels_of
 from autoscaler.model.quantities import format_quantity
-from autoscaler.providers.mcm.annotations import CAPACITY, LABELS, read_pairs
+from autoscaler.providers.annotations import inherited
+from autoscaler.providers.clones import head
 from autoscaler.providers.mcm.kinds import MACHINE_CLASS, MACHINE_DEPLOYMENT
 from autoscaler.providers.retyping import relabelled
 
@@ -21,13 +21,7 @@ _TYPE_FIELDS = (
 )
 TIED_TO_A_TYPE = ("cpuOptions", "capacityReservation", "minCpuPlatform")
 """The fields of a provider spec that another type must not inherit."""
-_NOT_INHERITED = [PREFIX + name for name in ("types", "price", "prepaid", "min-size", "max-size")]
 _OF_A_ROLLOUT = ("paused", "rollbackTo")
-
-
-def head(kind: Kind, name: str, namespace: str, **meta: Mapping[str, str]) -> Obj:
-    metadata = {"name": name, "namespace": namespace, **meta}
-    return {"apiVersion": kind.api_version, "kind": kind.name, "metadata": {k: v for k, v in metadata.items() if v}}
 
 
 def class_for(source: Obj, other: MachineType, name: str) -> Obj:
@@ -81,18 +75,3 @@ def deployment_for(source: Obj, old_type: str, other: MachineType, name: str, cl
         if node.get("annotations"):
             node["annotations"] = inherited(node["annotations"], old_type, other)
     return head(MACHINE_DEPLOYMENT, name, source["metadata"].get("namespace", "")) | {"spec": spec}
-
-
-def inherited(annotations: Mapping[str, str], old_type: str, other: MachineType) -> dict[str, str]:
-    """Those that hold for another type too."""
-    kept = {key: text for key, text in annotations.items() if key not in _NOT_INHERITED}
-    if text := kept.get(LABELS):
-        kept[LABELS] = as_pairs(relabelled(read_pairs(text), old_type, other))
-    if text := kept.pop(CAPACITY, ""):
-        rest = {key: value for key, value in read_pairs(text).items() if key not in ("cpu", "memory", "gpu", GPU)}
-        kept |= {CAPACITY: as_pairs(rest)} if rest else {}
-    return kept
-
-
-def as_pairs(values: Mapping[str, object]) -> str:
-    return ",".join(f"{key}={value}" for key, value in values.items())

@@ -12,11 +12,13 @@ from autoscaler.model.errors import InputError
 from autoscaler.model.kinds import Obj, annotations_of, key_of
 from autoscaler.model.reasons import Code, Reason
 from autoscaler.model.times import parse_duration, parse_time
+from autoscaler.providers.annotations import parse, read_settings
+from autoscaler.providers.describing import checked_size
 from autoscaler.providers.mcm import objects
-from autoscaler.providers.mcm.annotations import parse, pool_annotations, read_settings
+from autoscaler.providers.mcm.annotations import TIMER_KEYS, pool_annotations
 from autoscaler.providers.mcm.index import MachineIndex, MachineView
-from autoscaler.providers.mcm.orders import match_orders
 from autoscaler.providers.mcm.status import McmStatus
+from autoscaler.providers.orders import match_orders
 from autoscaler.providers.state import EMPTY, Order, PoolState
 
 # How long a healthy MCM may take to start deleting a machine that we have marked.
@@ -24,8 +26,6 @@ _REACTION_TIME = 30
 _DEFAULT_CREATION_TIMEOUT = 20 * 60
 # Time to withdraw an order before MCM replaces its machines, even if the leader changes just then.
 _MARGIN = 60
-MOST_MACHINES = 50_000
-"""Ten times what Kubernetes supports. A larger size is a typing error, and planning for it would never end."""
 
 
 class MachineDeploymentView:
@@ -45,13 +45,9 @@ class MachineDeploymentView:
         self.obj, self.index, self.mcm, self.now = obj, index, mcm, now
         self.name: str = obj["metadata"]["name"]
         self.body = objects.read(obj, objects.DeploymentBody)
-        self.size = self.body.spec.replicas
-        if self.size < 0:
-            raise InputError(f"spec.replicas: {self.size} is negative")
-        if self.size > MOST_MACHINES:
-            raise InputError(f"spec.replicas: {self.size} is above the limit of {MOST_MACHINES}")
+        self.size = checked_size(self.body.spec.replicas)
         annotations = annotations_of(obj)
-        self.settings = read_settings(pool_annotations(obj))
+        self.settings = read_settings(pool_annotations(obj), TIMER_KEYS)
         self.state = (parse(annotations, marks.POOL_STATE, PoolState.from_json) or EMPTY).without(closed)
         self.stamp = parse(annotations, objects.STAMP, lambda text: parse_time(text) if text else 0.0) or 0.0
         self.trigger_entries = objects.trigger_entries(obj)

@@ -3,27 +3,25 @@
 import math
 import re
 
-from autoscaler.model.kinds import PREFIX
 from autoscaler.model.reasons import Code, Reason
-from autoscaler.model.spelling import meant_key
-from autoscaler.providers.mcm.annotations import PARSERS, pool_annotations
+from autoscaler.providers.annotations import misspelt, paused
+from autoscaler.providers.mcm.annotations import KEYS, pool_annotations
 from autoscaler.providers.mcm.deployment import MachineDeploymentView
 from autoscaler.providers.mcm.machines import answers_due
 
-_PROTECTIVE = [PREFIX + name for name in ("paused", "min-size", "disruption-window", "disruption-budget")]
-
 
 def no_growth(view: MachineDeploymentView) -> Reason | None:
-    return _paused(view, "scale-up") or view.mcm.down or view.frozen or _busy(view)
+    return paused(view.name, view.settings, "scale-up") or view.mcm.down or view.frozen or _busy(view)
 
 
 def no_growth_once_unfrozen(view: MachineDeploymentView) -> Reason | None:
-    return _paused(view, "scale-up") or view.mcm.down or _busy(view)
+    return paused(view.name, view.settings, "scale-up") or view.mcm.down or _busy(view)
 
 
 def no_drain(view: MachineDeploymentView) -> Reason | None:
     """As `no_shrink`, except that MCM may be a step behind. It will have caught up by the time a node is empty."""
-    return _paused(view, "scale-down") or _misspelt(view) or view.frozen or _cannot_target(view)
+    slip = misspelt(view.name, pool_annotations(view.obj), KEYS)
+    return paused(view.name, view.settings, "scale-down") or slip or view.frozen or _cannot_target(view)
 
 
 def no_shrink(view: MachineDeploymentView) -> Reason | None:
@@ -32,7 +30,7 @@ def no_shrink(view: MachineDeploymentView) -> Reason | None:
 
 def no_withdrawal(view: MachineDeploymentView) -> Reason | None:
     """Taking back machines that never came is no scale-down, and can only help a frozen pool."""
-    return _paused(view, "true") or _cannot_target(view) or _lagging(view) or _unanswered(view)
+    return paused(view.name, view.settings, "true") or _cannot_target(view) or _lagging(view) or _unanswered(view)
 
 
 def deletion_slots(view: MachineDeploymentView) -> int:
@@ -46,22 +44,6 @@ def deletion_slots(view: MachineDeploymentView) -> int:
         surge = math.floor(percent * view.size / (100 + percent))
     over_size = max(0, len(view.machines) - view.size)
     return max(0, surge + 1 - over_size)
-
-
-def _paused(view: MachineDeploymentView, direction: str) -> Reason | None:
-    if view.settings.paused in ("true", direction):
-        return Reason(Code.PAUSED, f"pool {view.name} has {PREFIX}paused={view.settings.paused}")
-    return None
-
-
-def _misspelt(view: MachineDeploymentView) -> Reason | None:
-    """An annotation that was meant to keep nodes must not fail open for a slip in its key."""
-    given = pool_annotations(view.obj)
-    absent = [key for key in _PROTECTIVE if key not in given]
-    for key in sorted(given.keys() - PARSERS.keys()):
-        if meant := meant_key(key, absent):
-            return Reason(Code.MOVES_NOT_ALLOWED, f"pool {view.name} has the annotation {key}; did you mean {meant}?")
-    return None
 
 
 def _busy(view: MachineDeploymentView) -> Reason | None:

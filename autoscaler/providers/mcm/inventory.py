@@ -6,7 +6,8 @@ objects has changed, or one of its timeouts has ended. What is left for each cha
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple, TypeVar
+from functools import partial
+from typing import NamedTuple
 
 from autoscaler.model import kinds
 from autoscaler.model.clock import NEVER
@@ -17,9 +18,12 @@ from autoscaler.model.options import Options
 from autoscaler.model.pools import Pool
 from autoscaler.model.reasons import Notice
 from autoscaler.model.snapshot import Snapshot
+from autoscaler.providers.annotations import PARSERS
 from autoscaler.providers.backoff import apply_backoff, backoff_end
+from autoscaler.providers.clones import as_clone, to_update
+from autoscaler.providers.describing import keep_if_equal, missing_pools
 from autoscaler.providers.mcm import clones
-from autoscaler.providers.mcm.annotations import PARSERS, pool_annotations
+from autoscaler.providers.mcm.annotations import pool_annotations
 from autoscaler.providers.mcm.borrowed_limits import with_autoscalers_limits
 from autoscaler.providers.mcm.deployment import MachineDeploymentView
 from autoscaler.providers.mcm.index import MachineIndex
@@ -34,7 +38,6 @@ from autoscaler.providers.protocol import Inventory, PoolStatus
 from autoscaler.providers.state import Order, ProviderSettings
 
 _NO_MACHINES = "no Machines were read, so all its replicas count as on their way; include the Machine objects"
-_Kept = TypeVar("_Kept")
 
 
 class _PoolInputs(NamedTuple):
@@ -79,7 +82,7 @@ class InventoryReader:
         """By name: what the pools of the last `read` were made from."""
         self.clones_to_update: dict[str, str] = {}
         """With their patterns."""
-        self.has_unused_classes = False
+        self.has_unused_templates = False
         self._snapshot, self._given, self._settings = snapshot, options, settings
         self._options, self._limits_notices = with_autoscalers_limits(snapshot, options)
         self._on_demand, self._failures_seen = on_demand or PoolsOnDemand(), 0
@@ -129,7 +132,7 @@ class InventoryReader:
                 self._options = options
                 self._changed.update(self._pools)
         if self._changed or self._inputs_changed or now >= self._inventory.valid_until:
-            self._inventory = _keep_if_equal(self._inventory, self._read_all(now))
+            self._inventory = keep_if_equal(self._inventory, self._read_all(now))
             self._changed, self._inputs_changed, self._read_at = set(), False, now
         return self._inventory
 
@@ -156,17 +159,18 @@ class InventoryReader:
         pools = with_operator_terms(pools, self._snapshot, self._options)
         deployments = self._snapshot.of(MACHINE_DEPLOYMENT).values()
         taken = {obj["metadata"]["name"] for obj in deployments}
-        refusal = clones.UNDER_GARDENER if clones.is_gardeners(deployments) else ""
-        offered = self._on_demand.read({pool.name: pool for pool in pools}, self._options, now, taken, refusal)
-        self.clones_to_update = dict(clones.to_update(self._snapshot, self.views, self._options))
-        self.has_unused_classes = bool(clones.unused_classes(self._snapshot))
+        refusals = dict.fromkeys(usable if clones.is_gardeners(deployments) else (), clones.UNDER_GARDENER)
+        offered = self._on_demand.read({pool.name: pool for pool in pools}, self._options, now, taken, refusals)
+        is_outdated = partial(clones.is_outdated, snapshot=self._snapshot)
+        self.clones_to_update = dict(to_update(deployments, self.views, self._options, is_outdated, clones.would_roll))
+        self.has_unused_templates = bool(clones.unused_classes(self._snapshot))
         return Inventory(
-            pools={name: _keep_if_equal(self._inventory.pools.get(name), pool) for name, pool in offered.pools.items()},
+            pools={name: keep_if_equal(self._inventory.pools.get(name), pool) for name, pool in offered.pools.items()},
             status={name: entry.status for name, entry in usable.items()},
             warnings=[*warnings, *self._option_warnings(pools), *offered.notices],
             valid_until=min([self._on_demand.next_change(now), *(entry.valid_until for entry in usable.values())]),
             offers=offered.offers,
-            has_untidy_clones=bool(self.clones_to_update) or self.has_unused_classes,
+            needs_tidying=bool(self.clones_to_update) or self.has_unused_templates,
         )
 
     def _is_managed(self, deployment: Obj) -> bool:
@@ -176,7 +180,7 @@ class InventoryReader:
             return False
         if meta["name"] in self._options.pool_limits or PREFIX + "max-size" in annotations:
             return True
-        if any(key in PARSERS and key.startswith(PREFIX) for key in annotations):
+        if any(key in PARSERS for key in annotations):
             raise InputError(f"annotation {PREFIX}max-size: missing")
         return False
 
@@ -210,10 +214,10 @@ class InventoryReader:
         )
         status = describe_status(view)
         pool = describe_pool(view, status, inputs.machine_class, inputs.hints, self._options)
-        pool, status = clones.as_clone(pool, status, inputs.deployment, is_outdated=inputs.lags_behind_pattern)
+        pool, status = as_clone(pool, status, inputs.deployment, is_outdated=inputs.lags_behind_pattern)
         pool, status = apply_backoff(pool, status, now)
         if isinstance(last, _UsablePool):
-            pool, status = _keep_if_equal(last.pool, pool), _keep_if_equal(last.status, status)
+            pool, status = keep_if_equal(last.pool, pool), keep_if_equal(last.status, status)
         return _UsablePool(inputs, view, pool, status, min(next_timeout(view), backoff_end(view.state, now)))
 
     def _pool_warnings(self, view: MachineDeploymentView) -> list[Notice]:
@@ -224,12 +228,7 @@ class InventoryReader:
 
     def _option_warnings(self, pools: list[Pool]) -> Iterator[Notice]:
         present = {obj["metadata"]["name"] for obj in self._snapshot.of(MACHINE_DEPLOYMENT).values()}
-        for name in sorted(self._options.pool_limits.keys() - present):
-            yield Notice("--nodes", f"--nodes names pool {name}, which is not there")
+        yield from missing_pools(self._options, present)
         classes = self._snapshot.of(MACHINE_CLASS).values()
         instance_types = {str(get_path(obj, "nodeTemplate", "instanceType")) for obj in classes}
         yield from price_warnings(pools, self._options.prices, instance_types, MACHINE_CLASS.name)
-
-
-def _keep_if_equal(old: _Kept | None, new: _Kept) -> _Kept:
-    return old if old is not None and old == new else new

@@ -12,6 +12,7 @@ from autoscaler.model.times import format_duration
 from autoscaler.providers.mcm import objects
 from autoscaler.providers.mcm.deployment import MachineDeploymentView
 from autoscaler.providers.mcm.index import MachineView
+from autoscaler.providers.orders import join_deadline
 from autoscaler.providers.protocol import Failure
 
 # MCM tries these again within seconds, so they count only if they last.
@@ -95,14 +96,7 @@ def _growth_deadline(view: MachineDeploymentView) -> float:
 
 
 def _join_deadline(view: MachineDeploymentView, machine: MachineView) -> float:
-    """The time runs from the order, if there is one.
-
-    MCM replaces an overdue machine by a new one, for ever, so a timer for each machine might never end. A machine that
-    was made late still gets a quarter of the time.
-    """
-    order = view.orders.get(machine.name)
-    start = order.at if order else machine.created
-    return max(start + view.join_time, machine.created + view.join_time / 4)
+    return join_deadline(machine, view.orders.get(machine.name), view.join_time)
 
 
 def _fails_at(view: MachineDeploymentView, machine: MachineView) -> float:

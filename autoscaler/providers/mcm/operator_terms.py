@@ -17,13 +17,14 @@ from autoscaler.model.options import Options
 from autoscaler.model.pools import OperatorTerms, Pool
 from autoscaler.model.quantities import parse_resources
 from autoscaler.model.snapshot import Snapshot
+from autoscaler.providers.annotations import PARSERS, PoolSettings, read_settings
 from autoscaler.providers.mcm import objects
-from autoscaler.providers.mcm.annotations import PARSERS, PoolSettings, pool_annotations, read_settings
+from autoscaler.providers.mcm.annotations import pool_annotations
 from autoscaler.providers.mcm.kinds import MACHINE_CLASS, MACHINE_DEPLOYMENT
 from autoscaler.providers.prices import estimate, scale_estimates
 
 # With our state among them, the owner cannot take the machines that we bought out of the count by opting the pool out.
-_SIGNS_OF_A_POOL = frozenset({POOL_STATE, *(key for key in PARSERS if key.startswith(PREFIX))})
+_SIGNS_OF_A_POOL = frozenset({POOL_STATE, *PARSERS})
 
 
 def with_operator_terms(pools: Sequence[Pool], snapshot: Snapshot, options: Options) -> list[Pool]:
@@ -75,6 +76,6 @@ def _own_settings(deployment: Obj) -> PoolSettings:
     """Only those that bear on a cap. A fault in any other must not hide the pool's price."""
     keys = [PREFIX + name for name in ("price", "prepaid", "capacity", "capacity-type")]
     try:
-        return read_settings({key: text for key, text in annotations_of(deployment).items() if key in keys})
+        return read_settings({key: text for key, text in annotations_of(deployment).items() if key in keys}, {})
     except InputError:
         return PoolSettings()

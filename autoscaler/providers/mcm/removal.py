@@ -15,7 +15,6 @@ a surplus. `force` is for the rare case that the size goes up again before MCM h
 
 import asyncio
 import math
-from collections import Counter
 from collections.abc import Callable, Collection
 from contextlib import suppress
 
@@ -29,13 +28,15 @@ from autoscaler.model.kinds import Obj, annotations_of, labels_of
 from autoscaler.model.pools import Pool
 from autoscaler.model.times import format_time
 from autoscaler.providers.mcm import guards, objects
-from autoscaler.providers.mcm.api import TRIES, McmApi, state_patch, stored_state
+from autoscaler.providers.mcm.api import McmApi
 from autoscaler.providers.mcm.deployment import MachineDeploymentView
 from autoscaler.providers.mcm.index import MachineView
 from autoscaler.providers.mcm.kinds import MACHINE, MACHINE_DEPLOYMENT, MACHINE_SET
 from autoscaler.providers.mcm.machines import describe_machines, find_failures
 from autoscaler.providers.mcm.objects import FORMER_PRIORITY, NEXT_IN_LINE, PRIORITY, STAMP, TRIGGER
+from autoscaler.providers.orders import without_machines
 from autoscaler.providers.protocol import Confirm, Refused
+from autoscaler.providers.requests import TRIES, state_patch, stored_state
 from autoscaler.providers.state import EMPTY, PoolState, ProviderSettings
 
 
@@ -200,7 +201,7 @@ def _check_each_victim(view: MachineDeploymentView, pool: Pool, victims: list[Ma
 
 def _removal_patch(view: MachineDeploymentView, victims: list[MachineView], now: float, *, record_time: bool) -> Obj:
     names = [victim.name for victim in victims]
-    state = _without_ordered(view, names)
+    state = without_machines(view.state, map(view.orders.get, names))
     if record_time:
         state = replace(state, shrunk=round(now, 3))
     if _priority_is_enough(view, names):
@@ -213,13 +214,6 @@ def _removal_patch(view: MachineDeploymentView, victims: list[MachineView], now:
     if state != view.state:
         annotations[marks.POOL_STATE] = state.to_json()
     return {"metadata": {"annotations": annotations}, "spec": {"replicas": view.size - len(victims)}}
-
-
-def _without_ordered(view: MachineDeploymentView, names: list[str]) -> PoolState:
-    """An open order waits for one machine fewer for each of its own that is deleted."""
-    deleted = Counter(view.orders.get(name) for name in names)
-    orders = [replace(order, count=order.count - deleted[order]) for order in view.state.orders]
-    return replace(view.state, orders=tuple(order for order in orders if order.count > 0))
 
 
 def _priority_is_enough(view: MachineDeploymentView, names: Collection[str]) -> bool:

@@ -13,8 +13,8 @@ from autoscaler.model.errors import InputError
 from autoscaler.model.kinds import Obj, get_path
 from autoscaler.model.pools import Pool
 from autoscaler.model.quantities import parse_quantity, parse_resources
+from autoscaler.providers.annotations import inherited, price_and_reservation
 from autoscaler.providers.mcm import copies, objects
-from autoscaler.providers.mcm.advised_pools import price_and_reservation
 from autoscaler.providers.mcm.cloud_profile import CloudProfile
 from autoscaler.providers.mcm.kinds import POOL_LABEL
 from autoscaler.providers.mcm.objects import Fields
@@ -114,8 +114,8 @@ class Shoot:
         if labels := entry.get("labels"):
             entry["labels"] = relabelled(labels, old_type, other)
         dearest = max(pools, key=lambda pool: pool.price)
-        inherited = copies.inherited(entry.get("annotations") or {}, old_type, other)
-        entry["annotations"] = inherited | price_and_reservation(dearest)
+        kept = inherited(entry.get("annotations") or {}, old_type, other)
+        entry["annotations"] = kept | price_and_reservation(dearest)
         if config := entry.get("providerConfig"):
             entry["providerConfig"] = {key: value for key, value in config.items() if key not in copies.TIED_TO_A_TYPE}
             if isinstance(capacity := get_path(config, "nodeTemplate", "capacity"), dict):

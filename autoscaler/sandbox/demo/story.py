@@ -6,12 +6,13 @@ import time
 from autoscaler.model import kinds
 from autoscaler.model.errors import ShadowscaleError
 from autoscaler.model.kinds import GPU, HOST, ZONE, get_path
+from autoscaler.providers.names import ProviderName
 from autoscaler.sandbox import builders
+from autoscaler.sandbox.base import BaseSandbox
+from autoscaler.sandbox.choice import sandbox_for
 from autoscaler.sandbox.control_plane import ControlPlane
 from autoscaler.sandbox.daemon_process import DaemonProcess
 from autoscaler.sandbox.demo.view import Screen
-from autoscaler.sandbox.mcm.terms import phase_of
-from autoscaler.sandbox.sandbox import Sandbox
 from autoscaler.sandbox.waiting import eventually
 from autoscaler.sandbox.world import Pace
 
@@ -28,10 +29,10 @@ _PATIENCE = 240
 _CALM = 3.0
 
 
-async def tell(plane: ControlPlane) -> None:
+async def tell(provider: ProviderName, plane: ControlPlane) -> None:
     print(f"Starting etcd and Kubernetes {plane.minor} on loopback. Only the machines are simulated.", flush=True)
-    async with plane, Sandbox(plane, timing=_PACE) as sandbox:
-        await sandbox.apply(*builders.sample_pools())
+    async with plane, sandbox_for(provider, plane, _PACE) as sandbox:
+        await sandbox.apply(*builders.sample_pools(sandbox.pool_objects))
         daemon = DaemonProcess.run(sandbox, *_SHORT_TIMERS)
         try:
             await daemon.wait_until_ready()
@@ -42,7 +43,7 @@ async def tell(plane: ControlPlane) -> None:
 
 
 class _Story:
-    def __init__(self, sandbox: Sandbox, daemon: DaemonProcess, view: Screen) -> None:
+    def __init__(self, sandbox: BaseSandbox, daemon: DaemonProcess, view: Screen) -> None:
         self._sandbox, self._daemon, self._view = sandbox, daemon, view
 
     async def play(self) -> None:
@@ -87,8 +88,8 @@ class _Story:
             self._daemon.check()
             self._view.update()
             phases = [get_path(pod, "status", "phase") for pod in self._view.workload()]
-            machines = list(map(phase_of, sandbox.machines()))
-            settled = phases == ["Running"] * pods and set(machines) == {"Running"} and len(machines) < fewer_than
+            machines = list(map(sandbox.world.is_running, sandbox.machines()))
+            settled = phases == ["Running"] * pods and set(machines) == {True} and len(machines) < fewer_than
             if not settled or await self._daemon.metric("cluster_autoscaler_unneeded_nodes_count"):
                 busy_at = time.monotonic()
             await asyncio.sleep(0.1)

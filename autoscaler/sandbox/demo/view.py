@@ -14,20 +14,14 @@ from autoscaler.model.marks import DRAIN_TAINT
 from autoscaler.model.nodes import has_taint
 from autoscaler.model.quantities import parse_quantity
 from autoscaler.model.words import count
-from autoscaler.sandbox.mcm.terms import phase_of
-from autoscaler.sandbox.sandbox import Sandbox
-from autoscaler.virtual.objects import name_of
+from autoscaler.sandbox.base import BaseSandbox
+from autoscaler.virtual.objects import is_deleting, name_of
 
 _BAR = 10
-_STATES = {
-    "Running": ("running", "green"),
-    "Terminating": ("leaving", "magenta"),
-    "CrashLoopBackOff": ("refused", "red"),
-}
 
 
 class Screen:
-    def __init__(self, sandbox: Sandbox) -> None:
+    def __init__(self, sandbox: BaseSandbox) -> None:
         self._sandbox = sandbox
         self._console = Console(markup=False, highlight=False)
         self._live = Live(console=self._console, auto_refresh=False, transient=True)
@@ -60,9 +54,9 @@ class Screen:
             if not eviction.pod.startswith("default/agent-"):
                 self._tell(eviction, f"{eviction.pod} is evicted")
         for machine in sandbox.machines():
-            if phase_of(machine) == "CrashLoopBackOff":
-                pool, said = sandbox.world.pool_of(machine), machine["status"]["lastOperation"]["description"]
-                self._tell((pool, said), f"{pool} is refused: {said.partition(' - ')[2]}", "red")
+            if said := sandbox.world.refusal_of(machine):
+                pool = sandbox.world.pool_of(machine)
+                self._tell((pool, said), f"{pool} is refused: {said}", "red")
         if self._live.is_started:
             self._live.update(self._picture(), refresh=True)
 
@@ -81,9 +75,7 @@ class Screen:
         machines = sorted(self._sandbox.machines(), key=world.pool_of)
         for machine in machines:
             node = world.node_of(machine)
-            state = _STATES.get(phase_of(machine), ("booting", "yellow"))
-            if node and has_taint(node, DRAIN_TAINT) and phase_of(machine) == "Running":
-                state = "draining", "magenta"
+            state = self._state(machine, node)
             here = world.pods.under(name_of(node)) if node else []
             bars = [self._bar(node, here, resource) if node else Text() for resource in ("cpu", "memory")]
             apps = _apps([pod for pod in pods if pod in here])
@@ -95,6 +87,14 @@ class Screen:
             f"{count(len(pods) - len(waiting), 'pod')} running, {len(waiting)} pending"
         )
         return Group(Text(), table, Text(summary + (f" ({_apps(waiting)})" if waiting else ""), "bold"))
+
+    def _state(self, machine: Obj, node: Obj | None) -> tuple[str, str]:
+        """With its colour."""
+        if is_deleting(machine):
+            return "leaving", "magenta"
+        if node and self._sandbox.world.is_running(machine):
+            return ("draining", "magenta") if has_taint(node, DRAIN_TAINT) else ("running", "green")
+        return ("refused", "red") if self._sandbox.world.refusal_of(machine) else ("booting", "yellow")
 
     def _bar(self, node: Obj, pods: list[Obj], resource: str) -> Text:
         used = sum(

@@ -11,13 +11,13 @@ from autoscaler.sandbox.mcm import gaps, in_place, revisions, terms
 from autoscaler.sandbox.mcm.status import pool_status
 from autoscaler.sandbox.mcm.terms import allowance, expiry_of, phase_of, replicas_of
 from autoscaler.sandbox.mcm.trigger import mark_listed
-from autoscaler.sandbox.world import World
+from autoscaler.sandbox.mcm.world import McmWorld
 from autoscaler.virtual.objects import is_deleting, name_of
 
 _HASH = "machine-template-hash"
 
 
-async def sync_deployment(world: World, name: str) -> None:
+async def sync_deployment(world: McmWorld, name: str) -> None:
     if not (pool := world.pools.get(name)):
         return
     if is_deleting(pool):
@@ -67,7 +67,7 @@ def _limits(pool: Obj) -> dict[str, str]:
     return {terms.DESIRED: str(replicas_of(pool)), terms.MAX_REPLICAS: str(replicas_of(pool) + surge)}
 
 
-async def _current_set(world: World, pool: Obj) -> Obj:
+async def _current_set(world: McmWorld, pool: Obj) -> Obj:
     template, sets = pool["spec"]["template"], world.sets.under(name_of(pool))
     identity = json.dumps([template["spec"]["class"], template.get("metadata")], sort_keys=True)
     digest = hashlib.sha256(identity.encode()).hexdigest()[:5]
@@ -94,7 +94,7 @@ def _available(machines: list[Obj]) -> int:
     return sum(phase_of(machine) == "Running" and not is_deleting(machine) for machine in machines)
 
 
-def _sizes(world: World, pool: Obj, current: Obj, old: list[Obj]) -> list[tuple[Obj, int]]:
+def _sizes(world: McmWorld, pool: Obj, current: Obj, old: list[Obj]) -> list[tuple[Obj, int]]:
     wanted, old = replicas_of(pool), [s for s in old if replicas_of(s)]
     if not old:
         return [(current, wanted)]
@@ -120,7 +120,7 @@ def _rescale(active: list[Obj], current: Obj, ceiling: int) -> list[tuple[Obj, i
     return [(s, sizes[name]) for name, s in {name_of(s): s for s in [*active, current]}.items()]
 
 
-def _retire(world: World, pool: Obj, current: Obj, old: list[Obj]) -> list[tuple[Obj, int]]:
+def _retire(world: McmWorld, pool: Obj, current: Obj, old: list[Obj]) -> list[tuple[Obj, int]]:
     ready = min(replicas_of(current), _available(world.machines.under(name_of(current))))
     spare = sum(map(replicas_of, old)) + ready - (replicas_of(pool) - terms.most_unavailable(pool))
     result = []
@@ -131,7 +131,7 @@ def _retire(world: World, pool: Obj, current: Obj, old: list[Obj]) -> list[tuple
     return result
 
 
-async def _mark_rollout(world: World, machines: list[Obj], updated: set[str]) -> None:
+async def _mark_rollout(world: McmWorld, machines: list[Obj], updated: set[str]) -> None:
     for machine in machines:
         if node := world.node_of(machine):
             change: Obj = {"metadata": {"annotations": dict.fromkeys(terms.SCALE_DOWN_DISABLED, "true")}}
@@ -140,7 +140,7 @@ async def _mark_rollout(world: World, machines: list[Obj], updated: set[str]) ->
             await world.nodes.patch(node, change)
 
 
-async def _end_rollout(world: World, machines: list[Obj], old: list[Obj]) -> None:
+async def _end_rollout(world: McmWorld, machines: list[Obj], old: list[Obj]) -> None:
     for machine in machines:
         node = world.node_of(machine)
         if node and terms.DISABLED_BY_MCM in annotations_of(node) and not expiry_of(machine):

@@ -9,13 +9,14 @@ import asyncio
 from autoscaler.model.kinds import Obj
 from autoscaler.sandbox.mcm.sets import next_change
 from autoscaler.sandbox.mcm.terms import phase_of, release
-from autoscaler.sandbox.world import World, owner_name
+from autoscaler.sandbox.mcm.world import McmWorld
+from autoscaler.sandbox.world import owner_name
 from autoscaler.virtual.objects import is_deleting, name_of
 
 _LONGEST = 10.0  # Reached only when a step is paused, or its writes fail.
 
 
-async def before_lowering(world: World, machine_set: Obj) -> None:
+async def before_lowering(world: McmWorld, machine_set: Obj) -> None:
     """If the set wins the race, wait until it has done all that its old count tells it to."""
     if not next_change(world, machine_set).victims:
         return
@@ -32,7 +33,7 @@ async def before_lowering(world: World, machine_set: Obj) -> None:
         world.between_writes.discard(owner_name(machine_set))
 
 
-def _set_wins(world: World) -> bool:
+def _set_wins(world: McmWorld) -> bool:
     """Wins are evenly spaced and begin with the first race, because most tests are too short to meet a random one."""
     world.races += 1
     if world.early_deletions >= world.races * world.timing.early_deletion:
@@ -41,7 +42,7 @@ def _set_wins(world: World) -> bool:
     return True
 
 
-def _is_busy(world: World, name: str) -> bool:
+def _is_busy(world: McmWorld, name: str) -> bool:
     if not (machine_set := world.sets.get(name)):
         return False
     change = next_change(world, machine_set)

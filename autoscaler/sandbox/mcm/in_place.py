@@ -5,7 +5,7 @@ from autoscaler.model.nodes import taints_of
 from autoscaler.sandbox import cloud
 from autoscaler.sandbox.mcm import terms
 from autoscaler.sandbox.mcm.terms import CANDIDATE, SELECTED, UPDATE_RESULT, allowance, phase_of, replicas_of
-from autoscaler.sandbox.world import World
+from autoscaler.sandbox.mcm.world import STARTUP_TAINT, McmWorld
 from autoscaler.virtual.objects import is_deleting, name_of
 
 
@@ -23,7 +23,7 @@ def first_size(pool: Obj, machines: int) -> int:
     return 0 if _is_manual(pool) else max(0, min(room, replicas_of(pool)))
 
 
-async def advance(world: World, pool: Obj, current: Obj, old: list[Obj]) -> list[tuple[Obj, int]]:
+async def advance(world: McmWorld, pool: Obj, current: Obj, old: list[Obj]) -> list[tuple[Obj, int]]:
     """Take the update a step further. Returns the sizes that the sets are to get."""
     wanted, old = replicas_of(pool), [s for s in old if replicas_of(s)]
     active = [*old, current] if replicas_of(current) else old
@@ -53,11 +53,11 @@ async def advance(world: World, pool: Obj, current: Obj, old: list[Obj]) -> list
     return []
 
 
-def _machines(world: World, sets: list[Obj]) -> list[Obj]:
+def _machines(world: McmWorld, sets: list[Obj]) -> list[Obj]:
     return [machine for s in sets for machine in world.machines.under(name_of(s)) if not is_deleting(machine)]
 
 
-def _nodes(world: World, sets: list[Obj]) -> list[Obj]:
+def _nodes(world: McmWorld, sets: list[Obj]) -> list[Obj]:
     return [node for machine in _machines(world, sets) if (node := world.node_of(machine))]
 
 
@@ -66,11 +66,11 @@ def _is_updated(node: Obj) -> bool:
     return reason == "UpdateSuccessful" and labels_of(node).get(UPDATE_RESULT) == "successful"
 
 
-async def _label(world: World, node: Obj, key: str) -> None:
+async def _label(world: McmWorld, node: Obj, key: str) -> None:
     await world.nodes.patch(node, {"metadata": {"labels": {key: "true"}}}, guarded=False)
 
 
-def _sizes_after_moves(world: World, current: Obj, old: list[Obj]) -> list[tuple[Obj, int]]:
+def _sizes_after_moves(world: McmWorld, current: Obj, old: list[Obj]) -> list[tuple[Obj, int]]:
     """Only those that change."""
     sizes = [(s, min(replicas_of(s), len(world.machines.under(name_of(s))))) for s in old]
     machines = _machines(world, [current])
@@ -79,7 +79,7 @@ def _sizes_after_moves(world: World, current: Obj, old: list[Obj]) -> list[tuple
     return [(s, size) for s, size in sizes if size != replicas_of(s)]
 
 
-async def _move_updated(world: World, current: Obj, old: list[Obj], most: int) -> None:
+async def _move_updated(world: McmWorld, current: Obj, old: list[Obj], most: int) -> None:
     """Only the owner and the labels change: the Machine keeps its name, and the name of its old class."""
     done = [
         machine
@@ -92,20 +92,20 @@ async def _move_updated(world: World, current: Obj, old: list[Obj], most: int) -
         await world.machines.patch(machine, {"metadata": meta}, guarded=False)
 
 
-async def _return_to_service(world: World, current: Obj) -> None:
+async def _return_to_service(world: McmWorld, current: Obj) -> None:
     for machine in _machines(world, [current]):
         await world.machines.patch(machine, {"metadata": {"labels": {UPDATE_RESULT: None}}}, guarded=False)
     for node in filter(_is_updated, _nodes(world, [current])):
-        taints = [taint for taint in taints_of(node) if taint not in (terms.ROLLOUT_TAINT, cloud.STARTUP_TAINT)]
+        taints = [taint for taint in taints_of(node) if taint not in (terms.ROLLOUT_TAINT, STARTUP_TAINT)]
         change = {
             "metadata": {"labels": dict.fromkeys((CANDIDATE, SELECTED, UPDATE_RESULT))},
-            "spec": {"unschedulable": None, "taints": [*taints, cloud.STARTUP_TAINT]},
+            "spec": {"unschedulable": None, "taints": [*taints, STARTUP_TAINT]},
         }
         cloud.start_again(world, name_of(node))
         await world.nodes.patch(node, change)
 
 
-async def _select(world: World, pool: Obj, current: Obj, old: list[Obj]) -> None:
+async def _select(world: McmWorld, pool: Obj, current: Obj, old: list[Obj]) -> None:
     nodes = _nodes(world, old)
     waiting = [node for node in nodes if SELECTED not in labels_of(node)]
     updating = len(nodes) - len(waiting)

@@ -13,14 +13,14 @@ from autoscaler.sandbox.mcm.phases import report, timeout
 from autoscaler.sandbox.mcm.preservation import claim_preservation, sync_preservation
 from autoscaler.sandbox.mcm.terms import expiry_of, phase_of
 from autoscaler.sandbox.mcm.updating import UNCHECKED_PHASES, follow_update
-from autoscaler.sandbox.world import World
+from autoscaler.sandbox.mcm.world import CLOUD_SAYS, McmWorld
 from autoscaler.virtual.objects import is_deleting, name_of
 
 _LAST_APPLIED = "node.machine.sapcloud.io/last-applied-anno-labels-taints"
 _BAD_CONDITIONS = ("KernelDeadlock", "ReadonlyFilesystem", "DiskPressure", "NetworkUnavailable")
 
 
-async def sync_machine(world: World, name: str) -> float | None:
+async def sync_machine(world: McmWorld, name: str) -> float | None:
     if not (machine := world.machines.get(name)):
         return None
     if is_deleting(machine):
@@ -38,7 +38,7 @@ async def sync_machine(world: World, name: str) -> float | None:
     return min((wait for wait in waits if wait is not None), default=None)
 
 
-def hurry_refused_siblings(world: World, machine: Obj) -> list[str]:
+def hurry_refused_siblings(world: McmWorld, machine: Obj) -> list[str]:
     """When a Machine comes or goes, MCM looks at all others of its class, and so asks the cloud again for the refused.
 
     Returns the names of those.
@@ -55,7 +55,7 @@ def hurry_refused_siblings(world: World, machine: Obj) -> list[str]:
     return list(map(name_of, refused))
 
 
-async def _create(world: World, machine: Obj) -> float | None:
+async def _create(world: McmWorld, machine: Obj) -> float | None:
     hardware = world.hardware_of(machine["spec"])
     if not {"cpu", "memory", "gpu"} <= set(hardware.get("capacity") or ()):
         return None  # As in MCM, a missing or invalid class gives neither a status nor a timeout.
@@ -67,7 +67,7 @@ async def _create(world: World, machine: Obj) -> float | None:
     if wait:
         return wait
 
-    refusal = cloud.create_vm(world, machine, hardware)
+    refusal = cloud.create_vm(world, machine, hardware, get_path(machine, "spec", "nodeTemplate", default={}))
     if (node := cloud.node_name(machine)) in world.vms:
         priority = annotations_of(machine).get(terms.PRIORITY, "3")
         meta = {"labels": {"node": node}, "annotations": {terms.PRIORITY: priority}}
@@ -76,7 +76,7 @@ async def _create(world: World, machine: Obj) -> float | None:
     if not refusal:
         await report(world, machine, "Pending", "Create/Processing", "Creating machine on cloud provider")
         return None
-    code, message = refusal
+    code, message = refusal[0], ("Provider error: " if refusal[0] == "Uninitialized" else CLOUD_SAYS) + refusal[1]
     phase = "CrashLoopBackOff" if _creation_time_left(world, machine) else "Failed"
     refused_at = world.clock.now()
     await report(world, machine, phase, "Create/Failed", message, code=code)
@@ -84,7 +84,7 @@ async def _create(world: World, machine: Obj) -> float | None:
     return 0
 
 
-def _creation_time_left(world: World, machine: Obj) -> float:
+def _creation_time_left(world: McmWorld, machine: Obj) -> float:
     return world.left(machine, "created", timeout(machine, "creationTimeout"))
 
 
@@ -93,7 +93,7 @@ def _is_healthy(node: Obj) -> bool:
     return is_ready(node) and not any(c["type"] in _BAD_CONDITIONS and c["status"] != "False" for c in conditions)
 
 
-async def _follow_health(world: World, machine: Obj) -> float | None:
+async def _follow_health(world: McmWorld, machine: Obj) -> float | None:
     name, phase, node = name_of(machine), phase_of(machine), world.node_of(machine)
     if node:
         node = await _sync_template(world, machine, node)
@@ -122,7 +122,7 @@ async def _follow_health(world: World, machine: Obj) -> float | None:
     return None
 
 
-def _is_next_to_fail(world: World, machine: Obj) -> bool:
+def _is_next_to_fail(world: McmWorld, machine: Obj) -> bool:
     pool = world.pool_of(machine)
     siblings = [m for m in world.machines_of(pool) if not expiry_of(m)]
     whole = len(world.machines_of(pool)) >= terms.replicas_of(world.pools.get(pool) or {})
@@ -132,12 +132,12 @@ def _is_next_to_fail(world: World, machine: Obj) -> bool:
     return name_of(min(unknown, key=lambda m: world.since(m, "unhealthy"), default=machine)) == name_of(machine)
 
 
-async def _fail(world: World, machine: Obj, operation: str, description: str) -> None:
+async def _fail(world: McmWorld, machine: Obj, operation: str, description: str) -> None:
     machine, expiry = await claim_preservation(world, machine)
     await report(world, machine, "Failed", operation, description, expiry=expiry)
 
 
-async def _sync_template(world: World, machine: Obj, node: Obj) -> Obj:
+async def _sync_template(world: McmWorld, machine: Obj, node: Obj) -> Obj:
     template = get_path(machine, "spec", "nodeTemplate", default={})
     applied = json.dumps(template, sort_keys=True)
     if annotations_of(node).get(_LAST_APPLIED) == applied and terms.MACHINE_LABEL in labels_of(node):

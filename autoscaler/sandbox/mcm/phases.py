@@ -3,7 +3,7 @@
 from autoscaler.model.kinds import Obj, get_path
 from autoscaler.model.times import parse_duration
 from autoscaler.sandbox.mcm.terms import now, phase_of
-from autoscaler.sandbox.world import World
+from autoscaler.sandbox.mcm.world import McmWorld
 
 _TIMEOUTS = {"creationTimeout": "20m", "healthTimeout": "10m", "drainTimeout": "2h", "inPlaceUpdateTimeout": "20m"}
 
@@ -13,7 +13,7 @@ def timeout(machine: Obj, field: str) -> float:
 
 
 async def report(
-    world: World, machine: Obj, phase: str, operation: str, description: str, *, code: str = "", expiry: str = ""
+    world: McmWorld, machine: Obj, phase: str, operation: str, description: str, *, code: str = "", expiry: str = ""
 ) -> Obj:
     """`operation` is a type and a state, such as `Create/Failed`. A repeat is not written."""
     kind, state = operation.split("/")

@@ -2,15 +2,16 @@
 
 from autoscaler.model.kinds import Obj, annotations_of, get_path
 from autoscaler.model.times import format_time
-from autoscaler.sandbox.mcm.deletion import drain, set_node_condition
+from autoscaler.sandbox.mcm.deletion import set_node_condition
 from autoscaler.sandbox.mcm.terms import PRESERVE, SCALE_DOWN_DISABLED, expiry_of, phase_of, release
-from autoscaler.sandbox.world import World
+from autoscaler.sandbox.mcm.world import McmWorld
+from autoscaler.sandbox.pods import drain
 from autoscaler.virtual.loop import running_clock
 
 _DURATION = 96 * 3600
 
 
-def _request(world: World, machine: Obj) -> str:
+def _request(world: McmWorld, machine: Obj) -> str:
     if not release(world.mcm_version).preserves:
         return ""
     node = world.node_of(machine)
@@ -21,7 +22,7 @@ def _new_expiry() -> str:
     return format_time(running_clock().now() + _DURATION)
 
 
-async def claim_preservation(world: World, machine: Obj) -> tuple[Obj, str]:
+async def claim_preservation(world: McmWorld, machine: Obj) -> tuple[Obj, str]:
     """For a Machine that is about to fail: the time until which it is preserved, or none."""
     pool = world.pool_of(machine)
     places = get_path(world.pools.get(pool), "spec", "autoPreserveFailedMachineMax", default=0)
@@ -32,7 +33,7 @@ async def claim_preservation(world: World, machine: Obj) -> tuple[Obj, str]:
     return machine, expiry_of(machine) or (_new_expiry() if wanted else "")
 
 
-async def sync_preservation(world: World, machine: Obj) -> float | None:
+async def sync_preservation(world: McmWorld, machine: Obj) -> float | None:
     request, failed = _request(world, machine), phase_of(machine) == "Failed"
     if not expiry_of(machine):
         if request != "now":

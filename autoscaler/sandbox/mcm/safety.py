@@ -2,8 +2,9 @@
 
 from autoscaler.model.kinds import Obj, annotations_of
 from autoscaler.sandbox.mcm.terms import UNFREEZE, allowance, is_frozen, replicas_of
+from autoscaler.sandbox.mcm.world import McmWorld
 from autoscaler.sandbox.stores import Store
-from autoscaler.sandbox.world import World, owner_name
+from autoscaler.sandbox.world import owner_name
 from autoscaler.virtual.objects import name_of
 
 ALL_POOLS = "all pools"
@@ -12,7 +13,7 @@ ALL_POOLS = "all pools"
 _PERIOD = 60
 
 
-async def check_freezes(world: World, _: str) -> float:
+async def check_freezes(world: McmWorld, _: str) -> float:
     """Nothing freezes or thaws between two checks. There is one each minute, and one when any pool adds a Machine."""
     due, world.machine_added = world.machine_added, False
     if world.clock.now() >= world.next_freeze_check:
@@ -22,7 +23,7 @@ async def check_freezes(world: World, _: str) -> float:
     return max(0.0, world.next_freeze_check - world.clock.now())
 
 
-async def _check(world: World) -> None:
+async def _check(world: McmWorld) -> None:
     for machine_set in world.sets.all():
         if _overshoots(world, machine_set) != is_frozen(machine_set):
             await _set_frozen(world.sets, machine_set, not is_frozen(machine_set))
@@ -37,7 +38,7 @@ async def _check(world: World) -> None:
         await _set_frozen(world.pools, pool, frozen)
 
 
-def _overshoots(world: World, machine_set: Obj) -> bool:
+def _overshoots(world: McmWorld, machine_set: Obj) -> bool:
     if not (pool := world.pools.get(owner_name(machine_set))):
         return False
     try:

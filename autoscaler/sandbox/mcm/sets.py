@@ -9,7 +9,8 @@ from autoscaler.sandbox.mcm import terms
 from autoscaler.sandbox.mcm.status import set_status
 from autoscaler.sandbox.mcm.terms import MARKED, PRIORITY, Release, expiry_of, phase_of, replicas_of
 from autoscaler.sandbox.mcm.trigger import RFC_3339
-from autoscaler.sandbox.world import World, owner_name
+from autoscaler.sandbox.mcm.world import McmWorld
+from autoscaler.sandbox.world import owner_name
 from autoscaler.virtual.objects import is_deleting, name_of
 
 _MOST_PER_PASS = 100
@@ -25,7 +26,7 @@ class SetChange:
     additions: int
 
 
-def next_change(world: World, machine_set: Obj) -> SetChange:
+def next_change(world: McmWorld, machine_set: Obj) -> SetChange:
     mcm, machines = terms.release(world.mcm_version), world.machines.under(name_of(machine_set))
     counted = [machine for machine in machines if mcm.counts_terminating or phase_of(machine) != "Terminating"]
     condemned = [machine for machine in counted if _is_condemned(machine, machine_set, mcm)]
@@ -45,7 +46,7 @@ def next_change(world: World, machine_set: Obj) -> SetChange:
     return SetChange([machine for machine in victims if not is_deleting(machine)], additions)
 
 
-async def sync_set(world: World, name: str) -> None:
+async def sync_set(world: McmWorld, name: str) -> None:
     if not (machine_set := world.sets.get(name)):
         return
     machines = world.machines.under(name)
@@ -80,7 +81,7 @@ def _time(obj: Obj, annotation: str) -> float | None:
     return parse_time(text) if RFC_3339.fullmatch(text) else None
 
 
-def _victim_order(world: World, machine: Obj) -> tuple[object, ...]:
+def _victim_order(world: McmWorld, machine: Obj) -> tuple[object, ...]:
     by_user = annotations_of(machine).get(terms.PRESERVE) != "auto-preserved"
     preservation = (1 + by_user, expiry_of(machine)) if expiry_of(machine) else (0, "")
     marked = _time(machine, MARKED)
@@ -98,12 +99,12 @@ def _is_condemned(machine: Obj, machine_set: Obj, mcm: Release) -> bool:
     return mcm.deletes_priority_one_at_once or (mcm.reads_stamps and bool(marked and stamp and marked <= stamp))
 
 
-async def _delete(world: World, machines: list[Obj]) -> None:
+async def _delete(world: McmWorld, machines: list[Obj]) -> None:
     victims = [machine for machine in machines if not is_deleting(machine)]
     await asyncio.gather(*map(world.machines.delete, victims[:_MOST_PER_PASS]))
 
 
-async def _create(world: World, machine_set: Obj, count: int) -> None:
+async def _create(world: McmWorld, machine_set: Obj, count: int) -> None:
     template = machine_set["spec"]["template"]
     meta = {"generateName": f"{machine_set['metadata']['name']}-", **terms.owned_by(machine_set)}
     machine = {"metadata": get_path(template, "metadata", default={}) | meta, "spec": template["spec"]}

@@ -2,7 +2,8 @@
 
 from autoscaler.model.kinds import Obj, condition_of, get_path
 from autoscaler.sandbox.mcm.terms import allowance, expiry_of, is_frozen, now, phase_of, replicas_of
-from autoscaler.sandbox.world import World, owner_name
+from autoscaler.sandbox.mcm.world import McmWorld
+from autoscaler.sandbox.world import owner_name
 from autoscaler.virtual.objects import name_of
 
 
@@ -10,7 +11,7 @@ def set_status(machine_set: Obj, machines: list[Obj]) -> Obj:
     return _without_zeros(_common(machine_set, machines) | {"conditions": _frozen(machine_set)})
 
 
-def pool_status(world: World, pool: Obj, updated: list[Obj], *, complete: bool) -> Obj:
+def pool_status(world: McmWorld, pool: Obj, updated: list[Obj], *, complete: bool) -> Obj:
     machines = world.machines_of(name_of(pool))
     status = _common(pool, machines)
     ordered = sum(map(replicas_of, world.sets.under(name_of(pool))))

@@ -4,13 +4,13 @@ import re
 
 from autoscaler.model.kinds import Obj, annotations_of
 from autoscaler.sandbox.mcm.terms import MARKED, PRIORITY, STAMP, TRIGGER, now, phase_of, release
-from autoscaler.sandbox.world import World
+from autoscaler.sandbox.mcm.world import McmWorld
 from autoscaler.virtual.objects import is_deleting
 
 RFC_3339 = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]\d\d:\d\d)")
 
 
-async def mark_listed(world: World, pool: Obj) -> Obj:
+async def mark_listed(world: McmWorld, pool: Obj) -> Obj:
     """Mark the listed Machines, drop the entries that name none, and return the MachineDeployment as it now is."""
     mcm, notes = release(world.mcm_version), annotations_of(pool)
     if not mcm.reads_trigger or TRIGGER not in notes:

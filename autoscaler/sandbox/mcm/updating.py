@@ -1,16 +1,17 @@
 """The Machine's part of an in-place update: drains a selected node, and waits for its agent's result."""
 
 from autoscaler.model.kinds import Obj, condition_of, labels_of
-from autoscaler.sandbox.mcm.deletion import drain, set_node_condition
+from autoscaler.sandbox.mcm.deletion import set_node_condition
 from autoscaler.sandbox.mcm.phases import report, timeout
 from autoscaler.sandbox.mcm.terms import CANDIDATE, SELECTED, UPDATE_RESULT, phase_of
-from autoscaler.sandbox.world import World
+from autoscaler.sandbox.mcm.world import McmWorld
+from autoscaler.sandbox.pods import drain
 
 UNCHECKED_PHASES = ("InPlaceUpdating", "InPlaceUpdateFailed")
 """In these, the node's health does not count."""
 
 
-async def follow_update(world: World, machine: Obj) -> float | None:
+async def follow_update(world: McmWorld, machine: Obj) -> float | None:
     node = world.node_of(machine)
     if not node or CANDIDATE not in labels_of(node):
         return None
@@ -33,7 +34,7 @@ async def follow_update(world: World, machine: Obj) -> float | None:
     return None
 
 
-async def _await_result(world: World, machine: Obj, node: Obj) -> float | None:
+async def _await_result(world: McmWorld, machine: Obj, node: Obj) -> float | None:
     result = labels_of(node).get(UPDATE_RESULT)
     if result == "successful":
         await _enter(world, node, "UpdateSuccessful")
@@ -48,5 +49,5 @@ async def _await_result(world: World, machine: Obj, node: Obj) -> float | None:
     return None
 
 
-async def _enter(world: World, node: Obj, stage: str) -> None:
+async def _enter(world: McmWorld, node: Obj, stage: str) -> None:
     await set_node_condition(world, node, "InPlaceUpdate", "True", stage)

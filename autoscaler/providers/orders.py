@@ -1,6 +1,8 @@
 """Records a purchase as an order in the pool's state, and tells later which machines fill it."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Protocol
 
 import msgspec
 from msgspec.structs import replace
@@ -8,13 +10,23 @@ from msgspec.structs import replace
 from autoscaler.model import marks
 from autoscaler.model.plan import Purchase
 from autoscaler.model.pools import Load, Pool
-from autoscaler.providers.mcm.index import MachineView
 from autoscaler.providers.state import Order, PoolState
 
 _MOST_ORDERS = 50
 _CLOCK_SKEW = 60
 # All of an object's annotations together may take 256 KiB.
 _MOST_LOAD_BYTES = 96 * 1024
+
+
+class MadeMachine(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def created(self) -> float: ...
+
+    @property
+    def annotations(self) -> Mapping[str, str]: ...
 
 
 def new_order(pool: Pool, purchases: Sequence[Purchase], plan_id: str, now: float) -> Order:
@@ -38,6 +50,22 @@ def with_order(state: PoolState, order: Order, purchases: Sequence[Purchase]) ->
     return replace(state, grown=order.at, orders=orders, loads=_latest_that_fit(loads))
 
 
+def without_machines(state: PoolState, filled: Iterable[Order | None]) -> PoolState:
+    """An open order waits for one machine fewer for each of its own that is deleted. `filled` has those orders."""
+    deleted = Counter(filled)
+    orders = [replace(order, count=order.count - deleted[order]) for order in state.orders]
+    return replace(state, orders=tuple(order for order in orders if order.count > 0))
+
+
+def join_deadline(machine: MadeMachine, order: Order | None, join_time: float) -> float:
+    """The time runs from the order, if there is one.
+
+    A provider replaces an overdue machine by a new one, for ever, so a timer for each machine might never end. A
+    machine that was made late still gets a quarter of the time.
+    """
+    return max((order.at if order else machine.created) + join_time, machine.created + join_time / 4)
+
+
 def _latest_that_fit(loads: list[Load]) -> tuple[Load, ...]:
     size = 0
     for position in reversed(range(len(loads))):
@@ -47,10 +75,10 @@ def _latest_that_fit(loads: list[Load]) -> tuple[Load, ...]:
     return tuple(loads)
 
 
-def match_orders(orders: Sequence[Order], machines: Sequence[MachineView], provision_time: float) -> dict[str, Order]:
+def match_orders(orders: Sequence[Order], machines: Sequence[MadeMachine], provision_time: float) -> dict[str, Order]:
     """By machine: the order that it fills. The machines, which are given oldest first, fill the orders in turn.
 
-    A machine that finds all its possible orders full was made by MCM in place of a failed one. It joins the latest.
+    A machine that finds all its possible orders full was made in place of a failed one. It joins the latest.
     """
     if not orders:
         return {}
@@ -70,9 +98,9 @@ def match_orders(orders: Sequence[Order], machines: Sequence[MachineView], provi
     return matched
 
 
-def _may_fill(machine: MachineView, order: Order, provision_time: float) -> bool:
+def _may_fill(machine: MadeMachine, order: Order, provision_time: float) -> bool:
     if plan := machine.annotations.get(marks.PLAN):
         return plan == order.plan
-    # A machine that is made long after the order is a repair, or MCM or the whole cluster was asleep.
+    # A machine that is made long after the order is a repair, or the provider or the whole cluster was asleep.
     in_time = order.newest <= machine.created <= order.at + 2 * provision_time
     return in_time and machine.name not in order.twins
