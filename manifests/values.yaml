@@ -1,9 +1,13 @@
-# single-cluster:   one cluster holds the nodes, machine-controller-manager and shadowscale.
+# single-cluster:   one cluster holds the nodes, the provider's objects and shadowscale.
 # gardener-control: the daemon, for the shoot's namespace in the seed.
 # gardener-target:  its roles, for the shoot.
+# management:       the daemon, for the namespace of a Cluster in Cluster API's management cluster.
+# workload:         its account and roles, for that workload cluster.
 setup: single-cluster
+# In a single cluster: mcm or clusterapi.
+provider: mcm
 # One replica that publishes plans, with no right to write anything. Unset, it is false in a single cluster, and true
-# under Gardener, which runs an autoscaler of its own. To scale there, set it to false for both halves.
+# with two clusters, where another autoscaler usually runs. To scale there, set it to false for both halves.
 recommendOnly: null
 
 image:
@@ -12,10 +16,18 @@ image:
   digest: ""
 imagePullSecrets: []
 
-# The namespace of the MachineDeployments, in a single cluster. Under Gardener it is the release's.
+# The namespace of the MachineDeployments, in a single cluster. With two clusters it is the release's.
 machinesNamespace: default
 # The Secret generic-token-kubeconfig-… in the shoot's namespace, for gardener-control.
 genericKubeconfig: generic-token-kubeconfig
+
+clusterApi:
+  # What the names of its kinds begin with, in lower case: aws, azure, gcp, openstack, vsphere and so on.
+  infrastructure: ""
+  # Needed only if the namespace has pools of several Clusters.
+  clusterName: ""
+  # For setup=management: the Secret whose key `value` is a kubeconfig for the workload cluster.
+  kubeconfigSecret: shadowscale-kubeconfig
 
 # More flags of `shadowscale run`, such as --max-price-total=40.
 args: []

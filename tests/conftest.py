@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import gc
 import os
-import time
 import zlib
 
 import pytest
@@ -14,11 +13,12 @@ from autoscaler.sandbox.control_plane import ControlPlane
 from autoscaler.sandbox.crds import cluster_api_definitions
 from autoscaler.sandbox.sandbox import Sandbox
 from autoscaler.sandbox.world import Pace
-from autoscaler.virtual.loop import VirtualLoop, is_virtual
+from autoscaler.virtual.loop import is_virtual
 from autoscaler.virtual.plane import VirtualControlPlane
 from benchmarks.relay import Relay
 from tests.forks import ForkedDaemon
 from tests.shared_plane import SharedPlane
+from tests.support import is_virtual_case, virtual_loop
 from tests.virtual.daemons import virtual_daemons
 
 # A test that asks for a Kubernetes version that does not exist should not ask the internet.
@@ -28,17 +28,11 @@ os.environ |= {"GOGC": "300", "GOMAXPROCS": "1"}
 gc.set_threshold(20_000)  # As in the daemon, whose code runs in this process in virtual time.
 
 
-def _virtual_loop():
-    return VirtualLoop(time.time())
-
-
-def _is_virtual(item):
-    return hasattr(item, "callspec") and any(value is _virtual_loop for value in item.callspec.params.values())
-
-
 def pytest_asyncio_loop_factories(item):
+    if item.get_closest_marker("only_virtual"):
+        return {"virtual": virtual_loop}
     if item.get_closest_marker("or_virtual"):
-        return {"real": asyncio.new_event_loop, "virtual": _virtual_loop}
+        return {"real": asyncio.new_event_loop, "virtual": virtual_loop}
     return {"real": asyncio.new_event_loop}
 
 
@@ -54,10 +48,14 @@ def pytest_collection_modifyitems(config, items):
 
 def _choose_virtual_cases(config, items):
     """Of a test marked `or_virtual`, the cases that are `exhaustive` on the real control plane run in virtual time."""
-    needless = {item for item in filter(_is_virtual, items) if not item.get_closest_marker("exhaustive")}
+    needless = {
+        item
+        for item in filter(is_virtual_case, items)
+        if not (item.get_closest_marker("exhaustive") or item.get_closest_marker("only_virtual"))
+    }
     config.hook.pytest_deselected(items=list(needless))
     items[:] = [item for item in items if item not in needless]
-    for item in filter(_is_virtual, items):
+    for item in filter(is_virtual_case, items):
         item.own_markers = [marker for marker in item.own_markers if marker.name != "exhaustive"]
 
 
@@ -107,7 +105,7 @@ def shared_cluster_api_plane(tmp_path_factory):
 
 @pytest.fixture
 def open_sandbox(request):
-    return _virtual_sandbox if _is_virtual(request.node) else request.getfixturevalue("shared_plane").sandbox
+    return _virtual_sandbox if is_virtual_case(request.node) else request.getfixturevalue("shared_plane").sandbox
 
 
 @pytest.fixture

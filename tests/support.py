@@ -4,6 +4,7 @@ import asyncio
 import os
 import shutil
 import subprocess
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,6 +13,7 @@ import pytest
 
 from autoscaler.sandbox.daemon_process import SHADOWSCALE
 from autoscaler.sandbox.waiting import eventually
+from autoscaler.virtual.loop import VirtualLoop
 from autoscaler.virtual.objects import name_of
 from tests import forks
 
@@ -79,3 +81,11 @@ async def shadowscale(sandbox, *args, **settings):
     plane = sandbox.plane
     flags = f"--target-kubeconfig={plane.target.kubeconfig}", f"--control-kubeconfig={plane.control.kubeconfig}"
     return await execute(*SHADOWSCALE, *args, *flags, f"--namespace={sandbox.namespace}", **settings)
+
+
+def virtual_loop():
+    return VirtualLoop(time.time())
+
+
+def is_virtual_case(item):
+    return hasattr(item, "callspec") and any(value is virtual_loop for value in item.callspec.params.values())

@@ -64,7 +64,7 @@ def starting_app(problems: list[str]) -> web.Application:
         return _probe([] if request.path in ("/healthz", "/health-check") else problems)
 
     app = web.Application()
-    app.router.add_get("/{path:.*}", probe)
+    app.add_routes(web.get(path, probe) for path in _FOR_THE_NETWORK)
     return app
 
 

@@ -9,7 +9,7 @@ from autoscaler.model.pools import Pool
 from autoscaler.model.reasons import Notice
 from autoscaler.model.snapshot import Snapshot
 from autoscaler.providers.clusterapi import gathering
-from autoscaler.providers.clusterapi.inventory import InventoryReader
+from autoscaler.providers.clusterapi.inventory import PoolReader
 from autoscaler.providers.clusterapi.kinds import CLUSTER, CLUSTER_NAME, GROUP
 from autoscaler.providers.clusterapi.objects import cluster_name_of
 from autoscaler.providers.mcm import inventory as mcm_inventory
@@ -44,7 +44,7 @@ def _provider_with_pools(snapshot: Snapshot, options: Options) -> ProviderName:
 def read_pools(snapshot: Snapshot, options: Options) -> tuple[list[Pool], list[Notice]]:
     if resolved(snapshot, options).provider == ProviderName.MCM:
         return mcm_inventory.read_pools(snapshot, options)
-    inventory = InventoryReader(snapshot, options, ProviderSettings()).read(snapshot.taken_at)
+    inventory = PoolReader(snapshot, options, ProviderSettings()).read(snapshot.taken_at)
     return inventory.for_planner(), list(inventory.warnings)
 
 

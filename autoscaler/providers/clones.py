@@ -78,7 +78,7 @@ def put_marks(objects: Iterable[Obj], pattern: Obj, other: MachineType, digest: 
         meta["annotations"] = annotations_of(obj) | {marks.CLONE: msgspec.json.encode(mark).decode()}
 
 
-class PoolView(Protocol):
+class ClonedPool(Protocol):
     """What each provider knows of one pool."""
 
     @property
@@ -96,7 +96,7 @@ class PoolView(Protocol):
 
 def to_update(
     pools: Iterable[Obj],
-    views: Mapping[str, PoolView],
+    views: Mapping[str, ClonedPool],
     options: Options,
     is_outdated: Callable[[Obj], bool],
     would_roll: Callable[[Obj, Obj], bool],

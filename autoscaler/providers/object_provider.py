@@ -36,7 +36,7 @@ class StoredPool(Protocol):
     state: PoolState
 
 
-class Reader(Protocol):
+class InventorySource(Protocol):
     clones_to_update: dict[str, str]
     """With their patterns, as of the last `read`."""
     has_unused_templates: bool
@@ -76,12 +76,12 @@ class ObjectProvider(ABC):
         self._namespace, self._cache, self._clock = namespace, cache, clock or Clock()
         self._closed_orders: dict[str, frozenset[Order]] = {}
         self._on_demand = PoolsOnDemand()
-        self._reader: Reader | None = None
+        self._reader: InventorySource | None = None
         self._ordering: dict[str, int] = {}
         """By pool: the size that a purchase under way will give it."""
 
     @abstractmethod
-    def _new_reader(self, snapshot: Snapshot, on_demand: PoolsOnDemand | None = None) -> Reader:
+    def _new_reader(self, snapshot: Snapshot, on_demand: PoolsOnDemand | None = None) -> InventorySource:
         """Only the reader of the cache gets `on_demand`."""
 
     @abstractmethod
@@ -109,7 +109,7 @@ class ObjectProvider(ABC):
         self._closed_orders[pool] = frozenset(stored_state(self._cached_pool(pool)).orders)
         self._live_reader().set_closed_orders(pool, self._closed_orders[pool])
 
-    def _live_reader(self) -> Reader:
+    def _live_reader(self) -> InventorySource:
         if self._reader is None:
             assert self._cache
             self._reader = self._new_reader(self._cache.live, self._on_demand)

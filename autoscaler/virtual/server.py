@@ -22,7 +22,6 @@ from autoscaler.virtual.store import ObjectStore, Write, merged, with_owners
 from autoscaler.virtual.watches import OpenWatch
 
 _KNOWN = [*kinds.known_kinds(), kinds.QUOTA, kinds.NETWORK_POLICY]
-_INSTALLED_LATER = {*kinds.ASKING_FOR_ROOM, *(k for api in REGISTERED.apis for k in (*api.kinds, *api.optional_kinds))}
 _PATH = re.compile(
     r"/(?:api|apis(?=/[^/]+/))/(?P<version>v1|[^/]+/[^/]+)"
     r"(?:/namespaces/(?P<namespace>[^/]+)(?=/))?"
@@ -56,7 +55,7 @@ class MemoryApi:
             "/version": {"gitVersion": f"v{minor}.0"},
             REVIEW.path(): {"status": {"allowed": True}},
         }
-        served = [kind for kind in (*_KNOWN, CRD) if kind not in _INSTALLED_LATER]
+        served = [kind for kind in (*_KNOWN, CRD) if not _is_installed_later(kind)]
         self._served = {(kind.api_version, kind.plural): kind for kind in served}
         self._watches: defaultdict[Kind, list[OpenWatch]] = defaultdict(list)
         self._last_applied: dict[str, Obj] = {}
@@ -189,6 +188,11 @@ class MemoryApi:
             kind = Kind(api_version, names["kind"], names["plural"], spec["scope"] == "Namespaced")
             known = (other for other in _KNOWN if other.path() == kind.path())
             self._served.setdefault((api_version, kind.plural), next(known, kind))
+
+
+def _is_installed_later(kind: Kind) -> bool:
+    groups = {group for api in REGISTERED.apis for group in (*api.families, *(each.group for each in api.kinds))}
+    return kind in kinds.ASKING_FOR_ROOM or kind.group in groups
 
 
 def _addressed(body: Obj, route: Route) -> Obj:

@@ -1,9 +1,19 @@
-{{/* The namespace of the daemon's service account, in the cluster that this release is for. */}}
-{{- define "shadowscale.accountNamespace" -}}
-{{ eq .Values.setup "gardener-target" | ternary "kube-system" .Release.Namespace }}
+{{/* Not empty if this release holds the daemon. */}}
+{{- define "shadowscale.hasDaemon" -}}
+{{- if not (has .Values.setup (list "gardener-target" "workload")) }}true{{ end }}
 {{- end }}
 
-{{/* Not empty if the daemon only recommends. Beside Gardener's autoscaler it does, unless the values say false. */}}
+{{/* Not empty if this release is for the cluster with the nodes and pods. */}}
+{{- define "shadowscale.isInTarget" -}}
+{{- if not (has .Values.setup (list "gardener-control" "management")) }}true{{ end }}
+{{- end }}
+
+{{/* The namespace of the daemon's service account, in the cluster that this release is for. */}}
+{{- define "shadowscale.accountNamespace" -}}
+{{ include "shadowscale.hasDaemon" . | empty | ternary "kube-system" .Release.Namespace }}
+{{- end }}
+
+{{/* Not empty if the daemon only recommends. With two clusters it does, unless the values say false. */}}
 {{- define "shadowscale.recommendOnly" -}}
 {{- $isUnset := kindIs "invalid" .Values.recommendOnly }}
 {{- if or .Values.recommendOnly (and $isUnset (ne .Values.setup "single-cluster")) }}true{{ end }}

@@ -1,5 +1,8 @@
 {{- /* What the cluster with the nodes and pods must hold. */}}
-{{- if ne .Values.setup "gardener-control" }}
+{{- if include "shadowscale.isInTarget" . }}
+  {{- if eq .Values.setup "workload" }}
+    {{- include "shadowscale.objects" (dict "root" $ "text" (.Files.Get "clusterapi/workload-account.yaml")) }}
+  {{- end }}
   {{- range $file := list "base/access/read.yaml" "base/access/write.yaml" }}
     {{- include "shadowscale.objects" (dict "root" $ "text" ($.Files.Get $file)) }}
   {{- end }}

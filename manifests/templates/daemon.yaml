@@ -1,8 +1,11 @@
-{{- /* What runs beside machine-controller-manager: base/daemon, with the values written into it. */}}
-{{- if ne .Values.setup "gardener-target" }}
+{{- /* What runs beside the provider: base/daemon, with the values written into it. */}}
+{{- if include "shadowscale.hasDaemon" . }}
   {{- $values := .Values }}
   {{- $isGardener := eq .Values.setup "gardener-control" }}
-  {{- $machines := ternary .Release.Namespace .Values.machinesNamespace $isGardener }}
+  {{- $isManagement := eq .Values.setup "management" }}
+  {{- $isClusterApi := or $isManagement (eq .Values.provider "clusterapi") }}
+  {{- if and $isGardener $isClusterApi }}{{ fail "provider: under Gardener it is mcm" }}{{ end }}
+  {{- $machines := ternary .Release.Namespace .Values.machinesNamespace (or $isGardener $isManagement) }}
   {{- $documents := .Files.Get "base/daemon/deployment.yaml" | splitList "\n---\n" }}
   {{- $deployment := index $documents 0 | fromYaml }}
   {{- $budget := index $documents 1 }}
@@ -18,9 +21,27 @@
     {{- $volumes = append $volumes (ternary (merge (dict "name" "state") $values.stateVolume) . $isReplaced) }}
   {{- end }}
   {{- $others := list $budget (.Files.Get "base/daemon/rbac.yaml") }}
-  {{- if .Values.poolsOnDemand }}
+  {{- if $isClusterApi }}
+    {{- $cloud := required "clusterApi.infrastructure: name the provider, such as aws" .Values.clusterApi.infrastructure }}
+    {{- $files := list "clusterapi/rbac.yaml" }}
+    {{- if eq $cloud "gcp" }}{{ $files = append $files "clusterapi/gcp.yaml" }}{{ end }}
+    {{- if .Values.poolsOnDemand }}{{ $files = append $files "clusterapi/pools-on-demand.yaml" }}{{ end }}
+    {{- $others = list $budget (.Files.Get "base/daemon/rbac.yaml" | splitList "\n---\n" | first) }}
+    {{- range $files }}
+      {{- $others = append $others ($.Files.Get . | replace "awsmachine" (printf "%smachine" $cloud)) }}
+    {{- end }}
+    {{- $args = append $args "--provider=clusterapi" }}
+    {{- with .Values.clusterApi.clusterName }}{{ $args = append $args (printf "--cluster-name=%s" .) }}{{ end }}
+  {{- else if .Values.poolsOnDemand }}
     {{- if $isGardener }}{{ fail "poolsOnDemand: Gardener would delete the clones; use `shadowscale advise`" }}{{ end }}
     {{- $others = append $others (.Files.Get "pools-on-demand/rbac.yaml") }}
+  {{- end }}
+
+  {{- if $isManagement }}
+    {{- $folder := "/var/run/secrets/workload" }}
+    {{- $args = concat $args (list (printf "--target-kubeconfig=%s/value" $folder) "--control-kubeconfig=inClusterConfig") }}
+    {{- $mounts = prepend $mounts (dict "name" "workload" "mountPath" $folder "readOnly" true) }}
+    {{- $volumes = prepend $volumes (dict "name" "workload" "secret" (dict "secretName" .Values.clusterApi.kubeconfigSecret)) }}
   {{- end }}
 
   {{- if $isGardener }}

@@ -1,4 +1,4 @@
-{{- if ne .Values.setup "gardener-target" }}
+{{- if include "shadowscale.hasDaemon" . }}
 {{- if .Values.serviceMonitor.enabled }}
 ---
 apiVersion: monitoring.coreos.com/v1

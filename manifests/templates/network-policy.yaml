@@ -1,4 +1,4 @@
-{{- if and .Values.networkPolicy.enabled (ne .Values.setup "gardener-target") }}
+{{- if and .Values.networkPolicy.enabled (include "shadowscale.hasDaemon" .) }}
 # Outgoing connections stay open, because only the cluster knows the addresses of its API servers.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy

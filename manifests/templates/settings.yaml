@@ -1,4 +1,4 @@
-{{- if and .Values.settings (ne .Values.setup "gardener-control") }}
+{{- if and .Values.settings (include "shadowscale.isInTarget" .) }}
 apiVersion: v1
 kind: ConfigMap
 metadata:

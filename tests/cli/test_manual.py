@@ -16,7 +16,7 @@ from autoscaler.model.kinds import CA_PREFIX, PREFIX
 from autoscaler.model.plan import PLAN_VERSION, Plan
 from autoscaler.model.reasons import Code
 from autoscaler.providers.clones import CLONE_VERSION
-from autoscaler.providers.mcm.annotations import GARDENER
+from autoscaler.providers.mcm.annotations import GARDENER, TIMER_KEYS
 from autoscaler.providers.state import STATE_VERSION
 from autoscaler.replay.report import REPLAY_VERSION, Replay
 from autoscaler.reporting.comparison import COMPARISON_VERSION, Comparison
@@ -63,7 +63,9 @@ def test_each_command_is_listed_with_its_flags():
     listed = {}
     for name, cell in re.findall(r"^\| `([a-z ]+)` \| (.*) \|", CONFIGURATION.partition("## Flags")[0], re.MULTILINE):
         own = {{"-f": "--filename", "-o": "--output"}.get(flag, flag) for flag in re.findall(r"`(-[\w-]+)", cell)}
-        listed[name] = own.union(*(flags for group, flags in groups.items() if group in cell.lower()))
+        listed[name] = own.union(
+            *(flags for group, flags in groups.items() if re.search(rf"(?<!-){group}", cell.lower()))
+        )
     real = {name: {flag.opts[0] for flag in flags} for name, flags in commands().items() if name not in ("", "sandbox")}
     assert listed == real
 
@@ -88,6 +90,7 @@ def test_each_annotation_is_listed():
     prefixes = {"PREFIX": PREFIX, "CA_PREFIX": CA_PREFIX, "GARDENER": GARDENER}
     code = source("sandbox", "shadow")
     used = {prefixes[name] + key for name, key in re.findall(r'\b(PREFIX|CA_PREFIX|GARDENER) \+ "([\w-]+)"', code)}
+    used |= set(TIMER_KEYS.values())
     used.discard(CA_PREFIX + "last-updated")  # Part of the status ConfigMap's format.
     read = first_cells(section(CONFIGURATION, "Annotations"))
     written = set(re.findall(rf"`({PREFIX}[\w-]+)`", section(OPERATIONS, "What is written")))

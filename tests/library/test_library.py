@@ -19,8 +19,8 @@ MANUAL = (Path(__file__).parents[2] / "docs" / "library.md").read_text()
 FROM_FILES, LIVE, ADVICE, OWN_PROVIDER = re.findall(r"```python\n(.*?)```", MANUAL, re.DOTALL)
 EXPORTS = """
     Advice Catalogue ClusterError Consolidate DeviceGroup Failure InputError Machine MachineState Notice Options Plan
-    Pool Provider Purchase Refused ShadowscaleError Snapshot advise load load_catalogue mcm_provider observe
-    observe_async plan plan_async save
+    Pool Provider Purchase Refused ShadowscaleError Snapshot advise cluster_api_provider load load_catalogue
+    mcm_provider observe observe_async plan plan_async save
 """
 
 

@@ -11,15 +11,15 @@ import autoscaler
 from autoscaler.kube.sources import read_snapshot
 from autoscaler.model import kinds
 from autoscaler.model.conventions import Conventions
-from autoscaler.model.kinds import GPU, Kind
-from autoscaler.model.provider_api import REGISTERED, ProviderApi
+from autoscaler.model.kinds import GPU
+from autoscaler.model.provider_api import ProviderApi
+from autoscaler.providers.clusterapi.kinds import MACHINE_DEPLOYMENT as POOL
 from autoscaler.providers.mcm.kinds import GARDENER_STARTUP_TAINT, MACHINE_DEPLOYMENT, MCM, POOL_LABEL
 from benchmarks.paper import PINNED, Paper, bought
 
 UNINITIALIZED = "node.cluster.x-k8s.io/uninitialized"
 GROUP_LABEL = "node.cluster.x-k8s.io/group"
 GPU_LABEL = "node.cluster.x-k8s.io/gpu"
-POOL = Kind("cluster.x-k8s.io/v1beta2", "MachineDeployment", "machinedeployments", True, older_versions=("v1beta1",))
 CLUSTER_API = ProviderApi(
     name="Cluster API",
     conventions=Conventions(
@@ -76,11 +76,7 @@ def test_a_gpu_limit_goes_by_the_providers_label(api, wanted):
     assert bought(plan_under(api, paper, gpu_total={"t4": (0, 1)})) == wanted
 
 
-def test_a_registered_providers_objects_are_saved_and_loaded_beside_mcms_of_the_same_name(monkeypatch, tmp_path):
-    monkeypatch.setattr(kinds, "_KNOWN", dict(kinds._KNOWN))
-    for name, value in vars(REGISTERED).items():
-        monkeypatch.setattr(REGISTERED, name, list(value) if name == "apis" else value)
-    REGISTERED.add(CLUSTER_API)
+def test_a_registered_providers_objects_are_saved_and_loaded_beside_mcms_of_the_same_name(tmp_path):
     size = {"cluster.x-k8s.io/cluster-api-autoscaler-node-group-max-size": "5"}
     snapshot = autoscaler.Snapshot()
     for version, replicas in (("cluster.x-k8s.io/v1beta1", 1), (MACHINE_DEPLOYMENT.api_version, 2)):

@@ -7,7 +7,7 @@ import structlog
 
 from autoscaler.controllers.answers import Yes, unexpected
 from autoscaler.controllers.commands import Executor, SetBufferStatus
-from autoscaler.controllers.reservations.conditions import Condition, changed_conditions
+from autoscaler.controllers.reservations.conditions import StatusCondition, changed_conditions
 from autoscaler.kube.cache import Change, ClusterCache
 from autoscaler.kube.writes import for_each
 from autoscaler.model import kinds
@@ -63,18 +63,23 @@ class CapacityBufferController(Controller):
             _log.warning("cannot write a status", capacity_buffer=key_of(buffer.obj), cause=problem)
         return isinstance(answer, Yes)
 
-    def _conditions(self, buffer: CapacityBuffer, plan: Plan) -> list[Condition]:
+    def _conditions(self, buffer: CapacityBuffer, plan: Plan) -> list[StatusCondition]:
         if buffer.problem:
             return [
-                Condition(name, "False", "InvalidSpec", buffer.problem)
+                StatusCondition(name, "False", "InvalidSpec", buffer.problem)
                 for name in ("ReadyForProvisioning", "Provisioning")
             ]
         keys = [pod.key for pod in buffer.placeholders]
-        ready = Condition("ReadyForProvisioning", "True", "Resolved", f"it asks for room for {count(len(keys), 'pod')}")
+        ready = StatusCondition(
+            "ReadyForProvisioning", "True", "Resolved", f"it asks for room for {count(len(keys), 'pod')}"
+        )
         if why := next((plan.unreserved[key] for key in keys if key in plan.unreserved), None):
-            return [ready, Condition("Provisioning", "False", why.reason.value, why.message)]
+            return [ready, StatusCondition("Provisioning", "False", why.reason.value, why.message)]
         places = [plan.reserved.get(key, "") for key in keys]
         if missing := sum(node not in self.cache.live.nodes or node in plan.arriving for node in places):
             waiting = f"waiting for room for {count(missing, 'pod')}"
-            return [ready, Condition("Provisioning", "False", "RequiresNewCapacity", waiting)]
-        return [ready, Condition("Provisioning", "True", "FitsExistingCapacity", "the cluster has all of its room")]
+            return [ready, StatusCondition("Provisioning", "False", "RequiresNewCapacity", waiting)]
+        return [
+            ready,
+            StatusCondition("Provisioning", "True", "FitsExistingCapacity", "the cluster has all of its room"),
+        ]

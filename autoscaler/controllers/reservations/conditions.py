@@ -7,14 +7,14 @@ from autoscaler.model.kinds import Obj, condition_of
 from autoscaler.model.times import format_time
 
 
-class Condition(NamedTuple):
+class StatusCondition(NamedTuple):
     type: str
     status: str
     reason: str
     message: str
 
 
-def changed_conditions(obj: Obj, wanted: Iterable[Condition], now: float) -> list[Obj]:
+def changed_conditions(obj: Obj, wanted: Iterable[StatusCondition], now: float) -> list[Obj]:
     """Those that the object does not have yet, as they are to be stored."""
     changed = []
     for condition in wanted:

@@ -7,7 +7,7 @@ import structlog
 
 from autoscaler.controllers.answers import Yes, unexpected
 from autoscaler.controllers.commands import Executor, SetConditions
-from autoscaler.controllers.reservations.conditions import Condition, changed_conditions
+from autoscaler.controllers.reservations.conditions import StatusCondition, changed_conditions
 from autoscaler.kube.cache import Change, ClusterCache
 from autoscaler.kube.writes import for_each
 from autoscaler.model import kinds
@@ -24,7 +24,7 @@ _log = structlog.get_logger()
 _RETRY = 30.0
 
 
-_ACCEPTED = Condition("Accepted", "True", "Accepted", "shadowscale serves this request")
+_ACCEPTED = StatusCondition("Accepted", "True", "Accepted", "shadowscale serves this request")
 
 
 @dataclass(eq=False)
@@ -64,7 +64,7 @@ class ProvisioningRequestController(Controller):
         retry = NEVER if all(await for_each(requests, answer)) else now + _RETRY
         return next_after(now, retry, *(request.expires for request in requests.values()))
 
-    async def _write(self, obj: Obj, wanted: list[Condition], now: float) -> bool:
+    async def _write(self, obj: Obj, wanted: list[StatusCondition], now: float) -> bool:
         if not (changed := changed_conditions(obj, wanted, now)):
             return True
         answer = await self.executor.execute(SetConditions(obj, changed))
@@ -74,21 +74,23 @@ class ProvisioningRequestController(Controller):
         return isinstance(answer, Yes)
 
 
-def _ending(request: ProvisioningRequest, now: float) -> list[Condition]:
+def _ending(request: ProvisioningRequest, now: float) -> list[StatusCondition]:
     """What can be told without a plan."""
     if request.is_provisioned and request.is_consumed:
-        return [Condition("BookingExpired", "True", "CapacityBookingConsumed", "all of its pods have been bound")]
+        return [StatusCondition("BookingExpired", "True", "CapacityBookingConsumed", "all of its pods have been bound")]
     if request.is_provisioned and now >= request.expires:
-        return [Condition("BookingExpired", "True", "CapacityReservationTimeExpired", "its room is no longer kept")]
+        return [
+            StatusCondition("BookingExpired", "True", "CapacityReservationTimeExpired", "its room is no longer kept")
+        ]
     if request.problem and not request.is_provisioned:
         kind, status = ("Failed", "True") if now >= request.expires else ("Provisioned", "False")
-        return [Condition(kind, status, "FailedToCreatePods", request.problem)]
+        return [StatusCondition(kind, status, "FailedToCreatePods", request.problem)]
     if now >= request.expires:
-        return [Condition("Failed", "True", "Expired", f"it had no room by {format_time(request.expires)}")]
+        return [StatusCondition("Failed", "True", "Expired", f"it had no room by {format_time(request.expires)}")]
     return []
 
 
-def _progress(request: ProvisioningRequest, seen: ProvisioningRequest, planned: Planned) -> list[Condition]:
+def _progress(request: ProvisioningRequest, seen: ProvisioningRequest, planned: Planned) -> list[StatusCondition]:
     """`seen` is the request as the plan has it."""
     if request.is_provisioned or seen.problem:
         return []
@@ -96,9 +98,9 @@ def _progress(request: ProvisioningRequest, seen: ProvisioningRequest, planned: 
     places, refusals = plan.placements | plan.reserved, plan.unplaced | plan.unreserved
     if refusal := next((refusals[key] for key in keys if key in refusals), None):
         kind, status = ("Provisioned", "False") if request.may_retry or request.may_buy else ("Failed", "True")
-        return [Condition(kind, status, "CapacityIsNotFound", refusal.message)]
+        return [StatusCondition(kind, status, "CapacityIsNotFound", refusal.message)]
     nodes = {places.get(key, "") for key in keys}
     if coming := sum(name not in planned.snapshot.nodes or name in plan.arriving for name in nodes):
-        return [Condition("Provisioned", "False", "CapacityIsComing", f"waiting for {count(coming, 'machine')}")]
+        return [StatusCondition("Provisioned", "False", "CapacityIsComing", f"waiting for {count(coming, 'machine')}")]
     reason = "CapacityIsProvisioned" if request.may_buy else "CapacityIsFound"
-    return [Condition("Provisioned", "True", reason, "the cluster has room for all of its pods")]
+    return [StatusCondition("Provisioned", "True", reason, "the cluster has room for all of its pods")]

@@ -8,7 +8,7 @@ from autoscaler.model.provider_api import ProviderApi
 from autoscaler.model.snapshot import Snapshot
 from autoscaler.providers.checks import Finding, Permission, obstacles_of
 from autoscaler.providers.clusterapi.annotations import KEYS
-from autoscaler.providers.clusterapi.inventory import InventoryReader
+from autoscaler.providers.clusterapi.inventory import PoolReader
 from autoscaler.providers.clusterapi.kinds import CLUSTER, GROUP, MACHINE, MACHINE_DEPLOYMENT, MACHINE_SET, TYPE_FIELDS
 from autoscaler.providers.protocol import Inventory
 from autoscaler.providers.state import ProviderSettings
@@ -46,5 +46,5 @@ class ClusterApiChecks:
         yield Finding("ok", f"the control cluster serves Cluster API's {GROUP}")
 
     def check_pools(self, snapshot: Snapshot, options: Options) -> tuple[Inventory, list[Finding]]:
-        inventory = InventoryReader(snapshot, options, ProviderSettings()).read(snapshot.taken_at)
+        inventory = PoolReader(snapshot, options, ProviderSettings()).read(snapshot.taken_at)
         return inventory, [each for pool in inventory.pools.values() for each in obstacles_of(pool, pool.no_shrink)]

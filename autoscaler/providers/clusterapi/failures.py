@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from autoscaler.providers.clusterapi.objects import MachineStatus
+from autoscaler.providers.clusterapi.objects import Progress
 
 # The reasons of a false condition, on AWS and OpenStack. Azure's is only `Failed`, so it needs its type too.
 _REASONS = ("InstanceProvisionFailed", "InstanceStateError", "InstanceCreateFailed")
@@ -26,7 +26,7 @@ class Refusal(NamedTuple):
     message: str
 
 
-def find_refusal(machine: MachineStatus, infrastructure: MachineStatus, warning: str) -> Refusal | None:
+def find_refusal(machine: Progress, infrastructure: Progress, warning: str) -> Refusal | None:
     """For a machine without a Node. `warning` is the latest Event about its infrastructure machine."""
     # The infrastructure machine comes first: the Machine has its reason, but often not its words.
     for status in (infrastructure, machine):

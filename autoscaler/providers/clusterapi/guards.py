@@ -1,6 +1,5 @@
 """Why a pool's size may not be changed now. Plans are told, and each write asks again after its fresh read."""
 
-from autoscaler.model.errors import InputError
 from autoscaler.model.kinds import annotations_of, get_path, labels_of
 from autoscaler.model.reasons import Code, Reason
 from autoscaler.providers.annotations import misspelt, paused
@@ -12,16 +11,17 @@ from autoscaler.providers.clusterapi.view import PoolView
 _REACTION_TIME = 60
 
 
-def require_own_replicas(view: PoolView) -> None:
-    """Raises InputError if a ClusterClass would put the replicas back."""
+def overwritten(view: PoolView) -> str:
+    """Why a ClusterClass would put the replicas back, if it might."""
     if (name := labels_of(view.obj).get(TOPOLOGY_NAME)) is None:
-        return
+        return ""
     if view.given.is_cluster_unknown:
-        raise InputError("it comes from a ClusterClass, and its Cluster cannot be read to see who sets its replicas")
+        return "it comes from a ClusterClass, and its Cluster cannot be read to see who sets its replicas"
     entries = get_path(view.given.cluster, "spec", "topology", "workers", "machineDeployments", default=())
     if any(entry.get("name") == name and "replicas" in entry for entry in entries):
         field = f"spec.topology.workers.machineDeployments[{name}].replicas"
-        raise InputError(f"its Cluster has {field}, which would overwrite ours; remove that field")
+        return f"its Cluster has {field}, which would overwrite ours; remove that field"
+    return ""
 
 
 def no_growth(view: PoolView) -> Reason | None:
@@ -60,6 +60,8 @@ def makes_no_machines(view: PoolView) -> Reason | None:
 def _stopped(view: PoolView) -> Reason | None:
     if name := view.paused_object:
         return Reason(Code.PAUSED, f"{name} is paused")
+    if cause := overwritten(view):
+        return Reason(Code.NOT_MANAGED, f"pool {view.name} is left alone: {cause}")
     for machine in view.uncounted:
         if not machine.is_seen_deleting and view.now >= (machine.deleted or 0) + _REACTION_TIME:
             return Reason(Code.PROVIDER_DOWN, f"Cluster API has not begun to delete Machine {machine.name}")

@@ -23,7 +23,7 @@ from autoscaler.providers.clusterapi.gathering import PoolObjects, choose_cluste
 from autoscaler.providers.clusterapi.kinds import CLUSTER_NAME, GCP_WARNING, GROUP, MACHINE, MACHINE_POOL
 from autoscaler.providers.clusterapi.machines import next_timeout
 from autoscaler.providers.clusterapi.objects import cluster_name_of, is_deleting, is_hooked
-from autoscaler.providers.clusterapi.pools import PoolHints, describe_pool, describe_status, type_of
+from autoscaler.providers.clusterapi.pools import ClusterHints, describe_pool, describe_status, type_of
 from autoscaler.providers.clusterapi.view import PoolView
 from autoscaler.providers.describing import keep_if_equal, missing_pools, read_priorities
 from autoscaler.providers.on_demand import PoolsOnDemand
@@ -41,7 +41,7 @@ class _UsablePool(NamedTuple):
     valid_until: float
 
 
-class InventoryReader:
+class PoolReader:
     def __init__(
         self,
         snapshot: Snapshot,
@@ -115,7 +115,7 @@ class InventoryReader:
 
     def _read_pools(self, found: Sequence[PoolObjects], now: float) -> list[Notice]:
         priorities, warnings = read_priorities(self._snapshot)
-        hints = PoolHints(priorities, *_places(found), self._no_right())
+        hints = ClusterHints(priorities, *_places(found), self._no_right())
         usable: dict[str, _UsablePool] = {}
         for given in (each for each in found if is_managed(each.obj, self._options)):
             name = given.obj["metadata"]["name"]
@@ -128,7 +128,7 @@ class InventoryReader:
         self._pools, self.views = usable, {name: entry.view for name, entry in usable.items()}
         return warnings
 
-    def _up_to_date(self, name: str, given: PoolObjects, hints: PoolHints, now: float) -> _UsablePool:
+    def _up_to_date(self, name: str, given: PoolObjects, hints: ClusterHints, now: float) -> _UsablePool:
         closed, is_outdated = self._closed.get(name, frozenset()), clones.is_outdated(given.obj, self._snapshot)
         inputs, last = (given, hints, closed, is_outdated), self._pools.get(name)
         if last and now < last.valid_until and inputs == last.inputs:

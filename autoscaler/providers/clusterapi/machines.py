@@ -9,7 +9,7 @@ from autoscaler.model.reasons import Code, Reason
 from autoscaler.model.times import format_duration, parse_time
 from autoscaler.providers.clusterapi import guards
 from autoscaler.providers.clusterapi.kinds import PAUSED, UNINITIALIZED
-from autoscaler.providers.clusterapi.view import MachineView, PoolView
+from autoscaler.providers.clusterapi.view import PoolView, SeenMachine
 from autoscaler.providers.orders import join_deadline
 from autoscaler.providers.protocol import Failure
 
@@ -17,7 +17,7 @@ from autoscaler.providers.protocol import Failure
 _FIRST_REPORT = 10
 
 
-def _has_joined(machine: MachineView) -> bool:
+def _has_joined(machine: SeenMachine) -> bool:
     """Whether its Node is ready or has been. The phase `Running` only means that there is one."""
     if (node := machine.node) is None:
         return False
@@ -27,11 +27,11 @@ def _has_joined(machine: MachineView) -> bool:
     return bool(since) and parse_time(str(since)) > node.created + _FIRST_REPORT
 
 
-def _deadline(view: PoolView, machine: MachineView) -> float:
+def _deadline(view: PoolView, machine: SeenMachine) -> float:
     return join_deadline(machine, view.orders.get(machine.name), view.provision_time)
 
 
-def _is_overdue(view: PoolView, machine: MachineView) -> bool:
+def _is_overdue(view: PoolView, machine: SeenMachine) -> bool:
     """One that has had a Node, and is not of an open order, is unhealthy instead. It may have had pods."""
     is_expected = machine.name in view.orders or not (machine.node or machine.status.node_ref.name)
     is_late = bool(machine.created) and view.now >= _deadline(view, machine)
@@ -81,13 +81,13 @@ def _missing_deadline(view: PoolView) -> float:
     return max([view.state.grown, *deletions]) + view.provision_time
 
 
-def cannot_delete(machine: MachineView) -> Reason | None:
+def cannot_delete(machine: SeenMachine) -> Reason | None:
     if PAUSED in machine.annotations:
         return Reason(Code.CANNOT_TARGET, f"Machine {machine.name} has {PAUSED}, so its deletion would not go on")
     return None
 
 
-def _state(view: PoolView, machine: MachineView) -> MachineState:
+def _state(view: PoolView, machine: SeenMachine) -> MachineState:
     if machine.deleted is not None:
         return MachineState.LEAVING
     if _has_joined(machine):

@@ -16,7 +16,7 @@ class _Fields(msgspec.Struct, frozen=True, rename="camel"):
     pass
 
 
-class Condition(_Fields, frozen=True):
+class _Condition(_Fields, frozen=True):
     type: str = ""
     status: str = ""
     reason: str = ""
@@ -24,14 +24,14 @@ class Condition(_Fields, frozen=True):
 
 
 class _Conditions(_Fields, frozen=True):
-    conditions: tuple[Condition, ...] = ()
+    conditions: tuple[_Condition, ...] = ()
 
 
 class _Status(_Conditions, frozen=True):
     v1beta2: _Conditions = _Conditions()
 
     @property
-    def all_conditions(self) -> tuple[Condition, ...]:
+    def all_conditions(self) -> tuple[_Condition, ...]:
         return *self.conditions, *self.v1beta2.conditions
 
 
@@ -40,7 +40,7 @@ class Reference(_Fields, frozen=True):
     name: str = ""
 
 
-class Taint(_Fields, frozen=True, omit_defaults=True):
+class _Taint(_Fields, frozen=True, omit_defaults=True):
     key: str = ""
     value: str = ""
     effect: str = ""
@@ -51,12 +51,12 @@ class _Bootstrap(_Fields, frozen=True):
     data_secret_name: str = ""
 
 
-class MachineSpec(_Fields, frozen=True):
+class _MachineSpec(_Fields, frozen=True):
     version: str = ""
     failure_domain: str = ""
     bootstrap: _Bootstrap = _Bootstrap()
     infrastructure_ref: Reference = Reference()
-    taints: tuple[Taint, ...] = ()
+    taints: tuple[_Taint, ...] = ()
 
     @property
     def rollout_fields(self) -> object:
@@ -71,7 +71,7 @@ class _Labels(_Fields, frozen=True):
 
 class _Template(_Fields, frozen=True):
     metadata: _Labels = field(default_factory=_Labels)
-    spec: MachineSpec = MachineSpec()
+    spec: _MachineSpec = _MachineSpec()
 
 
 class _PoolSpec(_Fields, frozen=True):
@@ -96,7 +96,9 @@ class _Initialization(_Fields, frozen=True):
     infrastructure_provisioned: bool = False
 
 
-class MachineStatus(_Status, frozen=True):
+class Progress(_Status, frozen=True):
+    """The status of a machine."""
+
     phase: str = ""
     node_ref: Reference = Reference()
     initialization: _Initialization = _Initialization()
@@ -105,10 +107,10 @@ class MachineStatus(_Status, frozen=True):
     failure_message: str = ""
 
 
-class MachineBody(_Fields, frozen=True):
+class AnyMachine(_Fields, frozen=True):
     """A Machine, or its infrastructure machine."""
 
-    status: MachineStatus = MachineStatus()
+    status: Progress = Progress()
 
 
 def read(obj: Obj, body: type[_Body]) -> _Body:

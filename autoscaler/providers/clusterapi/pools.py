@@ -39,7 +39,7 @@ REACHES_THE_NODE = re.compile(
 )
 
 
-class PoolHints(NamedTuple):
+class ClusterHints(NamedTuple):
     """What the rest of the cluster says about the pools."""
 
     priorities: Priorities
@@ -50,7 +50,7 @@ class PoolHints(NamedTuple):
     """Why we may not delete Machines."""
 
 
-def describe_status(view: PoolView, hints: PoolHints) -> PoolStatus:
+def describe_status(view: PoolView, hints: ClusterHints) -> PoolStatus:
     live = {machine.name: machine for machine in view.live}
     return PoolStatus(
         state=view.state,
@@ -65,9 +65,10 @@ def describe_status(view: PoolView, hints: PoolHints) -> PoolStatus:
     )
 
 
-def describe_pool(view: PoolView, status: PoolStatus, hints: PoolHints, options: Options) -> Pool:
+def describe_pool(view: PoolView, status: PoolStatus, hints: ClusterHints, options: Options) -> Pool:
     """Raises InputError, naming the field, if the pool cannot be used."""
-    guards.require_own_replicas(view)
+    if cause := guards.overwritten(view):
+        raise InputError(cause)
     low, high = _limits(view, options)
     node = next((each.node for each in reversed(view.live) if each.node and not view.is_outdated(each)), None)
     labels = _labels(view, node, hints)
@@ -143,7 +144,7 @@ def _declared_capacity(view: PoolView, instance_type: str, options: Options) -> 
     return {name: amount for name, amount in capacity.items() if amount}
 
 
-def _labels(view: PoolView, node: Node | None, hints: PoolHints) -> dict[str, str]:
+def _labels(view: PoolView, node: Node | None, hints: ClusterHints) -> dict[str, str]:
     template, seen = view.body.spec.template, node.labels if node else {}
     domain, info = template.spec.failure_domain, get_path(view.given.template, "status", "nodeInfo")
     known = {

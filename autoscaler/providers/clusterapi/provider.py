@@ -21,13 +21,13 @@ from autoscaler.providers.clusterapi import guards, objects
 from autoscaler.providers.clusterapi.api import ManagementApi
 from autoscaler.providers.clusterapi.cloner import ClusterApiCloner
 from autoscaler.providers.clusterapi.failures import find_refusal
-from autoscaler.providers.clusterapi.inventory import InventoryReader
+from autoscaler.providers.clusterapi.inventory import PoolReader
 from autoscaler.providers.clusterapi.kinds import MACHINE, MACHINE_DEPLOYMENT, MACHINE_SET
-from autoscaler.providers.clusterapi.removal import MachineRemover
+from autoscaler.providers.clusterapi.removal import HookedRemoval
 from autoscaler.providers.clusterapi.view import PoolView
 from autoscaler.providers.object_provider import ObjectProvider, Ordered, changed_state
 from autoscaler.providers.on_demand import PoolsOnDemand
-from autoscaler.providers.protocol import Confirm, Refused
+from autoscaler.providers.protocol import Confirm
 from autoscaler.providers.requests import state_patch
 from autoscaler.providers.state import PoolState, ProviderSettings
 
@@ -56,15 +56,15 @@ class ClusterApiProvider(ObjectProvider):
         self._api = ManagementApi(
             client, namespace, self._cluster, self._settings, cache, self._clock, self._closed_orders
         )
-        self._remover = MachineRemover(self._api, self._settings, self._clock, no_right)
+        self._remover = HookedRemoval(self._api, self._settings, self._clock, no_right)
         self._cloner = ClusterApiCloner(self._api, api, self._cluster)
 
-    def _new_reader(self, snapshot: Snapshot, on_demand: PoolsOnDemand | None = None) -> InventoryReader:
-        return InventoryReader(snapshot, self._options, self._settings, on_demand, self._no_right)
+    def _new_reader(self, snapshot: Snapshot, on_demand: PoolsOnDemand | None = None) -> PoolReader:
+        return PoolReader(snapshot, self._options, self._settings, on_demand, self._no_right)
 
-    def _current(self) -> InventoryReader:
+    def _current(self) -> PoolReader:
         self.inventory()
-        assert isinstance(self._reader, InventoryReader)
+        assert isinstance(self._reader, PoolReader)
         return self._reader
 
     def _cluster(self) -> str:
@@ -79,16 +79,12 @@ class ClusterApiProvider(ObjectProvider):
     def shows_failure(self, obj: object) -> bool:
         with suppress(InputError):
             if isinstance(obj, dict) and obj["kind"].endswith(("Machine", "Event")):
-                status = objects.read(obj, objects.MachineBody).status
+                status = objects.read(obj, objects.AnyMachine).status
                 return bool(find_refusal(status, status, str(get_path(obj, "message", default=""))))
         return False
 
     async def _grow(self, name: str, ordered: Ordered) -> None:
         def decide(view: PoolView) -> Obj:
-            try:
-                guards.require_own_replicas(view)
-            except InputError as error:
-                raise Refused(f"pool {name} is left alone: {error}") from None
             state, size = ordered(view, guards.no_growth(view))
             # The replicas still count those that we have deleted, and are lowered for them in a write of its own.
             return state_patch(state) | {"spec": {"replicas": size + view.replicas - view.size}}

@@ -30,7 +30,7 @@ from autoscaler.providers.clusterapi.gathering import gather
 from autoscaler.providers.clusterapi.kinds import HOOK, MACHINE, MACHINE_DEPLOYMENT, MACHINE_SET
 from autoscaler.providers.clusterapi.machines import cannot_delete, find_failures
 from autoscaler.providers.clusterapi.objects import cluster_name_of, is_deleting, is_hooked
-from autoscaler.providers.clusterapi.view import MachineView, PoolView
+from autoscaler.providers.clusterapi.view import PoolView, SeenMachine
 from autoscaler.providers.orders import without_machines
 from autoscaler.providers.protocol import Confirm, Refused
 from autoscaler.providers.requests import TRIES, state_patch
@@ -40,7 +40,7 @@ from autoscaler.providers.state import ProviderSettings
 _REPORT_TIME = 60
 
 
-class MachineRemover:
+class HookedRemoval:
     def __init__(
         self, api: ManagementApi, settings: ProviderSettings, clock: Clock, no_right: Callable[[], Reason | None]
     ) -> None:
@@ -52,7 +52,7 @@ class MachineRemover:
         """Steps 1 and 2."""
         hooked: dict[str, Obj] = {}
 
-        async def hook(machine: MachineView) -> bool:
+        async def hook(machine: SeenMachine) -> bool:
             patch = {"metadata": {"annotations": {HOOK: "shadowscale"}}}
             if written := await self._api.patch_if_unchanged(machine.obj, patch):
                 hooked[machine.name] = written
@@ -81,7 +81,7 @@ class MachineRemover:
 
     def _choose_victims(
         self, view: PoolView, pool: Pool, names: Collection[str], withdrawing: bool
-    ) -> list[MachineView]:
+    ) -> list[SeenMachine]:
         """Raises Refused unless the pool can do without these machines, and will lose no other."""
         if not (victims := [machine for machine in view.live if machine.name in names]):
             return []

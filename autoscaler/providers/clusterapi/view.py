@@ -20,13 +20,13 @@ from autoscaler.providers.state import EMPTY, Order, PoolState
 
 
 @dataclass(frozen=True, kw_only=True)
-class MachineView:
+class SeenMachine:
     obj: Obj
     name: str
     created: float
     deleted: float | None
     annotations: dict[str, str]
-    status: objects.MachineStatus
+    status: objects.Progress
     node: Node | None
     refusal: Refusal | None
     warning: str
@@ -45,15 +45,15 @@ class MachineView:
         return self.deleted is not None and self.status.phase == "Deleting"
 
 
-def _machine_view(given: MachineObjects) -> MachineView:
+def _machine_view(given: MachineObjects) -> SeenMachine:
     meta = given.obj["metadata"]
     try:
         status, of_cloud = (
-            objects.read(each or {}, objects.MachineBody).status for each in (given.obj, given.infrastructure)
+            objects.read(each or {}, objects.AnyMachine).status for each in (given.obj, given.infrastructure)
         )
     except InputError as error:
         raise InputError(f"Machine {meta['name']}: {error}") from None
-    return MachineView(
+    return SeenMachine(
         obj=given.obj,
         name=meta["name"],
         created=parse_time(meta["creationTimestamp"]) if "creationTimestamp" in meta else 0.0,
@@ -98,7 +98,7 @@ class PoolView:
             name for name, each in self.sets.items() if each.spec.template.spec.rollout_fields != template
         }
 
-    def is_outdated(self, machine: MachineView) -> bool:
+    def is_outdated(self, machine: SeenMachine) -> bool:
         return set_name_of(machine.obj) in self._old_sets
 
     @property

@@ -7,7 +7,7 @@ from autoscaler.model.kinds import Kind, kind_named
 from autoscaler.providers.clusterapi.kinds import INFRASTRUCTURE, TYPE_FIELDS
 
 
-class Cloud(NamedTuple):
+class Infrastructure(NamedTuple):
     template: Kind
     machine: Kind
     condition: tuple[str, str] | None
@@ -32,12 +32,12 @@ def _kinds(prefix: str, version: str) -> tuple[Kind, Kind]:
 
 
 CLOUDS = {
-    "aws": Cloud(
+    "aws": Infrastructure(
         *_kinds("AWS", "v1beta2"), ("InstanceReady", "InstanceProvisionFailed"), "InsufficientInstanceCapacity", True
     ),
-    "azure": Cloud(*_kinds("Azure", "v1beta1"), ("VMRunning", "Failed"), "ZonalAllocationFailed", True),
-    "gcp": Cloud(*_kinds("GCP", "v1beta1"), None, "ZONE_RESOURCE_POOL_EXHAUSTED", False),
-    "openstack": Cloud(
+    "azure": Infrastructure(*_kinds("Azure", "v1beta1"), ("VMRunning", "Failed"), "ZonalAllocationFailed", True),
+    "gcp": Infrastructure(*_kinds("GCP", "v1beta1"), None, "ZONE_RESOURCE_POOL_EXHAUSTED", False),
+    "openstack": Infrastructure(
         *_kinds("OpenStack", "v1beta1"), ("InstanceReady", "InstanceStateError"), "No valid host was found", True
     ),
 }

@@ -2,10 +2,11 @@
 
 from autoscaler.model import kinds
 from autoscaler.model.kinds import Obj, annotations_of, get_path
-from autoscaler.providers.clusterapi.annotations import declared_taints, pool_settings
+from autoscaler.providers.annotations import read_pairs
+from autoscaler.providers.clusterapi.annotations import FROM_ZERO, declared_taints
 from autoscaler.providers.clusterapi.kinds import UNINITIALIZED
 from autoscaler.sandbox import cloud as simulated
-from autoscaler.sandbox.clusterapi.clouds import CLOUDS, Cloud
+from autoscaler.sandbox.clusterapi.clouds import CLOUDS, Infrastructure
 from autoscaler.sandbox.clusterapi.world import ClusterApiWorld, capacity_of_type, owned_by
 from autoscaler.sandbox.mcm.terms import now
 from autoscaler.virtual.objects import name_of
@@ -57,10 +58,10 @@ def _registration(world: ClusterApiWorld, machine_set: Obj) -> Obj:
     """The bootstrap configuration makes true what the capacity annotations promise."""
     annotations = annotations_of(machine_set)
     taints = [*declared_taints(annotations), *world.registration_taints, {"key": UNINITIALIZED, "effect": "NoSchedule"}]
-    return {"metadata": {"labels": pool_settings(annotations).labels}, "spec": {"taints": taints}}
+    return {"metadata": {"labels": read_pairs(annotations.get(FROM_ZERO + "labels", ""))}, "spec": {"taints": taints}}
 
 
-async def _report_refusal(world: ClusterApiWorld, machine: Obj, cloud: Cloud | None, words: str) -> None:
+async def _report_refusal(world: ClusterApiWorld, machine: Obj, cloud: Infrastructure | None, words: str) -> None:
     if cloud and cloud.condition:
         own = {"type": cloud.condition[0], "status": "False", "reason": cloud.condition[1], "message": words}
         mirrored = own | {"type": "InfrastructureReady", "message": "0 of 2 completed"}
@@ -75,7 +76,11 @@ async def _report_refusal(world: ClusterApiWorld, machine: Obj, cloud: Cloud | N
 
 
 async def _set_conditions(
-    world: ClusterApiWorld, machine: Obj, cloud: Cloud | None, own: list[Obj] | None, mirrored: list[Obj] | None
+    world: ClusterApiWorld,
+    machine: Obj,
+    cloud: Infrastructure | None,
+    own: list[Obj] | None,
+    mirrored: list[Obj] | None,
 ) -> None:
     if cloud and (made := (store := world.infrastructure[cloud.machine.name]).get(name_of(machine))):
         await store.set_status(made, {"conditions": own}, guarded=False)

@@ -7,7 +7,7 @@ from autoscaler.kube.client import Client
 from autoscaler.model.kinds import CA_PREFIX, GPU, Obj, annotations_of, get_path
 from autoscaler.model.nodes import has_taint, is_ready
 from autoscaler.providers.clusterapi import kinds
-from autoscaler.sandbox.clusterapi.clouds import CLOUDS, Cloud, in_version
+from autoscaler.sandbox.clusterapi.clouds import CLOUDS, Infrastructure, in_version
 from autoscaler.sandbox.stores import Store
 from autoscaler.sandbox.world import Pace, World, owner_name
 from autoscaler.virtual.objects import is_deleting, name_of
@@ -57,7 +57,7 @@ class ClusterApiWorld(World):
     def refusal_of(self, machine: Obj) -> str:
         return self.refusals.get(name_of(machine), "")
 
-    def cloud_of(self, spec: Obj) -> Cloud | None:
+    def cloud_of(self, spec: Obj) -> Infrastructure | None:
         """For the spec of a Machine, or of a template for one."""
         kind = get_path(spec, "infrastructureRef", "kind")
         return next((cloud for cloud in CLOUDS.values() if kind in (cloud.template.name, cloud.machine.name)), None)

@@ -42,7 +42,7 @@ rules:
     resources: [reservations]
     verbs: [list, watch]
   - apiGroups: [autoscaling.x-k8s.io]
-    resources: [provisioningrequests]
+    resources: [capacitybuffers, provisioningrequests]
     verbs: [list, watch]
   # Controllers that may carry shadowscale.dev/all-or-nothing. A kind is watched only once it owns pods.
   - apiGroups: [kubeflow.org]

@@ -27,10 +27,10 @@ rules:
     resources: [reservations/status]
     verbs: [patch]
   - apiGroups: [autoscaling.x-k8s.io]
-    resources: [provisioningrequests]
+    resources: [capacitybuffers, provisioningrequests]
     verbs: [get]
   - apiGroups: [autoscaling.x-k8s.io]
-    resources: [provisioningrequests/status]
+    resources: [capacitybuffers/status, provisioningrequests/status]
     verbs: [update]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
