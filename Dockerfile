@@ -32,6 +32,7 @@ ARG MINORS=""
 RUN /opt/shadowscale/bin/python -m autoscaler.toolchain.bundle /opt/schedulers /given $MINORS
 
 FROM $BASE
+LABEL org.opencontainers.image.title=shadowscale org.opencontainers.image.version=0.2.0
 COPY --from=build /opt /opt
 # Gardener starts its autoscaler as ./cluster-autoscaler.
 RUN ln -s /opt/shadowscale/bin/cluster-autoscaler /cluster-autoscaler

@@ -28,22 +28,26 @@ __all__ = [
     "Provider",
     "Purchase",
     "Refused",
+    "Replay",
     "ShadowscaleError",
     "Snapshot",
     "advise",
     "cluster_api_provider",
+    "explain",
     "load",
     "load_catalogue",
+    "load_prices",
     "mcm_provider",
     "observe",
     "observe_async",
     "plan",
     "plan_async",
+    "replay_history",
     "save",
 ]
 
 if TYPE_CHECKING:
-    from autoscaler.advice.api import advise
+    from autoscaler.advice.api import advise, replay_history
     from autoscaler.advice.result import Advice
     from autoscaler.library.api import (
         cluster_api_provider,
@@ -55,7 +59,8 @@ if TYPE_CHECKING:
         plan_async,
         save,
     )
-    from autoscaler.library.catalogue import load_catalogue
+    from autoscaler.library.catalogue import load_catalogue, load_prices
+    from autoscaler.library.explaining import explain
     from autoscaler.model.catalogue import Catalogue
     from autoscaler.model.devices import DeviceGroup
     from autoscaler.model.errors import ClusterError, InputError, ShadowscaleError
@@ -65,9 +70,10 @@ if TYPE_CHECKING:
     from autoscaler.model.reasons import Notice
     from autoscaler.model.snapshot import Snapshot
     from autoscaler.providers.protocol import Failure, Provider, Refused
+    from autoscaler.replay.report import Replay
 else:
     _MODELS = ("model.errors", "model.devices", "model.options", "model.plan", "model.pools")
-    _HOMES = (*_MODELS, "providers.protocol", "library.catalogue", "library.api", "advice.api")
+    _HOMES = (*_MODELS, "providers.protocol", "library.catalogue", "library.api", "library.explaining", "advice.api")
 
     def __getattr__(name):
         # Every command imports this package, and most need neither the planner nor its solver.

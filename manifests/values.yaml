@@ -51,7 +51,13 @@ tolerations: []
 affinity: {}  # It is merged into the rule that keeps the replicas on different nodes.
 podLabels: {}
 podAnnotations: {}
-# A volume source for the decision log and the history, such as {persistentVolumeClaim: {claimName: shadowscale}}.
+# Keeps the decision log and the history in a claim for each replica, and so makes the daemon a StatefulSet. Unset, it is
+# on where a default StorageClass exists, unless the daemon scales the cluster that it runs in.
+persistence:
+  enabled: null
+  size: 1Gi
+  storageClassName: ""
+# In its place, one volume source for a single replica, such as {persistentVolumeClaim: {claimName: shadowscale}}.
 stateVolume: {}
 extraVolumes: []
 extraVolumeMounts: []

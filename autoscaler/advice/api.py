@@ -1,7 +1,8 @@
-"""Advice for a cluster or a history, as the library exports it and the command builds on it."""
+"""Advice and replays as the library exports them, and as the commands build on them."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -16,12 +17,14 @@ from autoscaler.model.options import Options
 from autoscaler.model.snapshot import Snapshot
 from autoscaler.model.type_names import parse_patterns
 from autoscaler.providers.protocol import Provider
-from autoscaler.replay.source import Warnings, open_recording
+from autoscaler.replay.player import Trial, play
+from autoscaler.replay.report import Replay, summarise
+from autoscaler.replay.source import Recording, Warnings, open_recording
 from autoscaler.replay.trial import PoolFormat, prepare
 from autoscaler.reporting.logs import errors_only
 from autoscaler.reporting.table import NO_POOLS
-from autoscaler.settings.config_map import configured
-from autoscaler.settings.exported import imported
+from autoscaler.settings.config_map import apply_config_map, configured
+from autoscaler.settings.exported import imported, without_stops
 
 MOST_ADVISED_TYPES = 10_000
 
@@ -46,15 +49,44 @@ def advise(
             raise InputError("pass a snapshot, a history or both")
         advice, _ = find_advice(cluster_load(snapshot, options, warnings, provider), question, lambda _: None)
         return with_warnings(advice, warnings)
+    with _prepared(history, snapshot, options, warnings, provider) as (recording, trial, _):
+        advice, _ = find_advice(of_history(recording, trial, warnings), question, lambda _: None)
+    return with_warnings(advice, warnings)
+
+
+def replay_history(
+    history: str | os.PathLike[str],
+    snapshot: Snapshot | None = None,
+    options: Options | None = None,
+    *,
+    provider: Provider | None = None,
+) -> Replay:
+    """What `shadowscale replay` finds. The snapshot has the pools to add or to change."""
+    refuse_inside_loop("replay_history", "await asyncio.to_thread(replay_history, ...)")
+    warnings = Warnings()
+    with _prepared(history, snapshot, options, warnings, provider) as (recording, trial, assumptions):
+        player = play(recording, trial, warnings, lambda _: None)
+    return summarise(player, recording, assumptions, warnings.lines())
+
+
+@contextmanager
+def _prepared(
+    history: str | os.PathLike[str],
+    snapshot: Snapshot | None,
+    options: Options | None,
+    warnings: Warnings,
+    provider: Provider | None,
+) -> Iterator[tuple[Recording, Trial, list[str]]]:
+    """Without `options`, those that the history has recorded count."""
     with (
         errors_only(),
         open_recording([Path(history)], warnings) as recording,
-        imported(recording.settings, recording.name) as (_, timing, provider_settings),
+        imported(recording.settings, recording.name) as (recorded, timing, provider_settings),
     ):
-        settings = Settings(options=options, timing=timing, provider=provider_settings)
-        trial, _ = prepare(recording, snapshot, pool_format(provider), settings, options.prices, None, warnings)
-        advice, _ = find_advice(of_history(recording, trial, warnings), question, lambda _: None)
-    return with_warnings(advice, warnings)
+        applied = apply_config_map(snapshot or Snapshot(), options or without_stops(recorded), timing)
+        settings = Settings(options=applied.options, timing=applied.timing, provider=provider_settings)
+        prices = (options or Options()).prices
+        yield recording, *prepare(recording, snapshot, pool_format(provider), settings, prices, None, warnings)
 
 
 def question_of(options: Options, max_types: int, types: Iterable[str]) -> Question:

@@ -9,16 +9,10 @@ from autoscaler.kube.lease import LeaseSettings
 from autoscaler.model.errors import InputError
 from autoscaler.model.options import Consolidate, Options
 from autoscaler.model.times import format_duration, parse_duration
-from autoscaler.model.timing import HandOver, Timing
+from autoscaler.model.timing import Timing
 from autoscaler.providers.mcm.status import parse_release
 from autoscaler.providers.state import ProviderSettings
-from autoscaler.settings.flags import SCALE_DOWN_TIMERS, Flag, time_flag
-
-
-def _hand_over(text: str) -> HandOver:
-    if text not in list(HandOver):
-        raise InputError(f"{text!r} is not one of {', '.join(HandOver)}")
-    return HandOver(text)
+from autoscaler.settings.flags import DAEMON_TIMERS, Flag, time_flag
 
 
 def _mcm_release(text: str) -> str:
@@ -43,18 +37,7 @@ def spelt_default(flag: Flag) -> str:
 
 
 TIMERS = {
-    "hand-over": Flag("timing", "hand_over", _hand_over, "exact, together, or nominate, which holds no node."),
-    "max-node-hold-time": time_flag("timing", "max_hold_time"),
-    **SCALE_DOWN_TIMERS,
-    "scale-down-delay-after-delete": time_flag("timing", "delay_after_delete"),
-    "batch-window": time_flag("timing", "batch_window"),
-    "scan-interval": time_flag("timing", "scan_interval", for_zero=1),
-    # With no time to join, every machine would be withdrawn as soon as it is ordered.
-    "max-node-provision-time": time_flag("provider", "provision_time", for_zero=ProviderSettings.provision_time),
-    # Without a backoff, cluster-autoscaler tries again at its next scan. We would do so at once, without end.
-    "initial-node-group-backoff-duration": time_flag("provider", "initial_backoff", for_zero=Timing.scan_interval),
-    "max-node-group-backoff-duration": time_flag("provider", "max_backoff", for_zero=Timing.scan_interval),
-    "node-group-backoff-reset-timeout": time_flag("provider", "backoff_reset"),
+    **DAEMON_TIMERS,
     "mcm-version": Flag("provider", "mcm_version", _mcm_release),
     "max-inactivity": time_flag("settings", "max_inactivity", for_zero=Settings.max_inactivity),
     "max-failing-time": time_flag("settings", "max_failing_time", for_zero=Settings.max_failing_time),

@@ -8,6 +8,7 @@ import functools
 import inspect
 import math
 import re
+from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
@@ -17,13 +18,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer.core import TyperCommand
 
+from autoscaler.cli.flag_help import HELP
 from autoscaler.cli.flag_table import TIMERS, Values, spelt_default
 from autoscaler.model.autoscaler_flags import parse_nodes
 from autoscaler.model.errors import InputError
 from autoscaler.model.options import Consolidate, Options, switch
 from autoscaler.model.times import parse_duration
 from autoscaler.providers.names import ProviderName
-from autoscaler.settings.flags import RULES, Flag
+from autoscaler.settings.flags import RULES, Flag, count, integer
 
 if TYPE_CHECKING:
     from autoscaler.kube.client import Client
@@ -37,6 +39,11 @@ _cluster = functools.partial(_flag, "Cluster")
 _planning = functools.partial(_flag, "Planning")
 _past = functools.partial(_flag, "Past load")
 _scheduler = functools.partial(_flag, "Scheduler")
+
+_CONSOLIDATE = (
+    "Which nodes may go: none; empty ones; also those whose pods fit elsewhere, and those that stood in for a sold-out "
+    "pool; or also those that cheaper machines can replace."
+)
 
 Files = Annotated[
     list[Path] | None,
@@ -99,15 +106,17 @@ class PastLoad:
 def build_options(
     provider: ProviderFlag = None,
     cluster_name: _ClusterName = "",
-    consolidate: Annotated[Consolidate, _planning(None, "Which nodes may go.")] = Options.consolidate,
+    consolidate: Annotated[Consolidate, _planning(None, _CONSOLIDATE)] = Options.consolidate,
     prices: Annotated[Path | None, _planning("FILE", "Hourly prices by instance type, zone and spot.")] = None,
     catalogue: Annotated[Path | None, _planning("FILE", "The machine types that may be chosen.")] = None,
     nodes: Annotated[list[str] | None, _planning("MIN:MAX:POOL", "Manage this pool, within these limits.")] = None,
-    max_nodes_total: Annotated[int, _planning("N", "Most nodes in the cluster; 0 is no limit.", min=0)] = 0,
+    max_nodes_total: Annotated[int, _flag("Caps", "N", "The most nodes in the cluster. 0 is no limit.", min=0)] = 0,
     min_saving: Annotated[
-        float, _planning("SHARE", "What a replacement must save.", min=0, max=1)
+        float, _planning("SHARE", "What a replacement must save, of its nodes' price.", min=0, max=1)
     ] = Options.min_saving,
-    time_budget: Annotated[float, _planning("SECONDS", "For the packer, per problem.", min=0)] = Options.time_budget,
+    time_budget: Annotated[
+        float, _planning("SECONDS", "The most that the packer may spend on one problem.", min=0)
+    ] = Options.time_budget,
     scheduler_config: Annotated[Path | None, _scheduler("FILE", "The cluster's KubeSchedulerConfiguration.")] = None,
     scheduler_feature_gates: Annotated[str, _scheduler("GATES", "Such as A=true,B=false.")] = "",
     call_extenders: Annotated[
@@ -187,13 +196,17 @@ _GROUPS: dict[Any, tuple[Callable[..., Any], Mapping[str, Flag]]] = {
     PastLoad: (PastLoad, {}),
     Values: (build_timers, TIMERS),
 }
+_METAVARS: dict[Callable[..., Any], str] = {parse_duration: "TIME", switch: "[BOOL]", count: "N", integer: "N"}
 
 
 def _parameter(name: str, flag: Flag) -> inspect.Parameter:
     """Typer only collects the text. The table reads it, as it does for the `cluster-autoscaler` command."""
-    metavar = "TIME" if flag.read is parse_duration else "WAY"  # The other flags are hidden.
-    shown = flag.help and f"{flag.help}  [default: {spelt_default(flag)}]"
-    option = typer.Option(f"--{name}", metavar=metavar, help=shown, hidden=not shown)
+    panel = next(title for title, texts in HELP.items() if name in texts)
+    metavar = _METAVARS.get(flag.read, "VALUE")
+    shown = spelt_default(flag) or False
+    option = typer.Option(
+        f"--{name}", metavar=metavar, help=HELP[panel][name], rich_help_panel=panel, show_default=shown
+    )
     annotation = Annotated[list[str] | None, option] if flag.repeats else Annotated[str | None, option]
     return inspect.Parameter(
         name.replace("-", "_"), inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation
@@ -201,11 +214,21 @@ def _parameter(name: str, flag: Flag) -> inspect.Parameter:
 
 
 class FlagCommand(TyperCommand):
-    """Takes a switch as Go does: bare, or with `=true` or `=false`. Typer knows only one form or the other."""
-
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """Takes a switch as Go does: bare, or with `=true` or `=false`. Typer knows only one form or the other."""
         switches = {f"--{name}" for name, flag in (RULES | TIMERS).items() if flag.read is switch}
         return super().parse_args(ctx, [f"{word}=true" if word in switches else word for word in args])
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        """In groups, which Typer shows only in boxes that cut long names off."""
+        groups: defaultdict[str, list[tuple[str, str]]] = defaultdict(list)
+        for parameter in self.get_params(ctx):
+            if record := parameter.get_help_record(ctx):
+                own = "Options" if parameter.param_type_name == "option" else "Arguments"
+                groups[getattr(parameter, "rich_help_panel", None) or own].append(record)
+        for title in sorted(groups, key=lambda title: title not in ("Arguments", "Options")):
+            with formatter.section(title):
+                formatter.write_dl(groups[title])
 
 
 def spread(command: Callable[..., None]) -> Callable[..., None]:

@@ -13,20 +13,21 @@ from autoscaler.cli.demo import demo
 from autoscaler.cli.doctor import doctor
 from autoscaler.cli.explain import compare, explain
 from autoscaler.cli.flags import FlagCommand, spread
+from autoscaler.cli.pause import pause, resume
 from autoscaler.cli.plan import plan, snapshot
 from autoscaler.cli.replay import replay
 from autoscaler.cli.run import run
+from autoscaler.cli.status import status
 from autoscaler.model.errors import InputError, ShadowscaleError
 from autoscaler.model.words import printable
+from autoscaler.version import VERSION
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
 
 def _show_version(asked: bool) -> None:
     if asked:
-        from importlib.metadata import version
-
-        print(f"shadowscale {version('shadowscale')}")
+        print(f"shadowscale {VERSION}")
         raise typer.Exit
 
 
@@ -39,11 +40,8 @@ def _root(
     """A node autoscaler that asks the real kube-scheduler. Try `shadowscale demo`."""
 
 
-_MORE_FLAGS = "More flags, under the names that cluster-autoscaler gives them, are in docs/configuration.md."
-
-for _command in (demo, plan, run, explain, compare, replay, advise, snapshot, doctor, cleanup):
-    _has_rules = _command in (plan, run, explain, replay, advise, doctor)
-    app.command(cls=FlagCommand, epilog=_MORE_FLAGS if _has_rules else None)(spread(_command))
+for _command in (demo, plan, run, status, pause, resume, explain, compare, replay, advise, snapshot, doctor, cleanup):
+    app.command(cls=FlagCommand)(spread(_command))
 app.add_typer(sandbox.app, name="sandbox")
 
 

@@ -70,5 +70,5 @@ async def _render(cluster: "Snapshot", options: Options, output: PlanFormat) -> 
     if output is PlanFormat.HTML:
         from autoscaler.reporting.page.plan import page
 
-        return page(made, cluster, pools, what_if)
+        return page(replace(made, what_if=priced) if priced else made, cluster, pools, what_if)
     return plan_text(made, cluster, pools, what_if).encode()

@@ -1,11 +1,13 @@
-"""Reads what a daemon has recorded: from its state folder, or from its HTTP address."""
+"""Reads what a daemon has recorded: from its state folder, or from its pages."""
 
 import sys
+from collections.abc import Sequence
 from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 
 import msgspec
 
+from autoscaler.cli.daemon_pod import Pages
 from autoscaler.model.errors import ClusterError, InputError
 from autoscaler.model.plan import Plan
 from autoscaler.model.words import printable
@@ -13,12 +15,12 @@ from autoscaler.reporting.decisions import CURRENT, Decision, parse_log, read_lo
 from autoscaler.settings.exported import ExportedSettings
 
 
-def read_decisions(state_dir: Path | None, address: str) -> list[Decision]:
+def read_decisions(state_dir: Path | None, pages: Pages | None) -> list[Decision]:
     if state_dir:
         _check_folder(state_dir)
         records = list(read_log(state_dir))
     else:
-        records = list(parse_log(_get(address, "/decisions").splitlines(), address)) if address else []
+        records = list(parse_log(pages.bodies["/decisions"].splitlines(), pages.source)) if pages else []
     if faults := [record for record in records if isinstance(record, str)]:
         print(
             printable(f"warning: skipped {len(faults)} of {len(records)} records; first {faults[0]}"), file=sys.stderr
@@ -35,17 +37,20 @@ def _check_folder(state_dir: Path) -> None:
         raise InputError(f"--state-dir: {state_dir / CURRENT}: {error.strerror}") from None
 
 
-def read_plan(address: str) -> Plan | None:
+def read_plan(pages: Pages) -> Plan | None:
     """The daemon's current plan, if it has one."""
-    body = _get(address, "/plan")
-    return Plan.from_json(body) if body else None
+    return Plan.from_json(body) if (body := pages.bodies["/plan"]) else None
 
 
-def read_settings(address: str) -> ExportedSettings:
+def read_settings(pages: Pages) -> ExportedSettings:
     try:
-        return msgspec.json.decode(_get(address, "/settings"), type=ExportedSettings)
+        return msgspec.json.decode(pages.bodies["/settings"], type=ExportedSettings)
     except msgspec.DecodeError as error:
-        raise ClusterError(f"{address}/settings: {error}; is this a shadowscale daemon?") from None
+        raise ClusterError(f"{pages.source}/settings: {error}; is this a shadowscale daemon?") from None
+
+
+def from_address(address: str, paths: Sequence[str]) -> Pages:
+    return Pages(address, {path: _get(address, path) for path in paths})
 
 
 def _get(address: str, path: str) -> bytes:

@@ -33,7 +33,7 @@ def run(
     expose_reports: Annotated[bool, _daemon(None, "Serve the report to other hosts too.", "--expose-reports")] = False,
     recommend_only: Annotated[bool, _daemon(None, "Publish plans and change nothing.", "--recommend-only")] = False,
     state_dir: Annotated[Path | None, _daemon("DIR", "Keep the decision log and the history here.")] = None,
-    log_level: Annotated[Level, typer.Option(hidden=True)] = Level.INFO,
+    log_level: Annotated[Level, _daemon(None, "At debug, each round is logged.")] = Level.INFO,
     *,
     timers: Values,
 ) -> None:

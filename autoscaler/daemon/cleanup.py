@@ -21,6 +21,7 @@ from autoscaler.model.marks import (
     NEW_TAINT,
     NODE_ANNOTATIONS,
     RANK_TAINTS,
+    TAINT_EFFECTS,
     TAINTED,
     TEMPLATE_HASH,
 )
@@ -29,13 +30,51 @@ from autoscaler.model.options import Options
 from autoscaler.model.pods import Pod
 from autoscaler.model.snapshot import Snapshot
 from autoscaler.planning.state.workloads import former_replica_set
-from autoscaler.providers.protocol import DaemonProvider
+from autoscaler.providers.object_provider import ObjectProvider
 
 
-async def clean_up(target: Client, provider: DaemonProvider, provider_name: str, say: Callable[[str], None]) -> None:
-    """It can be run again if it is cut short: the marks that say what is ours go last."""
-    await _wait_for_the_daemon_to_stop(target, say)
-    changed, deleting = await provider.clean_up()
+async def clean_up(
+    target: Client, provider: ObjectProvider, provider_name: str, say: Callable[[str], None], *, dry_run: bool = False
+) -> None:
+    """Says what it has taken off each object."""
+    if not dry_run:
+        await _wait_for_the_daemon_to_stop(target, say)
+    found = await _find_marks(target, provider)
+    if not dry_run:
+        deleting = await _take_marks_off(target, provider)
+        left = await _find_marks(target, provider)
+        found = {
+            name: gone for name, each in found.items() if (gone := [m for m in each if m not in left.get(name, ())])
+        }
+        for name in sorted(deleting):
+            say(f"Node {name} is being deleted by {provider_name}; that cannot be undone")
+    for name, each in found.items():
+        say(f"{'Would clean' if dry_run else 'Cleaned'} {name}: {', '.join(each)}")
+    if not found:
+        say("Nothing to clean")
+
+
+async def _find_marks(target: Client, provider: ObjectProvider) -> dict[str, list[str]]:
+    """By object, in words."""
+    found, awaiting = await provider.find_marks(), set()
+    for node in await target.list(NODE):
+        name, annotations = node["metadata"]["name"], annotations_of(node)
+        ours = (HELD_TAINT, NEW_TAINT, *RANK_TAINTS, *(TAINT_EFFECTS if TAINTED in annotations else ()))
+        found[f"Node {name}"] = [f"taint {key}" for key in ours if has_taint(node, key)]
+        found[f"Node {name}"] += [f"annotation {key}" for key in NODE_ANNOTATIONS if key in annotations]
+        awaiting.update([name] if AWAITING_PODS in annotations else [])
+    async for page in target.pages(POD):
+        for pod in page["items"]:
+            if DETACHED in annotations_of(pod) and "deletionTimestamp" not in pod["metadata"]:
+                found[f"Pod {key_of(pod)}"] = ["its detachment from its ReplicaSet"]
+            elif not pod["spec"].get("nodeName") and get_path(pod, "status", "nominatedNodeName") in awaiting:
+                found[f"Pod {key_of(pod)}"] = ["its nomination"]
+    return {name: each for name, each in found.items() if each}
+
+
+async def _take_marks_off(target: Client, provider: ObjectProvider) -> set[str]:
+    """Returns our nodes that are being deleted. It can be run again: the marks that say what is ours go last."""
+    deleting = await provider.clean_up()
     marked = {
         node["metadata"]["name"]: node
         for node in await target.list(NODE)
@@ -43,8 +82,8 @@ async def clean_up(target: Client, provider: DaemonProvider, provider_name: str,
         or any(has_taint(node, key) for key in (HELD_TAINT, NEW_TAINT, *RANK_TAINTS))
     }
     awaiting = {name for name, node in marked.items() if AWAITING_PODS in annotations_of(node)}
-    changed += await _clear_nominations(target, awaiting)
-    changed += await _give_back_detached_pods(target)
+    await _clear_nominations(target, awaiting)
+    await _give_back_detached_pods(target)
 
     def unmark(node: Obj) -> None:
         # A node that the provider is deleting keeps its taint, as it would under cluster-autoscaler.
@@ -57,13 +96,7 @@ async def clean_up(target: Client, provider: DaemonProvider, provider_name: str,
         annotate(node, dict.fromkeys(NODE_ANNOTATIONS))
 
     await for_each(marked, lambda name: edit_node(target, name, unmark))
-    changed += [f"Node {name}" for name in marked]
-    for name in changed:
-        say(f"Cleaned {name}")
-    for name in sorted(deleting & marked.keys()):
-        say(f"Node {name} is being deleted by {provider_name}; that cannot be undone")
-    if not changed:
-        say("Nothing to clean")
+    return deleting & marked.keys()
 
 
 async def _wait_for_the_daemon_to_stop(target: Client, say: Callable[[str], None]) -> None:
@@ -77,23 +110,22 @@ async def _wait_for_the_daemon_to_stop(target: Client, say: Callable[[str], None
         await asyncio.sleep(0.5)
 
 
-async def _clear_nominations(target: Client, nodes: set[str]) -> list[str]:
+async def _clear_nominations(target: Client, nodes: set[str]) -> None:
     """Cluster-autoscaler takes a nominated pod for one that is about to preempt, and buys nothing for it."""
-    writer, cleared = PodStatusWriter(target), set()
+    writer = PodStatusWriter(target)
 
     async def clear(pod: Obj) -> None:
-        if await writer.nominate(key_of(pod), pod["metadata"]["resourceVersion"], ""):
-            cleared.add(f"Pod {key_of(pod)}")
+        await writer.nominate(key_of(pod), pod["metadata"]["resourceVersion"], "")
 
     for _ in range(10):
         pending = await target.list(POD, field_selector="spec.nodeName=") if nodes else []
         if not (ours := [pod for pod in pending if get_path(pod, "status", "nominatedNodeName") in nodes]):
-            return sorted(cleared)
+            return
         await for_each(ours, clear)
     raise ClusterError("pods keep being nominated; is the daemon still running?")
 
 
-async def _give_back_detached_pods(target: Client) -> list[str]:
+async def _give_back_detached_pods(target: Client) -> None:
     """One whose successor is available is evicted instead, or its ReplicaSet would delete that."""
     read = Snapshot()
     for obj in await target.list(POD, label_selector=f"!{TEMPLATE_HASH}"):
@@ -113,7 +145,6 @@ async def _give_back_detached_pods(target: Client) -> list[str]:
         may_go = is_replaced and not why_not_evict_detached(pod, own, nearby, Options())
         if not (may_go and isinstance(await ask(_evict(target, pod)), Yes)):
             await reattach(target, pod)
-    return [f"Pod {key}" for key in read.pods]
 
 
 async def _evict(target: Client, pod: Pod) -> None:

@@ -21,6 +21,7 @@ from autoscaler.model.errors import ClusterError
 from autoscaler.planning.planners import Planners
 from autoscaler.providers.protocol import DaemonProvider
 from autoscaler.reporting.history.store import HistoryStore
+from autoscaler.reporting.overview import Overview
 from autoscaler.runtime.health import OTHER_AUTOSCALER, Brakes, Features, Liveness
 from autoscaler.runtime.journal import Journal, Leading
 from autoscaler.runtime.plans import LatestPlans
@@ -50,6 +51,9 @@ class Daemon:
     def __post_init__(self) -> None:
         self.liveness, self.brakes = Liveness(self.clock), Brakes(self.journal)
         self.plans = LatestPlans(self.journal)
+        self.overview: Callable[[], Overview] | None = None
+        """Only during a term."""
+        self.election: Election | None = None
         self.live_settings = LiveSettings(self.settings.options, self.settings.timing, self.cache, self.journal)
 
     async def run(self) -> None:
@@ -86,6 +90,7 @@ class Daemon:
                 return await self._run_controllers(has_predecessor=False)
         async with AsyncExitStack() as stack:
             election = Election(await stack.enter_async_context(self.target.twin()), self.settings.lease, self.clock)
+            self.election = election
             self.target.write_guard = self.control.write_guard = election.fence
             stack.push_async_callback(election.resign)
             while True:
@@ -122,7 +127,10 @@ class Daemon:
                 brakes=self.brakes,
                 features=self.features,
                 history=self.history,
+                identity=self.election.identity if self.election else "",
             )
+            self.overview = term.overview
+            stack.callback(setattr, self, "overview", None)
             await self.live_settings.restore()
             if has_predecessor:
                 term.ledger.expect_orders_of_earlier_leader(term.provider.inventory().pools)

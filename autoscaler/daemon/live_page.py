@@ -6,6 +6,7 @@ import secrets
 import msgspec
 
 from autoscaler.daemon.daemon import Daemon
+from autoscaler.kube.election import Election
 from autoscaler.model.kinds import Obj
 from autoscaler.reporting.decision_log import DecisionLog
 from autoscaler.reporting.history.store import HistoryStore
@@ -61,5 +62,16 @@ class LivePage:
             state = "has lost the cluster" if was_connected else "has not reached the cluster yet"
             return f"The daemon {state}, and changes nothing meanwhile. The watch of {kind.plural}: {cause}"
         if not (self._is_leader or daemon.settings.recommend_only):
-            return "This replica is a standby, and makes no plans. Open the page of the one that holds the Lease."
+            return _why_not_leading(daemon.election)
         return "" if daemon.plans.published else "The daemon is making its first plan."
+
+
+def _why_not_leading(election: Election | None) -> str:
+    if election is None:
+        return "The daemon is starting."
+    if election.problem or election.holder in ("", election.identity):
+        cause = election.problem or "no answer in time"
+        return f"The daemon cannot reach its Lease, and changes nothing meanwhile: {cause}"
+    if election.rival:
+        return f"The daemon waits, and makes no plans: {election.rival}."
+    return f"This replica is a standby, and makes no plans. {election.holder} holds the Lease."

@@ -36,6 +36,7 @@ def make_app(daemon: Daemon) -> web.Application:
     app.add_routes(
         [
             web.get("/", routes.page),
+            web.get("/status", routes.status),
             web.get("/plan", routes.plan),
             web.get("/decisions", routes.decisions),
             web.get("/history", routes.history),
@@ -120,6 +121,12 @@ class _Routes:
             raise web.HTTPServiceUnavailable(text="the last plan has expired; see /healthz and the log\n")
         times = {"takenAt": format_time(latest.snapshot.taken_at), "expires": format_time(daemon.clock.now() + left)}
         body = msgspec.json.encode(msgspec.to_builtins(latest.plan) | times)
+        return web.Response(body=body, content_type="application/json", headers=_HEADERS)
+
+    async def status(self, _: web.Request) -> web.Response:
+        if not self._daemon.overview:
+            raise web.HTTPServiceUnavailable(text="this replica is starting, or is not the leader\n")
+        body = msgspec.json.encode(self._daemon.overview())
         return web.Response(body=body, content_type="application/json", headers=_HEADERS)
 
     async def decisions(self, _: web.Request) -> web.Response:

@@ -24,6 +24,7 @@ from autoscaler.planning.planners import Planners
 from autoscaler.providers.installation import Installation, find_installation
 from autoscaler.providers.protocol import DaemonProvider
 from autoscaler.reporting import logs
+from autoscaler.version import VERSION
 
 _log = structlog.get_logger()
 
@@ -31,6 +32,7 @@ _log = structlog.get_logger()
 async def serve(settings: Settings) -> None:
     """Runs until SIGTERM or SIGINT."""
     logs.configure(settings.log_level)
+    _log.info("starting", version=VERSION)
     sys.setswitchinterval(0.001)  # Each step of a request would else wait 5 ms for a planner's thread.
     # Python's default looks for cycles after every 700 new objects, and one watch event can make that many.
     gc.freeze()

@@ -40,6 +40,7 @@ from autoscaler.controllers.scaleup.remember import RememberController
 from autoscaler.controllers.scaleup.tidying import TidyController
 from autoscaler.controllers.scaleup.unused import UnusedNodeGuard
 from autoscaler.daemon.live_settings import LiveSettings
+from autoscaler.daemon.overviews import Overviews
 from autoscaler.daemon.settings import Settings
 from autoscaler.kube.cache import ClusterCache
 from autoscaler.kube.client import Client
@@ -72,6 +73,8 @@ class LeaderTerm:
     brakes: Brakes
     features: Features
     history: HistoryStore | None
+    identity: str
+    """In the Lease. Empty in recommend-only mode."""
 
     def __post_init__(self) -> None:
         """Makes the parts that the controllers share."""
@@ -91,6 +94,18 @@ class LeaderTerm:
         self.permissions: Permissions = AskedPermissions(self.target, self.features)
         if self.flags.recommend_only:
             self.executor, self.permissions = RecordingExecutor(), AssumedPermissions(self.target)
+        self.overview = Overviews(
+            identity=self.identity,
+            flags=self.flags,
+            settings=self.settings,
+            clock=clock,
+            live=cache.live,
+            provider=provider,
+            plans=self.plans,
+            drains=self.queue.view,
+            brakes=self.brakes,
+            features=self.features,
+        )
 
         # Before the controllers, so that these are up to date when a controller hears of the same change.
         for part in (index, self.ledger, self.queue, self.destinations, self.arrivals):
@@ -217,5 +232,9 @@ class LeaderTerm:
                 events.notice(refusal)
             found.append(events)
         if config_map:
-            found.append(StatusWriter(self.target, self.plans, self.brakes, self.features, config_map, self.settings))
+            found.append(
+                StatusWriter(
+                    self.target, self.plans, self.brakes, self.features, config_map, self.settings, self.overview
+                )
+            )
         return found

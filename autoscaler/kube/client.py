@@ -188,6 +188,32 @@ class Client:
             yield _events(response, path)
 
     @asynccontextmanager
+    async def websocket(
+        self, path: str, params: Mapping[str, str], protocol: str
+    ) -> AsyncIterator[aiohttp.ClientWebSocketResponse]:
+        credentials, access = self._credentials, await self._credentials.access()
+        with self._translated(f"GET {credentials.server}{path}"):
+            async with self._opened().ws_connect(
+                credentials.server + path,
+                params=params,
+                protocols=[protocol],
+                headers=list(access.headers),
+                ssl=access.tls,
+                server_hostname=credentials.server_name,
+                proxy=None if is_socks(credentials.proxy) else credentials.proxy,
+            ) as connection:
+                yield connection
+
+    def _opened(self) -> aiohttp.ClientSession:
+        if self._session is None:
+            self._session = aiohttp.ClientSession(
+                connector=self._connector(),
+                headers={"Accept": _JSON, "User-Agent": "shadowscale"},
+                middlewares=[self._fence],
+            )
+        return self._session
+
+    @asynccontextmanager
     async def _send(
         self,
         method: str,
@@ -197,17 +223,11 @@ class Client:
         data: bytes | None,
         timeout: aiohttp.ClientTimeout,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        if self._session is None:
-            self._session = aiohttp.ClientSession(
-                connector=self._connector(),
-                headers={"Accept": _JSON, "User-Agent": "shadowscale"},
-                middlewares=[self._fence],
-            )
         credentials = self._credentials
         access = await credentials.access()
         for last_try in (False, True):
             with self._translated(f"{method} {credentials.server}{path}"):
-                async with self._session.request(
+                async with self._opened().request(
                     method,
                     credentials.server + path,
                     params={name: value for name, value in (params or {}).items() if value},

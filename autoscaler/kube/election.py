@@ -35,6 +35,8 @@ class Election:
         self.identity = f"{_OURS}{socket.gethostname()}_{secrets.token_hex(4)}"
         self.holder = ""
         """Who held the Lease when we last looked."""
+        self.problem = "it has not been read yet"
+        """Why we do not know who holds the Lease now."""
         self.has_predecessor = False
         """Whether anybody had held it before we last won it. Their last writes may still be on their way."""
         self._client, self._settings, self._clock = client, settings, clock
@@ -60,16 +62,16 @@ class Election:
 
     async def win(self, waiting: Callable[[], None]) -> None:
         """Return as the leader. `waiting` is called after each try."""
-        logged = ""
         while True:
             try:
                 async with asyncio.timeout(self._settings.renew_deadline):
                     await self._try()
+                self.problem = ""
             except (ClusterError, TimeoutError) as error:
                 problem = str(error) or "no answer in time"
-                if problem != logged:
+                if problem != self.problem:
                     _log.warning("cannot take part in the election", cause=problem)
-                logged = problem
+                self.problem = problem
             waiting()
             if self._time_left() > 0:
                 return

@@ -6,7 +6,7 @@ the core keeps the scheduler, the last nodes and the pods found unschedulable. I
 
 import threading
 import time
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 
@@ -80,6 +80,8 @@ class Pacing:
     to_keep_room_for: Sequence[Pod] = ()
     """The same for the empty nodes, which are spare if these pods need them."""
     finds_surplus: bool = False
+    being_placed: Sequence[Pod] | None = None
+    """The pending pods that the snapshot leaves out. If given, the bound is that of the whole load, timers aside."""
 
 
 class PlannerCore:
@@ -266,10 +268,22 @@ class PlannerCore:
         outcome.removed, outcome.replaced = consolidation.removed, consolidation.replaced
         outcome.kept |= consolidation.kept_from_replacement({name for scope in scopes.in_turn for name in scope.nodes})
         outcome.gaps = consolidation.gaps()
+        if pacing.being_placed is not None:
+            outcome.being_placed = pacing.being_placed
+            movable.update(_kept_for_now(outcome, rules))
         empty = [name for name in outcome.removed if outcome.cause(name) == "empty"]
         outcome.spare = find_spare(cluster, outcome.nodes, empty, pacing.to_keep_room_for)
         if pacing.finds_surplus:
             outcome.surplus = find_surplus(cluster, outcome.scaled_up, rules, pacing.holds, outcome.removed)
+
+
+def _kept_for_now(outcome: Outcome, rules: RemovalRules) -> Iterator[str]:
+    """The nodes that are no fixed cost, since only a timer or their own start keeps them."""
+    for name, node in outcome.required.items():
+        why = outcome.kept.get(name)
+        is_waiting = why and why.reason is Code.RECENTLY_CHANGED and not rules.objection(node, {})
+        if node.pool and (is_waiting or node.phase is NodePhase.UPCOMING or (why and why.reason is Code.NEEDED)):
+            yield name
 
 
 def _minor(version: str) -> int:

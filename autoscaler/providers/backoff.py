@@ -40,7 +40,8 @@ def apply_backoff(pool: Pool, status: PoolStatus, now: float) -> tuple[Pool, Poo
         code, message, until = status.failures[0].code, status.failures[0].message, ""
     else:
         return pool, status
-    if pool.no_growth is None:
+    # Withdrawing a failed order may freeze the pool for a minute, which must not hide the cloud's words.
+    if pool.no_growth is None or pool.no_growth.reason is Code.FROZEN:
         reason = Reason(Code.BACKED_OFF, f"pool {pool.name} is backed off {until}after {code}: {message}")
         pool = replace(pool, no_growth=reason, backoff_code=code)
     # The end of a freeze would not let this pool grow, so no pod should wait for that.

@@ -34,8 +34,8 @@ class Cloner(ABC):
         """Returns the pool's object that goes with it."""
 
     @abstractmethod
-    async def delete_unused_templates(self) -> list[str]:
-        """Returns their kinds and names. They are listed first, so whatever begins to use one later changes it."""
+    async def delete_unused_templates(self) -> None:
+        """They are listed first, so whatever begins to use one later changes it."""
 
     async def create(self, name: str, pattern: str, machine_type: MachineType, max_size: int) -> None:
         """Raises InputError if the pattern cannot be cloned."""
@@ -72,14 +72,12 @@ class Cloner(ABC):
                 raise Refused(f"pool {name} is not empty")
             await self._api.delete_if_unchanged(self._kind, clone)
 
-    async def delete_all_unused(self, is_ours: Callable[[Obj], bool]) -> list[str]:
-        """For `cleanup`. Returns what was deleted. A clone with machines stays, since they carry pods."""
-        deleted = []
-        for clone, mark in own_objects(filter(is_ours, await self._api.list_all(self._kind))):
+    async def delete_all_unused(self, is_ours: Callable[[Obj], bool]) -> None:
+        """For `cleanup`. A clone with machines stays, since they carry pods."""
+        for _, mark in own_objects(filter(is_ours, await self._api.list_all(self._kind))):
             with suppress(Refused):
-                await self.delete(clone["metadata"]["name"])
-                deleted.append(f"{self._kind.name} {mark.name}")
-        return [*deleted, *await self.delete_unused_templates()]
+                await self.delete(mark.name)
+        await self.delete_unused_templates()
 
 
 def require_own(obj: Obj) -> CloneMark:

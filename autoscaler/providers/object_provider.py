@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Protocol
 
@@ -12,7 +13,7 @@ from autoscaler.kube.client import ApiError
 from autoscaler.kube.writes import for_each
 from autoscaler.model import marks
 from autoscaler.model.clock import Clock
-from autoscaler.model.kinds import Kind, Obj, annotations_of
+from autoscaler.model.kinds import Kind, Obj, annotations_of, get_path
 from autoscaler.model.options import Options
 from autoscaler.model.plan import Purchase
 from autoscaler.model.pools import Pool
@@ -21,6 +22,7 @@ from autoscaler.model.reasons import Notice, Reason
 from autoscaler.model.snapshot import Snapshot
 from autoscaler.planning.state.totals import ClusterTotals
 from autoscaler.providers.cloner import Cloner
+from autoscaler.providers.clones import mark_of
 from autoscaler.providers.on_demand import PoolsOnDemand
 from autoscaler.providers.orders import new_order, with_order
 from autoscaler.providers.protocol import Failure, Inventory, Refused
@@ -59,6 +61,7 @@ class ObjectProvider(ABC):
 
     _api: Requests
     _cloner: Cloner
+    _own_annotations: tuple[str, ...]
 
     def __init__(
         self,
@@ -87,6 +90,28 @@ class ObjectProvider(ABC):
     @abstractmethod
     async def _grow(self, name: str, ordered: Ordered) -> None:
         """Read the pool, and store in one write what `ordered` makes of it."""
+
+    @abstractmethod
+    async def clean_up(self) -> set[str]:
+        """Remove all that we wrote but sizes. Returns the nodes that are being deleted."""
+
+    async def find_marks(self) -> dict[str, list[str]]:
+        """By object: what `clean_up` would take off, in words."""
+        found = {}
+        for kind in (self._pool_kind, self._machine_kind):
+            for obj in filter(self._is_ours, await self._api.list_all(kind)):
+                own = [f"annotation {key}" for key in self._own_annotations if key in annotations_of(obj)]
+                is_empty_clone = kind is self._pool_kind and mark_of(obj) and not get_path(obj, "spec", "replicas")
+                if own := ["the whole clone, which is empty"] if is_empty_clone else own:
+                    found[f"{kind.name} {obj['metadata']['name']}"] = own
+        return found
+
+    async def _remove_annotation(self, kind: Kind, key: str, *, is_copy: bool = False) -> None:
+        """The daemon's own role need not allow this for a copy. Nothing reads that, so it can stay."""
+        for obj in filter(self._is_ours, await self._api.list_all(kind)):
+            with suppress(*[ApiError] * is_copy):
+                if key in annotations_of(obj):
+                    await self._api.annotate(kind, obj["metadata"]["name"], {key: None})
 
     def _is_ours(self, obj: Obj) -> bool:
         """Whether that object of the namespace belongs to our cluster."""
@@ -201,20 +226,6 @@ class ObjectProvider(ABC):
 
     async def annotate_plan(self, machine: str, plan_id: str) -> None:
         await self._api.annotate(self._machine_kind, machine, {marks.PLAN: plan_id})
-
-    async def _remove_annotation(self, kind: Kind, key: str, *, is_copy: bool = False) -> list[str]:
-        """The daemon's own role need not allow this for a copy. Nothing reads that, so it can stay."""
-        changed = []
-        for obj in await self._api.list_all(kind):
-            if key not in annotations_of(obj) or not self._is_ours(obj):
-                continue
-            try:
-                await self._api.annotate(kind, obj["metadata"]["name"], {key: None})
-                changed.append(f"{kind.name} {obj['metadata']['name']}")
-            except ApiError:
-                if not is_copy:
-                    raise
-        return changed
 
 
 def changed_state(change: Callable[[PoolState], PoolState], stored: StoredPool) -> Obj | None:

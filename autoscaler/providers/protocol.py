@@ -173,6 +173,3 @@ class DaemonProvider(Protocol):
 
     async def annotate_plan(self, machine: str, plan_id: str) -> None:
         """Note on a machine which plan bought it."""
-
-    async def clean_up(self) -> tuple[list[str], set[str]]:
-        """Remove all that we wrote but sizes. Returns the objects changed, and the nodes that are being deleted."""

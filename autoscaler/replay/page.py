@@ -1,9 +1,18 @@
-"""A replay as a page with curves over time."""
+"""A replay as a page: where the money went, what other settings would have cost, and curves over time."""
 
-from autoscaler.replay.report import Replay, cost_rows, findings, title
+from autoscaler.replay import report
 from autoscaler.reporting.page.frame import framed
 
 
-def replay_page(replay: Replay) -> bytes:
-    data = {"replay": replay, "title": title(replay), "rows": cost_rows(replay), "findings": findings(replay)}
+def replay_page(replay: report.Replay) -> bytes:
+    data = {
+        "replay": replay,
+        "title": report.title(replay),
+        "caution": report.caution(replay),
+        "rows": report.cost_rows(replay),
+        "causes": report.cause_rows(replay),
+        "pools": report.pool_rows(replay),
+        "alternatives": report.alternative_rows(replay),
+        "findings": report.findings(replay),
+    }
     return framed(data, "replay.js")

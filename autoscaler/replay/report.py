@@ -23,6 +23,18 @@ _CAUSES = {
 }
 
 
+_LEVERS = {
+    waste.BOOTING: "Make machines boot faster",
+    waste.TIMERS: "Shorten --scale-down-unneeded-time",
+    waste.UNMOVABLE: "Let more pods move, or offer smaller types",
+    waste.FRAGMENTS: "Offer types that suit the pods; see `advise`",
+    waste.DEARER_TYPES: "Try --consolidate replace",
+    waste.MINIMUMS: "Lower the pools' minimums",
+}
+_DAY = 86400
+_ALTERNATIVE_HEADINGS = ("SETTINGS", "COST", "CHANGE", "EVICTIONS", "WAITS: MEAN / P90 / WORST")
+
+
 class _Section(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     pass
 
@@ -48,7 +60,8 @@ class Causes(_Section, frozen=True, kw_only=True):
 class ReplayCost(Amounts, frozen=True, kw_only=True):
     per_month: Amounts
     estimated: bool
-    above_bound: Causes
+    above_bound: Causes | None = None
+    """None in a result of release 0.1.0, and in a sum that has one."""
 
 
 class ReplayedPool(_Section, frozen=True, kw_only=True):
@@ -60,13 +73,23 @@ class Waited(_Section, frozen=True, kw_only=True):
     median: float | None
     p90: float | None
     worst: float | None
-    mean: float | None
+    mean: float | None = None
 
 
 class ReplayedPods(_Section, frozen=True, kw_only=True):
     total: int
     never_ran: int
     never_ran_examples: list[str]
+    seconds_waited: Waited
+
+
+class Alternative(_Section, frozen=True, kw_only=True):
+    """The same load under other settings."""
+
+    settings: dict[str, str]
+    cost: float
+    evictions: int
+    never_ran: int
     seconds_waited: Waited
 
 
@@ -91,10 +114,14 @@ class Replay(_Section, frozen=True, kw_only=True):
     evictions: int
     machines_bought: int
     pods: ReplayedPods
-    pools: dict[str, ReplayedPool]
+    pools: dict[str, ReplayedPool] = {}
     curves: Curves
     assumptions: list[str]
     warnings: list[str]
+    alternatives: list[Alternative] = []
+
+    def to_json(self) -> bytes:
+        return msgspec.json.encode(self)
 
 
 def summarise(player: Player, recording: Recording, assumptions: Sequence[str], warnings: Sequence[str]) -> Replay:
@@ -153,7 +180,9 @@ def cost_rows(replay: Replay) -> list[tuple[str, str, str, str]]:
         if total is None or monthly is None:
             return []
         gap = cost.total / total - 1 if total and name != "shadowscale" else None
-        against = "" if gap is None else f"{abs(gap) * 100:.1f} % {'less' if gap < 0 else 'more'}"
+        against = (
+            "" if gap is None else f"shadowscale costs {abs(gap) * 100:.1f} % {'less' if gap < 0 else 'more'} than this"
+        )
         return [(name, price(total, estimated=cost.estimated), price(monthly, estimated=cost.estimated), against)]
 
     return [
@@ -163,17 +192,17 @@ def cost_rows(replay: Replay) -> list[tuple[str, str, str, str]]:
     ]
 
 
-def _cause_rows(replay: Replay) -> list[tuple[str, str, str]]:
+def cause_rows(replay: Replay) -> list[tuple[str, str, str, str]]:
     cost = replay.cost
-    amounts = msgspec.structs.asdict(cost.above_bound)
+    amounts = msgspec.structs.asdict(cost.above_bound) if cost.above_bound else {}
     return [
-        (_CAUSES[cause], price(amount, estimated=cost.estimated), f"{100 * amount / cost.total:.1f} %")
+        (_CAUSES[cause], price(amount, estimated=cost.estimated), f"{100 * amount / cost.total:.1f} %", _LEVERS[cause])
         for cause, amount in sorted(amounts.items(), key=lambda pair: -pair[1])
         if amount
     ]
 
 
-def _pool_rows(replay: Replay) -> list[tuple[str, str, str]]:
+def pool_rows(replay: Replay) -> list[tuple[str, str, str]]:
     return [
         (name, f"{pool.machine_hours:,.1f}", price(pool.cost, estimated=replay.cost.estimated))
         for name, pool in sorted(replay.pools.items(), key=lambda pair: -pair[1].cost)
@@ -184,25 +213,55 @@ def _pool_rows(replay: Replay) -> list[tuple[str, str, str]]:
 def findings(replay: Replay) -> list[str]:
     pods, waited = replay.pods, replay.pods.seconds_waited
     lines = [f"{count(replay.machines_bought, 'machine')} bought, and {count(replay.evictions, 'eviction')}."]
-    if waited.median is not None:
-        median, p90, worst, mean = (format_duration(round(each or 0)) for each in msgspec.structs.astuple(waited))
-        lines.append(
-            f"Pods waited {mean} on average, {median} at the median, {p90} at the 90th percentile and {worst} at worst."
-        )
+    waits = {
+        "on average": waited.mean,
+        "at the median": waited.median,
+        "at the 90th percentile": waited.p90,
+        "at worst": waited.worst,
+    }
+    if known := [f"{format_duration(seconds)} {words}" for words, seconds in waits.items() if seconds is not None]:
+        lines.append(f"Pods waited {', '.join(known)}.")
     if pods.never_ran:
         ending = f"{pods.never_ran:,} never ran, and so cost nothing, such as {some(pods.never_ran_examples[:3])}"
         return [*lines, f"Of {count(pods.total, 'pod')}, {ending}."]
     return [*lines, f"Of {count(pods.total, 'pod')}, all ran."]
 
 
+def caution(replay: Replay) -> str:
+    if not 0 < replay.seconds_recorded < _DAY:
+        return ""
+    span = format_duration(round(replay.seconds_recorded))
+    return f"The monthly figures are scaled up from only {span}. Replay a week or more before you rely on them."
+
+
+def alternative_rows(replay: Replay) -> list[tuple[str, str, str, str, str]]:
+    """The first is the replay itself."""
+
+    def row(name: str, cost: float, evictions: int, waited: Waited, never_ran: int) -> tuple[str, str, str, str, str]:
+        change = f"{100 * (cost / replay.cost.total - 1):+.1f} %" if replay.cost.total and name else ""
+        waits = " / ".join(format_duration(round(each or 0)) for each in (waited.mean, waited.p90, waited.worst))
+        waits += f"; {never_ran:,} never ran" if never_ran else ""
+        return name or "As replayed", price(cost, estimated=replay.cost.estimated), change, f"{evictions:,}", waits
+
+    if not replay.alternatives:
+        return []
+    rows = [row("", replay.cost.total, replay.evictions, replay.pods.seconds_waited, replay.pods.never_ran)]
+    for each in sorted(replay.alternatives, key=lambda each: each.cost):
+        flags = " ".join(f"--{key}={value}" for key, value in each.settings.items())
+        rows.append(row(flags, each.cost, each.evictions, each.seconds_waited, each.never_ran))
+    return rows
+
+
 def replay_text(replay: Replay) -> str:
     estimated = ["~ marks an estimate from machine size. Pass --prices."] if replay.cost.estimated else []
-    causes, pools = _cause_rows(replay), _pool_rows(replay)
+    causes, pools = cause_rows(replay), pool_rows(replay)
     return paragraphs(
         [title(replay)],
-        [*columns([("COST", "TOTAL", "PER MONTH", "SHADOWSCALE COSTS"), *cost_rows(replay)], (1, 2)), *estimated],
-        columns([("ABOVE THE BOUND", "COST", "OF THE TOTAL"), *causes], (1, 2)) if causes else [],
+        [*columns([("COST", "TOTAL", "PER MONTH", ""), *cost_rows(replay)], (1, 2)), *estimated],
+        list(filter(None, [caution(replay)])),
+        columns([("ABOVE THE BOUND", "COST", "OF THE TOTAL", "TO PAY LESS"), *causes], (1, 2)) if causes else [],
         columns([("POOL", "MACHINE-HOURS", "COST"), *pools], (1, 2)) if pools else [],
+        columns([_ALTERNATIVE_HEADINGS, *alternative_rows(replay)], (1, 2, 3)) if replay.alternatives else [],
         findings(replay),
         ["Assumed", *(f"  {line}" for line in replay.assumptions)],
     )

@@ -67,7 +67,7 @@ def prepare(
     elif recording.is_csv:
         raise InputError(f"{recording.name} names no pools; pass {pool_format.objects} with -f")
 
-    settings = _without_idle_work(settings, pools)
+    settings = without_idle_work(settings, pools)
     pace, in_words = pace_of(recording.took, boot_time)
     assumptions = [
         f"--consolidate is {settings.options.consolidate}. {_timers_in_words(settings.timing)}",
@@ -102,7 +102,7 @@ def pools_in(
     return [replace(surroundings.as_seen(pool, surroundings.example_of(pool, files)), size=pool.size) for pool in made]
 
 
-def _without_idle_work(settings: Settings, pools: Sequence[Pool]) -> Settings:
+def without_idle_work(settings: Settings, pools: Sequence[Pool]) -> Settings:
     """The daemon of a replay has no rival, misses no wake-up, and nobody waits to see its latest plan.
 
     So it plans removals only as often as its timers call for.

@@ -13,7 +13,7 @@ from autoscaler.model.clock import Clock
 from autoscaler.model.errors import InputError
 from autoscaler.model.pods import Pod
 from autoscaler.model.times import format_time
-from autoscaler.model.words import count, some
+from autoscaler.model.words import count, price, some
 from autoscaler.reporting.decisions import CURRENT, LOG_VERSION, PREVIOUS, Decision, read_log
 from autoscaler.runtime import journal
 
@@ -21,6 +21,7 @@ _log = structlog.get_logger()
 
 _IN_MEMORY = 2000
 _MOST_PODS = 100
+_MOST_PODS_OF_A_PURCHASE = 10_000
 _REMOVED_BECAUSE = {
     "empty": "it was empty",
     "repack": "its pods fit on other nodes",
@@ -98,8 +99,8 @@ def _read(path: Path) -> bytes | None:
         return None
 
 
-def _keys(pods: list[Pod]) -> tuple[str, ...]:
-    return tuple(pod.key for pod in pods[:_MOST_PODS])
+def _keys(pods: list[Pod], most: int = _MOST_PODS) -> tuple[str, ...]:
+    return tuple(pod.key for pod in pods[:most])
 
 
 def _describe(it: journal.Event) -> tuple[str, dict[str, Any]] | None:
@@ -107,8 +108,9 @@ def _describe(it: journal.Event) -> tuple[str, dict[str, Any]] | None:
         case journal.Bought():
             purposes = {"minimum": "to reach its minimum", "replacement": "to replace dearer or less preferred nodes"}
             why = purposes.get(it.purpose) or f"for {some([pod.key for pod in it.pods]) or 'reserved room'}"
-            message = f"ordered {count(it.count, 'machine')} in pool {it.pool.name} {why}"
-            return message, {"pool": it.pool.name, "pods": _keys(it.pods)}
+            cost = price(it.count * it.pool.price, estimated=it.pool.price_is_estimate)
+            message = f"ordered {count(it.count, 'machine')} in pool {it.pool.name} {why}, at {cost} an hour"
+            return message, {"pool": it.pool.name, "pods": _keys(it.pods, _MOST_PODS_OF_A_PURCHASE)}
         case journal.BackedOff():
             message = f"pool {it.pool.name} is not used until {format_time(it.until)}: {it.code}: {it.message}"
             return message, {"pool": it.pool.name, "pods": _keys(it.pods)}

@@ -23,6 +23,7 @@ from autoscaler.reporting.node_counts import STATES, count_nodes, is_healthy, sh
 from autoscaler.runtime import journal
 from autoscaler.runtime.health import BRAKES, Brakes, Features, Liveness
 from autoscaler.runtime.plans import LatestPlans
+from autoscaler.version import VERSION
 
 _CA, _OURS = "cluster_autoscaler_", "shadowscale_"
 _SECONDS = (0.05, 0.1, 0.25, 0.5, 1, 2, 5, 10, 20, 30, 60, 120, 180, 300, 600, 1200)
@@ -154,6 +155,7 @@ class Gauges(Collector):
         yield _gauge(f"{_CA}old_unregistered_nodes_removed_count", "Machines withdrawn.", counters.withdrawn)
         text = "Rounds in which a size limit held something back."
         yield _gauge(f"{_CA}skipped_scale_events_count", text, counters.limited, "direction", reason="SizeLimit")
+        yield _gauge(f"{_OURS}build_info", "Always 1.", 1, version=VERSION)
         yield _gauge(f"{_OURS}leader", "1 on the replica that acts.", counters.is_leader)
         yield _gauge(f"{_OURS}recommend_only", "1 if it is meant never to act.", self.recommend_only)
         yield _gauge(f"{_OURS}brake", "1 while it is on.", {b: b in self.brakes.on for b in BRAKES}, "brake")

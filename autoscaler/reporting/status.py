@@ -1,14 +1,16 @@
 """Keeps cluster-autoscaler's status ConfigMap, in its format. A cluster's users can read it when they cannot see us.
 
-It is the only ConfigMap that Gardener's role may update, so the last good settings are stored in it too.
+It is the only ConfigMap that Gardener's role may update, so our overview and the last good settings are there too.
 """
 
 import asyncio
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Protocol
 
+import msgspec
 import structlog
 import yaml
 
@@ -21,6 +23,7 @@ from autoscaler.model.pools import Pool
 from autoscaler.model.times import format_time
 from autoscaler.reporting.forbidden import ForbiddenKinds
 from autoscaler.reporting.node_counts import count_nodes, is_healthy, shows_backoff
+from autoscaler.reporting.overview import OVERVIEW_KEY, Overview
 from autoscaler.runtime import journal
 from autoscaler.runtime.current import CurrentSettings
 from autoscaler.runtime.health import CLUSTER_UNHEALTHY, Brakes, Features
@@ -53,6 +56,7 @@ class StoredSettings(CurrentSettings, Protocol):
 @dataclass(eq=False)
 class StatusWriter(Controller):
     activity = "status"
+    needs_fresh_cache = False  # A watch that is cut off is just what the status should tell of.
 
     target: Client
     plans: LatestPlans
@@ -61,8 +65,9 @@ class StatusWriter(Controller):
     config_map: str
     """`namespace/name`."""
     settings: StoredSettings
+    overview: Callable[[], Overview]
     _transitions: Transitions = field(default_factory=dict)
-    _written: tuple[Obj, float] | None = None
+    _written: tuple[object, float] | None = None
     _stored: LastGood | None = None
     _not_before: float = 0.0
     _problem: str = ""
@@ -71,7 +76,7 @@ class StatusWriter(Controller):
         self._forbidden = ForbiddenKinds(self.target)
 
     def notice(self, event: Change | journal.Event) -> None:
-        if isinstance(event, Planned | journal.Braked):
+        if isinstance(event, Planned | journal.Braked | journal.DrainProgressed | journal.Evicted | journal.Detached):
             self.trigger.fire_in(_DELAY)
         elif isinstance(event, Change) and event.kind is SETTINGS_MAP:
             self.trigger.fire_in(0.1)  # A good value must be stored before a bad edit and a restart can follow it.
@@ -89,10 +94,12 @@ class StatusWriter(Controller):
             status = _status(planned, self.brakes.on, self.settings.options, self._transitions, now)
             if forbidden := await self._forbidden.message(planned.snapshot.unreadable, now):
                 status["message"] = "; ".join(filter(None, (status.get("message"), forbidden)))
-        if is_stored and self._written and status == self._written[0] and now < self._written[1] + _HEARTBEAT:
+        overview = self.overview()
+        news = status, msgspec.structs.replace(overview, at="")
+        if is_stored and self._written and news == self._written[0] and now < self._written[1] + _HEARTBEAT:
             return self._written[1] + _HEARTBEAT
         try:
-            await _write(self.target, self.config_map, status, last_good, now)
+            await _write(self.target, self.config_map, status, overview, last_good, now)
         except ClusterError as error:  # Not raised: a restart would cure nothing, and scaling does not depend on it.
             if isinstance(error, ApiError) and error.status == 403:
                 self.features.disable(_FEATURE, error)
@@ -102,7 +109,7 @@ class StatusWriter(Controller):
             self._problem = str(error)
             return now + _DELAY
         self.features.enable(_FEATURE)
-        self._written, self._stored, self._problem = (status, now), last_good, ""
+        self._written, self._stored, self._problem = (news, now), last_good, ""
         return now + _HEARTBEAT
 
 
@@ -170,7 +177,9 @@ def _scale_up(counts: Counter[str], pool: Pool | None) -> Obj:
     return {"status": "InProgress" if counts["unregistered"] or counts["notStarted"] else "NoActivity"}
 
 
-async def _write(target: Client, key: str, status: Obj, last_good: LastGood | None, now: float) -> None:
+async def _write(
+    target: Client, key: str, status: Obj, overview: Overview, last_good: LastGood | None, now: float
+) -> None:
     def probed(value: object) -> object:
         if isinstance(value, dict):
             stamp = {"lastProbeTime": format_time(now)} if "lastTransitionTime" in value else {}
@@ -180,6 +189,7 @@ async def _write(target: Client, key: str, status: Obj, last_good: LastGood | No
     stamp = datetime.fromtimestamp(now, UTC).strftime("%Y-%m-%d %H:%M:%S.%f +0000 UTC")
     namespace, _, name = key.partition("/")
     data = {"status": yaml.dump(probed({"time": stamp, **status}), Dumper=_DUMPER, sort_keys=False)}
+    data[OVERVIEW_KEY] = msgspec.json.encode(overview).decode()
     config_map = {
         "metadata": {"namespace": namespace, "name": name, "annotations": {CA_PREFIX + "last-updated": stamp}},
         "data": data | ({LAST_GOOD_KEY: last_good.to_json()} if last_good else {}),

@@ -52,7 +52,8 @@ class LatestPlans:
         self._publish(shown)
 
     def _publish(self, planned: Planned) -> None:
-        self.published = planned
+        cost = replace(planned.plan.cost, bound=min(planned.plan.cost.bound, planned.plan.cost.after))
+        self.published = planned = replace(planned, plan=replace(planned.plan, cost=cost))
         self._journal.record(planned)
 
 
@@ -84,5 +85,4 @@ def _restated(planned: Planned, create: list[Purchase], remove: list[Removal]) -
     plan, change = planned.plan, size_changes(create, remove)
     pools = {name: replace(pool, target=pool.observed + change[name]) for name, pool in plan.pools.items()}
     after = round(hourly_price(planned.pools, change), 6)
-    cost = replace(plan.cost, after=after, bound=min(plan.cost.bound, after))
-    return replace(plan, create=create, remove=remove, pools=pools, cost=cost)
+    return replace(plan, create=create, remove=remove, pools=pools, cost=replace(plan.cost, after=after))

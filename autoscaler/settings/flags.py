@@ -11,7 +11,8 @@ from autoscaler.model.disruption import checked_budget, checked_window
 from autoscaler.model.errors import InputError
 from autoscaler.model.options import switch
 from autoscaler.model.times import format_duration, parse_duration
-from autoscaler.model.timing import Timing
+from autoscaler.model.timing import HandOver, Timing
+from autoscaler.providers.state import ProviderSettings
 
 
 def integer(text: str) -> int:
@@ -63,8 +64,6 @@ class Flag:
     """Which class of settings has the field, such as `options`."""
     field: str
     read: Callable[[str], Any]
-    help: str = ""
-    """Without one, the flag is left out of `--help` and stands in the manual only."""
     repeats: bool = False
     for_zero: float = 0.0
     """The time to use in place of 0, where 0 would make the daemon spin or fail for ever."""
@@ -90,8 +89,8 @@ class Flag:
         return []
 
 
-def time_flag(group: str, field: str, help: str = "", for_zero: float = 0.0) -> Flag:
-    return Flag(group, field, parse_duration, help, for_zero=for_zero)
+def time_flag(group: str, field: str, for_zero: float = 0.0) -> Flag:
+    return Flag(group, field, parse_duration, for_zero=for_zero)
 
 
 RULES = {
@@ -122,8 +121,8 @@ RULES = {
 """What decides a plan."""
 
 SCALE_DOWN_TIMERS = {
-    "scale-down-unneeded-time": time_flag("timing", "unneeded_time", "Before an unneeded node goes."),
-    "scale-down-delay-after-add": time_flag("timing", "delay_after_add", "Before a pool that grew shrinks."),
+    "scale-down-unneeded-time": time_flag("timing", "unneeded_time"),
+    "scale-down-delay-after-add": time_flag("timing", "delay_after_add"),
     "scale-down-unready-time": time_flag("timing", "unready_time"),
     "scale-down-unused-time": time_flag("timing", "unused_time"),
     "scale-down-delay-after-failure": time_flag("timing", "delay_after_failure"),
@@ -139,3 +138,26 @@ SCALE_DOWN_TIMERS = {
     "daemonset-eviction-for-occupied-nodes": Flag("timing", "evict_daemons_of_occupied_nodes", switch),
 }
 """How fast the daemon removes nodes."""
+
+
+def _hand_over(text: str) -> HandOver:
+    if text not in list(HandOver):
+        raise InputError(f"{text!r} is not one of {', '.join(HandOver)}")
+    return HandOver(text)
+
+
+DAEMON_TIMERS = {
+    "hand-over": Flag("timing", "hand_over", _hand_over),
+    "max-node-hold-time": time_flag("timing", "max_hold_time"),
+    **SCALE_DOWN_TIMERS,
+    "scale-down-delay-after-delete": time_flag("timing", "delay_after_delete"),
+    "batch-window": time_flag("timing", "batch_window"),
+    "scan-interval": time_flag("timing", "scan_interval", for_zero=1),
+    # With no time to join, every machine would be withdrawn as soon as it is ordered.
+    "max-node-provision-time": time_flag("provider", "provision_time", for_zero=ProviderSettings.provision_time),
+    # Without a backoff, cluster-autoscaler tries again at its next scan. We would do so at once, without end.
+    "initial-node-group-backoff-duration": time_flag("provider", "initial_backoff", for_zero=Timing.scan_interval),
+    "max-node-group-backoff-duration": time_flag("provider", "max_backoff", for_zero=Timing.scan_interval),
+    "node-group-backoff-reset-timeout": time_flag("provider", "backoff_reset"),
+}
+"""How fast the daemon does anything."""

@@ -21,7 +21,7 @@ from autoscaler.planning.state.totals import ClusterTotals
 from autoscaler.providers.on_demand import PoolsOnDemand
 from autoscaler.providers.prices import price_warnings
 from autoscaler.providers.protocol import Confirm, Inventory, Refused
-from autoscaler.providers.state import EMPTY, Order, PoolState, ProviderSettings, Replacement
+from autoscaler.providers.state import Order, PoolState, ProviderSettings, Replacement
 from autoscaler.virtual.cloud import Cloud, CloudMachine, CloudPhase, CloudPool
 from autoscaler.virtual.inventory import PoolReading, open_order, read_pool
 
@@ -216,19 +216,6 @@ class MemoryProvider:
     async def annotate_plan(self, machine: str, plan_id: str) -> None:
         self._check_leadership()
         self._cloud.note_plan(machine, plan_id)
-
-    async def clean_up(self) -> tuple[list[str], set[str]]:
-        self._check_leadership()
-        changed = []
-        for name, pool in self._cloud.pools.items():
-            if pool.state != EMPTY:
-                self._cloud.set_state(name, EMPTY)
-                changed.append(f"pool {name}")
-            for machine in pool.machines.values():
-                if machine.plan:
-                    self._cloud.note_plan(machine.name, "")
-                    changed.append(f"machine {machine.name}")
-        return changed, await self.cancel_deletions(self._cloud.pools)
 
     def _source(self, pool: str) -> CloudPool:
         if pool not in self._cloud.pools:

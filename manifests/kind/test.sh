@@ -8,9 +8,9 @@ KUBECONFIG="$(mktemp)"
 export KUBECONFIG
 trap 'kind delete cluster --name "$name"; rm -f "$KUBECONFIG"' EXIT
 
-docker build --tag shadowscale:0.1.0 .
+docker build --tag shadowscale:0.2.0 .
 kind create cluster --name "$name" --config manifests/kind/cluster.yaml --wait 2m
-kind load docker-image --name "$name" shadowscale:0.1.0
+kind load docker-image --name "$name" shadowscale:0.2.0
 kubectl taint nodes --all --overwrite node-role.kubernetes.io/control-plane:NoSchedule
 kubectl delete storageclass standard  # The stand-in brings its own.
 kubectl apply --kustomize manifests/kind

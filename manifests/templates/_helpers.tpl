@@ -20,6 +20,19 @@
 {{- end }}
 
 {{/*
+Not empty if the history is kept in claims. By default it is where the cluster has a default StorageClass, unless the
+daemon scales the cluster that it runs in: a disk would tie it to a zone in which it may have to buy its own node.
+*/}}
+{{- define "shadowscale.keepsState" -}}
+{{- if not (kindIs "invalid" .Values.persistence.enabled) }}{{ if .Values.persistence.enabled }}true{{ end }}
+{{- else if and (not .Values.stateVolume) (or (ne .Values.setup "single-cluster") (include "shadowscale.recommendOnly" .)) }}
+  {{- range (lookup "storage.k8s.io/v1" "StorageClass" "" "").items }}
+    {{- if dig "metadata" "annotations" "storageclass.kubernetes.io/is-default-class" "" . | eq "true" }}true{{ end }}
+  {{- end }}
+{{- end }}
+{{- end }}
+
+{{/*
 Prints the objects of `text`, which are written for an account in kube-system. It takes the chart as `root`.
 With `namespace` they move there, except that the roles for machines move to `machines`.
 */}}

@@ -75,7 +75,21 @@
   {{- $_ := set $container "args" (concat $container.args $args .Values.args) }}
   {{- $_ := set $container "volumeMounts" (concat $mounts .Values.extraVolumeMounts) }}
   {{- $_ := set $pod "volumes" (concat $volumes .Values.extraVolumes) }}
-  {{- if .Values.stateVolume }}
+  {{- $keepsState := include "shadowscale.keepsState" . }}
+  {{- if $keepsState }}
+    {{- /* Each replica gets a claim of its own, since the two run on different hosts. */}}
+    {{- $claim := dict "accessModes" (list "ReadWriteOnce") "resources" (dict "requests" (dict "storage" .Values.persistence.size)) }}
+    {{- with .Values.persistence.storageClassName }}{{ $_ := set $claim "storageClassName" . }}{{ end }}
+    {{- $_ := set $deployment "kind" "StatefulSet" }}
+    {{- $_ := unset $deployment.spec "strategy" }}
+    {{- $_ := set $deployment.spec "serviceName" $service.metadata.name }}
+    {{- $_ := set $deployment.spec "podManagementPolicy" "Parallel" }}
+    {{- $_ := set $deployment.spec "volumeClaimTemplates" (list (dict "metadata" (dict "name" "state") "spec" $claim)) }}
+    {{- $unclaimed := list }}
+    {{- range $pod.volumes }}{{ if ne .name "state" }}{{ $unclaimed = append $unclaimed . }}{{ end }}{{ end }}
+    {{- $_ := set $pod "volumes" $unclaimed }}
+  {{- end }}
+  {{- if or $keepsState .Values.stateVolume }}
     {{- $_ := set $pod.securityContext "fsGroup" $pod.securityContext.runAsGroup }}
   {{- end }}
   {{- range $key, $value := pick .Values "env" "resources" }}

@@ -2,7 +2,7 @@
 
 from autoscaler.model import kinds
 from autoscaler.model.kinds import annotations_of
-from autoscaler.model.marks import DRAIN_TAINT
+from autoscaler.model.marks import DRAIN_TAINT, HELD_TAINT
 from autoscaler.model.nodes import has_taint
 from benchmarks.invariants import leftovers
 from tests.daemon.harness import (
@@ -17,7 +17,7 @@ from tests.daemon.harness import (
     resizes,
     tidy,
 )
-from tests.support import eventually, shadowscale
+from tests.support import eventually, settled, shadowscale
 
 
 def our_annotations(sandbox):
@@ -40,8 +40,16 @@ async def test_cleanup_in_the_middle_of_a_purchase(sandbox, start_daemon):
     daemon.kill()
     [node] = held(sandbox)
     await annotate_node(sandbox, node, {"shadowscale.dev/remove": "true"})  # As when a gang gives it back.
+    await settled(sandbox)
+    before = leftovers(sandbox), our_annotations(sandbox)
+    tried = await shadowscale(sandbox, "cleanup", "--dry-run")
+    await settled(sandbox)
+    assert (leftovers(sandbox), our_annotations(sandbox)) == before
     done = await shadowscale(sandbox, "cleanup")
     assert done.returncode == 0, done.stderr
+    assert tried.stdout.replace("Would clean", "Cleaned") in done.stdout
+    assert f"Cleaned Node {node}: taint {HELD_TAINT}" in done.stdout and done.stdout.count("its nomination") == 2
+    assert "Cleaned MachineDeployment p: annotation shadowscale.dev/state" in done.stdout
     await tidy(sandbox)
     await eventually(lambda: not our_annotations(sandbox))
     await free_the_lease(sandbox)

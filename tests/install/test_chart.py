@@ -1,15 +1,18 @@
 """The Helm chart gives what the kustomize overlays give, and a real helm installs it on the sandbox."""
 
 import json
+import re
+import tomllib
 
 import pytest
 import yaml
 
 from autoscaler.model import kinds
 from autoscaler.toolchain.binaries import locate
+from autoscaler.version import VERSION
 from tests.install.pods import MANIFESTS, find, render, run_deployment
 from tests.install.scenario import grow_and_shrink
-from tests.support import SHADOWSCALE, eventually, execute, kubectl
+from tests.support import ROOT, SHADOWSCALE, eventually, execute, kubectl
 
 
 @pytest.fixture
@@ -116,7 +119,7 @@ async def test_values_reach_the_pod_as_they_are_written(helm):
     assert meta["annotations"] == {"note": text, kinds.CA_PREFIX + "safe-to-evict-local-volumes": "state,tmp"}
     assert spec["template"]["spec"]["affinity"].keys() == {"nodeAffinity", "podAntiAffinity"}
     assert (meta["labels"]["team"], meta["labels"]["app.kubernetes.io/name"]) == ("1", "shadowscale")
-    assert container["image"] == "example.org/shadowscale:0.1.0@sha256:" + "0" * 64
+    assert container["image"] == "example.org/shadowscale:0.2.0@sha256:" + "0" * 64
     assert volumes["state"] == {"name": "state", **values["stateVolume"]}
     assert volumes["kubeconfig"]["projected"]["sources"][0]["secret"]["name"] == values["genericKubeconfig"]
 
@@ -188,3 +191,54 @@ async def test_gardeners_two_halves_install_and_may_do_all_that_is_needed(split_
     seed = await sandbox.kubeconfig_of(sandbox.namespace, "shadowscale", control=True)
     doctor = await execute(*SHADOWSCALE, "doctor", f"--target-kubeconfig={shoot}", f"--control-kubeconfig={seed}")
     assert {line.split()[0] for line in doctor.stdout.splitlines()} == {"ok"}, doctor.stdout
+
+
+async def test_pools_on_demand_get_their_own_role(helm):
+    def may_create_pools(rendered):
+        rules = [rule for role in find(rendered, "Role") for rule in role["rules"]]
+        return any("machinedeployments" in rule["resources"] and "create" in rule["verbs"] for rule in rules)
+
+    assert may_create_pools(await helm("template", MANIFESTS, poolsOnDemand=True))
+    assert not may_create_pools(await helm("template", MANIFESTS))
+
+
+async def test_the_history_gets_a_claim_for_each_replica_where_that_is_safe(sandbox, helm):
+    """The sandbox has a default StorageClass."""
+    release = ("shadowscale", "--namespace=kube-system", f"--kubeconfig={sandbox.plane.target.kubeconfig}")
+
+    async def workload(**values):
+        await helm("upgrade", "--install", *release, MANIFESTS, replicas=0, machinesNamespace="machines", **values)
+        listed = await kubectl(sandbox, "get", "deployments,statefulsets", "--namespace=kube-system", "-ojson")
+        [found] = json.loads(listed)["items"]
+        return found
+
+    assert (await workload())["kind"] == "Deployment"
+    kept = await workload(recommendOnly=True)
+    assert [claim["metadata"]["name"] for claim in kept["spec"]["volumeClaimTemplates"]] == ["state"]
+    assert "state" not in [volume["name"] for volume in kept["spec"]["template"]["spec"]["volumes"]]
+    assert (await workload(recommendOnly=True, persistence={"enabled": False}))["kind"] == "Deployment"
+    await helm("uninstall", *release)
+
+
+async def test_the_manuals_flags_let_helm_take_over_from_kustomize(sandbox, helm):
+    flags = re.search(r"--take-ownership[\w -]*", (ROOT / "docs" / "install.md").read_text())[0].split()
+    rendered = (await render(MANIFESTS / "overlays" / "single-cluster")).replace("replicas: 2", "replicas: 0")
+    await kubectl(sandbox, "apply", "--filename=-", stdin=rendered)
+    release = ("shadowscale", "--namespace=kube-system", f"--kubeconfig={sandbox.plane.target.kubeconfig}")
+    values = {"replicas": 0, "machinesNamespace": sandbox.namespace}
+    assert "cannot be imported" in await helm("install", *release, MANIFESTS, fails=True, **values)
+    await helm("install", *release, MANIFESTS, *flags, **values)
+    await helm("uninstall", *release)
+    assert "shadowscale" not in await kubectl(sandbox, "get", "-A", "clusterroles,deployments", "-oname")
+
+
+async def test_everything_has_one_version(helm):
+    chart = yaml.safe_load((MANIFESTS / "Chart.yaml").read_text())
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    texts = [await helm("template", MANIFESTS), await render(MANIFESTS / "overlays" / "single-cluster")]
+    texts += [(ROOT / name).read_text() for name in ("Dockerfile", "manifests/kind/test.sh", "docs/install.md")]
+    tags = [set(re.findall(r"(?:shadowscale:|image\.version=)(\d[\d.]*)", text)) for text in texts]
+    assert tags == [{VERSION}] * len(texts)
+    assert {chart["version"], chart["appVersion"], project["version"]} == {VERSION}
+    assert re.search(r"^## (\S+)", (ROOT / "CHANGELOG.md").read_text(), re.MULTILINE)[1] == VERSION
+    assert (await execute(*SHADOWSCALE, "--version")).stdout.split()[-1] == VERSION

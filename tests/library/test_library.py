@@ -19,8 +19,8 @@ MANUAL = (Path(__file__).parents[2] / "docs" / "library.md").read_text()
 FROM_FILES, LIVE, ADVICE, OWN_PROVIDER = re.findall(r"```python\n(.*?)```", MANUAL, re.DOTALL)
 EXPORTS = """
     Advice Catalogue ClusterError Consolidate DeviceGroup Failure InputError Machine MachineState Notice Options Plan
-    Pool Provider Purchase Refused ShadowscaleError Snapshot advise cluster_api_provider load load_catalogue
-    mcm_provider observe observe_async plan plan_async save
+    Pool Provider Purchase Refused Replay ShadowscaleError Snapshot advise cluster_api_provider explain load
+    load_catalogue load_prices mcm_provider observe observe_async plan plan_async replay_history save
 """
 
 
@@ -116,3 +116,15 @@ async def test_a_saved_observation_loads_as_it_was(sandbox, tmp_path):
     assert (loaded.objects, loaded.kubernetes_version) == (seen.objects, sandbox.plane.minor)
     assert loaded.nodes == seen.nodes
     assert len(loaded.of(MACHINE)) == 1
+
+
+def test_prices_are_loaded_and_a_workload_is_explained(folder):
+    (folder / "prices.yaml").write_text("c4m16: 0.25\n")
+    (folder / "cluster.json").write_text(json.dumps(pool("small", price=None)))
+    snapshot = autoscaler.load(folder / "cluster.json", folder / "new-app.yaml")
+    options = autoscaler.Options(prices=autoscaler.load_prices(folder / "prices.yaml"))
+    assert autoscaler.plan(snapshot, options).cost.after == 1.5
+    text = autoscaler.explain(snapshot, "workload", "web", options)
+    assert text.startswith("Deployment default/web has 6 pods: 6 pending, with room in the plan")
+    with pytest.raises(autoscaler.InputError, match="no workload named 'api'"):
+        autoscaler.explain(snapshot, "workload", "api")

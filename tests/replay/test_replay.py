@@ -8,6 +8,7 @@ import subprocess
 
 import pytest
 
+import autoscaler
 from autoscaler.sandbox.builders import GPU_TAINT, pool
 from autoscaler.sandbox.daemon_process import SHADOWSCALE
 from tests.replay.support import replayed, run_replay
@@ -141,3 +142,30 @@ def test_one_history_gives_one_result_however_the_scheduler_and_python_break_the
     )
     assert first == second
     assert json.loads(first)["evictions"] > 0
+
+
+TWO_BURSTS = [("first", 0, HOUR, 4, "1Gi"), ("second", 1.5 * HOUR, 2 * HOUR, 4, "1Gi")]
+
+
+def test_each_other_setting_costs_what_a_replay_with_it_costs(files):
+    given = files(*TWO_BURSTS)
+    result = replayed(*given, "--try=scale-down-unneeded-time=1h,eviction-cost=0")
+    direct = replayed(*given, "--scale-down-unneeded-time=1h", "--eviction-cost=0")
+    [other] = result["alternatives"]
+    assert (other["cost"], other["secondsWaited"]) == (direct["cost"]["total"], direct["pods"]["secondsWaited"])
+    assert other["cost"] > result["cost"]["total"] + 0.3
+    assert other["secondsWaited"]["mean"] < result["pods"]["secondsWaited"]["mean"]
+
+
+@pytest.mark.parametrize(
+    ("text", "words"), [("speed=9", "'speed=9' is not KEY=VALUE"), ("consolidate=x", "consolidate")]
+)
+def test_a_bad_setting_to_try_is_named(files, text, words):
+    done = run_replay(*files(*TWO_BURSTS), f"--try={text}")
+    assert done.returncode == 2 and words in done.stderr
+
+
+def test_the_library_gives_what_the_command_gives(files):
+    history, _, pools = given = files(*TWO_BURSTS)
+    result = json.loads(autoscaler.replay_history(history, autoscaler.load(pools)).to_json())
+    assert result["cost"] == replayed(*given)["cost"]

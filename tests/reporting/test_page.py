@@ -1,6 +1,7 @@
 """The report page, in a real browser."""
 
 import json
+import re
 
 import pytest
 from msgspec.structs import replace
@@ -15,7 +16,8 @@ from autoscaler.reporting.decisions import Decision
 from autoscaler.reporting.page.plan import page
 from autoscaler.sandbox.builders import make, pod_template, pool, workload
 from autoscaler.sandbox.daemon_process import SHADOWSCALE
-from tests.reporting.browser import needs_browser, opened
+from benchmarks.paper import Paper
+from tests.reporting.browser import needs_browser, opened, opened_at_both_widths
 from tests.support import ROOT, execute
 
 MARKUP = "</script><!--<script>document.title='owned'</script><img src=x onerror=\"document.title='owned'\">&amp;{0}"
@@ -174,3 +176,71 @@ async def test_the_readmes_replay_gives_a_page_with_curves(tmp_path):
         await expect(tab.locator("#findings")).to_contain_text("Of 46 pods, all ran")
         await tab.locator("#pods svg").hover()
         await expect(tab.locator("#pods .legend")).to_contain_text("Running 8")
+
+
+async def command_page(folder, *args, **documents):
+    for name, objects in documents.items():
+        (folder / f"{name}.json").write_text(json.dumps(objects))
+    done = await execute(*SHADOWSCALE, *args, *(f"-f{name}.json" for name in documents), "-ohtml", cwd=folder)
+    assert done.returncode == 0, done.stderr
+    return saved(folder, done.stdout.encode())
+
+
+async def test_the_exact_name_of_a_pod_that_stays_comes_first(tmp_path):
+    snapshot, names = Snapshot(), ["a", "b", "z"]
+    for obj in (*map(node, names), pod("web-10", "a"), pod("web-11"), pod("web-1", "z")):
+        snapshot.add(obj)
+    plan = Plan(placements={"default/web-10": "b"}, unplaced={"default/web-11": Reason(Code.UNSCHEDULABLE, "no")})
+    async with opened_at_both_widths(saved(tmp_path, page(plan, snapshot, [pool_of("p", names)]))) as tabs:
+        for tab in tabs:
+            await tab.get_by_role("searchbox").fill("web-1")
+            await expect(tab.locator("section").first.locator("tbody tr")).to_have_text(re.compile("/web-1.*zIt stays"))
+            await expect(tab.locator(".node summary b").first).to_have_text("z")
+
+
+async def test_a_what_if_shows_the_cluster_as_it_is_before_and_figures_that_add_up(tmp_path):
+    paper = Paper()
+    paper.pool("p")
+    for name in ("a", "b", "empty-1", "empty-2"):
+        paper.node("p", name)
+    for name in "ab":
+        paper.pods("web", 1, "3", on=name)
+    fewer = workload(kinds.REPLICA_SET, pod_template("web", "3"), 1)
+    async with opened_at_both_widths(await command_page(tmp_path, "plan", now=paper.objects, new=[fewer])) as tabs:
+        for tab in tabs:
+            for name in "ab":
+                row = tab.locator(".node", has_text=f"machine-{name}")
+                await expect(row.locator("summary [data-side=Before]")).to_contain_text("1 free")
+            await expect(tab.locator(".note")).to_contain_text("1.00 per hour")
+            await expect(tab.locator(".prices")).to_contain_text("Before4.00After, without the what-if2.00After1.00")
+            await expect(tab.locator(".card").nth(1)).to_contain_text("4 → 12 without the what-if")
+
+
+async def test_a_node_with_expendable_pods_names_them(tmp_path):
+    paper = Paper()
+    paper.pool("p")
+    paper.node("p", "a")
+    paper.pods("filler", 1, on="a", priority=-100)
+    async with opened_at_both_widths(await command_page(tmp_path, "plan", cluster=paper.objects)) as tabs:
+        for tab in tabs:
+            await expect(tab.locator(".node")).to_contain_text("evicted, and get no other place: default/filler-0")
+            await expect(tab.locator(".node")).not_to_contain_text("It is empty")
+
+
+async def test_a_replay_says_where_the_money_went_and_what_would_cost_less(tmp_path):
+    (tmp_path / "load.csv").write_text("name,start,end,cpu,memory\nfirst,0,3600,3,1Gi\nsecond,9000,9900,3,1Gi\n")
+    url = await command_page(tmp_path, "replay", "--history=load.csv", pools=pool("small"))
+    async with opened_at_both_widths(url) as tabs:
+        for tab in tabs:
+            await expect(tab.locator(".note")).to_contain_text("scaled up from only 2h45m")
+            await expect(tab.locator(".card").last).to_contain_text(re.compile(r"shadowscale costs .* more than this"))
+            await expect(tab.locator("#causes")).to_contain_text("Shorten --scale-down-unneeded-time")
+            await expect(tab.locator("#pools tbody tr")).to_contain_text(["small"])
+            rows = tab.locator("#alternatives tbody tr")
+            await expect(rows).to_contain_text(["As replayed", "unneeded-time=2m", "replace", "unneeded-time=1h"])
+            await expect(rows.nth(1)).to_contain_text(re.compile(r"-\d.\d %0\dm"))
+            await tab.locator("#pods svg").focus()
+            for _ in range(10):
+                await tab.keyboard.press("ArrowLeft")
+            await expect(tab.locator("#pods .legend")).to_contain_text("Running 0Waiting 0at hour 2.2")
+            assert await tab.evaluate("document.documentElement.scrollWidth") == tab.viewport_size["width"]

@@ -11,7 +11,7 @@ from autoscaler.controllers.disruption.eligibility import Eligibility, Objection
 from autoscaler.controllers.disruption.phases import NewNodes, ProvedMoves, Tainting, Target
 from autoscaler.controllers.disruption.proof import Prover
 from autoscaler.controllers.disruption.queue import ENDED, RECOVERED, Queue
-from autoscaler.controllers.disruption.rounds import Round, Rounds
+from autoscaler.controllers.disruption.rounds import Round, Rounds, patient_pools
 from autoscaler.controllers.disruption.slots import next_drain
 from autoscaler.controllers.index import ClusterIndex
 from autoscaler.kube.cache import Change
@@ -138,7 +138,7 @@ class DisruptionController(Controller):
         plan, now = planned.plan, planned.snapshot.taken_at
         objections = self._objections(planned, plan.remove, now)
         self._due = [removal for removal in plan.remove if removal.node not in objections]
-        pools = list(planned.inventory.pools.values())
+        pools = patient_pools(planned.inventory)
         self.plans.set_scale_down(
             Planned(plan=plan, pools=pools, snapshot=planned.snapshot, seconds=planned.seconds, quick=False),
             {name: objection.reason for name, objection in objections.items()},

@@ -1,6 +1,6 @@
 """Makes the whole plan: what the cluster should come to, given the drains and the purchases that are under way."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from msgspec.structs import replace
@@ -13,6 +13,7 @@ from autoscaler.controllers.disruption.eligibility import Eligibility
 from autoscaler.controllers.index import ClusterIndex
 from autoscaler.model.clock import NEVER, Clock
 from autoscaler.model.plan import Plan
+from autoscaler.model.pods import Pod
 from autoscaler.model.pools import Pool
 from autoscaler.model.reasons import Code
 from autoscaler.model.snapshot import Snapshot
@@ -90,6 +91,7 @@ class Rounds:
                 cannot_surge=frozenset(drains.cannot_surge),
                 shortages=replacement.shortages(inventory),
                 to_keep_room_for=self.arrivals.to_keep_room_for(now),
+                being_placed=self._with_a_place(being_placed),
                 finds_surplus=bool(self.settings.timing.max_bulk_soft_taint_count),
             )
             warnings = [*inventory.warnings, *avoided.warnings]
@@ -121,6 +123,10 @@ class Rounds:
             is_partial=bool(being_placed),
             expiries=expiries,
         )
+
+    def _with_a_place(self, keys: Collection[str]) -> list[Pod]:
+        planned = self.plans.scale_up
+        return [planned.snapshot.pods[key] for key in keys if key in planned.plan.placements] if planned else []
 
     def _pods_being_placed(self) -> set[str]:
         """They are not planned a second time here. Their nodes are held, and a drain's own proof leaves them room."""

@@ -15,6 +15,7 @@ from autoscaler.controllers.destinations import Destinations
 from autoscaler.controllers.disruption.drains import DrainsView
 from autoscaler.controllers.disruption.ledger import Ledger
 from autoscaler.controllers.disruption.replacement import find_replacement
+from autoscaler.controllers.disruption.rounds import patient_pools
 from autoscaler.controllers.gangs import Gangs
 from autoscaler.controllers.index import ClusterIndex
 from autoscaler.controllers.scaleup.failures import Failures
@@ -170,7 +171,7 @@ class ScaleUpController(Controller):
 
     def _pools_to_plan_with(self, inventory: Inventory) -> list[Pool]:
         """A purchase counts as made until we know otherwise. Its pool does not grow again before that."""
-        pools = {**inventory.pools, **inventory.offers}
+        pools = {pool.name: pool for pool in (*patient_pools(inventory), *inventory.offers.values())}
         for name in self._denied.keys() & pools.keys():
             pools[name] = replace(pools[name], no_growth=self._denied[name][1])
         for order in self.ledger.unknown_orders():

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 import numpy as np
 
 from autoscaler.model.kinds import get_path
-from autoscaler.model.pods import PodTemplate
+from autoscaler.model.pods import Pod, PodTemplate
 from autoscaler.model.selectors import tolerates, wants_node
 from autoscaler.planning.packing.fluid import GroupLimit, lower_bound
 from autoscaler.planning.packing.problem import PLENTY, Bins
@@ -17,23 +17,34 @@ from autoscaler.planning.state.constraints import Port, Term, canonical, one_to_
 from autoscaler.planning.state.sim_nodes import NodePhase, SimNode, SimNodes, fits
 
 
-def price_bound(cluster: ClusterState, before: SimNodes, after: SimNodes, movable: Collection[str]) -> float:
+def price_bound(
+    cluster: ClusterState, before: SimNodes, after: SimNodes, movable: Collection[str], others: Collection[Pod] = ()
+) -> float:
     """`before` has the machines that are paid for or required, `after` also the pending pods that found a place.
 
     The pods of `movable` nodes, and those pending pods, may go to any pool or to any free room on the other nodes.
+    So may the `others`, which are on no node of either.
     """
     changes = Counter(node.pool for node in before.values() if node.phase is NodePhase.NEW)
     changes.subtract(before[name].pool for name in movable)
     prepaid = {name: pool.prepaid - pool.size - changes[name] for name, pool in cluster.pools.items()}
-    return hourly_price(cluster.pools.values(), changes) + (_poured(cluster, before, after, movable, prepaid) or 0.0)
+    return hourly_price(cluster.pools.values(), changes) + (
+        _poured(cluster, before, after, movable, prepaid, others) or 0.0
+    )
 
 
 def _poured(
-    cluster: ClusterState, before: SimNodes, after: SimNodes, movable: Collection[str], prepaid: Mapping[str, int]
+    cluster: ClusterState,
+    before: SimNodes,
+    after: SimNodes,
+    movable: Collection[str],
+    prepaid: Mapping[str, int],
+    others: Collection[Pod],
 ) -> float | None:
     """The price of the pods that are free to go anywhere, if each pool has that many `prepaid` machines for them."""
     pod_templates = Counter([pod.template for name in movable for pod in reschedulable_pods(before[name], cluster)])
     pod_templates.update([pod.template for node in after.values() for pod in node.planned_pods if not pod.node])
+    pod_templates.update(pod.template for pod in others)
     pod_templates.subtract(
         [pod.template for name, node in before.items() if name not in movable for pod in node.planned_pods]
     )

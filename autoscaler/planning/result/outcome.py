@@ -9,6 +9,7 @@ from typing import Literal
 from msgspec.structs import replace
 
 from autoscaler.model.plan import Cost, Plan, PoolChange, Purchase, Removal, size_changes
+from autoscaler.model.pods import Pod
 from autoscaler.model.pools import MachineState
 from autoscaler.model.reasons import Notice, Reason
 from autoscaler.planning.result.bound import price_bound
@@ -34,6 +35,7 @@ class Outcome:
     replaced: Collection[str] = ()
     movable: Collection[str] | None = None
     """None if no node was examined for removal. Such a plan has no bound of its own."""
+    being_placed: Sequence[Pod] = ()
     surplus: dict[str, int] = field(default_factory=dict)
     spare: list[str] = field(default_factory=list)
 
@@ -113,8 +115,10 @@ class Outcome:
         bound = after
         if self.movable is not None:
             movable = {*self.movable, *(draining & self.required.keys())}
-            bound = price_bound(cluster, self.required, self.scaled_up, dict.fromkeys(sorted(movable)))
+            bound = price_bound(
+                cluster, self.required, self.scaled_up, dict.fromkeys(sorted(movable)), self.being_placed
+            )
+        if not self.being_placed:  # Their machines may not be part of `after` yet.
+            bound = min(bound, after)
         estimated = any(p.price_is_estimate and (p.size or p.prepaid or change[p.name]) for p in cluster.pools.values())
-        return Cost(
-            before=round(before, 6), after=round(after, 6), bound=round(min(bound, after), 6), estimated=estimated
-        )
+        return Cost(before=round(before, 6), after=round(after, 6), bound=round(bound, 6), estimated=estimated)

@@ -39,7 +39,7 @@ class ClusterApiCloner(Cloner):
             await self._api.create(kind, wanted)
         return deployment
 
-    async def delete_unused_templates(self) -> list[str]:
+    async def delete_unused_templates(self) -> None:
         async with self._lock:
             seen = Snapshot()
             for kind in (*self._templates, MACHINE_DEPLOYMENT, MACHINE_SET):
@@ -49,4 +49,3 @@ class ClusterApiCloner(Cloner):
             by_name = {kind.name: kind for kind in self._templates}
             for obj in unused:
                 await self._api.delete_if_unchanged(by_name[obj["kind"]], obj)
-            return [f"{obj['kind']} {obj['metadata']['name']}" for obj in unused]

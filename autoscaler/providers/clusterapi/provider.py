@@ -22,7 +22,7 @@ from autoscaler.providers.clusterapi.api import ManagementApi
 from autoscaler.providers.clusterapi.cloner import ClusterApiCloner
 from autoscaler.providers.clusterapi.failures import find_refusal
 from autoscaler.providers.clusterapi.inventory import PoolReader
-from autoscaler.providers.clusterapi.kinds import MACHINE, MACHINE_DEPLOYMENT, MACHINE_SET
+from autoscaler.providers.clusterapi.kinds import HOOK, MACHINE, MACHINE_DEPLOYMENT, MACHINE_SET
 from autoscaler.providers.clusterapi.removal import HookedRemoval
 from autoscaler.providers.clusterapi.view import PoolView
 from autoscaler.providers.object_provider import ObjectProvider, Ordered, changed_state
@@ -37,6 +37,7 @@ _PATIENCE = 90.0
 
 class ClusterApiProvider(ObjectProvider):
     _api: ManagementApi
+    _own_annotations = (marks.POOL_STATE, marks.PLAN, HOOK)
 
     def __init__(
         self,
@@ -116,14 +117,12 @@ class ClusterApiProvider(ObjectProvider):
     async def cancel_deletions(self, pools: Collection[str]) -> set[str]:
         return await self._remover.cancel()
 
-    async def clean_up(self) -> tuple[list[str], set[str]]:
-        hooked = [obj["metadata"]["name"] for obj in await self._api.own_machines() if objects.is_hooked(obj)]
+    async def clean_up(self) -> set[str]:
         deleting_nodes = await self._remover.cancel()
         for name in await self._finish_deletions():  # Nobody would be left to take the hook off.
             await self._remover.release(name)
-        changed = [f"{MACHINE.name} {name}" for name in hooked]
-        changed += await self._cloner.delete_all_unused(self._is_ours)
-        changed += await self._remove_annotation(MACHINE_DEPLOYMENT, marks.POOL_STATE)
-        changed += await self._remove_annotation(MACHINE_SET, marks.POOL_STATE, is_copy=True)
-        changed += await self._remove_annotation(MACHINE, marks.PLAN)
-        return list(dict.fromkeys(changed)), deleting_nodes
+        await self._cloner.delete_all_unused(self._is_ours)
+        await self._remove_annotation(MACHINE_DEPLOYMENT, marks.POOL_STATE)
+        await self._remove_annotation(MACHINE_SET, marks.POOL_STATE, is_copy=True)
+        await self._remove_annotation(MACHINE, marks.PLAN)
+        return deleting_nodes

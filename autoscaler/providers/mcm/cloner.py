@@ -30,7 +30,7 @@ class McmCloner(Cloner):
             await self._api.create(MACHINE_CLASS, wanted)
         return deployment
 
-    async def delete_unused_templates(self) -> list[str]:
+    async def delete_unused_templates(self) -> None:
         async with self._lock:
             seen = Snapshot()
             for kind in (MACHINE_CLASS, MACHINE_DEPLOYMENT, MACHINE_SET, MACHINE):
@@ -39,4 +39,3 @@ class McmCloner(Cloner):
             unused = [] if seen.rejected else clones.unused_classes(seen)
             for obj in unused:
                 await self._api.delete_if_unchanged(MACHINE_CLASS, obj)
-            return [f"{MACHINE_CLASS.name} {obj['metadata']['name']}" for obj in unused]

@@ -20,6 +20,7 @@ from autoscaler.providers.mcm.cloner import McmCloner
 from autoscaler.providers.mcm.deployment import MachineDeploymentView
 from autoscaler.providers.mcm.inventory import InventoryReader
 from autoscaler.providers.mcm.kinds import MACHINE, MACHINE_DEPLOYMENT, MACHINE_SET, MCM
+from autoscaler.providers.mcm.objects import FORMER_PRIORITY
 from autoscaler.providers.mcm.removal import MachineRemover
 from autoscaler.providers.object_provider import ObjectProvider, Ordered, changed_state
 from autoscaler.providers.on_demand import PoolsOnDemand
@@ -31,6 +32,7 @@ from autoscaler.providers.state import PoolState, ProviderSettings
 class McmProvider(ObjectProvider):
     kinds = (*MCM.kinds, DEPLOYMENT)
     _api: McmApi
+    _own_annotations = (marks.POOL_STATE, marks.PLAN, FORMER_PRIORITY)
 
     def __init__(
         self,
@@ -80,14 +82,14 @@ class McmProvider(ObjectProvider):
     async def cancel_deletions(self, pools: Collection[str]) -> set[str]:
         return await self._remover.cancel(pools)
 
-    async def clean_up(self) -> tuple[list[str], set[str]]:
+    async def clean_up(self) -> set[str]:
         deployments = await self._api.list_all(MACHINE_DEPLOYMENT)
         deleting_nodes = await self._remover.cancel([obj["metadata"]["name"] for obj in deployments])
         for deployment in deployments:
             await self._remover.force_awaited(deployment)
-        changed = await self._cloner.delete_all_unused(self._is_ours)
-        changed += await self._remove_annotation(MACHINE_DEPLOYMENT, marks.POOL_STATE)
+        await self._cloner.delete_all_unused(self._is_ours)
+        await self._remove_annotation(MACHINE_DEPLOYMENT, marks.POOL_STATE)
         # MCM copies a MachineDeployment's annotations to its MachineSet, and never takes them off.
-        changed += await self._remove_annotation(MACHINE_SET, marks.POOL_STATE, is_copy=True)
-        changed += await self._remove_annotation(MACHINE, marks.PLAN)
-        return changed, deleting_nodes
+        await self._remove_annotation(MACHINE_SET, marks.POOL_STATE, is_copy=True)
+        await self._remove_annotation(MACHINE, marks.PLAN)
+        return deleting_nodes

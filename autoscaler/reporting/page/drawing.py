@@ -10,7 +10,7 @@ from autoscaler.model.plan import Plan
 from autoscaler.model.pods import Pod, PodTemplate
 from autoscaler.model.pools import Pool
 from autoscaler.model.quantities import Resources
-from autoscaler.model.reasons import Code
+from autoscaler.model.reasons import Code, Reason
 from autoscaler.model.snapshot import Snapshot
 from autoscaler.planning.state.cluster_state import ClusterState
 from autoscaler.planning.state.reservations import placeholders
@@ -39,6 +39,8 @@ def draw(plan: Plan, snapshot: Snapshot, pools: Sequence[Pool]) -> Obj:
     for pod in reserved.values():
         if pod.node:
             before[pod.node].append(pod)
+    # The files' changes are part of what comes after.
+    present = snapshot.what_if.without.pods_by_node() if snapshot.what_if else before
     moves = plan.placements | plan.reserved
     for key, node in moves.items():
         if moving := snapshot.pods.get(key) or reserved.get(key):
@@ -58,6 +60,9 @@ def draw(plan: Plan, snapshot: Snapshot, pools: Sequence[Pool]) -> Obj:
         pool, machine = machines.get(name, (coming.get(name, ""), ""))
         room, staying = (real[name].allocatable, before[name]) if name in real else blank.get(pool, ({}, []))
         fate = _fate(name, plan, removed, coming) or ("filled" if incoming[name] else "kept")
+        if fate == "kept" and _waits_for_a_timer(plan.kept.get(name), staying):
+            fate = "waiting"
+        lost = [pod.key for pod in staying if pod.key not in moves and not pod.template.is_daemon and not pod.deleted]
         after = [pod for pod in staying if pod.key not in moves] + incoming[name]
         nodes.append(
             {
@@ -67,8 +72,9 @@ def draw(plan: Plan, snapshot: Snapshot, pools: Sequence[Pool]) -> Obj:
                 "fate": fate,
                 "cause": causes.get(name, ""),
                 "why": plan.kept.get(name),
+                "evicted": lost if fate == "removed" else [],
                 "room": _drawn(room),
-                "before": catalogue.refer(before[name]) if name in real else None,
+                "before": catalogue.refer(present[name]) if name in real else None,
                 "after": None if fate in ("removed", "leaving") else catalogue.refer(after),
             }
         )
@@ -86,6 +92,13 @@ def _fate(name: str, plan: Plan, removed: Collection[str], coming: Collection[st
     if name in plan.arriving:
         return "arriving"
     return "new" if name in coming else ""
+
+
+def _waits_for_a_timer(why: Reason | None, pods: Sequence[Pod]) -> bool:
+    """A pool that has changed lately keeps all of its nodes, also those that would stay anyway."""
+    is_empty = all(pod.template.is_daemon for pod in pods)
+    code = why and why.reason
+    return code is Code.NOT_UNNEEDED_LONG_ENOUGH or (code is Code.RECENTLY_CHANGED and is_empty)
 
 
 def _drawn(resources: Resources) -> list[int]:

@@ -4,6 +4,7 @@ const POLL = 2000;
 const PATIENCE = 15000;
 let known = embedded.revision;
 let heard = new Date();
+const reading = { time: null }; // Where the reader is on the curve, which outlives each redrawing.
 
 function showStatus(problem) {
   if (problem !== parts.status.textContent) parts.status.replaceChildren(problem && el("p.note.alarm", problem));
@@ -11,23 +12,29 @@ function showStatus(problem) {
 }
 
 function showPrices({ prices, now }) {
-  if (parts.history.matches(":hover")) return; // The reader is following the curve.
   const start = prices[0]?.[0];
   const series = [{ name: "Paid per hour", tone: "filled", points: prices }];
-  const curve = prices.length > 0 && chart("Price per hour over time", series, start, now, dateSpeller(now - start));
+  const curve = prices.length > 0 && chart("Price per hour over time", series, start, now, dateSpeller(now - start), reading);
   parts.history.replaceChildren(curve ? section("history", "Price over time (UTC)", null, curve) : "");
 }
 
 function take(state) {
   heard = new Date();
   // A redrawing would drop the text that the reader is selecting.
-  if ("report" in state && getSelection().isCollapsed) {
-    known = state.revision;
-    show(state.report);
-  }
-  showStatus(state.problem);
-  showNotes(state.notes);
-  showPrices(state);
+  const isSelecting = !getSelection().isCollapsed && document.activeElement !== parts.search;
+  const frozen = isSelecting && state.report ? "These figures are not current: the page waits while text is selected." : "";
+  // A daemon that starts again has no plan at first. Its last one stays, so that the reader's place does too.
+  const earlier = report && state.report === null ? " The figures below are from before." : "";
+  keepingPlace(() => {
+    showStatus(state.problem ? state.problem + earlier : frozen);
+    if (isSelecting) return;
+    if (state.report) {
+      known = state.revision;
+      show(state.report);
+    }
+    showNotes(state.notes);
+    if (!earlier) showPrices(state);
+  });
 }
 
 async function poll() {
@@ -38,7 +45,8 @@ async function poll() {
       const answer = await fetch(`?since=${encodeURIComponent(known)}`, { cache: "no-store", signal: AbortSignal.timeout(PATIENCE) });
       state = await answer.json();
     } catch {
-      showStatus(`The daemon is gone, or cannot be reached. This is what it showed at ${heard.toLocaleTimeString()}.`);
+      const problem = `The daemon is gone, or cannot be reached. This is what it showed at ${heard.toLocaleTimeString()}.`;
+      keepingPlace(() => showStatus(problem));
     }
     if (state) take(state);
   }

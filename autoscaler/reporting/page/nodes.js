@@ -1,6 +1,6 @@
 // The nodes of a plan: all of them at a glance, and each with its pods before and after.
 
-const FATES = { new: "New", removed: "Removed", leaving: "Draining", arriving: "Arriving", filled: "Gains pods", kept: "Unchanged" };
+const FATES = { new: "New", removed: "To remove", leaving: "Draining", waiting: "Waiting", arriving: "Arriving", filled: "Gains pods", kept: "Unchanged" };
 const CAUSES = {
   empty: "It is empty.",
   repack: "Its pods fit on other nodes.",
@@ -61,7 +61,9 @@ function podList(pods, note) {
 
 function nodeRow(node) {
   const side = (label, content) => withData(el("div", content), { side: label });
-  const why = node.why ? [el("b", node.why.reason), " ", node.why.message] : (node.fate === "new" ? PURPOSES : CAUSES)[node.cause];
+  const lost = node.evicted.length > 0 && `These pods are evicted, and get no other place: ${node.evicted.join(", ")}.`;
+  const cause = [lost && node.cause === "empty" ? "It has only expendable pods." : (node.fate === "new" ? PURPOSES : CAUSES)[node.cause], lost];
+  const why = node.why ? [el("b", node.why.reason), " ", node.why.message] : cause.filter(Boolean).join(" ");
   const machine = node.machine && node.machine !== node.name && el("p.machine.soft", node.machine);
   const summary = el(
     "summary.row",
@@ -110,10 +112,19 @@ function prepareNodes() {
   }
 }
 
+/** The running pods that have just the name which is searched for, each with its node. */
+function namedPods() {
+  const wanted = view.query.trim().toLowerCase();
+  const isWanted = (pod) => wanted.endsWith(report.pods[pod][0]) && [report.pods[pod][0], keyOf(pod)].includes(wanted);
+  return wanted ? report.nodes.flatMap((node) => (node.before ?? []).filter(isWanted).map((pod) => ({ pod, node }))) : [];
+}
+
 function nodes(redraw) {
   const podsOf = (node) => (node.podKeys ??= [...new Set([...(node.before ?? []), ...(node.after ?? [])])].map(keyOf).join("\n"));
-  const words = (node) => [node.pool, FATES[node.fate], node.why?.reason, node.why?.message, CAUSES[node.cause], podsOf(node)];
-  const shown = found(report.nodes.filter((node) => !view.fate || node.fate === view.fate), (node) => [node.name, node.machine], words);
+  const exact = new Set(namedPods().map(({ pod }) => pod));
+  const named = (node) => (exact.size ? (node.before ?? node.after ?? []).filter((pod) => exact.has(pod)).map(keyOf) : []);
+  const words = (node) => [node.pool, FATES[node.fate], node.why?.reason, node.why?.message, podsOf(node)];
+  const shown = found(report.nodes.filter((node) => !view.fate || node.fate === view.fate), (node) => [node.name, node.machine, ...named(node)], words);
 
   const filter = (value, label) => {
     const amount = report.nodes.filter((node) => !value || node.fate === value).length;

@@ -3,12 +3,13 @@
 let report = null;
 
 function summary() {
-  const { before, after, bound } = report.cost;
-  const highest = Math.max(before[0], after[0], bound[0]);
+  const { before, after, bound, without } = report.cost;
+  const highest = Math.max(before[0], after[0], bound[0], without?.[0] ?? 0);
   const bar = (label, [value, text], tone) => [el("span.soft", label), el("div.bar", share(el(`i.${tone}`), value, highest)), el("span", text)];
   const line = (amount, text, tone) => el("p", el(amount ? `span.tone.${tone}` : "span", number(amount)), ` ${text}`);
   const fated = (fate) => report.nodes.filter((node) => node.fate === fate).length;
   const now = sum(report.pools, (pool) => pool.size);
+  const then = now + sum(report.pools, (pool) => pool.bought - pool.removed);
   const pending = sum(report.pending, (group) => group.names.length);
   const moved = report.moves.filter(([, from]) => from).length;
   const placed = report.moves.length - moved;
@@ -18,16 +19,18 @@ function summary() {
       "Price per hour",
       [`${before[1]} → ${after[1]} `, el("small.soft", report.costChange)],
       el("p", report.againstBound && `The plan is ${report.againstBound}.`),
-      el("div.prices", bar("Before", before, "kept"), bar("After", after, "filled"), bound[0] > 0 && bar("Bound", bound, "new")),
+      el("div.prices", bar("Before", before, "kept"), without && bar("After, without the what-if", without, "arriving"), bar("After", after, "filled"), bound[0] > 0 && bar("Bound", bound, "new")),
       report.estimated && el("p.soft", "~ marks an estimate from machine size."),
     ),
     card(
       "Machines",
-      `${number(now)} → ${number(now + sum(report.pools, (pool) => pool.bought - pool.removed))}`,
+      `${number(now)} → ${number(then)}`,
+      without && el("p.soft", `${number(then - report.whatIfMachines)} without the what-if`),
       line(fated("new"), "to buy", "new"),
       line(fated("arriving"), "on their way", "arriving"),
       line(fated("removed"), "to remove", "removed"),
       line(fated("leaving"), "draining", "leaving"),
+      fated("waiting") > 0 && line(fated("waiting"), "waiting for a timer", "waiting"),
     ),
     card(
       "Pending pods",
@@ -53,6 +56,15 @@ function reasons(id, title, groups) {
   };
   const cells = (group) => [names(group), el("span.badge.removed", group.reason), group.message];
   return table(id, title, ["Pods", "Reason", "Message"], shown, cells, sum(shown, (group) => group.names.length));
+}
+
+function runningPods() {
+  const fate = ({ pod, node }) => {
+    if (report.routes.has(pod)) return `It moves to ${report.routes.get(pod).to}.`;
+    return node.after?.includes(pod) ? "It stays." : node.fate === "leaving" || node.fate === "removed" ? "It goes with its node." : "It ends.";
+  };
+  const cells = (each) => [[swatch(each.pod), keyOf(each.pod)], el("span.soft", sizeOf(each.pod)), each.node.name, fate(each)];
+  return table("named", "Pods of that name", ["Pod", "Size", "Node", "In this plan"], namedPods(), cells);
 }
 
 function gaps() {
@@ -92,8 +104,9 @@ function warnings() {
 }
 
 function decisions() {
-  const cells = (texts) => texts.map((text, at) => (at < 3 ? el("span.tight", text) : text));
-  return table("decisions", "Recent decisions", ["Time", "Event", "Plan", "Message"], found(report.decisions, () => [], (texts) => texts), cells);
+  const cells = (texts) => texts.slice(0, 4).map((text, at) => (at < 3 ? el("span.tight", text) : text));
+  const shown = found(report.decisions, (decision) => decision[4], (decision) => decision.slice(0, 4));
+  return table("decisions", "Recent decisions", ["Time", "Event", "Plan", "Message"], shown, cells);
 }
 
 const parts = {
@@ -111,6 +124,7 @@ function drawDetails() {
     const wanted = view.query.trim().toLowerCase();
     const isNode = wanted && report?.nodes.some((node) => [node.name, node.machine].includes(wanted));
     const sections = report && [
+      runningPods(),
       isNode && nodes(drawDetails),
       holds(),
       reasons("pending", "Pods that stay pending", report.pending),

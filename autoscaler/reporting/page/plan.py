@@ -40,7 +40,14 @@ def report_of(plan: Plan, snapshot: Snapshot, pools: Sequence[Pool], log: Sequen
         after = round(hourly_price(pools, {pool.name: bought[pool.name] - removed[pool.name] for pool in pools}), 6)
         cost = replace(cost, after=after, bound=min(cost.bound, after))
     amounts = {"before": cost.before, "after": cost.after, "bound": cost.bound}
-    decisions = [[format_time(each.at), each.event, each.plan, each.message] for each in reversed(log) if each.message]
+    if plan.what_if:  # What the plan would come to without the files' changes, so that the figures add up.
+        amounts["without"] = round(cost.after - plan.what_if.per_hour, 6)
+    told = [each for each in reversed(log) if each.message]
+    # Purchases stay, however many evictions follow them.
+    told = [
+        *told[:_MOST_DECISIONS],
+        *[each for each in told[_MOST_DECISIONS:] if each.event == "Bought"][:_MOST_DECISIONS],
+    ]
     return {
         "id": plan.id,
         "headline": headline(plan) if pools else "No pool is managed",
@@ -55,7 +62,8 @@ def report_of(plan: Plan, snapshot: Snapshot, pools: Sequence[Pool], log: Sequen
         "pending": _grouped(plan.unplaced),
         "unreserved": _grouped(plan.unreserved),
         "warnings": plan.warnings,
-        "decisions": decisions[:_MOST_DECISIONS],
+        "whatIfMachines": plan.what_if.machines if plan.what_if else None,
+        "decisions": [[format_time(each.at), each.event, each.plan, each.message, each.pods] for each in told],
         **draw(plan, snapshot, pools),
     }
 

@@ -72,19 +72,44 @@ function table(id, title, headings, items, cells, amount = items.length) {
   const body = el("tbody");
   const row = (item) => {
     const element = tableRow(headings, cells(item));
-    return focusable(element, `row ${id} ${element.firstChild.textContent}`);
+    return focusable(element, `row ${id} ${element.firstChild.textContent} ${id === "decisions" ? element.lastChild.textContent : ""}`);
   };
   const more = paged(id, body, items, row, 12);
   return items.length > 0 && section(id, title, amount, tableOf(headings, body), more);
 }
 
-/** Runs `redraw`, and leaves the keyboard's focus and the scroll position as they were. */
+/** What the reader may be looking at, likeliest first, each with how far it is from the top of the window. */
+function landmarks() {
+  const visible = [...document.querySelectorAll("[data-key], section[id], .search")].filter((element) => {
+    const { top, bottom } = element.getBoundingClientRect();
+    return bottom > 0 && top < innerHeight;
+  });
+  const rank = (element) => (element === document.activeElement ? 0 : !element.dataset.key ? 3 : element.matches(":hover") ? 1 : 2);
+  const selector = (element) => (element.dataset.key ? `[data-key="${CSS.escape(element.dataset.key)}"]` : element.id ? `#${element.id}` : ".search");
+  const distance = (element) => Math.abs(element.getBoundingClientRect().top - innerHeight / 2);
+  visible.sort((one, other) => rank(one) - rank(other) || distance(one) - distance(other));
+  return visible.map((element) => [selector(element), element.getBoundingClientRect().top]);
+}
+
+let isRedrawing = false;
+
+/** Runs `redraw`, and leaves the keyboard's focus and what is being read where they were. */
 function keepingPlace(redraw) {
-  const [key, top] = [document.activeElement?.dataset.key, scrollY];
+  if (isRedrawing) return redraw();
+  const main = document.querySelector("main");
+  const key = document.activeElement?.dataset.key;
+  // At the very top the reader is watching the summary, unless the keyboard is further down.
+  const marks = scrollY > 0 || key ? landmarks() : [];
+  main.style.minHeight = `${main.offsetHeight}px`; // A page that is shorter for a moment would scroll by itself.
+  isRedrawing = true;
   redraw();
+  isRedrawing = false;
   if (key && document.activeElement?.dataset.key !== key) {
     const again = document.querySelector(`[data-key="${CSS.escape(key)}"]`);
     (again?.tabIndex < 0 ? set(again, { tabIndex: -1 }) : again)?.focus({ preventScroll: true });
   }
-  scrollTo(scrollX, top);
+  const [selector, top] = marks.find(([each]) => document.querySelector(each)) ?? [];
+  const wanted = scrollY + (selector ? document.querySelector(selector).getBoundingClientRect().top - top : 0);
+  main.style.minHeight = `${wanted + innerHeight}px`;
+  scrollTo(scrollX, wanted);
 }

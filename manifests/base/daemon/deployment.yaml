@@ -35,7 +35,7 @@ spec:
                   app.kubernetes.io/name: shadowscale
       containers:
         - name: shadowscale
-          image: shadowscale:0.1.0
+          image: shadowscale:0.2.0
           args:
             - run
             - --address=:8085  # Other hosts get only the metrics and the probes.
