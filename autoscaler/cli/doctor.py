@@ -20,7 +20,7 @@ def doctor(
     options: Options,
     recommend_only: Annotated[bool, typer.Option("--recommend-only", help="Ask for no right to write.")] = False,
 ) -> None:
-    """Check access, the provider, pools and the scheduler before you run."""
+    """Check access, provider, pools and scheduler before you run."""
 
     async def report() -> bool:
         healthy = True

@@ -36,7 +36,7 @@ def pause(
     clusters: Clusters,
     only: Annotated[Direction | None, typer.Argument(metavar="[scale-down|scale-up]", help="Default: both.")] = None,
 ) -> None:
-    """Stop the daemon from changing the cluster, and wait until it has."""
+    """Stop the daemon from changing anything, and wait for that."""
     asyncio.run(_set_paused(clusters.target_kubeconfig, Paused(only or "true")))
 
 

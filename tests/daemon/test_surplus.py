@@ -66,14 +66,14 @@ async def test_preferred_spreads_survive_the_soft_taints(sandbox, start_daemon):
 
 @pytest.mark.long
 async def test_a_stream_of_pods_gets_a_machine_with_room_for_the_next(sandbox, start_daemon):
-    """It takes pods in three minutes of the clock to make a stream."""
+    """It takes pods in three different minutes to make a stream."""
     [first] = await node_names(sandbox, "large", 1, cpu=16, gib=64, price=3)
     await sandbox.add_pool("small", reserved=WHOLE)
     for minute in range(3):
         for number in range(5):
             await pin(sandbox, f"job-{minute}-{number}", first, "1")
         last = (await sandbox.wait_for_pods(f"job-{minute}-4", 1))[0]
-        over = (parse_time(last["metadata"]["creationTimestamp"]) // 60 + 1) * 60 * (minute < 2)
+        over = (parse_time(last["metadata"]["creationTimestamp"]) + 60) * (minute < 2)
         await eventually(lambda over=over: running_clock().now() >= over, "the next minute", timeout=90)
     await start_daemon(*QUICK)
     await sandbox.deploy("next", 1, "2")

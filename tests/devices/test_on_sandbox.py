@@ -10,6 +10,7 @@ from autoscaler.sandbox.devices import DEVICES
 from tests.daemon.harness import (
     QUICK,
     SHRINK,
+    admitted,
     deleted_nodes,
     deploy_on,
     free_the_lease,
@@ -41,6 +42,7 @@ async def test_a_pool_grows_from_zero_by_its_declaration_and_after_a_restart_by_
     await sandbox.wait_for_pods("train", 4)
     await sandbox.wait_for_pods("probe", 2)
     assert resizes(sandbox) == [("p", 0, 2)]
+    assert len(admitted(sandbox, "train")) == 4, "only the hold keeps them from taking the DaemonSet's device"
 
     async def is_remembered():
         return "memory" in await pool_state(sandbox, "p")

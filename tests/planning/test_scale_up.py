@@ -226,3 +226,12 @@ def test_the_order_of_the_objects_does_not_change_the_plan(two_sizes):
     first = two_sizes.plan()
     random.Random(1).shuffle(two_sizes.objects)
     assert two_sizes.plan() == first
+
+
+@pytest.mark.parametrize("state", ["not-ready", "network-unavailable"])
+@pytest.mark.parametrize(("age", "purchases"), [(60, {}), (3600, {"p": 1})])
+def test_a_new_node_that_is_ready_and_has_yet_to_lose_its_taint_is_still_arriving(paper, state, age, purchases):
+    paper.pool("p")
+    paper.node("p", "new", age=age, taints=[{"key": f"node.kubernetes.io/{state}", "effect": "NoSchedule"}])
+    paper.pods("web", 1)
+    assert bought(paper.plan()) == purchases

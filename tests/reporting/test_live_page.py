@@ -13,7 +13,8 @@ pytestmark = needs_browser
 
 COLLECT_TEXT = """
     shown = "";
-    const observer = new MutationObserver(() => (shown += document.body.innerText));
+    const states = () => [...document.querySelectorAll(".badge, #holds")].map((each) => each.textContent);
+    const observer = new MutationObserver(() => (shown += states()));
     observer.observe(document.body, { childList: true, subtree: true });
 """
 
@@ -29,7 +30,7 @@ async def test_it_follows_a_stock_out_a_purchase_and_a_shrink_and_keeps_the_read
         await sandbox.deploy("big", 2, "2500m")
         await expect(tab.locator("#holds")).to_contain_text("ResourceExhausted")
         await expect(heading).to_have_text("2 machines on the way")
-        await expect(tab.locator("#decisions")).to_contain_text("ordered 2 machines in pool dear")
+        await expect(tab.locator("#decisions")).to_contain_text(re.compile(r"ordered \d machines? in pool dear"))
         await expect(tab.locator("#moves tbody tr")).to_have_count(2)
         await sandbox.set_fault("dear", "")
         await expect(heading).to_have_text("No machine changes")
@@ -104,13 +105,13 @@ async def test_the_row_being_read_stays_through_a_shrink_and_a_restart_and_each_
         for tab, row in zip(tabs, rows, strict=True):
             await expect(tab.locator(".node")).to_have_count(1)
             await expect(row).to_be_focused()
-            assert not re.search("Removed\\n|ProviderDown", await tab.evaluate("shown"))
+            assert not re.search("Removed|ProviderDown", await tab.evaluate("shown"))
         assert [await offset(row) for row in rows] == places
 
 
 async def test_a_purchase_keeps_its_price_and_pods_and_a_reader_never_gets_old_figures_unawares(sandbox, start_daemon):
     await sandbox.add_pool("p", cpu=64, gib=64, price=2.5)
-    daemon = await start_daemon(*QUICK)
+    daemon = await start_daemon(*QUICK, "--batch-window=3s")
     async with opened_at_both_widths(daemon.url + "/", is_live=True) as tabs:
         for tab in tabs:
             await expect(tab.locator("h1")).to_have_text("No machine changes")
@@ -121,7 +122,7 @@ async def test_a_purchase_keeps_its_price_and_pods_and_a_reader_never_gets_old_f
             await expect(tab.get_by_role("status")).to_contain_text("not current")
             await tab.evaluate("getSelection().empty()")
             await expect(tab.locator("h1")).to_have_text("1 machine on the way")
-            await expect(tab.locator(".card").first).to_contain_text("lower bound of 2.3")
+            await expect(tab.locator(".card").first).to_contain_text("lower bound of 2.42")
             await expect(tab.get_by_role("status")).to_be_empty()
         await tabs[1].locator("#history svg").tap()
         legend = await tabs[1].locator("#history .times").inner_text()

@@ -205,7 +205,9 @@ async def test_a_what_if_shows_the_cluster_as_it_is_before_and_figures_that_add_
         paper.node("p", name)
     for name in "ab":
         paper.pods("web", 1, "3", on=name)
-    fewer = workload(kinds.REPLICA_SET, pod_template("web", "3"), 1)
+    owner = {"apiVersion": "apps/v1", "kind": "Deployment", "name": "web", "uid": "web", "controller": True}
+    paper.get(kinds.REPLICA_SET, "web")["metadata"]["ownerReferences"] = [owner]
+    fewer = workload(kinds.DEPLOYMENT, pod_template("web", "3"), 1)
     async with opened_at_both_widths(await command_page(tmp_path, "plan", now=paper.objects, new=[fewer])) as tabs:
         for tab in tabs:
             for name in "ab":

@@ -51,7 +51,11 @@ class NeededDaemons:
                 return False
             if not wants_node(spec, node.name, node.labels):
                 return awaits_devices and _is_plugin(spec)  # Another DaemonSet may yet label the node for it.
-            return awaits_devices or _serves_pods(daemon_set, conventions) or (is_closed and _gets_past(spec, taints))
+            # One that claims devices itself cannot start before they are there, and the hold saves them for it.
+            may_bring_devices = awaits_devices and not spec.get("resourceClaims")
+            return (
+                may_bring_devices or _serves_pods(daemon_set, conventions) or (is_closed and _gets_past(spec, taints))
+            )
 
         return any(map(is_needed, absent))
 

@@ -180,6 +180,8 @@ class ClusterState:
             return True
         keys = (*self.options.startup_taints, *(pool.startup_taints if pool else ()))
         is_tainted = any(self.snapshot.conventions.is_startup_taint(taint, keys) for taint in api_node.taints)
+        # Kubernetes takes these off only some seconds after the node has become ready.
+        is_tainted |= api_node.ready and any(map(api_node.has_taint, _WHILE_STARTING))
         if not is_tainted and not (pool and _lacks_devices(api_node, pool, node_objects)):
             return False
         return not api_node.created or self.snapshot.taken_at <= provision_deadline(api_node, pool)
