@@ -27,7 +27,7 @@ COPY --from=scheduler-2 /usr/local/bin /given/2
 COPY --from=scheduler-3 /usr/local/bin /given/3
 COPY --from=scheduler-4 /usr/local/bin /given/4
 COPY --from=scheduler-5 /usr/local/bin /given/5
-# More versions to fetch. With none here and no image above, all that can be had are fetched.
+# More versions to fetch, such as "1.34 1.35". With none here and no image above, all that can be had are fetched.
 ARG MINORS=""
 RUN /opt/shadowscale/bin/python -m autoscaler.toolchain.bundle /opt/schedulers /given $MINORS
 

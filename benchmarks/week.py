@@ -4,6 +4,11 @@
 
 Odd seeds repack and even ones replace. Every third pair has MCM's objects in a second API server. The seed fixes what
 strikes and when, but not kube-scheduler's choice between equally good nodes, so keep the logs of a run that matters.
+
+All troubles strike on the first day, and half of them on each later one. After each day the cluster must come to rest.
+A run fails if a machine is deleted from under a pod, an eviction breaks a budget, a rollout's limit or the window, a
+purchase passes a limit or a prepaid machine, a deletion makes MCM freeze or make a throw-away machine, pods do not
+return to spot, part of a gang runs for long, or a pod stays pending although a pool that suits it is healthy.
 """
 
 import argparse

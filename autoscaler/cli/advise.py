@@ -44,7 +44,9 @@ def advise(
     *,
     files: Files = None,
     max_types: Annotated[int, typer.Option(metavar="N", help="The most machine types to have.")] = 6,
-    types: Annotated[list[str] | None, typer.Option(metavar="PATTERNS", help="Such as 'm6i.*,c6i.*,!*.large'.")] = None,
+    types: Annotated[
+        list[str] | None, typer.Option(metavar="PATTERNS", help="Allow or exclude, such as 'm6i.*,c6i.*,!*.large'.")
+    ] = None,
     shoot: Annotated[Path | None, typer.Option(metavar="FILE", help="The Shoot, for -o workers.")] = None,
     output: Annotated[
         AdviceFormat, typer.Option("--output", "-o", help="The form of the advice.")

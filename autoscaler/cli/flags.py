@@ -44,6 +44,7 @@ _CONSOLIDATE = (
     "Which nodes may go: none; empty ones; also those whose pods fit elsewhere, and those that stood in for a sold-out "
     "pool; or also those that cheaper machines can replace."
 )
+_SCHEDULER_CONFIG = "The cluster's KubeSchedulerConfiguration. Default: the usual profile and bin-packing-scheduler."
 
 Files = Annotated[
     list[Path] | None,
@@ -85,12 +86,12 @@ class Clusters:
 @dataclass(frozen=True)
 class PastLoad:
     history: Annotated[list[Path] | None, _past("PATH", "A daemon's state folder, its /history, or a CSV file.")] = None
-    prometheus: Annotated[str, _past("URL", "Or a Prometheus that scrapes kube-state-metrics.")] = ""
+    prometheus: Annotated[str, _past("URL", "In its place, a Prometheus that scrapes kube-state-metrics.")] = ""
     since: Annotated[str, _past("TIME", "How far back to read Prometheus.")] = "14d"
     prometheus_token_file: Annotated[Path | None, _past("FILE", "Holds a bearer token for it.")] = None
     prometheus_selector: Annotated[str, _past("MATCHERS", "Picks one cluster, such as 'cluster=\"a\"'.")] = ""
     save_history: Annotated[Path | None, _past("FILE", "Keep what was read from it, for --history.")] = None
-    boot_time: Annotated[str, _past("TIME", "Default: as recorded, or else 3m.")] = ""
+    boot_time: Annotated[str, _past("TIME", "How long a machine boots. Default: as recorded, or else 3m.")] = ""
 
     def __post_init__(self) -> None:
         if self.history and self.prometheus:
@@ -117,12 +118,12 @@ def build_options(
     time_budget: Annotated[
         float, _planning("SECONDS", "The most that the packer may spend on one problem.", min=0)
     ] = Options.time_budget,
-    scheduler_config: Annotated[Path | None, _scheduler("FILE", "The cluster's KubeSchedulerConfiguration.")] = None,
-    scheduler_feature_gates: Annotated[str, _scheduler("GATES", "Such as A=true,B=false.")] = "",
+    scheduler_config: Annotated[Path | None, _scheduler("FILE", _SCHEDULER_CONFIG)] = None,
+    scheduler_feature_gates: Annotated[str, _scheduler("GATES", "Its feature gates, such as A=true,B=false.")] = "",
     call_extenders: Annotated[
         bool, typer.Option("--call-extenders", help="Let extenders filter and score.", rich_help_panel="Scheduler")
     ] = False,
-    kubernetes_version: Annotated[str, _scheduler("MINOR", "Such as 1.34. Default: the cluster's.")] = "",
+    kubernetes_version: Annotated[str, _scheduler("MINOR", "Its version, such as 1.34. Default: the cluster's.")] = "",
     binaries: Annotated[Path | None, _scheduler("DIR", "Look for kube-scheduler here first.")] = None,
     **rules: str | list[str] | None,
 ) -> Options:

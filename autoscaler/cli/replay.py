@@ -25,7 +25,7 @@ _Pools = Annotated[
 
 def replay(
     *,
-    results: Annotated[list[Path] | None, typer.Argument(metavar="[FILE]...", help="The results for --sum.")] = None,
+    results: Annotated[list[Path] | None, typer.Argument(metavar="FILE", help="The results for --sum.")] = None,
     past: PastLoad,
     files: _Pools = None,
     output: Annotated[PlanFormat, typer.Option("--output", "-o", help="The form of the report.")] = PlanFormat.TABLE,

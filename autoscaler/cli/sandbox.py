@@ -40,7 +40,7 @@ def up(
     folder: Annotated[Path, typer.Option("--dir", metavar="DIR", help="For the kubeconfig, kubectl and logs.")],
     namespace: Annotated[str, typer.Option(metavar="NAME", help="Where the machine objects are.")] = "default",
     empty: Annotated[bool, typer.Option("--empty", help="Start without the sample pools.")] = False,
-    kubernetes_version: Annotated[str, typer.Option(metavar="MINOR", help="Default: the newest.")] = "",
+    kubernetes_version: Annotated[str, typer.Option(metavar="MINOR", help="Such as 1.34. Default: the newest.")] = "",
     provider: StandIn = ProviderName.MCM,
 ) -> None:
     """Start a cluster on loopback, and stay until Ctrl-C or SIGTERM."""

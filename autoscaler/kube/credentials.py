@@ -149,6 +149,8 @@ def _decoded(entry: Obj, key: str) -> str:
 
 def _headers(user: Obj, issued_token: str) -> tuple[tuple[str, str], ...]:
     token = issued_token or user.get("token") or get_path(user, "auth-provider", "config", "id-token")
+    if token and not str(token).strip().isprintable():
+        raise ValueError("the token has a line break or another control character in it")
     headers = [("Authorization", f"Bearer {str(token).strip()}")] if token else []
     headers += [("Impersonate-User", user["as"])] if user.get("as") else []
     return (*headers, *(("Impersonate-Group", group) for group in user.get("as-groups") or ()))

@@ -1,4 +1,4 @@
-"""Every taint and annotation that we write with any provider. docs/operations.md says how long each one stays."""
+"""Every taint and annotation that we write with any provider. docs/reference.md lists them for users."""
 
 from autoscaler.model.kinds import CA_PREFIX, PREFIX
 

@@ -1,4 +1,4 @@
-"""The settings that decide a plan. docs/configuration.md explains each, and its default."""
+"""The settings that decide a plan. docs/reference.md explains each, and its default."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence

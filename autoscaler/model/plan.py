@@ -72,7 +72,7 @@ class Cost(_PlanValue, frozen=True, kw_only=True):
     before: float = 0.0
     after: float = 0.0
     bound: float = 0.0
-    """A lower bound on `after`; docs/planning.md says what it assumes."""
+    """A lower bound on `after`; docs/decisions.md says what it assumes."""
     estimated: bool = False
     """Whether a price in these sums was guessed from a machine's size."""
 

@@ -31,7 +31,7 @@ from autoscaler.virtual.objects import CRD
 _CONTROLLERS = (
     "cronjob,daemonset,deployment,disruption,ephemeral-volume,garbagecollector,job,namespace,persistentvolume-binder,"
     "pv-protection,pvc-protection,replicaset,replicationcontroller,resource-claim-controller,resourcequota,"
-    "serviceaccount,statefulset"
+    "serviceaccount,serviceaccount-token,statefulset"
 )
 _GARDENER_PROFILES = [
     {"schedulerName": "default-scheduler"},
@@ -253,6 +253,7 @@ class ControlPlane:
         flags: dict[str, object] = {
             "kubeconfig": self.target.kubeconfig,
             "controllers": _CONTROLLERS,
+            "service-account-private-key-file": self.target.key,
             "leader-elect": "false",
             "secure-port": 0,
             "kube-api-qps": 1000,

@@ -1,4 +1,21 @@
-"""The annotation that makes a pool, a node or a pod misbehave."""
+"""The annotation that makes a pool, a node or a pod misbehave.
+
+It takes a list with commas, such as `quota=1,slow-boot=30s`. D is a duration.
+
+    stock-out                   every pool of that type and zone gets `ResourceExhausted`
+    quota=N                     so does the pool once it has N machines
+    internal, unauthenticated   the cloud call fails with that code
+    init-error                  the VM is made, and cannot be initialized
+    never-join, stuck-taint     it registers no Node, or that keeps its startup taint
+    small-node=0.5              new nodes have this share of the promised cpu and memory
+    slow-boot=D, late-gpu=D, slow-delete=D, slow-update=D
+                                that step takes D longer
+    update-fails                a node's in-place update fails
+    freeze-set-only             a freeze shows on the MachineSet alone
+    not-ready                   the pool's nodes, the node or the pod are not ready
+    slow-start=D, slow-stop=D   the pod is ready after D, or takes D to stop
+    finish=D                    the pod succeeds after D
+"""
 
 import difflib
 from collections.abc import Callable
@@ -19,8 +36,6 @@ _log = structlog.get_logger()
 
 @dataclass(frozen=True, kw_only=True)
 class Faults:
-    """docs/sandbox.md says what each one does."""
-
     stock_out: bool = False
     quota: int | None = None
     internal: bool = False

@@ -8,8 +8,8 @@ groups:
         annotations:
           summary: "No replica of shadowscale is being scraped."
           runbook: >-
-            Pods still schedule, but no machine is bought or removed. Read the pods' events and logs, and run
-            `shadowscale doctor`.
+            Pods still schedule, but no machine is bought or removed. `shadowscale status` says whether the daemon is gone.
+            If so, read its pods' events and logs. If not, mend the scraping.
       - alert: ShadowscaleHasNoLeader
         expr: >-
           max without (instance, pod) (shadowscale_leader) == 0 unless max without (instance, pod)
@@ -19,8 +19,8 @@ groups:
         annotations:
           summary: "No replica holds the lease."
           runbook: >-
-            Look at the holder of Lease kube-system/cluster-autoscaler. If it is cluster-autoscaler, stop one of the
-            two; else check the lease permissions with `shadowscale doctor`.
+            No replica leads. If another autoscaler holds Lease kube-system/cluster-autoscaler, stop one of the two.
+            `shadowscale doctor` names the holder, and checks the permissions.
       - alert: ShadowscaleBraked
         expr: shadowscale_brake == 1
         for: 10m
@@ -28,7 +28,7 @@ groups:
         annotations:
           summary: "The brake {{ $labels.brake }} is on."
           runbook: >-
-            The log and the report page give the cause. StaleCache is a lost API server, ClusterUnhealthy is many
+            The daemon stands still, and `shadowscale status` gives the cause. StaleCache is a lost API server, ClusterUnhealthy is many
             unready nodes, and OtherAutoscaler is a foreign lease holder.
       - alert: ShadowscaleBadSettings
         expr: max without (instance, pod) (shadowscale_bad_settings) > 0
@@ -37,23 +37,24 @@ groups:
         annotations:
           summary: "A setting does not count as it is written: {{ $labels.key }}."
           runbook: >-
-            Removals may be stopped, or the cluster held at its size. `shadowscale doctor` and the message in ConfigMap
-            kube-system/cluster-autoscaler-status give the cause. Mend ConfigMap kube-system/shadowscale or the price file.
+            Removals may be stopped, or the cluster held at its size. Mend the key of the ConfigMap, or the price file,
+            that `shadowscale status` names.
       - alert: ShadowscaleStuck
         expr: time() - cluster_autoscaler_last_activity{activity="main"} > 600
         labels: {severity: critical}
         annotations:
           summary: "A round has been running or failing for ten minutes."
           runbook: >-
-            Look for `failed` in the log, and save `shadowscale snapshot` to replay the round with `shadowscale plan`.
+            A round hangs or keeps failing. Look for `failed` in the log, save a `shadowscale snapshot` for the bug
+            report, and restart the daemon.
       - alert: ShadowscalePoolBackedOff
         expr: cluster_autoscaler_node_group_backoff_status == 1
         labels: {severity: warning}
         annotations:
           summary: "Pool {{ $labels.node_group }} cannot get machines."
           runbook: >-
-            The cloud's message is in ConfigMap kube-system/cluster-autoscaler-status. Raise the quota, or offer another
-            machine type or zone; other pools are used meanwhile.
+            A pool gets no machines, and `shadowscale status` has the cloud's words. Raise the quota, or offer another
+            machine type or zone. Other pools are used meanwhile.
       - alert: ShadowscalePoolStopped
         expr: shadowscale_stopped_pools{reason=~"ProviderDown|Frozen"} > 0
         for: 15m
@@ -61,8 +62,8 @@ groups:
         annotations:
           summary: "Pools cannot grow: {{ $labels.reason }}."
           runbook: >-
-            For ProviderDown, bring the Deployment machine-controller-manager back. For Frozen, find the Machines that
-            are stuck in Terminating.
+            For ProviderDown, bring the provider's controller back. For Frozen, find the Machines that are stuck in
+            their deletion.
       - alert: ShadowscalePodsCannotBeHelped
         expr: shadowscale_unplaced_pods{reason!~"SchedulingGated|Expendable|ScaleUpDelayed|DaemonPod"} > 0
         for: 15m
@@ -70,8 +71,8 @@ groups:
         annotations:
           summary: "{{ $value }} pods stay pending: {{ $labels.reason }}."
           runbook: >-
-            Run `shadowscale explain pod NAME` for each pool's answer, then raise a limit, add a pool, correct the
-            pod or wait out a backoff.
+            `shadowscale status` groups the pending pods by cause, and says what to do. `shadowscale explain pod NAME`
+            has each pool's answer.
       - alert: ShadowscaleBuysUnusedMachines
         expr: increase(shadowscale_unused_machines_total[1h]) > 3
         labels: {severity: warning}

@@ -12,8 +12,9 @@ from autoscaler.providers.retyping import name_for
 from autoscaler.toolchain.binaries import locate
 from tests.advice.samples import catalogue_file
 from tests.clusterapi.support import deleted, hooked, names, settled_at
-from tests.daemon.harness import SHRINK, admitted, kept_for, logged, published
+from tests.daemon.harness import QUICK, SHRINK, admitted, kept_for, logged, published
 from tests.install.pods import MANIFESTS, find
+from tests.manual import Reader, commands_of
 from tests.support import SHADOWSCALE, eventually, execute, name_of, shadowscale
 
 
@@ -122,3 +123,15 @@ async def test_the_library_grows_and_shrinks_a_pool(sandbox):
         await provider.deprovision(pool, [last])
     await settled_at(sandbox, 1)
     assert deleted(sandbox) == [last]
+
+
+async def test_the_manual_leads_from_nothing_to_recommend_only(sandbox, start_daemon, tmp_path, daemons):
+    await sandbox.add_pool("p", cloud="aws", low=None, high=None, price=None)
+    await sandbox.deploy("web", 1)
+    clusters = {"WORKLOAD": sandbox.plane.target.kubeconfig, "MANAGEMENT": sandbox.plane.control.kubeconfig}
+    reader = Reader(sandbox, tmp_path, daemons, POOL="p", REGISTRY="example.org", **clusters)
+    await reader.follow(commands_of("cluster-api.md"))
+    control = await sandbox.kubeconfig_of(sandbox.namespace, "shadowscale", control=True)
+    daemon = await start_daemon(*QUICK, "--recommend-only", target=tmp_path / "reader", control=control)
+    await eventually(lambda: logged(daemon, "recommended"))
+    assert await daemon.metric("shadowscale_hourly_price", of="planned") == 0.19

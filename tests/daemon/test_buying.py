@@ -1,4 +1,4 @@
-"""Spot with a fall-back, a commitment and a spending cap, as docs/buying.md has them."""
+"""Spot with a fall-back, a commitment and a spending cap, as docs/recipes.md has them."""
 
 from tests.daemon.harness import SHRINK, deleted_nodes, events, kept_for, ready, refused, resizes, tidy
 from tests.support import eventually, name_of

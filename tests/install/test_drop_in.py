@@ -184,7 +184,7 @@ async def test_with_every_value_at_zero_it_starts_and_buys(sandbox, tmp_path, da
 
 
 def test_the_manual_lists_every_flag():
-    listed = set(re.findall(r"`--([a-z-]+)", (ROOT / "docs/install.md").read_text()))
+    listed = set(re.findall(r"`--([a-z-]+)", (ROOT / "docs/reference.md").read_text()))
     assert HONOURED.keys() | ALWAYS.keys() <= listed
 
 

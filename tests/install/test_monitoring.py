@@ -119,7 +119,7 @@ async def test_a_stock_out_fires_its_alert_and_everything_is_measured(sandbox, s
         name for alert in ALERTS for name in re.findall(r"(?:shadowscale|cluster_autoscaler)_\w+", alert["expr"])
     } <= names
     assert not [obj for obj in (*sandbox.pods(), *sandbox.nodes(), *sandbox.machines()) if name_of(obj) in text]
-    manual = (ROOT / "docs/monitoring.md").read_text()
+    manual = (ROOT / "docs/reference.md").read_text()
     ours = [
         re.sub("^(shadowscale|cluster_autoscaler)_", "", f.name) for f in families if not f.name.startswith("process_")
     ]

@@ -15,8 +15,8 @@ from autoscaler.providers.mcm.kinds import MACHINE
 from autoscaler.sandbox.builders import pod_template, pool, workload
 from tests.support import eventually, execute
 
-MANUAL = (Path(__file__).parents[2] / "docs" / "library.md").read_text()
-FROM_FILES, LIVE, ADVICE, OWN_PROVIDER = re.findall(r"```python\n(.*?)```", MANUAL, re.DOTALL)
+MANUAL = (Path(__file__).parents[2] / "docs" / "formats.md").read_text().partition("## The library")[2]
+FROM_FILES, ADVICE, LIVE, OWN_PROVIDER = re.findall(r"```python\n(.*?)```", MANUAL, re.DOTALL)
 EXPORTS = """
     Advice Catalogue ClusterError Consolidate DeviceGroup Failure InputError Machine MachineState Notice Options Plan
     Pool Provider Purchase Refused Replay ShadowscaleError Snapshot advise cluster_api_provider explain load

@@ -14,6 +14,7 @@ import pytest
 
 from benchmarks.paper import Paper
 from tests.advice.samples import catalogue_file, cluster_file, run
+from tests.manual import Reader, commands_of
 from tests.support import require
 
 HOUR, GIB = 3600, 2**30
@@ -184,3 +185,11 @@ def test_each_failure_names_its_cause(prometheus, guarded, pools):
     refused = cause(1, f"{prometheus.replace('//', '//user:password@')}/elsewhere")
     assert "status 404" in refused
     assert "password" not in refused
+
+
+async def test_the_manuals_command(sandbox, prometheus, tmp_path, daemons):
+    await sandbox.add_pool("p")
+    lines = commands_of("savings.md")
+    at = next(at for at, line in enumerate(lines) if "$PROMETHEUS" in line)
+    outputs = await Reader(sandbox, tmp_path, daemons, PROMETHEUS=prometheus).follow(lines[at - 1 : at + 1])
+    assert "Of 5 pods" in outputs[lines[at]] and (tmp_path / "history.gz").exists()

@@ -59,7 +59,7 @@ def owners(*pods):
 
 
 async def test_a_pod_that_arrives_into_reserved_room_runs_without_a_new_machine(sandbox, start_daemon):
-    manual = (Path(__file__).parents[2] / "docs" / "reservations.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs" / "recipes.md").read_text()
     await sandbox.add_pool("p")
     await sandbox.apply(yaml.safe_load(re.search(r"```yaml\n(.*?)```", manual, re.DOTALL)[1]))
     daemon = await start_daemon(*QUICK)

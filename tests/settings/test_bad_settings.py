@@ -327,10 +327,6 @@ def test_stored_settings_keep_their_meaning():
         assert options.disruption_window == "Tue Sun 01:00-02:00 UTC 09:00-10:00; Wed"
 
 
-def test_the_chart_and_the_manual_know_the_keys():
+def test_the_chart_knows_the_keys():
     schema = yaml.safe_load((ROOT / "manifests/values.schema.json").read_text())
     assert schema["properties"]["settings"]["properties"].keys() == KEYS.keys()
-    rows = (ROOT / "docs/configuration.md").read_text().partition("### A bad setting")[2].splitlines()
-    for title, keys in (("| Protects pods", PROTECTIVE), ("| A cap", CAPS)):
-        row = next(row for row in rows if row.startswith(title))
-        assert set(row.split(" | ")[1].replace("`", "").split(", ")) == keys

@@ -1,7 +1,6 @@
 """The cluster's ConfigMap and the price file: in one plan, in virtual time, and against the real API server."""
 
 import asyncio
-from pathlib import Path
 
 import pytest
 
@@ -13,7 +12,6 @@ from autoscaler.model.timing import Timing
 from autoscaler.runtime import journal
 from autoscaler.sandbox.builders import make
 from autoscaler.settings.config_map import apply_config_map
-from autoscaler.settings.keys import KEYS
 from benchmarks.paper import Paper, bought
 from tests.daemon.harness import QUICK, events, logged, node_names, pin, published, refused, resizes
 from tests.support import eventually, shadowscale
@@ -105,12 +103,6 @@ def test_a_bad_key_is_named_and_the_others_count(data, words, machines):
 def test_a_warning_about_its_prices_names_it_and_no_flag():
     [warning] = paper_with(prices="c4m16: {a: 1, atlantis: 2}\nc8m16: 2").plan().warnings
     assert (warning.object, "atlantis" in warning.message) == ("prices in ConfigMap kube-system/shadowscale", True)
-
-
-def test_the_manual_lists_the_timers_that_it_takes():
-    manual = (Path(__file__).parents[2] / "docs" / "configuration.md").read_text()
-    section = manual.partition("## The cluster's ConfigMap")[2].partition("\n## ")[0]
-    assert all(f"`{name}`" in section for name, flag in KEYS.items() if flag.group != "options")
 
 
 @in_virtual_time

@@ -13,6 +13,8 @@ In the order of a removal:
     ledger         our writes that the cache does not show yet
     taints         makes the Nodes' marks match the drains
 
+The last command has the provider delete the machine, which each one does in its own `removal`.
+
 `replacement` buys before a drain. `recovery` and `reattach` deal with what a drain that was undone leaves behind, and
 `setbacks` keeps it from being tried again in vain.
 """

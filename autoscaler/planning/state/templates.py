@@ -1,4 +1,9 @@
-"""What a new node of each pool will look like, from the pool's declaration and from live nodes."""
+"""What a new node of each pool will look like, from the pool's declaration and from live nodes.
+
+Siblings are the pool's ten newest ready nodes of its present class. An empty pool goes by those of its worker pool in
+other zones. One odd sibling is outvoted, unless it is the newest: if that has less, the next node probably will too.
+Where siblings contradict the declaration and win, the plan warns, since only the declaration is left at zero.
+"""
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
