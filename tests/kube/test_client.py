@@ -179,7 +179,8 @@ def test_a_broken_kubeconfig_is_named_and_never_quoted(tmp_path, text, cause):
 
 
 async def test_a_token_of_several_lines_is_named_and_never_quoted(sandbox, tmp_path):
-    async with Client.connect(write_kubeconfig(tmp_path / "k", cluster_of(sandbox), {"token": "hunter2\nx"})) as client:
-        with pytest.raises(InputError, match="the token has a line break") as error:
+    file = write_kubeconfig(tmp_path / "k", cluster_of(sandbox), {"token": "hunter2\nx"})
+    with pytest.raises(InputError, match="the token has a line break") as error:
+        async with Client.connect(file) as client:
             await whoami(client)
     assert str(tmp_path / "k") in str(error.value) and "hunter2" not in str(error.value)
