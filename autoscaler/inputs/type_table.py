@@ -100,6 +100,8 @@ class _Table:
         name, region = cells["type"], cells.get("region", "").lower()
         zone = zone_place(cells.get("zone", "").lower(), region)
         check_type_name(name)
+        if name.lower() in ("total", "sum", "average"):
+            raise InputError("type: this row sums up the others")
         prices = {ON_DEMAND: self._number(cells, "price", line), SPOT: self._number(cells, "spot_price", line)}
         if not only_prices and self.types.setdefault(name, found := self._type(cells, line)) != found:
             raise InputError("an earlier row gives it another size")

@@ -61,7 +61,7 @@ def test_a_table_is_read_however_it_was_saved(tmp_path, text, encoding):
 def test_a_bad_row_is_skipped_with_its_line_and_cause_and_no_type_is_free(tmp_path):
     rows = ["good,2,8,0.1", "words,two,8,0.1", "empty,2,,0.1", "minus,2,8,-1", "free,2,8,0", "blank,2,8,", "a b,2,8,1"]
     catalogue = autoscaler.load_catalogue(
-        catalogue_file(tmp_path, *rows, "good,4,8,0.1", "inf,2,8,inf", "good,2,8,0.2")
+        catalogue_file(tmp_path, *rows, "good,4,8,0.1", "inf,2,8,inf", "good,2,8,0.2", "Total,9,9,1")
     )
     assert catalogue.prices == {"good/on-demand": 0.2}
     assert list(catalogue.types) == ["good", "free", "blank"]
@@ -75,6 +75,7 @@ def test_a_bad_row_is_skipped_with_its_line_and_cause_and_no_type_is_free(tmp_pa
         ("9", "skipped good: an earlier row gives it another size"),
         ("10", "skipped inf: price: 'inf' is not a number from 0 to 1e+12"),
         ("11", "good/on-demand: an earlier row gives it another price; the higher counts"),
+        ("12", "skipped Total: type: this row sums up the others"),
     ]
 
 
