@@ -47,7 +47,7 @@ class Overviews:
     def __call__(self) -> overview.Overview:
         options, planned, inventory = self.settings.options, self.plans.published, self.provider.inventory()
         off = [f"a permission is missing for {feature}" for feature in sorted(self.features.off)]
-        stop = [options.no_removals.message] if options.no_removals else []
+        stop = [options.no_removals.message] if options.no_removals and not options.unreadable_rule else []
         lists: dict[str, Any] = {
             "cautions": [_short(text) for text in dict.fromkeys([*options.cautions, *stop, *off])],
             "pending": self._pending(),

@@ -1,5 +1,6 @@
 """An Overview on one screen."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 
 from autoscaler.model.plan import Cost
@@ -42,12 +43,16 @@ def overview_text(seen: Overview, problem: str) -> str:
     arriving = [
         (each.pool, f"{each.count:,}", f"ordered at {each.since}" if each.since else "") for each in seen.arriving
     ]
+    pools = defaultdict(list)
+    for each in seen.backoffs:
+        pools[each.reason, each.message].append(each.pool)
+    backoffs = [(some(names, 1), *why) for why, names in pools.items()]
     body = [
         *section("Brakes and pauses", "cautions", [(line,) for line in stops]),
         *section("Pending pods", "pending", pending),
         *(f"  {reason}: {REMEDIES[Code(reason)]}" for reason in reasons),
         *section("Machines on their way", "arriving", arriving),
-        *section("Backoffs and stopped pools", "backoffs", [(each.reason, each.message) for each in seen.backoffs]),
+        *section("Backoffs and stopped pools", "backoffs", backoffs),
         *section("Drains", "drains", [(each.node, f"waits for {each.waits_for}") for each in seen.drains]),
         *section(
             "Changed settings", "", [(e.key, e.value, f"from {e.source}") for e in seen.settings], len(seen.settings)

@@ -88,6 +88,15 @@ async def test_its_size_is_bounded_and_the_clusters_text_stays_text(sandbox, sta
     assert "consolidate" in text and ESCAPE not in text and len(text.splitlines()) <= 30
 
 
+async def test_pools_that_one_cause_stops_take_one_line(sandbox, start_daemon):
+    for name in "abc":
+        await sandbox.add_pool(name)
+    await sandbox.stop_mcm()
+    await start_daemon(*QUICK)
+    await stored_with(sandbox, lambda seen: len(seen["backoffs"]) == 3)
+    assert re.findall(r"(.*) +ProviderDown", (await run(sandbox, "status")).stdout) == ["  a and 2 more "]
+
+
 async def test_it_says_when_no_daemon_has_run_or_the_daemon_is_gone(sandbox, start_daemon):
     done = await run(sandbox, "status")
     assert done.returncode == 1 and "no daemon has published a status" in done.stderr
