@@ -174,7 +174,8 @@ class LeaderTerm:
     def _disruption(self) -> list[Controller]:
         clock, live, index, provider, plans = self.clock, self.cache.live, self.index, self.provider, self.plans
         queue, executor, settings = self.queue, self.executor, self.settings
-        timers, reader = Timers(live, index, settings), Reader(clock, self.target, live)
+        timers = Timers(live, index, settings)
+        reader = Reader(clock, self.target, live, lambda pod: self.ledger.cached().latest(pod))
         eligibility = Eligibility(
             live=live, index=index, provider=provider, plans=plans, drains=queue.view, timers=timers,
             brakes=self.brakes, settings=settings,

@@ -202,3 +202,46 @@ async def test_recommend_only_recommends_no_removal_that_the_daemon_would_refuse
     assert (recommended, writes, daemon.events(journal.Errored)) == ({empty}, [], [])
     assert "Deployment default/web has too few ready pods" in refusals
     assert not any(marks.MOVING in annotations_of(each) for each in sandbox.nodes())
+
+
+@in_virtual_time
+async def test_a_pod_that_turns_unready_while_an_answer_is_on_its_way_counts(sandbox):
+    await node_with(sandbox, 4, SLOW | EVICT_FIRST)
+    last, struck = name_of(sandbox.pods("web")[-1]), []
+
+    async def answer_slowly(request):
+        if (
+            request.resource == "pods"
+            and "/namespaces/default/" in request.path
+            and request.method == "GET"
+            and not struck
+        ):
+            struck.append(True)
+            await sandbox.target.patch(kinds.POD, "default", last, {"metadata": {"annotations": {FAULT: "not-ready"}}})
+            await asyncio.sleep(20)
+
+    fewest = watch_fewest_ready(sandbox, "web")
+    async with replica(sandbox) as leader:
+        leader.target.link.after = answer_slowly
+        await asyncio.sleep(2 * HOUR)
+    assert (struck, fewest) == ([True], {"web": 3})
+
+
+@in_virtual_time
+async def test_a_pod_that_lands_while_the_last_look_is_on_its_way_keeps_the_node(sandbox):
+    home, node = await node_names(sandbox, "p", 2)
+    await pin(sandbox, "precious", home)
+    looks = []
+
+    async def answer_slowly(request):
+        if (request.method, request.path, request.watch) == ("GET", "/api/v1/pods", False):
+            looks.append(request)
+            if len(looks) == 3:
+                await pin(sandbox, "latecomer", node)
+                await asyncio.sleep(20)
+
+    async with replica(sandbox) as leader:
+        await asyncio.sleep(MINUTE)
+        leader.target.link.after = answer_slowly
+        await asyncio.sleep(HOUR)
+    assert (len(looks), deleted_nodes(sandbox)) == (3, [])
