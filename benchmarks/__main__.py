@@ -5,7 +5,7 @@ import asyncio
 from pathlib import Path
 
 from autoscaler.model.timing import HandOver
-from benchmarks import advice, chart, daemon, handover, inventory, plans, settling
+from benchmarks import advice, daemon, handover, inventory, plans, settling
 
 PARTS = ("plans", "daemon", "inventory", "handover", "settling", "advice")
 
@@ -25,14 +25,11 @@ def main():
     parser.add_argument("--nodes", type=int, nargs="+", default=[10, 100, 1000], help="cluster sizes for the daemon")
     parser.add_argument("--ways", choices=list(HandOver), nargs="+", default=list(HandOver), help="of the hand-over")
     parser.add_argument("--clusters", type=Path, help="plan this folder's NAME.json in place of each workload")
-    parser.add_argument("--chart", type=Path, default=Path(__file__).parent.parent / "docs" / "performance.svg")
     parser.add_argument("--catalogue", type=Path, help="for the advice, in place of a made-up one")
     parser.add_argument("--history", type=Path, nargs=2, metavar=("CSV", "POOLS"), help="also advise on this history")
     given = parser.parse_args()
     if "plans" in given.only:
-        results = plans.measure(given.seed, given.scale, given.repeats, given.clusters)
-        table(plans.HEADINGS, plans.rows(results))
-        chart.draw(results, given.chart)
+        table(plans.HEADINGS, plans.rows(plans.measure(given.seed, given.scale, given.repeats, given.clusters)))
     if "daemon" in given.only:
         table(daemon.HEADINGS, (asyncio.run(daemon.measure(nodes)) for nodes in given.nodes))
     if "inventory" in given.only:
