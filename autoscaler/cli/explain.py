@@ -85,14 +85,23 @@ def compare(
     output: Annotated[TextFormat, typer.Option("--output", "-o", help="The form of the report.")] = TextFormat.TABLE,
 ) -> None:
     """Set recommendations against what another autoscaler did."""
+    import asyncio
+
     import msgspec
 
+    from autoscaler.cli.daemon_pod import read_from_pod
     from autoscaler.cli.records import from_address, read_decisions
     from autoscaler.reporting import comparison
 
     paths = ["/decisions"]
-    pages = from_address(address, paths) if address else None if state_dir else _from_pod(clusters, paths)
+    pages = from_address(address, paths) if address else None
     if not (state_dir or pages):
-        raise InputError("pass the --state-dir or the --address of `shadowscale run --recommend-only`")
+        hint = "pass the --state-dir or the --address of `shadowscale run --recommend-only`"
+        try:
+            pages = asyncio.run(read_from_pod(clusters, paths))
+        except InputError as error:
+            raise InputError(f"{error}; or {hint}") from None
+        if not pages:
+            raise InputError(f"found no pod of the daemon; {hint}")
     result = comparison.compare(read_decisions(state_dir, pages))
     print(msgspec.json.encode(result).decode() if output is TextFormat.JSON else comparison.comparison_text(result))

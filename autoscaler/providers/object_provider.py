@@ -100,6 +100,8 @@ class ObjectProvider(ABC):
         found = {}
         for kind in (self._pool_kind, self._machine_kind):
             for obj in filter(self._is_ours, await self._api.list_all(kind)):
+                if "deletionTimestamp" in obj["metadata"]:  # It only waits for its finalizers.
+                    continue
                 own = [f"annotation {key}" for key in self._own_annotations if key in annotations_of(obj)]
                 is_empty_clone = kind is self._pool_kind and mark_of(obj) and not get_path(obj, "spec", "replicas")
                 if own := ["the whole clone, which is empty"] if is_empty_clone else own:

@@ -16,7 +16,7 @@ from autoscaler.model.options import Options
 from autoscaler.model.plan import Purchase
 from autoscaler.model.pools import MachineState, Pool
 from autoscaler.providers.protocol import Refused
-from autoscaler.providers.state import EMPTY, ProviderSettings
+from autoscaler.providers.state import ProviderSettings
 from autoscaler.runtime.journal import BackedOff, Bought, Errored
 from autoscaler.sandbox.builders import pod_template, workload
 from autoscaler.virtual.budgets import is_healthy
@@ -166,7 +166,6 @@ async def test_neither_a_refusing_confirmation_nor_a_daemon_that_does_not_lead_c
             box.provider.deprovision(seen(box)[0], [machine.name]),
             box.provider.update_state("p", lambda state: replace(state, epoch=1)),
             box.provider.annotate_plan(machine.name, "plan-1"),
-            box.provider.clean_up(),
         ):
             with pytest.raises(ClusterError, match="the lease is lost"):
                 await write
@@ -219,7 +218,7 @@ async def test_a_machine_and_its_pods_follow_the_health_of_its_node():
 
 
 @in_virtual_time
-async def test_machines_are_told_by_their_orders_until_those_are_closed_or_cleaned_up():
+async def test_machines_are_told_by_their_orders_until_those_are_closed():
     async with provided(pool()) as box:
         [first], [second] = await buy(box, 1), await buy(box, 1, "plan-2")
         assert [seen(box)[1].plan_of(machine.name) for machine in (first, second)] == ["plan-1", "plan-2"]
@@ -227,8 +226,6 @@ async def test_machines_are_told_by_their_orders_until_those_are_closed_or_clean
         await box.provider.annotate_plan(first.name, "plan-1")
         box.provider.close_orders("p")
         assert (seen(box)[0].loads, seen(box)[1].orders, seen(box)[1].plans) == ((), {}, {first.name: "plan-1"})
-        assert await box.provider.clean_up() == (["pool p", f"machine {first.name}"], set())
-        assert (seen(box)[0].size, seen(box)[1].state, seen(box)[1].plans) == (2, EMPTY, {})
 
 
 @in_virtual_time
