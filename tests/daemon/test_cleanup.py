@@ -27,12 +27,17 @@ def our_annotations(sandbox):
     return keys - {f"shadowscale.dev/{setting}" for setting in ("min-size", "max-size", "price", "reserved")}
 
 
+def is_nominated_for_good(pod):
+    """The scheduler tries a pod once more when the node has registered, and drops the nomination that it has then."""
+    return "nominatedNodeName" in pod["status"] and "0/1 nodes" in str(pod["status"]["conditions"])
+
+
 async def test_cleanup_in_the_middle_of_a_purchase(sandbox, start_daemon):
     sandbox.timing.startup = 3600
     await sandbox.add_pool("p")
     await sandbox.deploy("web", 2)
     daemon = await start_daemon(*QUICK, "--hand-over=together", "--leader-elect-lease-duration=6s")
-    await eventually(lambda: [bool(pod["status"].get("nominatedNodeName")) for pod in sandbox.pods()] == [True] * 2)
+    await eventually(lambda: [is_nominated_for_good(pod) for pod in sandbox.pods()] == [True] * 2)
     done = await shadowscale(sandbox, "cleanup")
     assert done.returncode == 1
     assert "is still running" in done.stderr
