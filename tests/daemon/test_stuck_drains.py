@@ -7,6 +7,7 @@ import pytest
 from autoscaler.model import kinds
 from autoscaler.model.kinds import PREFIX, key_of, labels_of
 from autoscaler.model.options import Options
+from autoscaler.model.timing import Timing
 from autoscaler.runtime import journal
 from autoscaler.sandbox.builders import MCM, make
 from autoscaler.sandbox.faults import FAULT
@@ -88,6 +89,19 @@ async def test_a_refused_surge_means_a_gap_only_off_a_node_under_half_full_and_w
     await sandbox.target.delete(kinds.NETWORK_POLICY, "default", "by-hash")
     await eventually(lambda: deleted_nodes(sandbox) == [light, heavy])
     assert fewest == {"large": 1}
+
+
+@in_virtual_time
+async def test_the_first_plan_after_a_refused_surge_has_lapsed_counts_on_that_surge_again(sandbox):
+    home, heavy = await node_names(sandbox, "p", 2)
+    await pin(sandbox, "precious", home, "0")
+    await deploy_on(sandbox, "large", heavy, cpu="2")
+    await sandbox.apply(SELECTS_ON_HASH)
+    async with quiet_replica(sandbox, timing=Timing(unneeded_time=10, delay_after_failure=10)):
+        await asyncio.sleep(25)
+        await sandbox.target.delete(kinds.NETWORK_POLICY, "default", "by-hash")
+        assert deleted_nodes(sandbox) == []
+        await eventually(lambda: deleted_nodes(sandbox) == [heavy], timeout=2 * MINUTE)
 
 
 @in_virtual_time

@@ -219,7 +219,8 @@ async def shrink_to_the_commitment_and_the_minimum(sandbox):
 
 async def return_to_spot(sandbox):
     """The first try fails."""
-    [old] = await node_names(sandbox, "fallback", 1, scale_down_unneeded_time="10s")
+    timer = {"autoscaler.gardener.cloud/scale-down-unneeded-time": "10s"}
+    [old] = await node_names(sandbox, "fallback", 1, annotations=timer)
     await deploy_on(sandbox, "web", old, cpu="3")
     await sandbox.add_pool("spot", fault="quota=0", **BETTER["spot"])
     sandbox.history.clear()

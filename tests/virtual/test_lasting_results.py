@@ -87,7 +87,7 @@ async def test_pods_stay_in_the_second_best_pool_while_the_best_does_not_deliver
 
 @in_virtual_time
 async def test_a_node_that_could_not_be_drained_is_left_alone_while_its_neighbour_is_replaced(sandbox):
-    stuck, other = await node_names(sandbox, "dear", 2, price=4, scale_down_unneeded_time="1m")
+    stuck, other = await node_names(sandbox, "dear", 2, price=4)
     await deploy_on(sandbox, "stuck", stuck, cpu="3", annotations=EVICT_FIRST)
     await deploy_on(sandbox, "web", other, cpu="3")
     await annotate_node(sandbox, other, {CA_PREFIX + "scale-down-disabled": "true"})

@@ -88,7 +88,7 @@ class Rounds:
                 max_moved=_MOST_MOVED,
                 not_replaced=avoided.nodes,
                 no_replacements_from=avoided.pools,
-                cannot_surge=frozenset(drains.cannot_surge),
+                cannot_surge={key for key, until in drains.cannot_surge.items() if now < until},
                 shortages=replacement.shortages(inventory),
                 to_keep_room_for=self.arrivals.to_keep_room_for(now),
                 being_placed=self._with_a_place(being_placed),
